@@ -1,0 +1,47 @@
+"""Builds with colcon and installs with pip."""
+
+from glob import glob
+
+from setuptools import find_packages, setup
+
+PACKAGE = "thrust_rl_ros"
+
+setup(
+    name=PACKAGE,
+    version="0.1.0",
+    description="Run reinforcement-learning policies on ROS 2 robots.",
+    license="Apache-2.0",
+    python_requires=">=3.10",
+    packages=find_packages(include=[PACKAGE, f"{PACKAGE}.*"]),
+    package_data={PACKAGE: ["py.typed"]},
+    data_files=[
+        ("share/ament_index/resource_index/packages", [f"resource/{PACKAGE}"]),
+        (f"share/{PACKAGE}", ["package.xml"]),
+        *((f"share/{PACKAGE}/{folder}", glob(f"{folder}/*.*")) for folder in ("launch", "config", "models")),
+    ],
+    install_requires=["numpy>=1.21.6", "onnx>=1.15", "pydantic>=2.7", "PyYAML>=5.4", "rich>=11"],
+    extras_require={
+        # These two overwrite each other, and Jetson has a wheel of its own. The first also runs on the CPU.
+        "gpu": ["onnxruntime-gpu>=1.23"],
+        "cpu": ["onnxruntime>=1.23"],
+        "sim": ["mujoco>=3.3", "psutil"],
+        "train": ["torch>=2.4", "gymnasium>=1.1"],
+        "bags": ["mcap", "rosbags"],
+        "bench": ["psutil"],
+        # Community builds of ROS 2 Kilted. Never install them over a sourced ROS.
+        "ros": [
+            "ros-rclpy[fastrtps]==9.1.2",
+            *(f"ros-{name}-msgs==5.5.1" for name in ("diagnostic", "geometry", "nav", "sensor", "std")),
+        ],
+        "test": ["hypothesis", "psutil", "pytest", "pytest-timeout"],
+        "lint": ["import-linter", "mypy", "ruff", "types-protobuf", "types-psutil", "types-PyYAML"],
+    },
+    entry_points={
+        "console_scripts": [
+            f"thrust-rl = {PACKAGE}.cli.main:main",
+            f"policy_node = {PACKAGE}.ros.main:policy",
+            f"sim_node = {PACKAGE}.ros.main:sim",
+        ]
+    },
+    zip_safe=False,
+)

@@ -1,0 +1,89 @@
+"""Small networks and contracts whose results can be worked out by hand."""
+
+import json
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper, numpy_helper
+
+from thrust_rl_ros import Controller, RobotState, write_policy
+from thrust_rl_ros.contract.file import METADATA_KEY, metadata_of
+
+JOINTS = ["hip", "knee", "ankle"]
+DEFAULT = [0.1, 0.2, -0.3]
+WHEELS = ["front_left", "front_right", "rear_left", "rear_right"]
+
+
+def network(nodes, inputs, outputs, weights=(), opset=17):
+    def declare(tensors):
+        typed = {name: value if isinstance(value, tuple) else (value, TensorProto.FLOAT) for name, value in tensors}
+        return [helper.make_tensor_value_info(name, kind, shape) for name, (shape, kind) in typed.items()]
+
+    initializers = [numpy_helper.from_array(value, name) for name, value in dict(weights).items()]
+    graph = helper.make_graph(nodes, "test", declare(inputs.items()), declare(outputs.items()), initializers)
+    return helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", opset)])
+
+
+def linear(weights, opset=17):
+    weights = np.array(weights, dtype=np.float32)
+    nodes = [helper.make_node("MatMul", ["obs", "w"], ["actions"])]
+    return network(nodes, {"obs": [1, len(weights)]}, {"actions": [1, weights.shape[1]]}, {"w": weights}, opset)
+
+
+def echo(size):
+    """Its action is its input, which shows the tests what a network is given."""
+    return linear(np.eye(size))
+
+
+def accumulator():
+    """Three inputs and two recurrent states. The action is the sum of all inputs so far, plus the previous one."""
+    nodes = [
+        helper.make_node("Add", ["obs", "sum_in"], ["sum_out"]),
+        helper.make_node("Identity", ["obs"], ["last_out"]),
+        helper.make_node("Add", ["sum_out", "last_in"], ["actions"]),
+    ]
+    shapes = {name: ["batch", 3] for name in ("obs", "sum_in", "last_in")}
+    return network(nodes, shapes, {name: ["batch", 3] for name in ("sum_out", "actions", "last_out")})
+
+
+ACCUMULATOR_PORTS = {
+    "recurrent": [{"input": "sum_in", "output": "sum_out"}, {"input": "last_in", "output": "last_out"}]
+}
+
+
+def contract(**changes):
+    base = {"control_dt": 0.02, "joint_names": JOINTS, "default_position": DEFAULT, "kp": 20, "kd": 0.5}
+    return base | {"observation": [{"term": "joint_position"}]} | changes
+
+
+def controller(folder, model, device="cpu", **changes):
+    write_policy(model, contract(**changes), folder / "policy.onnx")
+    return Controller.load(folder / "policy.onnx", device)
+
+
+def state(**changes):
+    fields = {
+        "joint_position": DEFAULT,
+        "joint_velocity": [0, 0, 0],
+        "orientation": [0, 0, 0, 1],
+        "angular_velocity": [0, 0, 0],
+    }
+    return RobotState(**fields | changes)
+
+
+def edit_contract(path, change):
+    model = onnx.load(path)
+    stored = json.loads(metadata_of(model)[METADATA_KEY])
+    change(stored)
+    helper.set_model_props(model, {METADATA_KEY: json.dumps(stored)})
+    onnx.save(model, path)
+
+
+def write_rover_policy(path, **changes):
+    """Turns the wheels of test/data/rover.xml at the commanded speed. It reads every sensor, with weight zero."""
+    weights = np.zeros((16, 4))
+    weights[0] = 1 / 0.1
+    terms = ("command", "projected_gravity", "angular_velocity", "linear_velocity", "joint_velocity")
+    rover = {"joint_names": WHEELS[::-1], "default_position": 0, "kp": 0, "kd": 2, "action": {"mode": "velocity"}}
+    write_policy(linear(weights), contract(**rover | {"observation": [{"term": t} for t in terms]} | changes), path)
+    return path

@@ -1,0 +1,1 @@
+"""The `thrust-rl` program: one module for each subcommand."""

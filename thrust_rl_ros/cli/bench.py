@@ -1,0 +1,58 @@
+"""`thrust-rl bench`."""
+
+import argparse
+from typing import Any
+
+from thrust_rl_ros.cli.common import (
+    Outcome,
+    Table,
+    add_device,
+    add_policy_and_robot,
+    add_subcommand,
+    path,
+    progress,
+    seconds,
+)
+
+
+def register(subcommands: Any) -> None:
+    """Add the subcommand, with one of its own for each benchmark."""
+    parser = subcommands.add_parser("bench", help="run a benchmark", epilog="example: thrust-rl bench step")
+    benchmarks = parser.add_subparsers(title="benchmarks", metavar="NAME", required=True)
+
+    step = add_subcommand(benchmarks, "step", "time Controller.step beside the bare network", "bench step", _step)
+    step.add_argument("--policy", type=path, help="default: a 29-joint humanoid, 480-512-256-128-29, random weights")
+    step.add_argument("--rounds", type=int, default=15, metavar="N", help="how often the sides alternate; default: 15")
+    step.add_argument("--seed", type=int, default=0, metavar="N", help="of the weights and inputs; default: 0")
+    add_device(step, "cpu")
+
+    example = "bench memory --policy policy.onnx --robot robot.xml"
+    memory = add_subcommand(benchmarks, "memory", "watch the policy node's memory during a demo", example, _memory)
+    add_policy_and_robot(memory)
+    memory.add_argument("--seconds", type=seconds, default=600.0, metavar="N", help="simulated time; default: 600")
+    add_device(memory, "cpu")
+
+
+def _step(arguments: argparse.Namespace) -> Outcome:
+    from thrust_rl_ros.bench.step import bench_step
+
+    with progress("timing", arguments.rounds) as advance:
+        result = bench_step(arguments.policy, arguments.device, arguments.rounds, arguments.seed, advance)
+    rows = [
+        (name, pace["bare_us"], pace["step_us"], pace["ratio"], f"{pace['ratio_min']:.2f} to {pace['ratio_max']:.2f}")
+        for name, pace in (("hot loop", result), ("at the control period", result["paced"]))
+    ]
+    columns = ("", "bare session.run on the CPU (us)", f"Controller.step on {result['device']} (us)", "ratio", "spread")
+    return Outcome(result, [f"Medians over {arguments.rounds} rounds of {result['policy']}.", Table(columns, rows)])
+
+
+def _memory(arguments: argparse.Namespace) -> Outcome:
+    from thrust_rl_ros.bench.memory import bench_memory
+
+    with progress("walking", arguments.seconds) as advance:
+        result = bench_memory(arguments.policy, arguments.robot, arguments.seconds, arguments.device, advance)
+    text = (
+        f"The policy node held {result['start_mb']:.1f} MB after {result['start_seconds']:.0f} s and "
+        f"{result['end_mb']:.1f} MB after {result['seconds']:.0f} s; its peak was {result['peak_mb']:.1f} MB."
+    )
+    return Outcome(result, [text])

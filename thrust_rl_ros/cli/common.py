@@ -1,0 +1,101 @@
+"""What the subcommands share. They import the rest of the package only when they run, which keeps --help quick."""
+
+import argparse
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Table:
+    """Rows to show under column titles."""
+
+    columns: Sequence[str]
+    rows: Sequence[Sequence[object]]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """A subcommand's result: `data` for --json, `text` for people."""
+
+    data: dict[str, Any]
+    text: Sequence[str | Table] = field(default_factory=list)
+    passed: bool = True
+
+    def show(self) -> None:
+        """Print the text. Names from users' files stay text: neither markup nor terminal codes act."""
+        from rich import box, console, table
+        from rich.text import Text
+
+        def plain(value: object) -> Text:
+            text = f"{value:.4g}" if isinstance(value, float) else "-" if value is None else str(value)
+            return Text("".join(each if each.isprintable() else repr(each)[1:-1] for each in text))
+
+        screen = console.Console()
+        if not screen.is_terminal:
+            screen.width = 200
+        for part in self.text:
+            if isinstance(part, Table):
+                grid = table.Table(*(table.Column(title, overflow="fold") for title in part.columns), box=box.SIMPLE)
+                for row in part.rows:
+                    grid.add_row(*map(plain, row))
+                screen.print(grid)
+            else:
+                screen.print(plain(part), soft_wrap=True)
+
+
+def add_subcommand(
+    parent: Any, name: str, summary: str, example: str, run: Callable[[argparse.Namespace], Outcome]
+) -> argparse.ArgumentParser:
+    """Add a subcommand with --json, and an example in its help."""
+    parser: argparse.ArgumentParser = parent.add_parser(
+        name,
+        help=summary,
+        description=summary,
+        epilog=f"example:\n  thrust-rl {example}",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument(
+        "--json", action="store_true", default=argparse.SUPPRESS, help="print one JSON object, and nothing else"
+    )
+    parser.set_defaults(run=run)
+    return parser
+
+
+def add_device(parser: argparse.ArgumentParser, default: str) -> None:
+    """Add --device."""
+    parser.add_argument("--device", choices=("auto", "cuda", "cpu"), default=default, help=f"default: {default}")
+
+
+def add_policy_and_robot(parser: argparse.ArgumentParser) -> None:
+    """Add the two files that a run in the simulator needs."""
+    parser.add_argument("--policy", type=path, required=True, help="a policy file")
+    parser.add_argument("--robot", type=path, required=True, metavar="XML", help="the robot's MJCF model")
+
+
+def path(text: str) -> Path:
+    """Parse a path; a quoted ~ still means home."""
+    return Path(text).expanduser()
+
+
+def seconds(text: str) -> float:
+    """Parse a duration."""
+    value = float(text)
+    if not 0 < value < math.inf:
+        raise argparse.ArgumentTypeError(f"give a number of seconds above 0, not {text}")
+    return value
+
+
+@contextmanager
+def progress(title: str, total: float) -> Iterator[Callable[[float], None]]:
+    """Show a bar on a terminal's standard error, and yield the function that moves it."""
+    from rich.console import Console
+    from rich.progress import Progress
+
+    console = Console(stderr=True)
+    with Progress(console=console, transient=True, disable=not console.is_terminal, refresh_per_second=2) as bar:
+        task = bar.add_task(title, total=total)
+        yield lambda done: bar.update(task, completed=done)

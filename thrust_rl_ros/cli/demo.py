@@ -1,0 +1,40 @@
+"""`thrust-rl demo`."""
+
+import argparse
+from dataclasses import asdict
+from typing import Any
+
+from thrust_rl_ros.cli.common import Outcome, add_device, add_policy_and_robot, add_subcommand, progress, seconds
+
+
+def register(subcommands: Any) -> None:
+    """Add the subcommand."""
+    summary = "walk a simulated robot at 0.5 m/s under the policy node, over DDS on loopback"
+    parser = add_subcommand(subcommands, "demo", summary, "demo --policy policy.onnx --robot robot.xml", _run)
+    add_policy_and_robot(parser)
+    parser.add_argument("--seconds", type=seconds, default=10.0, metavar="N", help="simulated time; default: 10")
+    parser.add_argument("--viewer", action="store_true", help="watch in MuJoCo's viewer")
+    add_device(parser, "auto")
+
+
+def _run(arguments: argparse.Namespace) -> Outcome:
+    from thrust_rl_ros.ros.demo import run_demo
+
+    with progress("walking", arguments.seconds) as advance:
+        result = run_demo(
+            arguments.policy,
+            arguments.robot,
+            arguments.seconds,
+            arguments.device,
+            arguments.viewer,
+            lambda seconds_run, _: advance(seconds_run),
+        )
+    ending = "fell" if result.fell else "stayed up"
+    text = [f"The robot went {result.distance_m:.2f} m in {result.seconds:.1f} s and {ending}."]
+    timing = result.diagnostics.get("Timing", {})
+    if "step_time_p50_ms" in timing:
+        text.append(
+            f"The policy ran at {float(timing['rate_hz']):.1f} Hz on {result.diagnostics['Device']['backend']}: "
+            f"median step {timing['step_time_p50_ms']} ms, {timing['missed_deadlines']} missed deadlines."
+        )
+    return Outcome(asdict(result), text, passed=not result.fell)

@@ -1,0 +1,53 @@
+"""Parses the command line, and turns a subcommand's outcome into output and an exit status."""
+
+import argparse
+import json
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from thrust_rl_ros.cli import bench, demo, import_, inspect
+from thrust_rl_ros.errors import InputError, NodeExitedError, explaining_missing_extras
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Return 0 if all is well, 1 if a check failed, and 2 for bad input."""
+    parser = argparse.ArgumentParser(prog="thrust-rl", description="Run reinforcement-learning policies on robots.")
+    parser.add_argument("--json", action="store_true", help="print one JSON object, and nothing else")
+    subcommands = parser.add_subparsers(title="subcommands", metavar="SUBCOMMAND", required=True)
+    for module in (demo, import_, inspect, bench):
+        module.register(subcommands)
+    arguments = parser.parse_args(argv)
+    try:
+        with explaining_missing_extras(), _stdout_to_stderr():
+            outcome = arguments.run(arguments)
+        if arguments.json:
+            print(json.dumps(outcome.data, allow_nan=False))
+        else:
+            outcome.show()
+    except InputError as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 2
+    except NodeExitedError as error:
+        if error.status == 2:
+            return 2
+        print(f"error: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    return 0 if outcome.passed else 1
+
+
+@contextmanager
+def _stdout_to_stderr() -> Iterator[None]:
+    """Native libraries and child processes print as they please. Standard output is kept for the result."""
+    sys.stdout.flush()
+    saved = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        yield
+    finally:
+        sys.stdout.flush()
+        os.dup2(saved, 1)
+        os.close(saved)

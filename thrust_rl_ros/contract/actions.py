@@ -1,0 +1,100 @@
+"""The contract's action mapping, as flat tables that serve one robot or many."""
+
+from typing import Any
+
+import numpy as np
+
+from thrust_rl_ros.contract.spec import PolicySpec
+from thrust_rl_ros.contract.state import Array, Targets
+from thrust_rl_ros.contract.values import bounds, each
+from thrust_rl_ros.errors import InputError
+
+_THIRD_OF_MODE = {"position": 0, "relative_position": 0, "incremental_position": 0, "velocity": 1, "effort": 2}
+
+
+class ActionMap:
+    """Positions, velocities and efforts, end to end, are `clip(clip(action)[gather] * scale + offset)`."""
+
+    def __init__(self, spec: PolicySpec, output_size: int, robots: int | None = None) -> None:
+        """With `robots`, every array has that many rows. Without, it has no such axis."""
+        action, joints = spec.action, len(spec.joint_names)
+        driven = np.array(spec.joint_indices(spec.action_joints), dtype=np.int64)
+        self._spec = spec
+        self._table = _checked_table(spec, output_size)
+        self.size = output_size if self._table is None else self._table.shape[1]
+        if joints and self.size != len(driven):
+            what = "the network gives" if self._table is None else "each row of action.table has"
+            raise InputError(f"{what} {self.size} values for {len(driven)} driven joints. Correct action.joints.")
+        self._action_bounds = bounds(action.clip, self.size, "action.clip") if action.clip else None
+
+        modes = np.array(each(action.mode, len(driven), "action.mode"), dtype=str)
+        thirds = np.array([_THIRD_OF_MODE[mode] for mode in modes], dtype=np.int64)
+        for joint, mode in zip(driven[thirds > 0], modes[thirds > 0], strict=True):
+            if spec.kp[joint]:
+                raise InputError(f"joint '{spec.joint_names[joint]}' takes {mode} targets, so its kp must be 0.")
+        places = thirds * joints + driven
+        self._gather = np.zeros(3 * joints, dtype=np.int64)
+        self._gather[places] = np.arange(len(driven))
+        self._scale = np.zeros(3 * joints)
+        self._scale[places] = each(action.scale, len(driven), "action.scale")
+        self._offset = np.concatenate([spec.default_position, np.zeros(2 * joints)])
+        if action.offset is None:
+            self._offset[places[modes != "position"]] = 0.0
+        else:
+            self._offset[places] = each(action.offset, len(driven), "action.offset")
+        self._target_bounds = None
+        if action.target_clip:
+            self._target_bounds = low, high = bounds(None, 3 * joints, "")
+            low[places], high[places] = bounds(action.target_clip, len(driven), "action.target_clip")
+
+        self._relative = driven[modes == "relative_position"]
+        self._incremental = driven[modes == "incremental_position"]
+        self.reads_position = bool(len(self._relative) or len(self._incremental))
+        rows = () if robots is None else (robots,)
+        self._previous_targets = np.full((*rows, len(self._incremental)), np.nan)
+        self._thirds = [(..., slice(third * joints, (third + 1) * joints)) for third in range(3)]
+
+    def choose(self, output: Array) -> tuple[Array, Array]:
+        """Return the action that a network output stands for, before and after its clip."""
+        action = output
+        if self._table is not None:
+            row = output[..., 0].astype(np.int64) if output.shape[-1] == 1 else output.argmax(axis=-1)
+            if row.min() < 0 or row.max() >= len(self._table):
+                raise InputError(f"the network chose row {row} of {len(self._table)}. Correct action.table.")
+            action = self._table[row]
+        if self._action_bounds is None:
+            return action, action
+        return action, np.minimum(np.maximum(action, self._action_bounds[0]), self._action_bounds[1])
+
+    def targets(self, output: Array, clipped_action: Array, joint_position: Any) -> Targets:
+        """Return new targets. `joint_position` is read only if `reads_position`."""
+        values = clipped_action.take(self._gather, -1) * self._scale
+        values += self._offset
+        if self.reads_position:
+            measured, previous = np.asarray(joint_position), self._previous_targets
+            values[..., self._relative] += measured[..., self._relative]
+            values[..., self._incremental] += np.where(np.isnan(previous), measured[..., self._incremental], previous)
+        if self._target_bounds is not None:
+            np.minimum(np.maximum(values, self._target_bounds[0]), self._target_bounds[1], out=values)
+        if self.reads_position:
+            self._previous_targets[...] = values[..., self._incremental]
+        position, velocity, effort = self._thirds
+        return Targets(values[position], values[velocity], values[effort], self._spec.kp, self._spec.kd, output)
+
+    def reset(self, robots: Any = ...) -> None:
+        """Make the incremental targets of the chosen robots, or all, start from the measured position."""
+        self._previous_targets[robots] = np.nan
+
+
+def _checked_table(spec: PolicySpec, output_size: int) -> Array | None:
+    table = spec.action.table
+    if table is None:
+        return None
+    if len({len(row) for row in table}) != 1 or not table[0]:
+        raise InputError("the rows of action.table differ in length. Give each one value for every driven joint.")
+    if output_size not in (1, len(table)):
+        raise InputError(
+            f"the network gives {output_size} values, but action.table has {len(table)} rows. "
+            "It must give one value for each row, or a row's index."
+        )
+    return np.array(table)

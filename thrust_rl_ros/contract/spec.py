@@ -1,0 +1,187 @@
+"""The contract: all that must be known to run a network on a robot. docs/policy-file.md explains each field."""
+
+import json
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, field_validator, model_validator
+
+from thrust_rl_ros.contract.values import Amounts, JointArray, Name, Numbers, Ranges, as_list, each
+from thrust_rl_ros.errors import nearest
+from thrust_rl_ros.validation import Strict, require_unique
+
+VERSION = 1
+MAX_JOINTS = 512
+MAX_HISTORY = 1000
+
+Layout = Literal["frame_major", "term_major"]
+Fill = Literal["first_frame", "zeros"]
+Mode = Literal["position", "relative_position", "incremental_position", "velocity", "effort"]
+Age = Annotated[int, Field(ge=0, lt=MAX_HISTORY)]
+
+
+class TermSpec(Strict):
+    """One part of the observation."""
+
+    term: Name
+    name: Name | None = None
+    params: dict[str, Any] = Field(default_factory=dict)
+    scale: Numbers = Field(default=[1.0])
+    clip: Ranges | None = None
+    order: Literal["clip_then_scale", "scale_then_clip"] = "clip_then_scale"
+    history_length: int = Field(default=1, ge=1, le=MAX_HISTORY)
+    ages: list[Age] | None = Field(default=None, min_length=1, max_length=MAX_HISTORY)
+    input: Name | None = None
+
+    @property
+    def label(self) -> str:
+        """What messages call this term."""
+        return self.name or self.term
+
+    @field_validator("params")
+    @classmethod
+    def _as_stored(cls, params: dict[str, Any]) -> Any:
+        try:
+            return json.loads(json.dumps(params, allow_nan=False))
+        except (TypeError, ValueError, RecursionError):
+            raise ValueError("use only finite numbers, text, lists and mappings.") from None
+
+    @model_validator(mode="after")
+    def _check(self) -> "TermSpec":
+        if self.ages is not None and self.history_length != 1:
+            raise ValueError("give either history_length or ages, not both.")
+        return self
+
+
+class HistorySpec(Strict):
+    """How frames are stacked into the network's input."""
+
+    layout: Layout = "term_major"
+    order: Literal["oldest_first", "newest_first"] = "oldest_first"
+    fill: Fill = "first_frame"
+
+    def ages_of(self, term: TermSpec) -> list[int]:
+        """Return the frame ages of a term in the order written; 0 is the newest."""
+        newest_first = list(range(term.history_length))
+        return term.ages or (newest_first if self.order == "newest_first" else newest_first[::-1])
+
+
+class ActionSpec(Strict):
+    """How the network's output becomes targets. Lists follow `joints`."""
+
+    joints: list[Name] | None = None
+    mode: Annotated[list[Mode], BeforeValidator(as_list)] = Field(default=["position"])
+    clip: Ranges | None = None
+    scale: Numbers = Field(default=[1.0])
+    offset: Numbers | None = None
+    target_clip: Ranges | None = None
+    table: list[Numbers] | None = Field(default=None, min_length=2)
+
+
+class RecurrentState(Strict):
+    """A network output that becomes an input of the next step. It starts at zero."""
+
+    input: Name
+    output: Name
+
+
+class NetworkSpec(Strict):
+    """Which of the network's tensors are which. Names may be left out where only one is possible."""
+
+    action_output: Name | None = None
+    recurrent: list[RecurrentState] = Field(default_factory=list)
+
+
+class Limits(Strict):
+    """What the robot and the policy can bear. None means unknown."""
+
+    position: Ranges | None = None
+    velocity: Amounts | None = None
+    torque: Amounts | None = None
+    target_rate: Amounts | None = None
+    action: float | None = Field(default=None, gt=0)
+    tilt: float | None = Field(default=None, gt=0)
+
+
+class Pose(Strict):
+    """Joint positions, and the gains that hold them."""
+
+    position: Numbers
+    kp: Amounts
+    kd: Amounts
+
+
+class Statistics(Strict):
+    """The frames seen in training, after scale and clip: one value for each column."""
+
+    samples: int = Field(ge=1)
+    mean: Numbers
+    std: Amounts
+    low: Numbers
+    high: Numbers
+
+
+class Origin(Strict):
+    """Where the policy came from, and which facts were assumed and not read."""
+
+    framework: str = ""
+    assumptions: list[str] = Field(default_factory=list)
+
+
+class PolicySpec(Strict):
+    """A policy's contract. Every per-joint list follows `joint_names`."""
+
+    name: Name = "policy"
+    control_dt: float = Field(ge=1e-4, le=10)
+    joint_names: list[Name] = Field(max_length=MAX_JOINTS)
+    default_position: JointArray
+    kp: JointArray
+    kd: JointArray
+    observation: list[TermSpec] = Field(min_length=1, max_length=256)
+    history: HistorySpec = HistorySpec()
+    command_limits: Ranges | None = None
+    action: ActionSpec = ActionSpec()
+    network: NetworkSpec = NetworkSpec()
+    limits: Limits = Limits()
+    stand: Pose | None = None
+    lie: Pose | None = None
+    damping_kd: Amounts | None = None
+    statistics: Statistics | None = None
+    origin: Origin = Origin()
+
+    @property
+    def action_joints(self) -> list[str]:
+        """The joints that the network drives, in the order of its output. The rest hold their default position."""
+        return self.joint_names if self.action.joints is None else self.action.joints
+
+    def joint_indices(self, names: list[str]) -> list[int]:
+        """Return where each named joint stands in the per-joint lists."""
+        for name in names:
+            if name not in self.joint_names:
+                raise ValueError(f"joint '{name}' is not in joint_names. {nearest(str(name), self.joint_names)}")
+        return [self.joint_names.index(name) for name in names]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _spread_over_joints(cls, data: Any) -> Any:
+        if not isinstance(data, dict) or not isinstance(data.get("joint_names", []), (list, tuple)):
+            return data
+        count = len(data.get("joint_names", []))
+        keys = ("default_position", "kp", "kd")
+        absent: dict[str, Any] = {} if count else {key: [] for key in ("joint_names", *keys)}
+        return absent | data | {key: each(as_list(data[key]), count, key) for key in keys if key in data}
+
+    @model_validator(mode="after")
+    def _check(self) -> "PolicySpec":
+        require_unique(self.joint_names, "joint_names")
+        require_unique(self.action_joints, "action.joints")
+        require_unique((term.label for term in self.observation), "observation, where `name` tells two terms apart")
+        self.joint_indices(self.action_joints)
+        if (self.kp < 0).any() or (self.kd < 0).any():
+            raise ValueError("kp and kd must not be negative.")
+        per_joint: dict[str, Any] = {"damping_kd": self.damping_kd}
+        for title, part in (("limits", self.limits), ("stand", self.stand), ("lie", self.lie)):
+            per_joint |= {f"{title}.{key}": values for key, values in part or ()}
+        for what, values in per_joint.items():
+            if isinstance(values, list):
+                each(values, len(self.joint_names), what)
+        return self

@@ -1,0 +1,101 @@
+"""From a term's name in the contract to the columns that it reads, or to the code that computes it."""
+
+from dataclasses import dataclass
+from importlib.metadata import entry_points
+
+import numpy as np
+
+from thrust_rl_ros.contract.spec import PolicySpec, TermSpec
+from thrust_rl_ros.contract.state import SENSOR_SIZES, Array
+from thrust_rl_ros.contract.terms import Extra, GaitPhase, StepCount, Term
+from thrust_rl_ros.contract.values import Name
+from thrust_rl_ros.errors import InputError, nearest, one_line
+from thrust_rl_ros.validation import Strict, validate
+
+ENTRY_POINT_GROUP = "thrust_rl_ros.terms"
+ALWAYS_GIVEN = ("step", "command", "last_action")
+
+_VECTORS = ("angular_velocity", "linear_velocity", "linear_acceleration", "projected_gravity", "command")
+_COMPUTED: dict[str, type[Term]] = {"gait_phase": GaitPhase, "step_count": StepCount, "extra": Extra}
+_BUILT_IN = (*_VECTORS, "joint_position", "joint_velocity", "last_action", *_COMPUTED)
+
+
+@dataclass(frozen=True)
+class Lookup:
+    """A term that only picks columns of one signal and subtracts an offset."""
+
+    signal: str
+    columns: list[int]
+    offset: Array | float = 0.0
+
+    @property
+    def size(self) -> int:
+        """The number of values in the term."""
+        return len(self.columns)
+
+
+class _JointParams(Strict):
+    joints: list[Name] | None = None
+
+
+class _JointPositionParams(_JointParams):
+    relative: bool = True
+
+
+class _LastActionParams(Strict):
+    clipped: bool = False
+
+
+def installed_terms() -> list[str]:
+    """Return the names of the terms that other packages provide."""
+    return sorted(entry_points(group=ENTRY_POINT_GROUP).names)
+
+
+def resolve(term: TermSpec, spec: PolicySpec, action_size: int) -> Lookup | Term:
+    """Return what stands behind one term of the contract."""
+    if term.term in _VECTORS:
+        if term.params:
+            raise InputError("it takes no params. Remove them.")
+        return Lookup(term.term, [0, 1, 2])
+    if term.term == "joint_position":
+        position = validate(_JointPositionParams, term.params)
+        joints = _chosen_joints(position, spec)
+        return Lookup(term.term, joints, spec.default_position[joints] if position.relative else 0.0)
+    if term.term == "joint_velocity":
+        return Lookup(term.term, _chosen_joints(validate(_JointParams, term.params), spec))
+    if term.term == "last_action":
+        clipped = validate(_LastActionParams, term.params).clipped
+        return Lookup("clipped_action" if clipped else "last_action", list(range(action_size)))
+    if term.term in _COMPUTED:
+        return _COMPUTED[term.term](spec, **term.params)
+    return _build_installed(term, spec)
+
+
+def _chosen_joints(params: _JointParams, spec: PolicySpec) -> list[int]:
+    try:
+        return spec.joint_indices(spec.joint_names if params.joints is None else params.joints)
+    except ValueError as error:
+        raise InputError(str(error)) from None
+
+
+def _build_installed(term: TermSpec, spec: PolicySpec) -> Term:
+    # Only entry points are looked up: a policy file must not be able to name a module to import.
+    providers = {point.value: point for point in entry_points(group=ENTRY_POINT_GROUP, name=term.term)}
+    if not providers:
+        raise InputError(
+            f"unknown term '{term.term}'. {nearest(term.term, [*_BUILT_IN, *installed_terms()])} "
+            f"If it is your own, install the package that lists it under the entry point group {ENTRY_POINT_GROUP}."
+        )
+    if len(providers) > 1:
+        raise InputError(f"both {' and '.join(sorted(providers))} provide this term. Uninstall one.")
+    [(provider, point)] = providers.items()
+    try:
+        built = point.load()(spec, **term.params)
+        if not isinstance(built, Term) or not isinstance(built.size, (int, np.integer)):
+            raise TypeError("it must be a thrust_rl_ros.Term with a whole-number size")
+    except Exception as error:
+        raise InputError(f"{provider} could not be built: {one_line(error)}. Correct it or its params.") from error
+    for need in built.needs:
+        if need not in (*SENSOR_SIZES, *ALWAYS_GIVEN, *built.signals):
+            raise InputError(f"it needs '{need}', which has no source. {nearest(need, SENSOR_SIZES)}")
+    return built

@@ -1,0 +1,1 @@
+"""State in, targets out. Needs numpy and ONNX Runtime, and neither ROS nor torch."""

@@ -1,0 +1,85 @@
+"""Runs the step graph on buffers whose addresses never change."""
+
+import numpy as np
+import onnxruntime as ort
+from onnx.helper import tensor_dtype_to_np_dtype
+
+from thrust_rl_ros.contract.network import Tensor
+from thrust_rl_ros.contract.spec import Fill
+from thrust_rl_ros.contract.state import Array
+from thrust_rl_ros.control.graph import StepGraph
+from thrust_rl_ros.control.session import Backend, open_session
+
+_WARM_UP_RUNS = 6  # Three for each binding: ONNX Runtime captures a CUDA graph after its first runs.
+
+
+class BoundNetwork:
+    """The network with its history and recurrent state.
+
+    There are two sets of state buffers, and two bindings that read one set and write the other. A run
+    therefore leaves the state that it read intact, and counts only once `advance` swaps the sets.
+    """
+
+    def __init__(self, graph: StepGraph, backend: Backend, frame: Array, fill: Fill) -> None:
+        """`frame` is the float32 array that each run reads."""
+        self._session = open_session(graph.model, backend)
+        self._on_gpu = backend.device == "cuda"
+        self._graph = graph
+        self._fills_with_first_frame = graph.history is not None and fill == "first_frame"
+
+        def place(array: Array) -> ort.OrtValue:
+            # On the CPU the value is the array's own memory, so nothing needs copying.
+            return ort.OrtValue.ortvalue_from_numpy(array, backend.device, 0)
+
+        self._frame, self._action = frame.reshape(graph.frame.shape), _zeros(graph.action)
+        self._flat_action = self._action.reshape(-1)
+        self._frame_value, self._action_value = place(self._frame), place(self._action)
+        self.state_sets = [{fed.name: place(_zeros(fed)) for fed, _ in graph.states} for _ in range(2)]
+        self._runs = [self._bind(side) for side in range(2)]
+        self._side = 0
+        self._is_empty = False
+        for _ in range(_WARM_UP_RUNS):
+            self.run()
+            self.advance()
+        self.reset()
+
+    def run(self) -> Array:
+        """Return the network's output for the present frame, in a buffer that the next run overwrites."""
+        if self._is_empty and self._graph.history is not None:
+            repeats = self._graph.history.size // self._frame.size
+            self.state_sets[self._side][self._graph.history.name].update_inplace(np.tile(self._frame, repeats))
+        if self._on_gpu:
+            self._frame_value.update_inplace(self._frame)
+        self._session.run_with_iobinding(*self._runs[self._side])
+        if self._on_gpu:
+            self._action[...] = self._action_value.numpy()
+        return self._flat_action
+
+    def advance(self) -> None:
+        """Keep the state that the last run produced."""
+        self._side ^= 1
+        self._is_empty = False
+
+    def reset(self) -> None:
+        """Forget the history and the recurrent state."""
+        for fed, _ in self._graph.states:
+            self.state_sets[self._side][fed.name].update_inplace(_zeros(fed))
+        self._is_empty = self._fills_with_first_frame
+
+    def _bind(self, side: int) -> tuple[ort.IOBinding, ort.RunOptions]:
+        binding = self._session.io_binding()
+        binding.bind_ortvalue_input(self._graph.frame.name, self._frame_value)
+        binding.bind_ortvalue_output(self._graph.action.name, self._action_value)
+        for fed, produced in self._graph.states:
+            binding.bind_ortvalue_input(fed.name, self.state_sets[side][fed.name])
+            binding.bind_ortvalue_output(produced, self.state_sets[1 - side][fed.name])
+        options = ort.RunOptions()
+        # Without an id of its own, the first CUDA graph would replay for both bindings. The CPU needs
+        # it too: ONNX Runtime 1.32 looks the key up on every run, and a miss costs as much as the network.
+        options.add_run_config_entry("gpu_graph_id", str(side + 1))
+        options.log_severity_level = 4
+        return binding, options
+
+
+def _zeros(tensor: Tensor) -> Array:
+    return np.zeros(tensor.shape, dtype=tensor_dtype_to_np_dtype(tensor.element_type))

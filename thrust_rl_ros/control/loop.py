@@ -1,0 +1,138 @@
+"""All that the policy node decides: which samples to step on, and what to do when there are none."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from thrust_rl_ros.contract.state import Array, RobotState, Targets
+from thrust_rl_ros.control.inputs import CommandInput, Input, JointInput
+from thrust_rl_ros.control.runner import Runner
+from thrust_rl_ros.control.schedule import Schedule
+from thrust_rl_ros.errors import InputError
+from thrust_rl_ros.messages.cdr import NANOSECONDS, MalformedMessageError
+
+# In joint periods:
+_SAME_RATE = 1.2  # a sensor this fast or faster belongs to the same sample as the joints;
+_SAME_SAMPLE = 0.75  # a message older than this belongs to the sample before;
+_LONGEST_WAIT = 1.5  # and the rest of a sample is awaited this long.
+
+_STAMP_LEAD = 0.1
+_PLAUSIBLE_STAMP_AGE = 10.0
+
+
+class ControlLoop:
+    """Steps on the first complete sample at or after each deadline. The caller passes its clock, in seconds."""
+
+    def __init__(
+        self,
+        runner: Runner,
+        joints: JointInput,
+        others: Sequence[Input] = (),
+        command: CommandInput | None = None,
+        simulated_time: bool = False,
+    ) -> None:
+        self.runner = runner
+        self.joints = joints
+        self.sensors = [joints, *others]
+        self.inputs = [*self.sensors, command] if command else self.sensors
+        self.command = command
+        self.schedule = Schedule(runner.spec.control_dt)
+        self.simulated_time = simulated_time
+        self.now = self._clock = -math.inf
+        self.index = -1
+        self.failure = ""
+        self.last_command: tuple[float, ...] = (0.0, 0.0, 0.0)
+        self._state = RobotState()
+        self._incomplete_since = math.inf
+        # One array holds the time of the step and every stamp, as the step record wants them.
+        counts = np.cumsum([1, *(len(source.stamps) for source in self.inputs)])
+        self.stamps = np.zeros(counts[-1], dtype=np.int64)
+        self._sensor_stamps: Array = self.stamps[1 : counts[len(self.sensors)]]
+        for source, start, stop in zip(self.inputs, counts, counts[1:], strict=False):
+            source.stamps = self.stamps[start:stop]
+
+    def receive(self, source: Input, data: bytes, clock: float) -> None:
+        """Take a serialised message. A malformed one is counted and dropped."""
+        self.tell_time(clock)
+        try:
+            stamp = source.store(data) / NANOSECONDS
+        except MalformedMessageError as error:
+            source.malformed += 1
+            source.last_malformed = str(error)
+            return
+        # A simulator's sample may overtake the /clock message that belongs to it.
+        if self.simulated_time and self.now < stamp < clock + _STAMP_LEAD:
+            self.now = stamp
+        source.received += 1
+        source.note_arrival(self.now)
+
+    def tell_time(self, clock: float) -> None:
+        """Advance `now`. When the clock goes back, all that was known belongs to another run."""
+        if clock < self._clock:
+            self.now = clock
+            for source in self.inputs:
+                source.forget()
+            self.restart()
+        self._clock = clock
+        if clock > self.now:
+            self.now = clock
+
+    def restart(self) -> None:
+        """Start the policy afresh at the next complete sample."""
+        self.schedule.restart()
+        self._incomplete_since = math.inf
+
+    @property
+    def is_due(self) -> bool:
+        """Whether the deadline has come."""
+        return self.now >= self.schedule.next_step
+
+    @property
+    def awaits_clock(self) -> bool:
+        """Whether simulated time has yet to begin."""
+        return self.simulated_time and self._clock <= 0
+
+    def step(self) -> Targets | None:
+        """Run the policy if it is due and every sensor is fresh and finite."""
+        if not self.is_due or self.awaits_clock or not self._has_complete_sample():
+            return None
+        now, state, runner = self.now, self._state, self.runner
+        for sensor in self.sensors:
+            if sensor.problem(now):
+                return None
+            sensor.fill(state)
+        # A history with a hole in it is something that the policy never saw in training.
+        if now - self.schedule.last_step > runner.spec.control_dt + self.joints.timeout:
+            runner.reset()
+            self.index = -1
+        if self.command:
+            self.last_command = self.command.value(now)
+        self.schedule.advance(now, self.joints.period)
+        self._incomplete_since = math.inf
+        try:
+            targets = runner.act(runner.decide(state, self.last_command), state)
+        except InputError as error:
+            self.failure = str(error)
+            return None
+        self.failure = ""
+        self.index += 1
+        return targets
+
+    def sensor_age(self, time: int) -> float:
+        """Return the age of the oldest sensor at ROS time `time`: by stamp, or by arrival if stamps are of no use."""
+        by_arrival = self.now - min(sensor.oldest_arrival() for sensor in self.sensors)
+        by_stamp = (time - int(self._sensor_stamps[self._sensor_stamps.argmin()])) / NANOSECONDS
+        return by_stamp if by_arrival < by_stamp < _PLAUSIBLE_STAMP_AGE and self._sensor_stamps.all() else by_arrival
+
+    def _has_complete_sample(self) -> bool:
+        period, oldest = self.joints.period, self.joints.oldest_arrival()
+        if period == math.inf or oldest <= self.schedule.last_step:
+            return False
+        for sensor in self.sensors[1:]:
+            if sensor.period <= _SAME_RATE * period:
+                oldest = min(oldest, sensor.arrived)
+        if self.now - oldest <= _SAME_SAMPLE * period:
+            return True
+        self._incomplete_since = min(self._incomplete_since, self.now)
+        return self.now - self._incomplete_since > _LONGEST_WAIT * period

@@ -1,0 +1,58 @@
+"""One policy on one device: state to frame, frame to action, action to targets."""
+
+import numpy as np
+import onnx
+from numpy.typing import ArrayLike
+
+from thrust_rl_ros.contract.actions import ActionMap
+from thrust_rl_ros.contract.compiled import CompiledPolicy
+from thrust_rl_ros.contract.frames import LARGEST_SQUARE, FrameBuilder
+from thrust_rl_ros.contract.state import Array, RobotState, Targets
+from thrust_rl_ros.control.graph import build_step_graph
+from thrust_rl_ros.control.inference import BoundNetwork
+from thrust_rl_ros.control.session import Backend, CudaUnavailableError, describe_failure
+from thrust_rl_ros.errors import InputError
+
+
+class Runner:
+    """A step has two halves: `decide`, which may fail and changes nothing, and `act`, which makes it count."""
+
+    def __init__(self, network: onnx.ModelProto, policy: CompiledPolicy, backend: Backend) -> None:
+        self.spec = policy.spec
+        self.tables = policy.tables
+        self.backend = backend
+        self.output_size = policy.ports.action.size
+        self._frames = FrameBuilder(policy.tables)
+        self._actions = ActionMap(policy.spec, self.output_size)
+        self.frame = self._frames.frame
+        graph = build_step_graph(network, policy)
+        try:
+            self.network = BoundNetwork(graph, backend, self.frame, policy.spec.history.fill)
+        except CudaUnavailableError:
+            raise
+        except Exception as error:  # ONNX Runtime's exceptions share no other base.
+            raise InputError(
+                f"ONNX Runtime cannot run the network ({backend.value}): {describe_failure(error)}. "
+                "Check the export, and the contract's `network` section."
+            ) from None
+
+    def decide(self, state: RobotState, command: ArrayLike) -> Array:
+        """Return the network's output."""
+        self._frames.build(state, command)
+        output = self.network.run().astype(np.float64)
+        if not output.dot(output) < LARGEST_SQUARE:
+            raise InputError("the network's output is not finite. Check its inputs against those seen in training.")
+        return output
+
+    def act(self, output: Array, state: RobotState) -> Targets:
+        """Take the action that `output` stands for."""
+        action, clipped = self._actions.choose(output)
+        self._frames.commit(action, clipped)
+        self.network.advance()
+        return self._actions.targets(output, clipped, state.joint_position)
+
+    def reset(self) -> None:
+        """Forget the history, recurrent state, last action and the state of every term."""
+        self._frames.reset()
+        self._actions.reset()
+        self.network.reset()

@@ -1,0 +1,32 @@
+"""When to step: deadlines on a grid that does not drift."""
+
+import math
+
+
+class Schedule:
+    """Deadlines lie one period apart, however late each step is. Times are in seconds."""
+
+    def __init__(self, period: float) -> None:
+        self._period = period
+        self.missed = 0
+        self.restart()
+
+    def restart(self) -> None:
+        """Let the next step start a new grid."""
+        self._deadline: float | None = None
+        self.last_step = -math.inf
+        self.next_step = -math.inf
+
+    def advance(self, now: float, sensor_period: float) -> None:
+        """Note a step taken at `now`, and set `next_step`."""
+        period = self._period
+        if self._deadline is None:
+            # Deadlines between samples, not on them, keep jitter from deciding which sample is taken.
+            self._deadline = now - min(sensor_period, period) / 2
+        # A sensor as slow as the policy is rightly up to a period late. Half a period more is a miss.
+        missed = max(0, math.floor((now - self._deadline) / period - 0.5))
+        self.missed += missed
+        self._deadline += (1 + missed) * period
+        self.last_step = now
+        # After a late step the grid is regained over several steps, not in a burst.
+        self.next_step = max(self._deadline, now + period / 2)

@@ -1,0 +1,71 @@
+"""The errors that users see, and helpers that word them."""
+
+import difflib
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+_EXTRA_OF_MODULE = {
+    "onnxruntime": "gpu",
+    "mujoco": "sim",
+    "psutil": "sim",
+    "torch": "train",
+    "rclpy": "ros",
+    "diagnostic_msgs": "ros",
+    "geometry_msgs": "ros",
+    "nav_msgs": "ros",
+    "sensor_msgs": "ros",
+    "std_msgs": "ros",
+}
+
+
+class InputError(ValueError):
+    """Something that the user can fix. The message names the cause and the fix."""
+
+
+class NodeExitedError(Exception):
+    """A node in a child process ended early. With status 2, it has said why on standard error."""
+
+    def __init__(self, status: int) -> None:
+        super().__init__(f"the policy node ended with status {status}")
+        self.status = status
+
+
+def nearest(name: str, known: Iterable[str]) -> str:
+    """Return a sentence that points from a wrong name to the right ones."""
+    choices = sorted(known)
+    close = difflib.get_close_matches(name, choices, n=1)
+    return f"Did you mean '{close[0]}'?" if close else f"Choose from: {', '.join(choices)}."
+
+
+def one_line(error: BaseException) -> str:
+    """Return a library's error text in a form that fits into one of our messages."""
+    return " ".join(str(error).split())[:500].rstrip(".") or type(error).__name__
+
+
+@contextmanager
+def about(subject: object) -> Iterator[None]:
+    """Put the file or part at fault in front of any InputError."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{subject}: {error}") from None
+
+
+@contextmanager
+def explaining_missing_extras() -> Iterator[None]:
+    """Turn the absence of an optional dependency into the command that installs it."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        extra = _EXTRA_OF_MODULE.get(error.name or "")
+        if extra is None:
+            raise
+        alternative = {
+            "gpu": " Use [cpu] in place of [gpu] where there is no GPU wheel.",
+            "ros": " If ROS 2 is installed, source its setup.bash instead.",
+        }.get(extra, "")
+        raise InputError(
+            f"{error.name} is not installed for {sys.executable}. In the thrust_rl_ros source folder, run: "
+            f"{sys.executable} -m pip install '.[{extra}]'.{alternative}"
+        ) from None

@@ -1,0 +1,58 @@
+"""Bounded reads, atomic writes, and the files that ship with the package."""
+
+import os
+import secrets
+from pathlib import Path
+
+from thrust_rl_ros.errors import InputError
+
+MIB = 1024 * 1024
+
+
+def check_readable(path: Path, limit: int) -> None:
+    """Refuse anything but a readable file of 1 to `limit` bytes."""
+    try:
+        if not path.exists():
+            raise InputError("no such file. Check the path.")
+        if not path.is_file():
+            raise InputError("this is not a file. Give the path of the file itself.")
+        size = path.stat().st_size
+        path.open("rb").close()
+    except OSError as error:
+        raise InputError(f"cannot be read: {error.strerror}. Check the path and its permissions.") from None
+    if size == 0:
+        raise InputError("the file is empty. Copy it again.")
+    if size > limit:
+        raise InputError(f"the file is larger than the limit of {limit // MIB} MiB. Check that it is the right one.")
+
+
+def read_bytes(path: Path, limit: int) -> bytes:
+    """Read a whole file of at most `limit` bytes."""
+    check_readable(path, limit)
+    return path.read_bytes()
+
+
+def write_atomically(path: Path, data: bytes) -> None:
+    """Leave at `path` either all of `data` or what was there before."""
+    partial = path.parent / f".{secrets.token_hex(8)}.partial"
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with partial.open("xb") as stream:
+                stream.write(data)
+                stream.flush()
+                os.fsync(stream.fileno())
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}. Choose another place.") from None
+
+
+def shipped(relative: str) -> Path:
+    """Find a file under config/ or models/ in a checkout, a pip install or a colcon install."""
+    here = Path(__file__).resolve()
+    for root in (here.parents[1], *(parent / "share" / "thrust_rl_ros" for parent in here.parents)):
+        if (root / "package.xml").is_file() and (root / relative).is_file():
+            return root / relative
+    raise InputError(f"{relative} is missing from this installation of thrust_rl_ros. Install the package again.")

@@ -1,0 +1,1 @@
+"""Policies from other frameworks: one module for each."""

@@ -1,0 +1,71 @@
+"""JointState, Imu, Odometry and Clock, written into templates."""
+
+from collections.abc import Sequence
+
+from numpy.typing import ArrayLike
+
+from thrust_rl_ros.messages.cdr import Template
+
+
+class JointStateEncoder:
+    """sensor_msgs/JointState for fixed names."""
+
+    def __init__(self, names: Sequence[str], with_effort: bool = True) -> None:
+        self._template = template = Template()
+        template.header()
+        template.integer(len(names))
+        for name in names:
+            template.string(name)
+        counts = (len(names), len(names), len(names) if with_effort else 0)
+        self._position, self._velocity, self._effort = template.views([template.sequence(count) for count in counts])
+
+    def __call__(self, stamp: int, position: ArrayLike, velocity: ArrayLike, effort: ArrayLike = ()) -> bytes:
+        self._position[:] = position
+        self._velocity[:] = velocity
+        self._effort[:] = effort
+        return self._template.finish(stamp)
+
+
+class ImuEncoder:
+    """sensor_msgs/Imu with unknown covariances."""
+
+    def __init__(self, frame_id: str) -> None:
+        self._template = template = Template()
+        template.header(frame_id)
+        fields = template.views([template.doubles(count) for count in (4, 9, 3, 9, 3, 9)])
+        self._orientation, self._angular_velocity, self._acceleration = fields[::2]
+
+    def __call__(
+        self, stamp: int, orientation: ArrayLike, angular_velocity: ArrayLike, acceleration: ArrayLike
+    ) -> bytes:
+        self._orientation[:] = orientation
+        self._angular_velocity[:] = angular_velocity
+        self._acceleration[:] = acceleration
+        return self._template.finish(stamp)
+
+
+class OdometryEncoder:
+    """nav_msgs/Odometry with unknown covariances."""
+
+    def __init__(self, frame_id: str, child_frame_id: str) -> None:
+        self._template = template = Template()
+        template.header(frame_id)
+        template.string(child_frame_id)
+        fields = template.views([template.doubles(count) for count in (3, 4, 36, 3, 3, 36)])
+        self._position, self._orientation, _, self._linear, self._angular, _ = fields
+
+    def __call__(
+        self, stamp: int, position: ArrayLike, orientation: ArrayLike, linear: ArrayLike, angular: ArrayLike
+    ) -> bytes:
+        self._position[:] = position
+        self._orientation[:] = orientation
+        self._linear[:] = linear
+        self._angular[:] = angular
+        return self._template.finish(stamp)
+
+
+def encode_clock(time: int) -> bytes:
+    """Return a rosgraph_msgs/Clock for a time in nanoseconds."""
+    template = Template()
+    template.doubles(1)  # A stamp's worth of room.
+    return template.finish(time)

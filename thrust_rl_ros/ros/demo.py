@@ -1,0 +1,143 @@
+"""The simulator node in this process and the policy node in another, over DDS on loopback."""
+
+import ctypes
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus
+from geometry_msgs.msg import Twist, Vector3
+from rclpy.utilities import get_rmw_implementation_identifier
+
+from thrust_rl_ros.contract.compiled import CompiledPolicy
+from thrust_rl_ros.contract.file import read_policy
+from thrust_rl_ros.errors import InputError, NodeExitedError, about
+from thrust_rl_ros.files import shipped
+from thrust_rl_ros.ros import loopback, qos
+from thrust_rl_ros.ros.process import ros_context, spin
+from thrust_rl_ros.ros.sim_node import SimNode
+
+SPEED = 0.5
+_COMMAND_PERIOD = 0.05
+_LONGEST_START = 60.0
+_REPORTS_BEFORE_GIVING_UP = 5
+_PR_SET_PDEATHSIG = 1
+
+
+@dataclass(frozen=True)
+class DemoResult:
+    """How the robot did. `diagnostics` holds the values in the policy node's last report, by status."""
+
+    distance_m: float
+    fell: bool
+    seconds: float
+    diagnostics: dict[str, dict[str, str]]
+
+
+def node_arguments(node: str, overrides: Mapping[str, object]) -> list[str]:
+    """Return the arguments that give a node its shipped parameter file, and then `overrides`."""
+    arguments = ["--ros-args", "--params-file", str(shipped(f"config/{node}.yaml"))]
+    for name, value in overrides.items():
+        arguments += ["-p", f"{name}:={json.dumps(value, ensure_ascii=False)}"]
+    return arguments
+
+
+def run_demo(
+    policy: Path,
+    robot: Path,
+    seconds: float,
+    device: str = "auto",
+    viewer: bool = False,
+    on_progress: Callable[[float, int], None] = lambda seconds_run, policy_pid: None,
+) -> DemoResult:
+    """Walk forward for `seconds` of simulated time, so that a slow machine gives the same result."""
+    file = read_policy(policy)
+    with about(policy):
+        needed_by = CompiledPolicy(file.network, file.spec).tables.needed_by
+    loopback.confine()
+    # The namespace keeps the commands from a driver on this machine, should one share the domain.
+    namespace = ["-r", f"__ns:=/demo_{os.getpid()}"]
+    sim_settings = {"robot": str(robot), "duration": seconds, "publish_clock": True, "viewer": viewer}
+    policy_settings = {"policy": str(policy), "device": device, "use_sim_time": True}
+    with ros_context([*node_arguments("sim", sim_settings), *namespace]) as stop_signals:
+        sim = SimNode()
+        try:
+            loopback.verify(get_rmw_implementation_identifier())
+            with about(robot):
+                sim.robot.robot.require_joints(file.spec.joint_names)
+                if sim.robot.robot.base is None and (reader := _body_reader(needed_by)):
+                    raise InputError(f"{reader} has no source: the robot has no floating base. Give it a free joint.")
+            with _policy_process([*node_arguments("policy", policy_settings), *namespace]) as child:
+                pilot = _Pilot(sim, child, on_progress)
+                spin(sim, lambda: stop_signals or sim.is_finished)
+        finally:
+            sim.destroy_node()
+    if stop_signals:
+        raise KeyboardInterrupt
+    return DemoResult(sim.robot.distance(), sim.robot.fell, sim.seconds_run, pilot.diagnostics)
+
+
+class _Pilot:
+    """Asks for forward speed, and watches the policy node."""
+
+    def __init__(
+        self, sim: SimNode, child: "subprocess.Popen[bytes]", on_progress: Callable[[float, int], None]
+    ) -> None:
+        self.diagnostics: dict[str, dict[str, str]] = {}
+        self._sim, self._child, self._on_progress = sim, child, on_progress
+        self._give_up_at = time.monotonic() + _LONGEST_START
+        self._reports = 0
+        self._complaint = "it sent no diagnostics"
+        self._commands = sim.create_publisher(Twist, "cmd_vel", qos.NEWEST)
+        sim.create_subscription(DiagnosticArray, "/diagnostics", self._on_diagnostics, qos.EVERY)
+        sim.create_timer(_COMMAND_PERIOD, self._tick)
+
+    def _tick(self) -> None:
+        if self._child.poll() is not None:
+            raise NodeExitedError(self._child.returncode)
+        if self._sim.robot.is_held and (
+            self._reports > _REPORTS_BEFORE_GIVING_UP or time.monotonic() > self._give_up_at
+        ):
+            raise InputError(f"the policy node never commanded the robot: {self._complaint}.")
+        self._commands.publish(Twist(linear=Vector3(x=SPEED)))
+        self._on_progress(self._sim.seconds_run, self._child.pid)
+
+    def _on_diagnostics(self, report: DiagnosticArray) -> None:
+        self._reports += 1
+        for status in report.status:
+            name = status.name.partition(": ")[2]
+            self.diagnostics[name] = {"message": status.message} | {pair.key: pair.value for pair in status.values}
+            if status.level == DiagnosticStatus.ERROR:
+                self._complaint = f"{name}: {status.message}"
+
+
+def _body_reader(needed_by: Mapping[str, str]) -> str:
+    fields = ("orientation", "angular_velocity", "linear_acceleration", "linear_velocity")
+    return next((needed_by[name] for name in fields if name in needed_by), "")
+
+
+@contextmanager
+def _policy_process(arguments: list[str]) -> Iterator["subprocess.Popen[bytes]"]:
+    prctl = ctypes.CDLL(None).prctl
+    child = subprocess.Popen(
+        [sys.executable, "-m", "thrust_rl_ros.ros.main", "policy", *arguments],
+        # The child must not outlive a demo that is killed, nor get the terminal's Ctrl-C before the demo does.
+        preexec_fn=lambda: prctl(_PR_SET_PDEATHSIG, signal.SIGKILL),
+        start_new_session=True,
+    )
+    try:
+        yield child
+    finally:
+        child.terminate()
+        try:
+            child.wait(timeout=5)
+        except subprocess.TimeoutExpired:
+            child.kill()
+            child.wait()

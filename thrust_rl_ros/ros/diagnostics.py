@@ -1,0 +1,60 @@
+"""Statuses to /diagnostics and the log, and numbers to topics that rqt_plot can draw."""
+
+import socket
+from collections.abc import Iterable, Mapping
+
+from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus, KeyValue
+from rclpy.node import Node
+from std_msgs.msg import Float64
+
+from thrust_rl_ros.control.health import Level, Status
+from thrust_rl_ros.ros import qos
+
+
+class Diagnostics:
+    """Publishes for one node."""
+
+    def __init__(self, node: Node, metrics: Iterable[str]) -> None:
+        self._node = node
+        self._prefix = f"{node.get_namespace()}/{node.get_name()}".lstrip("/").replace("/", " ")
+        self._host = socket.gethostname()
+        self._publisher = node.create_publisher(DiagnosticArray, "/diagnostics", qos.EVERY)
+        self._metrics = {name: node.create_publisher(Float64, f"~/metrics/{name}", qos.NEWEST) for name in metrics}
+        self._logged: dict[str, str] = {}
+
+    def publish(self, statuses: list[Status], metrics: Mapping[str, float]) -> None:
+        """Publish a report, and log each problem when it first appears."""
+        array = DiagnosticArray(status=[self._message(status) for status in statuses])
+        array.header.stamp = self._node.get_clock().now().to_msg()
+        self._publisher.publish(array)
+        for name, value in metrics.items():
+            self._metrics[name].publish(Float64(data=float(value)))
+        for status in statuses:
+            if status.worth_logging:
+                self._log_change(status)
+
+    def _message(self, status: Status) -> DiagnosticStatus:
+        return DiagnosticStatus(
+            level=bytes([status.level]),
+            name=f"{self._prefix}: {status.name}",
+            message=status.message,
+            hardware_id=self._host,
+            values=[
+                KeyValue(key=key, value=f"{value:.3f}" if isinstance(value, float) else str(value))
+                for key, value in status.values.items()
+            ],
+        )
+
+    def _log_change(self, status: Status) -> None:
+        problem = "" if status.level == Level.OK else status.message
+        if problem == self._logged.get(status.name, ""):
+            return
+        self._logged[status.name] = problem
+        logger, text = self._node.get_logger(), f"{status.name}: {status.message}"
+        # rclpy ties a severity to each line that logs.
+        if status.level == Level.ERROR:
+            logger.error(text)
+        elif status.level == Level.WARN:
+            logger.warning(text)
+        else:
+            logger.info(text)

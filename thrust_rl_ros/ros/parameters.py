@@ -1,0 +1,77 @@
+"""Every node parameter, declared once with its meaning and range."""
+
+import difflib
+import math
+from typing import Any, Literal, TypeVar
+
+from pydantic import Field
+from rcl_interfaces.msg import ParameterDescriptor
+from rclpy.node import Node
+
+from thrust_rl_ros.errors import InputError, about
+from thrust_rl_ros.validation import Strict, validate
+
+ParametersT = TypeVar("ParametersT", bound=Strict)
+
+
+def _angle(axis: str) -> Any:
+    return Field(0.0, ge=-math.tau, le=math.tau, description=f"The IMU's {axis} in the body frame, as in URDF (rad).")
+
+
+def _noise(what: str) -> Any:
+    return Field(0.0, ge=0, le=10, description=f"Standard deviation of the noise on {what}.")
+
+
+class PolicyParameters(Strict):
+    """Parameters of the policy node. They are read when it is configured."""
+
+    policy: str = Field("", description="The policy file.")
+    device: Literal["auto", "cuda", "cpu"] = Field("auto", description="Where the network runs: auto, cuda or cpu.")
+    dry_run: bool = Field(False, description="Compute and record everything, and command nothing.")
+    autostart: bool = Field(True, description="Configure and activate at start-up, without a lifecycle manager.")
+    sensor_timeout: float = Field(0.1, gt=0, le=10, description="How long a sensor message stays fresh (s).")
+    cmd_vel_timeout: float = Field(0.5, ge=0, description="After this long the command is zero (s); 0 for never.")
+    cmd_vel_stamped: bool = Field(False, description="Take TwistStamped on cmd_vel, in place of Twist.")
+    imu_roll: float = _angle("roll")
+    imu_pitch: float = _angle("pitch")
+    imu_yaw: float = _angle("yaw")
+
+
+class SimParameters(Strict):
+    """Parameters of the simulator node. They are read at start-up."""
+
+    robot: str = Field("", description="The MJCF file.")
+    keyframe: str = Field("", description="The keyframe to start in; by default home, start or the first.")
+    sensor_rate: float = Field(500.0, ge=1, le=500, description="How often the sensors are published (Hz).")
+    publish_clock: bool = Field(False, description="Publish /clock, and stamp with simulated time.")
+    real_time_factor: float = Field(1.0, ge=0.01, le=1, description="Slow motion; needs publish_clock.")
+    duration: float = Field(0.0, ge=0, description="Exit this long after the first command (s); 0 for never.")
+    viewer: bool = Field(False, description="Open MuJoCo's viewer.")
+    delay: float = Field(0.0, ge=0, le=1, description="How long a command takes to reach the motors (s).")
+    joint_position_noise: float = _noise("joint positions (rad)")
+    joint_velocity_noise: float = _noise("joint velocities (rad/s)")
+    orientation_noise: float = _noise("the orientation (rad)")
+    angular_velocity_noise: float = _noise("the gyro (rad/s)")
+    linear_velocity_noise: float = _noise("the odometry's velocity (m/s)")
+    seed: int = Field(0, ge=0, description="Seed of the noise.")
+
+
+def declare(node: Node, model: type[Strict]) -> None:
+    """Declare a model's fields. Types are dynamic, because rclpy would refuse 50 where the default is 50.0."""
+    for name, field in model.model_fields.items():
+        node.declare_parameter(
+            name, field.default, ParameterDescriptor(description=field.description, dynamic_typing=True)
+        )
+
+
+def read(node: Node, model: type[ParametersT]) -> ParametersT:
+    """Return the node's parameters, checked."""
+    # rclpy ignores overrides of undeclared names, and a misspelt dry_run would move the robot.
+    # Names that resemble none of ours may be meant for other nodes that share the file.
+    for name in node._parameter_overrides.keys() - {"use_sim_time", *model.model_fields}:
+        if close := difflib.get_close_matches(name, model.model_fields, n=1, cutoff=0.85):
+            raise InputError(f"unknown parameter '{name}'. Did you mean '{close[0]}'?")
+        if not node.has_parameter(name):
+            node.get_logger().warning(f"parameter '{name}' is not one of this node's, and is ignored")
+    with about("parameter"):
+        return validate(model, {name: node.get_parameter(name).value for name in model.model_fields})

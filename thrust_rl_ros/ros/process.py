@@ -1,0 +1,57 @@
+"""The life of a node's process: start, spin, and stop on a signal."""
+
+import signal
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import rclpy
+from rclpy.executors import SingleThreadedExecutor
+from rclpy.node import Node
+from rclpy.signals import SignalHandlerOptions
+
+from thrust_rl_ros.errors import InputError, one_line
+
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+_POLL_SECONDS = 0.1
+
+
+@contextmanager
+def ros_context(arguments: Sequence[str]) -> Iterator[list[int]]:
+    """Initialise ROS, and yield the list of stop signals received so far.
+
+    rclpy's own handlers shut the context down first, after which a node can publish nothing.
+    """
+    received: list[int] = []
+    previous = [signal.signal(number, lambda caught, _: received.append(caught)) for number in STOP_SIGNALS]
+    try:
+        try:
+            rclpy.init(args=list(arguments), signal_handler_options=SignalHandlerOptions.NO)
+        except RuntimeError as error:
+            reason = one_line(error).split(", at ")[0]
+            raise InputError(f"ROS could not start: {reason}. Check the arguments and parameter files.") from None
+        yield received
+    finally:
+        rclpy.try_shutdown()
+        for number, handler in zip(STOP_SIGNALS, previous, strict=True):
+            signal.signal(number, handler)
+
+
+def spin(node: Node, should_stop: Callable[[], Any]) -> None:
+    """Run a node's callbacks on this thread until `should_stop`."""
+    executor = _fastest_executor()
+    executor.add_node(node)
+    try:
+        while not should_stop():
+            executor.spin_once(timeout_sec=_POLL_SECONDS)
+    finally:
+        executor.remove_node(node)
+        executor.shutdown()
+
+
+def _fastest_executor() -> Any:
+    try:
+        from rclpy.experimental import EventsExecutor
+    except ImportError:  # Humble, and Jazzy before 7.1.4.
+        return SingleThreadedExecutor()
+    return EventsExecutor()

@@ -1,0 +1,117 @@
+"""Any MJCF robot, made ready to be driven by joint torques."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import mujoco
+import numpy as np
+
+from thrust_rl_ros.contract.state import Array
+from thrust_rl_ros.errors import InputError, about, nearest, one_line
+from thrust_rl_ros.files import MIB, check_readable
+
+MAX_FILE_BYTES = 64 * MIB
+IMU_SITE = "thrust_rl_ros/imu"
+IMU_SENSORS = {
+    "thrust_rl_ros/orientation": mujoco.mjtSensor.mjSENS_FRAMEQUAT,
+    "thrust_rl_ros/gyro": mujoco.mjtSensor.mjSENS_GYRO,
+    "thrust_rl_ros/accelerometer": mujoco.mjtSensor.mjSENS_ACCELEROMETER,
+    "thrust_rl_ros/velocity": mujoco.mjtSensor.mjSENS_VELOCIMETER,
+}
+_SINGLE_AXIS = (mujoco.mjtJoint.mjJNT_HINGE, mujoco.mjtJoint.mjJNT_SLIDE)
+
+
+@dataclass(frozen=True)
+class RobotModel:
+    """A compiled model. Joints come in actuator order, then the passive ones, whose torque limit is zero.
+
+    `base` is the id of the floating body, or None for a robot that is fixed to the world and has no IMU.
+    """
+
+    model: Any
+    joint_names: list[str]
+    actuated: int
+    torque_limits: Array
+    position_limits: Array
+    base: int | None
+
+    def keyframe(self, name: str = "") -> int | None:
+        """Return the id of the named keyframe; by default `home`, `start`, the first, or none."""
+        names = [self.model.key(index).name for index in range(self.model.nkey)]
+        if name and name not in names:
+            raise InputError(f"the robot has no keyframe '{name}'. {nearest(name, names) if names else 'Add it.'}")
+        return next((names.index(choice) for choice in (name or "home", "start", *names) if choice in names), None)
+
+    def require_joints(self, names: list[str]) -> None:
+        """Refuse a policy that names a joint which the robot lacks."""
+        for name in names:
+            if name not in self.joint_names:
+                raise InputError(f"the robot has no joint '{name}' for the policy. {nearest(name, self.joint_names)}")
+
+
+def load_robot(path: Path) -> RobotModel:
+    """Compile an MJCF file, with an IMU and, if it has none, a floor."""
+    with about(path):
+        check_readable(path, MAX_FILE_BYTES)
+        try:
+            spec = mujoco.MjSpec.from_file(str(path))
+            spec.compile()
+            base = _floating_base(spec)
+            if base is not None:
+                _add_imu_and_floor(spec, base)
+            model = spec.compile()
+        except ValueError as error:
+            raise InputError(f"MuJoCo cannot load this robot: {one_line(error)}. Give an MJCF .xml file.") from None
+        ranges = {joint.name: joint for joint in spec.joints if joint.type in _SINGLE_AXIS and joint.name}
+        if not ranges:
+            raise InputError("the robot has no named hinge or slide joint. Give its joints names.")
+    limits = _actuator_limits(spec, set(ranges)) or dict.fromkeys(ranges, math.inf)
+    names = [*limits, *(name for name in ranges if name not in limits)]
+    ids = [model.joint(name).id for name in names]
+    at_joint = np.where(model.jnt_actfrclimited[ids], np.abs(model.jnt_actfrcrange[ids]).max(axis=1), math.inf)
+    # The model's own actuators may be servos with gains of their own. The policy's gains replace them.
+    model.opt.disableflags |= mujoco.mjtDisableBit.mjDSBL_ACTUATION
+    return RobotModel(
+        model=model,
+        joint_names=names,
+        actuated=len(limits),
+        torque_limits=np.minimum([limits.get(name, 0.0) for name in names], at_joint),
+        position_limits=np.where(model.jnt_limited[ids, None], model.jnt_range[ids], [-math.inf, math.inf]),
+        base=None if base is None else int(model.site(IMU_SITE).bodyid[0]),
+    )
+
+
+def _floating_base(spec: Any) -> Any:
+    """Return the free body with the most joints under it: a scene may also hold loose objects."""
+    free = [body for body in spec.bodies if any(joint.type == mujoco.mjtJoint.mjJNT_FREE for joint in body.joints)]
+    robots = [body for body in free if len(body.find_all("joint")) > 1]
+    return max(robots, key=lambda body: len(body.find_all("joint")), default=None)
+
+
+def _add_imu_and_floor(spec: Any, base: Any) -> None:
+    place = next((site.pos for site in base.sites if "imu" in site.name.lower()), np.zeros(3))
+    base.add_site(name=IMU_SITE, pos=place, quat=[1, 0, 0, 0], group=5)
+    for name, kind in IMU_SENSORS.items():
+        spec.add_sensor(name=name, type=kind, objtype=mujoco.mjtObj.mjOBJ_SITE, objname=IMU_SITE)
+    grounds = (mujoco.mjtGeom.mjGEOM_PLANE, mujoco.mjtGeom.mjGEOM_HFIELD)
+    if not spec.worldbody.geoms and not any(geom.type in grounds for geom in spec.geoms):
+        spec.worldbody.add_geom(type=mujoco.mjtGeom.mjGEOM_PLANE, size=[0, 0, 0.05], contype=1, conaffinity=0xFFFF)
+
+
+def _actuator_limits(spec: Any, joints: set[str]) -> dict[str, float]:
+    limits: dict[str, float] = {}
+    for actuator in spec.actuators:
+        if actuator.trntype != mujoco.mjtTrn.mjTRN_JOINT or actuator.target not in joints:
+            continue
+        force = _largest(actuator.forcerange, actuator.forcelimited)
+        # The control range of a servo is a position or a speed, not a force.
+        if actuator.biastype == mujoco.mjtBias.mjBIAS_NONE:
+            force = min(force, _largest(actuator.ctrlrange, actuator.ctrllimited) * abs(actuator.gainprm[0]))
+        limits[actuator.target] = max(limits.get(actuator.target, 0.0), force * abs(actuator.gear[0]))
+    return limits
+
+
+def _largest(limits: Array, limited: int) -> float:
+    return float(np.abs(limits).max()) if limited != mujoco.mjtLimited.mjLIMITED_FALSE and limits.any() else math.inf

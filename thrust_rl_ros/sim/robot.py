@@ -1,0 +1,158 @@
+"""A simulated robot with a motor driver: PD at the physics rate, delayed commands and noisy sensors."""
+
+import math
+from collections import deque
+from dataclasses import dataclass
+
+import mujoco
+import numpy as np
+
+from thrust_rl_ros.contract import rotation
+from thrust_rl_ros.contract.state import Array
+from thrust_rl_ros.errors import InputError
+from thrust_rl_ros.messages.decode import JointSample
+from thrust_rl_ros.sim.model import IMU_SENSORS, IMU_SITE, RobotModel
+
+# PD torque is held over a physics step, which stiff or strongly damped joints bear only if it is short.
+LONGEST_PHYSICS_STEP = 0.002
+FALLEN_TILT = math.radians(60)
+FALLEN_HEIGHT_SHARE = 0.35
+
+
+@dataclass(frozen=True)
+class Noise:
+    """Standard deviations of white sensor noise, in SI units."""
+
+    joint_position: float = 0.0
+    joint_velocity: float = 0.0
+    orientation: float = 0.0
+    angular_velocity: float = 0.0
+    linear_velocity: float = 0.0
+
+
+@dataclass(frozen=True)
+class BodyReading:
+    """The floating base, measured at the IMU and along the base's axes."""
+
+    position: Array
+    orientation: Array
+    angular_velocity: Array
+    linear_acceleration: Array
+    linear_velocity: Array
+
+
+class SimulatedRobot:
+    """Holds still in its keyframe until it has gains and a first command. Joints without gains are limp."""
+
+    def __init__(
+        self, robot: RobotModel, keyframe: str = "", delay: float = 0.0, noise: Noise | None = None, seed: int = 0
+    ) -> None:
+        self.robot = robot
+        self.model = model = robot.model
+        model.opt.timestep = min(model.opt.timestep, LONGEST_PHYSICS_STEP)
+        self.data = mujoco.MjData(model)
+        if (key := robot.keyframe(keyframe)) is not None:
+            mujoco.mj_resetDataKeyframe(model, self.data, key)
+        self.data.time = 0.0
+        mujoco.mj_forward(model, self.data)
+        self.time = 0.0
+        self.is_held = True
+        self.fell = False
+        self._delay = delay
+        self._noise = noise or Noise()
+        self._random = np.random.default_rng(seed)
+        self._joints = {name: index for index, name in enumerate(robot.joint_names)}
+        self._qpos = np.array([model.joint(name).qposadr[0] for name in robot.joint_names])
+        self._dofs = np.array([model.joint(name).dofadr[0] for name in robot.joint_names])
+        # Rows: position, velocity, effort, kp, kd.
+        self._servo = np.zeros((5, len(self._joints)))
+        self._servo[0] = self.data.qpos[self._qpos]
+        self._in_flight: deque[tuple[float, int, list[int], list[Array]]] = deque()
+        self._rows_set: set[int] = set()
+        if robot.base is not None:
+            self._imu = [self.data.sensor(name).data for name in IMU_SENSORS]
+            self._imu_position = self.data.site(IMU_SITE).xpos
+            self._base_position, self._base_axes = self.data.xpos[robot.base], self.data.xmat[robot.base]
+            self._start, self._start_axes = self._base_position.copy(), self._base_axes.copy()
+
+    def command(self, targets: JointSample) -> None:
+        """Send targets on their way. An empty array leaves those targets as they are."""
+        self._send(0, targets.names, [targets.position, targets.velocity, targets.effort])
+
+    def set_gains(self, gains: JointSample) -> None:
+        """Send gains on their way: kp as the position, kd as the velocity."""
+        self._send(3, gains.names, [gains.position, gains.velocity])
+
+    def advance(self, duration: float) -> None:
+        """Let `duration` seconds pass."""
+        model, data, step = self.model, self.data, self.model.opt.timestep
+        self.time += duration
+        position, velocity, effort, kp, kd = self._servo
+        limits = self.robot.torque_limits
+        while data.time < self.time - step / 2:
+            self._deliver(data.time + step / 2)
+            if self.is_held:
+                data.time += step
+                continue
+            torque = kp * (position - data.qpos[self._qpos]) + kd * (velocity - data.qvel[self._dofs]) + effort
+            data.qfrc_applied[self._dofs] = np.minimum(np.maximum(torque, -limits), limits)
+            before = data.time
+            mujoco.mj_step(model, data)
+            if data.time <= before or data.warning[mujoco.mjtWarning.mjWARN_BADQACC].number:
+                raise InputError("the simulation became unstable. Shorten the model's timestep, or lower the gains.")
+        if not self.is_held:
+            mujoco.mj_forward(model, data)
+            if self.robot.base is not None:
+                sank = self._base_position[2] < FALLEN_HEIGHT_SHARE * self._start[2]
+                self.fell |= bool(sank or self._base_axes[8] < math.cos(FALLEN_TILT))
+
+    def read_joints(self) -> tuple[Array, Array, Array]:
+        """Return position, velocity and torque."""
+        return (
+            self._noisy(self.data.qpos[self._qpos], self._noise.joint_position),
+            self._noisy(self.data.qvel[self._dofs], self._noise.joint_velocity),
+            self.data.qfrc_applied[self._dofs],
+        )
+
+    def read_body(self) -> BodyReading:
+        """Return what the IMU and the odometry measure. Only for a robot with a floating base."""
+        quaternion, gyro, acceleration, velocity = self._imu
+        orientation = quaternion[[1, 2, 3, 0]]
+        if self.is_held:
+            acceleration = -self.model.opt.gravity @ self._base_axes.reshape(3, 3)
+        if self._noise.orientation:
+            error = rotation.from_roll_pitch_yaw(*self._random.normal(0.0, self._noise.orientation, 3))
+            orientation = np.array(rotation.multiply(orientation.tolist(), error))
+        return BodyReading(
+            self._imu_position.copy(),
+            orientation,
+            self._noisy(gyro, self._noise.angular_velocity),
+            acceleration.copy(),
+            self._noisy(velocity, self._noise.linear_velocity),
+        )
+
+    def distance(self) -> float:
+        """Return how far the base has come in the direction that it first faced."""
+        if self.robot.base is None:
+            return 0.0
+        heading = math.atan2(self._start_axes[3], self._start_axes[0])
+        return float((self._base_position - self._start)[:2] @ (math.cos(heading), math.sin(heading)))
+
+    def _send(self, first_row: int, names: tuple[str, ...], rows: list[Array]) -> None:
+        if unknown := [name for name in names if name not in self._joints]:
+            self.robot.require_joints(unknown)
+        if not all(np.isfinite(row).all() for row in rows):
+            raise InputError("a value is not finite. Check its publisher.")
+        self._in_flight.append((self.time + self._delay, first_row, [self._joints[name] for name in names], rows))
+
+    def _deliver(self, now: float) -> None:
+        while self._in_flight and self._in_flight[0][0] <= now:
+            _, first_row, joints, rows = self._in_flight.popleft()
+            for index, row in enumerate(rows, first_row):
+                if len(row):
+                    self._servo[index, joints] = row
+            self._rows_set.add(first_row)
+            self.is_held = len(self._rows_set) < 2
+
+    def _noisy(self, values: Array, deviation: float) -> Array:
+        return values + self._random.normal(0.0, deviation, len(values)) if deviation else values.copy()

@@ -1,0 +1,49 @@
+"""The base of every validated model, and validation errors as one sentence."""
+
+from collections.abc import Iterable
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+
+from thrust_rl_ros.errors import InputError, nearest
+
+ModelT = TypeVar("ModelT", bound=BaseModel)
+
+
+class Strict(BaseModel):
+    """Immutable, finite, and without unknown keys."""
+
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False, defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, data: Any) -> Any:
+        for key in data if isinstance(data, dict) else ():
+            if key not in cls.model_fields:
+                raise ValueError(f"unknown key '{key}'. {nearest(str(key), cls.model_fields)}")
+        return data
+
+
+def validate(model: type[ModelT], data: Any) -> ModelT:
+    """Build `model` from `data`, or name the first thing wrong with it."""
+    try:
+        return model.model_validate(data)
+    except ValidationError as error:
+        first = error.errors()[0]
+        if first["type"] == "missing":
+            problem = "this is missing. Add it."
+        elif first["type"] == "value_error":
+            problem = first["msg"].removeprefix("Value error, ")
+        else:
+            problem = f"{first['msg']}, not {first['input']!r:.60}."
+        where = ".".join(str(part) for part in first["loc"])
+        raise InputError(f"{where}: {problem}" if where else problem) from None
+
+
+def require_unique(names: Iterable[object], what: str) -> None:
+    """Refuse a name that occurs twice."""
+    seen = set()
+    for name in names:
+        if name in seen:
+            raise InputError(f"'{name}' occurs twice in {what}. Each must be different.")
+        seen.add(name)

@@ -1,0 +1,95 @@
+"""YAML as people and training frameworks save it, read without running anything."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from thrust_rl_ros.errors import InputError, about, one_line
+from thrust_rl_ros.files import MIB, read_bytes
+
+MAX_BYTES = 1 * MIB
+MAX_DEPTH = 32
+MAX_VALUES = 200_000
+
+
+@dataclass(frozen=True)
+class Tagged:
+    """What stood under a tag such as `!!python/object/apply`, which is never acted on."""
+
+    tag: str
+    value: Any
+
+
+class _Loader(yaml.SafeLoader):
+    """Counts nesting and values as if aliases were written out, and refuses repeated keys."""
+
+    def __init__(self, stream: bytes) -> None:
+        super().__init__(stream)
+        self._depth = 0
+        self._values = 0
+        self._values_under: dict[int, int] = {}
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        line = self.peek_event().start_mark.line + 1  # type: ignore[no-untyped-call]
+        is_alias = self.check_event(yaml.AliasEvent)
+        before = self._values
+        self._depth += 1
+        if self._depth > MAX_DEPTH:
+            raise InputError(f"line {line} is nested more than {MAX_DEPTH} levels deep. Flatten it.")
+        node = super().compose_node(parent, index)
+        self._depth -= 1
+        # An alias to a node that is still open is a loop, and so has no end.
+        self._values += self._values_under.get(id(node), MAX_VALUES) if is_alias else 1
+        if self._values > MAX_VALUES:
+            raise InputError(f"by line {line} it holds more than {MAX_VALUES} values, aliases included. Shorten it.")
+        if not is_alias:
+            self._values_under[id(node)] = self._values - before
+            if isinstance(node, yaml.MappingNode):
+                _refuse_repeated_keys(node)
+        return node
+
+
+def _refuse_repeated_keys(node: yaml.MappingNode) -> None:
+    seen = set()
+    for key, _ in node.value:
+        if isinstance(key, yaml.ScalarNode):
+            if key.value in seen:
+                raise InputError(f"line {key.start_mark.line + 1} repeats the key '{key.value}'. Keep one of them.")
+            seen.add(key.value)
+
+
+def _inert(loader: _Loader, tag: str, node: Any) -> Any:
+    if isinstance(node, yaml.SequenceNode):
+        items = loader.construct_sequence(node, deep=True)
+        return items if tag.endswith("python/tuple") else Tagged(tag, items)
+    if isinstance(node, yaml.MappingNode):
+        return Tagged(tag, loader.construct_mapping(node, deep=True))
+    return Tagged(tag, loader.construct_scalar(node))
+
+
+_Loader.add_multi_constructor("", _inert)
+# YAML 1.1 takes 1e-3 and -.5 for text.
+_Loader.add_implicit_resolver(
+    "tag:yaml.org,2002:float", re.compile(r"^[-+]?(\d+\.?\d*[eE][-+]?\d+|\.\d+([eE][-+]?\d+)?)$"), list("-+.0123456789")
+)
+
+
+def read_yaml(path: Path) -> dict[str, Any]:
+    """Read a file that holds one mapping."""
+    with about(path):
+        data = read_bytes(path, MAX_BYTES)
+        try:
+            document = yaml.load(data, _Loader)
+        except InputError:
+            raise
+        except yaml.MarkedYAMLError as error:
+            where = f"line {error.problem_mark.line + 1}" if error.problem_mark else "the text"
+            raise InputError(f"{where} is not valid YAML: {error.problem}. Correct it.") from None
+        except (yaml.YAMLError, ValueError, LookupError, AttributeError) as error:
+            raise InputError(f"not readable as YAML: {one_line(error)}. Correct it and save it as UTF-8.") from None
+        if not isinstance(document, dict):
+            raise InputError("expected 'key: value' lines at the top level. Check that it is the right file.")
+        return document
