@@ -31,23 +31,26 @@ def torchscript_weights(case):
 
 
 def actor_nodes(weights, value):
-    """Sums are in float64.
+    """An ELU network in float64, for which ONNX Runtime has no Elu.
 
     A replay feeds the last action back while the sensors stay as recorded. For the wheeled policy that loop
-    magnifies rounding sixtyfold: float32 sums in ONNX Runtime's order are off by 4e-6 a step, and 2e-4 in the end.
+    magnifies rounding sixtyfold: float32 in ONNX Runtime is off from torch by 4e-6 a step, and 2e-4 in the end.
     """
     layers = [name.removesuffix("weight") for name in weights if name.startswith("actor.") and name.endswith("weight")]
     nodes = []
+
+    def add(operator, *inputs, **attributes):
+        nodes.append(helper.make_node(operator, inputs, [f"value{len(nodes)}"], **attributes))
+        return nodes[-1].output[0]
+
+    value = add("Cast", value, to=TensorProto.DOUBLE)
     for layer in layers:
-        if nodes:
-            nodes.append(helper.make_node("Elu", [value], [value := layer + "input"]))
-        value, given = "actions" if layer == layers[-1] else layer + "output", value
-        nodes += [
-            helper.make_node("Cast", [given], [layer + "wide"], to=TensorProto.DOUBLE),
-            helper.make_node("Gemm", [layer + "wide", layer + "weight", layer + "bias"], [layer + "sum"], transB=1),
-            helper.make_node("Cast", [layer + "sum"], [value], to=TensorProto.FLOAT),
-        ]
-    return nodes, {name: value.astype(np.float64) for name, value in weights.items() if name.startswith("actor.")}
+        if layer != layers[0]:
+            value = add("Max", value, add("Sub", add("Exp", add("Min", value, "zero")), "one"))
+        value = add("Gemm", value, layer + "weight", layer + "bias", transB=1)
+    nodes.append(helper.make_node("Cast", [value], ["actions"], to=TensorProto.FLOAT))
+    used = {name: value.astype(np.float64) for name, value in weights.items() if name.startswith("actor.")}
+    return nodes, used | {"zero": np.array(0.0), "one": np.array(1.0)}
 
 
 def test_playground_with_a_two_leg_clock(tmp_path, device):
