@@ -58,7 +58,8 @@ def explaining_missing_extras() -> Iterator[None]:
     try:
         yield
     except ModuleNotFoundError as error:
-        extra = _EXTRA_OF_MODULE.get(error.name or "")
+        module = (error.name or "").partition(".")[0]
+        extra = _EXTRA_OF_MODULE.get(module)
         if extra is None:
             raise
         alternative = {
@@ -66,6 +67,6 @@ def explaining_missing_extras() -> Iterator[None]:
             "ros": " If ROS 2 is installed, source its setup.bash instead.",
         }.get(extra, "")
         raise InputError(
-            f"{error.name} is not installed for {sys.executable}. In the thrust_rl_ros source folder, run: "
+            f"{module} is not installed for {sys.executable}. In the thrust_rl_ros source folder, run: "
             f"{sys.executable} -m pip install '.[{extra}]'.{alternative}"
         ) from None

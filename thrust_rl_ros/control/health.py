@@ -6,7 +6,7 @@ from enum import IntEnum
 
 import numpy as np
 
-from thrust_rl_ros.control.inputs import Input
+from thrust_rl_ros.control.inputs import CommandInput, Input
 from thrust_rl_ros.control.loading import LoadedPolicy
 from thrust_rl_ros.control.loop import ControlLoop
 
@@ -53,6 +53,7 @@ class Health:
         self._reported_step_at = -math.inf
         self._reported_missed = 0
         self._reported_malformed = dict.fromkeys(loop.inputs, 0)
+        self._standing_faults: dict[Input, str] = {}
         self.metrics: dict[str, float] = {}
 
     def note_step(self, duration: float, sensor_age: float) -> None:
@@ -113,9 +114,12 @@ class Health:
         problem = source.problem(loop.now)
         level, message = (Level.ERROR, problem) if problem else (Level.OK, "fresh")
         if source.malformed > self._reported_malformed[source]:
-            dropped = f"dropped a malformed message: {source.last_malformed}. Check its publisher"
-            level, message = max(level, Level.WARN), dropped
-        elif source is loop.command and loop.command and not loop.command.is_live(loop.now):
+            # While they keep coming the first stands for all, so that it is logged once.
+            fault = self._standing_faults.setdefault(source, source.last_malformed)
+            level, message = max(level, Level.WARN), f"dropped a malformed message: {fault}. Check its publisher"
+        else:
+            self._standing_faults.pop(source, None)
+        if level == Level.OK and isinstance(source, CommandInput) and not source.is_live(loop.now):
             message = f"no recent {source.message_type}: the command is zero"
         self._reported_malformed[source] = source.malformed
         age = loop.now - source.oldest_arrival()

@@ -129,8 +129,10 @@ class ControlLoop:
         period, oldest = self.joints.period, self.joints.oldest_arrival()
         if period == math.inf or oldest <= self.schedule.last_step:
             return False
+        # Before the first step, whose frame fills the history, a sensor's rate may be unknown.
+        is_first = self.schedule.last_step == -math.inf
         for sensor in self.sensors[1:]:
-            if sensor.period <= _SAME_RATE * period:
+            if is_first or sensor.period <= _SAME_RATE * period:
                 oldest = min(oldest, sensor.arrived)
         if self.now - oldest <= _SAME_SAMPLE * period:
             return True

@@ -20,11 +20,12 @@ class Schedule:
     def advance(self, now: float, sensor_period: float) -> None:
         """Note a step taken at `now`, and set `next_step`."""
         period = self._period
+        half_sample = min(sensor_period, period) / 2
         if self._deadline is None:
             # Deadlines between samples, not on them, keep jitter from deciding which sample is taken.
-            self._deadline = now - min(sensor_period, period) / 2
-        # A sensor as slow as the policy is rightly up to a period late. Half a period more is a miss.
-        missed = max(0, math.floor((now - self._deadline) / period - 0.5))
+            self._deadline = now - half_sample
+        # A sensor as slow as the policy is rightly up to a period late. Half a sample more is a miss.
+        missed = max(0, math.floor((now - self._deadline - half_sample) / period))
         self.missed += missed
         self._deadline += (1 + missed) * period
         self.last_step = now

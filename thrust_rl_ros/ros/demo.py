@@ -1,13 +1,12 @@
 """The simulator node in this process and the policy node in another, over DDS on loopback."""
 
 import ctypes
-import json
 import os
 import signal
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,9 +17,10 @@ from rclpy.utilities import get_rmw_implementation_identifier
 
 from thrust_rl_ros.contract.compiled import CompiledPolicy
 from thrust_rl_ros.contract.file import read_policy
+from thrust_rl_ros.contract.observation import ObservationTables
 from thrust_rl_ros.errors import InputError, NodeExitedError, about
-from thrust_rl_ros.files import shipped
 from thrust_rl_ros.ros import loopback, qos
+from thrust_rl_ros.ros.arguments import node_arguments
 from thrust_rl_ros.ros.process import ros_context, spin
 from thrust_rl_ros.ros.sim_node import SimNode
 
@@ -41,14 +41,6 @@ class DemoResult:
     diagnostics: dict[str, dict[str, str]]
 
 
-def node_arguments(node: str, overrides: Mapping[str, object]) -> list[str]:
-    """Return the arguments that give a node its shipped parameter file, and then `overrides`."""
-    arguments = ["--ros-args", "--params-file", str(shipped(f"config/{node}.yaml"))]
-    for name, value in overrides.items():
-        arguments += ["-p", f"{name}:={json.dumps(value, ensure_ascii=False)}"]
-    return arguments
-
-
 def run_demo(
     policy: Path,
     robot: Path,
@@ -60,7 +52,7 @@ def run_demo(
     """Walk forward for `seconds` of simulated time, so that a slow machine gives the same result."""
     file = read_policy(policy)
     with about(policy):
-        needed_by = CompiledPolicy(file.network, file.spec).tables.needed_by
+        tables = CompiledPolicy(file.network, file.spec).tables
     loopback.confine()
     # The namespace keeps the commands from a driver on this machine, should one share the domain.
     namespace = ["-r", f"__ns:=/demo_{os.getpid()}"]
@@ -72,8 +64,7 @@ def run_demo(
             loopback.verify(get_rmw_implementation_identifier())
             with about(robot):
                 sim.robot.robot.require_joints(file.spec.joint_names)
-                if sim.robot.robot.base is None and (reader := _body_reader(needed_by)):
-                    raise InputError(f"{reader} has no source: the robot has no floating base. Give it a free joint.")
+                _require_sources(tables, has_imu=sim.robot.robot.base is not None)
             with _policy_process([*node_arguments("policy", policy_settings), *namespace]) as child:
                 pilot = _Pilot(sim, child, on_progress)
                 spin(sim, lambda: stop_signals or sim.is_finished)
@@ -118,9 +109,12 @@ class _Pilot:
                 self._complaint = f"{name}: {status.message}"
 
 
-def _body_reader(needed_by: Mapping[str, str]) -> str:
-    fields = ("orientation", "angular_velocity", "linear_acceleration", "linear_velocity")
-    return next((needed_by[name] for name in fields if name in needed_by), "")
+def _require_sources(tables: ObservationTables, has_imu: bool) -> None:
+    for signal_name, reader in tables.needed_by.items():
+        if signal_name in tables.extras:
+            raise InputError(f"{reader} has no source in the demo. Use sim.launch.py, and publish '{signal_name}'.")
+        if not has_imu and signal_name not in ("joint_position", "joint_velocity", "command"):
+            raise InputError(f"{reader} has no source: the robot has no floating base. Give it a free joint.")
 
 
 @contextmanager

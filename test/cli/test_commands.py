@@ -1,0 +1,99 @@
+import json
+import subprocess
+import sys
+
+import pytest
+
+from support import ROVER
+from support.dialects import write_unitree
+from support.policies import contract, echo
+from thrust_rl_ros import write_policy
+from thrust_rl_ros.cli.main import main
+
+
+@pytest.fixture
+def run(capfd):
+    def run(*arguments):
+        status = main([str(argument) for argument in arguments])
+        return status, *capfd.readouterr()
+
+    return run
+
+
+def test_import_prints_its_assumptions_and_inspect_the_contract(run, tmp_path):
+    pytest.importorskip("mujoco")
+    write_unitree(tmp_path / "my run")
+    output = tmp_path / "new folder" / "policy.onnx"
+    status, text, _ = run("import", tmp_path / "my run", "--robot", ROVER, "-o", output)
+    assert (status, "Assumed: Joint names follow" in text) == (0, True)
+    status, text, _ = run("inspect", output)
+    assert status == 0
+    assert ["rear_left", "1", "position", "0.5", "0.2", "13", "3.1", "10"] in [row.split() for row in text.splitlines()]
+    for arguments in (("--json", "inspect", output), ("inspect", output, "--json")):
+        shown = json.loads(run(*arguments)[1])
+        assert (shown["version"], shown["kp"], shown["needs"]) == (1, [11, 13, 10, 12], ["command", "joint_position"])
+
+
+def test_names_in_a_policy_stay_text(run, tmp_path):
+    write_policy(echo(3), contract(name="[/bold]", joint_names=["[red]a", "b\x1b[2J", ":smile:"]), tmp_path / "p")
+    text = run("inspect", tmp_path / "p")[1]
+    assert all(name in text for name in ("[/bold]", "[red]a", r"b\x1b[2J", ":smile:"))
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [("inspect", "absent"), ("import", "absent", "-o", "x"), ("bench", "step", "--policy", "absent")],
+)
+def test_bad_input_gives_status_2_and_one_line(run, arguments):
+    status, text, errors = run(*arguments, "--json")
+    assert (status, text) == (2, "")
+    assert errors.startswith("error: absent: no such file")
+    assert errors.count("\n") == 1
+
+
+def test_an_output_that_cannot_be_written_is_named(run, tmp_path):
+    pytest.importorskip("mujoco")
+    write_unitree(tmp_path)
+    (tmp_path / "file").write_text("mine")
+    status, _, errors = run("import", tmp_path, "--robot", ROVER, "-o", tmp_path / "file" / "policy.onnx")
+    assert (status, "cannot write" in errors, (tmp_path / "file").read_text()) == (2, True, "mine")
+
+
+def test_bench_step_reports_both_sides(run):
+    status, text, _ = run("bench", "step", "--rounds", "1", "--json")
+    result = json.loads(text)
+    assert (status, result["device"]) == (0, "cpu")
+    for pace in (result, result["paced"]):
+        assert pace["ratio"] == pytest.approx(pace["step_us"] / pace["bare_us"])
+
+
+def python(script):
+    return subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=60)
+
+
+@pytest.mark.parametrize(
+    ("module", "arguments", "extra"),
+    [
+        ("onnxruntime", ["inspect", "p"], "gpu"),
+        ("mujoco", ["demo", "--policy", "p", "--robot", "r"], "sim"),
+        ("rclpy", ["demo", "--policy", "p", "--robot", "r"], "ros"),
+    ],
+)
+def test_a_missing_extra_gives_the_command_that_installs_it(module, arguments, extra):
+    pytest.importorskip("rclpy")
+    result = python(
+        f"import sys; sys.modules[{module!r}] = None\n"
+        f"from thrust_rl_ros.cli.main import main; sys.exit(main({arguments}))"
+    )
+    assert result.returncode == 2
+    assert f"{sys.executable} -m pip install '.[{extra}]'" in result.stderr
+    assert result.stderr.count("\n") == 1
+
+
+def test_help_has_an_example_and_imports_nothing_heavy():
+    result = python(
+        "import atexit, sys; atexit.register(lambda: print('numpy' in sys.modules))\n"
+        "from thrust_rl_ros.cli.main import main; main(['import', '--help'])"
+    )
+    assert "example:\n  thrust-rl import" in result.stdout
+    assert result.stdout.endswith("False\n")
