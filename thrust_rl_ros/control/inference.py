@@ -24,6 +24,7 @@ class BoundNetwork:
         """`frame` is the float32 array that each run reads."""
         self._session = open_session(graph.model, backend)
         self._on_gpu = backend.device == "cuda"
+        self._binds_each_run = backend is Backend.CUDA_PARTLY
         self._graph = graph
         self._fills_with_first_frame = graph.history is not None and fill == "first_frame"
 
@@ -50,6 +51,9 @@ class BoundNetwork:
             self.state_sets[self._side][self._graph.history.name].update_inplace(np.tile(self._frame, repeats))
         if self._on_gpu:
             self._frame_value.update_inplace(self._frame)
+            if self._binds_each_run:
+                # An input of an operator on the CPU is copied there when it is bound, and never again.
+                self._runs[self._side] = self._bind(self._side)
         self._session.run_with_iobinding(*self._runs[self._side])
         if self._on_gpu:
             self._action[...] = self._action_value.numpy()
