@@ -1,7 +1,7 @@
 """Run a policy in MuJoCo: ros2 launch thrust_rl_ros sim.launch.py policy:=FILE robot:=XML."""
 
 from launch import LaunchContext, LaunchDescription
-from launch.actions import OpaqueFunction, Shutdown
+from launch.actions import OpaqueFunction
 from launch_ros.actions import Node
 
 from thrust_rl_ros.ros.launching import declare_arguments, make_node
@@ -17,6 +17,6 @@ def _nodes(context: LaunchContext) -> list[Node]:
     # Neither is of use without the other.
     simulated = given["use_sim_time"] or given["publish_clock"]
     return [
-        make_node("sim", given | {"publish_clock": simulated, "use_sim_time": ""}, on_exit=Shutdown()),
-        make_node("policy", given | {"use_sim_time": simulated}, on_exit=Shutdown()),
+        make_node("sim", given | {"publish_clock": simulated, "use_sim_time": ""}),
+        make_node("policy", given | {"use_sim_time": simulated}),
     ]

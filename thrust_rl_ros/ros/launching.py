@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from launch.actions import DeclareLaunchArgument
+from launch.actions import DeclareLaunchArgument, Shutdown
 from launch_ros.actions import Node
 from launch_ros.parameter_descriptions import ParameterValue
 
@@ -14,6 +14,7 @@ from thrust_rl_ros.files import shipped
 from thrust_rl_ros.yaml_reader import read_yaml
 
 _REQUIRED = {"policy": "The policy file.", "robot": "The robot's MJCF file."}
+_FLAGS = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0"), False)
 _TOPICS = ("joint_states", "imu/data", "odom", "cmd_vel", "joint_commands", "joint_gains")
 
 
@@ -33,7 +34,7 @@ def declare_arguments(*nodes: str) -> list[Any]:
     return arguments
 
 
-def make_node(name: str, given: Mapping[str, str], **options: Any) -> Any:
+def make_node(name: str, given: Mapping[str, str]) -> Any:
     """Return the action that starts a node. Arguments override the user's file, which overrides the shipped one."""
     defaults = _defaults(name) | {"use_sim_time": False}
     _refuse_misspelt(given)
@@ -41,10 +42,7 @@ def make_node(name: str, given: Mapping[str, str], **options: Any) -> Any:
     if given["params"]:
         files.append(Path(given["params"]).expanduser())
         read_yaml(files[-1])  # launch_ros would go on without a file that is missing.
-    # Numbers and flags stay text, which the node parses and checks.
-    overrides = {key: ParameterValue(given[key], value_type=str) for key in defaults if given.get(key)}
-    if "use_sim_time" in overrides:
-        overrides["use_sim_time"] = ParameterValue(given["use_sim_time"].lower() in ("true", "1"), value_type=bool)
+    overrides = {key: _like(default, key, given[key]) for key, default in defaults.items() if given.get(key)}
     return Node(
         package="thrust_rl_ros",
         executable=f"{name}_node",
@@ -53,8 +51,26 @@ def make_node(name: str, given: Mapping[str, str], **options: Any) -> Any:
         parameters=[*files, overrides] if overrides else files,
         remappings=[(topic, given[_argument_of(topic)]) for topic in _TOPICS],
         output="screen",
-        **options,
+        on_exit=_end_launch,
     )
+
+
+def _end_launch(event: Any, context: Any) -> Any:
+    """Only an exception gives `ros2 launch` a failing exit status, which scripts and systemd go by."""
+    if event.returncode and not context.is_shutdown:
+        raise RuntimeError(f"{event.process_name} ended with status {event.returncode}. Its message is above.")
+    return None if context.is_shutdown else Shutdown()
+
+
+def _like(default: Any, name: str, text: str) -> Any:
+    """Give an argument its parameter's type. launch_ros would read it as YAML, which breaks a path with ': '."""
+    if isinstance(default, str):
+        return ParameterValue(text, value_type=str)
+    try:
+        return _FLAGS[text.lower()] if isinstance(default, bool) else type(default)(text)
+    except (KeyError, ValueError):
+        wanted = "true or false" if isinstance(default, bool) else f"a number such as {default}"
+        raise InputError(f"launch argument {name} is '{text}'. Give {wanted}.") from None
 
 
 def _argument_of(topic: str) -> str:

@@ -9,12 +9,13 @@ from rclpy.clock import Clock, ClockType
 from rclpy.lifecycle import LifecycleNode, TransitionCallbackReturn
 
 from thrust_rl_ros.control.health import METRICS, Level, Status
-from thrust_rl_ros.errors import InputError
+from thrust_rl_ros.errors import InputError, about
 from thrust_rl_ros.ros import parameters
 from thrust_rl_ros.ros.diagnostics import Diagnostics
 from thrust_rl_ros.ros.parameters import PolicyParameters
 from thrust_rl_ros.ros.policy_link import PolicyLink
 from thrust_rl_ros.ros.process import spin
+from thrust_rl_ros.validation import validate
 
 _REPORT_PERIOD = 1.0
 
@@ -34,8 +35,9 @@ class PolicyNode(LifecycleNode):
 
     def start(self) -> None:
         """Come up, unless a lifecycle manager is to do that."""
-        if self.get_parameter("autostart").value is False:
-            return
+        with about("parameter"):
+            if not validate(PolicyParameters, {"autostart": self.get_parameter("autostart").value}).autostart:
+                return
         if self.trigger_configure() != TransitionCallbackReturn.SUCCESS:
             raise InputError(self._refusal)
         self.trigger_activate()

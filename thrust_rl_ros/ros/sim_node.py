@@ -34,6 +34,7 @@ class SimNode(Node):
 
     def __init__(self) -> None:
         super().__init__("sim")
+        self._viewer: Any = None  # rclpy destroys even a node that failed to start.
         parameters.declare(self, SimParameters)
         self._settings = settings = parameters.read(self, SimParameters)
         self.add_on_set_parameters_callback(
@@ -67,8 +68,8 @@ class SimNode(Node):
             self.create_subscription(JointState, topic, partial(self._on_message, topic, apply), profile, raw=True)
 
         steady = Clock(clock_type=ClockType.STEADY_TIME)
-        self._viewer = self._open_viewer() if settings.viewer else None
-        if self._viewer:
+        if settings.viewer:
+            self._viewer = self._open_viewer()
             self.create_timer(_VIEWER_PERIOD, self._viewer.sync, clock=steady)
         self._tick_period = 1 / (settings.sensor_rate * settings.real_time_factor)
         self._last_tick = time.monotonic()

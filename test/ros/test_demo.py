@@ -1,0 +1,112 @@
+"""`thrust-rl demo`, and that it cannot reach a robot."""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+
+import psutil
+import pytest
+
+from support import CART_POLE, ROVER
+from support.policies import contract, linear, write_rover_policy
+from support.published import IMPORTABLE, Case
+from thrust_rl_ros import write_policy
+from thrust_rl_ros.errors import InputError
+from thrust_rl_ros.importers.convert import import_policy
+from thrust_rl_ros.ros import loopback
+
+pytest.importorskip("mujoco")
+
+THRUST_RL = [sys.executable, "-m", "thrust_rl_ros"]
+
+
+def run(policy, robot, *arguments, subcommand=("demo",)):
+    command = [*THRUST_RL, *subcommand, "--json", "--policy", policy, "--robot", robot, *arguments]
+    return subprocess.run(command, capture_output=True, text=True, timeout=150)
+
+
+@pytest.fixture
+def rover_policy(tmp_path):
+    return write_rover_policy(tmp_path / "rover policy.onnx")
+
+
+@pytest.mark.parametrize("name", IMPORTABLE)
+def test_a_published_policy_walks_four_metres(tmp_path, name):
+    case = Case(name)
+    import_policy(case.folder / "upstream", tmp_path / "policy.onnx", case.robot)
+    finished = run(tmp_path / "policy.onnx", case.robot)
+    result = json.loads(finished.stdout)
+    assert (finished.returncode, result["fell"]) == (0, False)
+    assert result["seconds"] == pytest.approx(10, abs=0.02)
+    assert result["distance_m"] >= 4
+
+
+def test_the_rover_drives_at_half_a_metre_a_second(rover_policy):
+    finished = run(rover_policy, ROVER, "--seconds", "3", "--device", "cpu")
+    result = json.loads(finished.stdout)
+    assert (finished.returncode, result["fell"]) == (0, False)
+    assert 1.2 < result["distance_m"] < 1.5
+
+
+def test_a_fall_gives_status_1(rover_policy, tmp_path):
+    (tmp_path / "flipped.xml").write_text(ROVER.read_text().replace('"0 0 0.1"', '"0 0 0.1" euler="180 0 0"'))
+    finished = run(rover_policy, tmp_path / "flipped.xml", "--seconds", "0.2")
+    assert (finished.returncode, json.loads(finished.stdout)["fell"]) == (1, True)
+
+
+def test_bench_memory_watches_the_policy_node(rover_policy):
+    result = json.loads(run(rover_policy, ROVER, "--seconds", "2", subcommand=("bench", "memory")).stdout)
+    assert 30 < result["start_mb"] <= result["peak_mb"] < 150
+
+
+@pytest.mark.parametrize(
+    ("term", "joint", "message"),
+    [
+        ({"term": "command"}, "rails", "the robot has no joint 'rails'"),
+        ({"term": "angular_velocity"}, "rail", "term 'angular_velocity' has no source"),
+        ({"term": "extra", "params": {"key": "scan", "size": 3}}, "rail", "term 'extra' has no source"),
+        ({"term": "extra", "params": {"key": "scan", "size": 3, "topic": "scan"}}, "rail", "'extra' has no source"),
+    ],
+)
+def test_a_policy_that_does_not_fit_the_robot_gets_one_message(tmp_path, term, joint, message):
+    fields = contract(joint_names=[joint], default_position=0, observation=[term])
+    write_policy(linear([[1], [1], [1]]), fields, tmp_path / "policy.onnx")
+    finished = run(tmp_path / "policy.onnx", CART_POLE)
+    assert (finished.returncode, finished.stdout, finished.stderr.count("\n")) == (2, "", 1)
+    assert message in finished.stderr
+
+
+@pytest.mark.parametrize(("stop", "status"), [(signal.SIGINT, 130), (signal.SIGKILL, -9)])
+def test_both_processes_stay_on_loopback_whatever_the_environment_and_end_together(
+    graph, rover_policy, monkeypatch, stop, status
+):
+    for name in ("FASTDDS_DEFAULT_PROFILES_FILE", "FASTRTPS_DEFAULT_PROFILES_FILE", "FASTDDS_BUILTIN_TRANSPORTS"):
+        monkeypatch.delenv(name, raising=False)
+    # If the demo obeyed this, it would listen on every interface, though it would send to none.
+    monkeypatch.setenv("ROS_AUTOMATIC_DISCOVERY_RANGE", "LOCALHOST")
+    monkeypatch.setenv("ROS_LOCALHOST_ONLY", "1")
+    demo = graph.spawn([*THRUST_RL, "demo", "--policy", rover_policy, "--robot", ROVER, "--seconds", "60"])
+    parent = psutil.Process(demo.popen.pid)
+    [child] = graph.wait_for(lambda: [each for each in parent.children() if len(each.net_connections()) > 1])
+    graph.spin(1.5)
+    for process in (parent, child, psutil.Process()):
+        assert {each.laddr.ip for each in process.net_connections("inet")} == {"127.0.0.1"}
+    assert child.environ()["ROS_DOMAIN_ID"] != os.environ["ROS_DOMAIN_ID"]
+    assert "policy" not in graph.node.get_node_names()
+
+    demo.popen.send_signal(stop)
+    assert demo.popen.wait(15) == status
+    graph.wait_for(lambda: not child.is_running() or child.status() == psutil.STATUS_ZOMBIE)
+    assert "Traceback" not in demo.log
+
+
+def test_the_socket_check_notices_an_open_socket_and_another_middleware():
+    with pytest.raises(InputError, match="rmw_cyclonedds_cpp"):
+        loopback.verify("rmw_cyclonedds_cpp")
+    with socket.socket(type=socket.SOCK_DGRAM) as stray:
+        stray.bind(("127.0.0.2", 0))
+        with pytest.raises(InputError, match=r"not confined.*127\.0\.0\.2"):
+            loopback.verify(loopback.RMW)

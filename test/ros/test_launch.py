@@ -1,0 +1,107 @@
+"""The launch files, from an installed package. They skip where ROS 2's launch is not installed."""
+
+import subprocess
+
+import pytest
+
+from support import ROVER
+from support.policies import contract, echo, write_rover_policy
+from thrust_rl_ros import write_policy
+
+launch_pytest = pytest.importorskip("launch_pytest", reason="needs ROS 2's launch_pytest, and a colcon install")
+
+from ament_index_python import get_package_share_path
+from geometry_msgs.msg import Twist, Vector3
+from launch import LaunchDescription
+from launch.actions import IncludeLaunchDescription, RegisterEventHandler
+from launch.event_handlers import OnProcessExit
+from launch.launch_description_sources import PythonLaunchDescriptionSource
+from lifecycle_msgs.srv import GetState
+from nav_msgs.msg import Odometry
+from rcl_interfaces.srv import GetParameters
+from rclpy.parameter import parameter_value_to_python
+from sensor_msgs.msg import JointState
+
+from support.graph import Driver, seconds_of
+
+
+@pytest.fixture
+def exit_statuses():
+    return []
+
+
+def including(name, exit_statuses, **arguments):
+    source = PythonLaunchDescriptionSource(str(get_package_share_path("thrust_rl_ros") / "launch" / name))
+    return LaunchDescription(
+        [
+            RegisterEventHandler(OnProcessExit(on_exit=lambda event, _: exit_statuses.append(event.returncode))),
+            IncludeLaunchDescription(source, launch_arguments=[(key, str(value)) for key, value in arguments.items()]),
+        ]
+    )
+
+
+@launch_pytest.fixture
+def policy_launch(graph, exit_statuses):
+    path, params = graph.folder / "my policy: #1.onnx", graph.folder / "my robot.yaml"
+    write_policy(echo(3), contract(default_position=0), path)
+    params.write_text(
+        "\ufeff/**/policy:\r\n  ros__parameters:\r\n    sensor_timeout: 2\r\n    imu_yaw: 1e-3\r\n    dry_run: true\r\n"
+    )
+    arguments = {
+        "policy": path,
+        "params": params,
+        "dry_run": "false",
+        "imu_roll": "2e-3",
+        "joint_commands_topic": "motors",
+    }
+    return including("policy.launch.py", exit_statuses, namespace=graph.namespace, **arguments)
+
+
+@launch_pytest.fixture
+def sim_launch(graph, exit_statuses):
+    policy = write_rover_policy(graph.folder / "rover.onnx")
+    arguments = {"policy": policy, "robot": ROVER, "sensor_rate": 100, "duration": 3, "use_sim_time": "true"}
+    return including("sim.launch.py", exit_statuses, namespace=graph.namespace, **arguments)
+
+
+@pytest.mark.launch(fixture=policy_launch)
+def test_the_policy_node_comes_up_and_arguments_beat_the_users_file_which_beats_ours(graph, exit_statuses):
+    commands = graph.listen(JointState, "motors")
+    Driver(graph, imu=False)
+    assert list(graph.wait_for(lambda: commands)[-1].position[1:]) == [2, 3]
+    assert graph.call(GetState, "policy/get_state").current_state.label == "active"
+    expected = {"sensor_timeout": 2, "imu_yaw": 1e-3, "imu_roll": 2e-3, "dry_run": False, "cmd_vel_timeout": 0.5}
+    values = graph.call(GetParameters, "policy/get_parameters", names=list(expected)).values
+    assert [parameter_value_to_python(value) for value in values] == list(expected.values())
+    yield
+    assert exit_statuses == [0]
+
+
+@pytest.mark.launch(fixture=sim_launch)
+def test_the_rover_drives_in_simulated_time_and_both_nodes_end_together(graph, exit_statuses):
+    odometry, commander = graph.listen(Odometry, "odom"), graph.node.create_publisher(Twist, "cmd_vel", 1)
+    graph.every(0.05, lambda _: commander.publish(Twist(linear=Vector3(x=0.5))))
+    graph.wait_for(lambda: len(exit_statuses) == 2)
+    assert exit_statuses == [0, 0]
+    assert 1 < odometry[-1].pose.pose.position.x < 1.5
+    assert seconds_of(odometry[-1]) < 60
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ([], "no policy was given"),
+        (["policy:=absent.onnx"], "absent.onnx: no such file"),
+        (["policy:=p", "dryrun:=true"], "Did you mean 'dry_run'"),
+        (["policy:=p", "dry_run:=ture"], "dry_run is 'ture'. Give true or false"),
+        (["policy:=p", "sensor_timeout:=0,2"], "sensor_timeout is '0,2'. Give a number"),
+        (["policy:=p", "use_sim_time:=ture"], "use_sim_time is 'ture'. Give true or false"),
+        (["policy:=p", "params:=absent.yaml"], "absent.yaml: no such file"),
+    ],
+)
+def test_ros2_launch_fails_with_the_cause_of_a_bad_start(arguments, message):
+    command = ["ros2", "launch", "thrust_rl_ros", "policy.launch.py", *arguments]
+    finished = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, timeout=60)
+    assert message in finished.stdout
+    assert "Traceback" not in finished.stdout
+    assert finished.returncode != 0
