@@ -8,8 +8,9 @@ from support import ROVER
 from support.policies import contract, echo, write_rover_policy
 from thrust_rl_ros import write_policy
 
-launch_pytest = pytest.importorskip("launch_pytest", reason="needs ROS 2's launch_pytest, and a colcon install")
+pytest.importorskip("launch_pytest", reason="needs ROS 2's launch_pytest, and a colcon install")
 
+import launch_pytest
 from ament_index_python import get_package_share_path
 from geometry_msgs.msg import Twist, Vector3
 from launch import LaunchDescription

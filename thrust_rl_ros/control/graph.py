@@ -18,12 +18,16 @@ _IR_WITH_CONSTANT_WEIGHTS = 4
 
 @dataclass(frozen=True)
 class StepGraph:
-    """A serialised graph and its ports. `states` pairs each carried input with the output that renews it."""
+    """A serialised graph and its ports. `states` pairs each carried input with the output that renews it.
+
+    `history_columns` says which column of a frame each place in the history holds.
+    """
 
     model: bytes
     frame: Tensor
     action: Tensor
     history: Tensor | None
+    history_columns: Array
     states: list[tuple[Tensor, str]]
 
 
@@ -44,18 +48,20 @@ def build_step_graph(network: onnx.ModelProto, policy: CompiledPolicy) -> StepGr
     frame = Tensor(_PREFIX + "frame", (1, size), TensorProto.FLOAT)
     states = [(fed, produced.name) for fed, produced in policy.ports.recurrent]
     history, window = None, frame.name
+    layout = _history_layout(policy)
+    place_of = np.argsort(layout)
     if depth > 1:
-        # The history holds ages 0, 1, ... end to end, with age 0 left for the coming frame. Concat would read
-        # better, but on CUDA it uploads its arguments from reused host memory, which a replayed graph cannot trust.
+        # The places of age 0 are left for the coming frame. Concat would read better, but on CUDA it
+        # uploads its arguments from reused host memory, which a replayed graph cannot trust.
         history = Tensor(_PREFIX + "history", (1, depth * size), TensorProto.FLOAT)
-        window = add("ScatterElements", [history.name, np.arange(size)[None], frame.name], _PREFIX + "window", axis=1)
-        aged = np.roll(np.arange(depth * size), size)[None]
+        window = add("ScatterElements", [history.name, place_of[None, :size], frame.name], _PREFIX + "window", axis=1)
+        aged = place_of[None, layout - size]
         states.append((history, add("GatherElements", [window, aged], _PREFIX + "next_history", axis=1)))
 
     for tensor, index in policy.observation_inputs:
         value = window
-        if not np.array_equal(index, np.arange(depth * size)):
-            value = add("GatherElements", [value, index[None]], f"{_PREFIX}stacked/{tensor.name}", axis=1)
+        if not np.array_equal(index, layout):
+            value = add("GatherElements", [value, place_of[None, index]], f"{_PREFIX}stacked/{tensor.name}", axis=1)
         if tensor.shape != (1, len(index)):
             value = add("Reshape", [value, np.array(tensor.shape)], f"{_PREFIX}shaped/{tensor.name}")
         # ONNX Runtime removes a cast that changes nothing.
@@ -67,7 +73,17 @@ def build_step_graph(network: onnx.ModelProto, policy: CompiledPolicy) -> StepGr
     action = policy.ports.action
     graph.input.extend(_declare(tensor, tensor.name) for tensor in (frame, *(fed for fed, _ in states)))
     graph.output.extend([_declare(action, action.name), *(_declare(fed, name) for fed, name in states)])
-    return StepGraph(model.SerializeToString(), frame, action, history, states)
+    return StepGraph(model.SerializeToString(), frame, action, history, layout % size, states)
+
+
+def _history_layout(policy: CompiledPolicy) -> Array:
+    """Return `age * frame size + column` for each place. An input that reads all needs no gather in its own order."""
+    by_age = np.arange(policy.tables.depth * policy.tables.frame_size)
+    if policy.tables.depth > 1:
+        for _, index in policy.observation_inputs:
+            if np.array_equal(np.sort(index), by_age):
+                return index
+    return by_age
 
 
 def _declare(tensor: Tensor, name: str) -> onnx.ValueInfoProto:

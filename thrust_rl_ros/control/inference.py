@@ -47,8 +47,8 @@ class BoundNetwork:
     def run(self) -> Array:
         """Return the network's output for the present frame, in a buffer that the next run overwrites."""
         if self._is_empty and self._graph.history is not None:
-            repeats = self._graph.history.size // self._frame.size
-            self.state_sets[self._side][self._graph.history.name].update_inplace(np.tile(self._frame, repeats))
+            filled = self._frame.take(self._graph.history_columns, axis=1)
+            self.state_sets[self._side][self._graph.history.name].update_inplace(filled)
         if self._on_gpu:
             self._frame_value.update_inplace(self._frame)
             if self._binds_each_run:
