@@ -2,6 +2,7 @@
 
 import math
 import re
+import shutil
 
 import numpy as np
 import pytest
@@ -52,6 +53,16 @@ def test_both_nodes_drive_in_real_time_with_noise_and_delay(graph):
     assert 1 < distance < 1.5
     speeds = [message.twist.twist.linear.x for message in odometry[-150:]]
     assert (np.mean(speeds), np.std(speeds)) == pytest.approx((0.5, 0.05), abs=0.015)
+
+
+@pytest.mark.skipif(not shutil.which("Xvfb"), reason="needs Xvfb")
+def test_the_viewer_opens_and_closes_cleanly(graph, monkeypatch):
+    screen = graph.spawn(["Xvfb", "-displayfd", "1", "-nolisten", "tcp", "-screen", "0", "320x240x24"])
+    monkeypatch.setenv("DISPLAY", ":" + graph.wait_for(lambda: re.search(r"^(\d+)\n", screen.log, re.MULTILINE))[1])
+    states = graph.listen(JointState, "joint_states")
+    sim = graph.start("sim", robot=ROVER, sensor_rate=50, viewer=True)
+    graph.wait_for(lambda: len(states) > 50)
+    assert sim.stop() == 0, sim.log
 
 
 @pytest.mark.parametrize(

@@ -1,11 +1,9 @@
 """The simulator node: a MuJoCo robot behind the topics of a motor driver."""
 
-import os
 import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from nav_msgs.msg import Odometry
 from rcl_interfaces.msg import SetParametersResult
@@ -23,6 +21,7 @@ from thrust_rl_ros.ros.parameters import SimParameters
 from thrust_rl_ros.ros.process import spin
 from thrust_rl_ros.sim.model import load_robot
 from thrust_rl_ros.sim.robot import Noise, SimulatedRobot
+from thrust_rl_ros.sim.viewer import Viewer
 
 # After a longer stall the robot loses the time. Catching up would move it with no new commands.
 _LONGEST_CATCH_UP = 0.01
@@ -34,7 +33,7 @@ class SimNode(Node):
 
     def __init__(self) -> None:
         super().__init__("sim")
-        self._viewer: Any = None  # rclpy destroys even a node that failed to start.
+        self._viewer: Viewer | None = None  # rclpy destroys even a node that failed to start.
         parameters.declare(self, SimParameters)
         self._settings = settings = parameters.read(self, SimParameters)
         self.add_on_set_parameters_callback(
@@ -69,8 +68,8 @@ class SimNode(Node):
 
         steady = Clock(clock_type=ClockType.STEADY_TIME)
         if settings.viewer:
-            self._viewer = self._open_viewer()
-            self.create_timer(_VIEWER_PERIOD, self._viewer.sync, clock=steady)
+            self._viewer = Viewer(self.robot)
+            self.create_timer(_VIEWER_PERIOD, self._viewer.show, clock=steady)
         self._tick_period = 1 / (settings.sensor_rate * settings.real_time_factor)
         self._last_tick = time.monotonic()
         self.create_timer(self._tick_period, self._tick, clock=steady)
@@ -78,7 +77,7 @@ class SimNode(Node):
     @property
     def is_finished(self) -> bool:
         """Whether `duration` has passed, or the viewer was closed."""
-        return 0 < self._settings.duration <= self.seconds_run or bool(self._viewer and not self._viewer.is_running())
+        return 0 < self._settings.duration <= self.seconds_run or bool(self._viewer and not self._viewer.is_open)
 
     def destroy_node(self) -> None:
         if self._viewer:
@@ -117,13 +116,6 @@ class SimNode(Node):
             if refusal != self._last_refusal:
                 self.get_logger().error(refusal)
             self._last_refusal = refusal
-
-    def _open_viewer(self) -> Any:
-        if not (os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")):
-            raise InputError("the viewer needs a display, and DISPLAY is not set. Run without the viewer.")
-        import mujoco.viewer  # Loads OpenGL.
-
-        return mujoco.viewer.launch_passive(self.robot.model, self.robot.data)
 
 
 def run(stop_signals: list[int]) -> None:
