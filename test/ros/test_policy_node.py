@@ -11,6 +11,8 @@ import pytest
 
 from support.policies import JOINTS, contract, echo, linear
 from thrust_rl_ros import write_policy
+from thrust_rl_ros.files import shipped
+from thrust_rl_ros.yaml_reader import read_yaml
 
 pytest.importorskip("rclpy")
 
@@ -90,6 +92,9 @@ def test_commands_gains_steps_diagnostics_and_metrics_agree(graph):
     timing = {key: float(value) for key, value in values_of(graph.status("Timing", "on time")).items()}
     for name in ("step_time", "sensor_age"):
         assert 0 < timing[f"{name}_p50_ms"] <= timing[f"{name}_p99_ms"] <= timing[f"{name}_max_ms"]
+    analyzer = read_yaml(shipped("config/diagnostics.yaml"))["/**"]["ros__parameters"]["policy"]
+    for name in analyzer["expected"]:
+        assert graph.status(name.removeprefix(*analyzer["contains"])).hardware_id
     graph.wait_for(lambda: rates and abs(rates[-1].data - 50) < 1)
 
     process = psutil.Process(node.popen.pid)
