@@ -60,6 +60,7 @@ def test_a_fall_gives_status_1(rover_policy, tmp_path):
 def test_bench_memory_watches_the_policy_node(rover_policy):
     result = json.loads(run(rover_policy, ROVER, "--seconds", "2", subcommand=("bench", "memory")).stdout)
     assert 30 < result["start_mb"] <= result["peak_mb"] < 150
+    assert abs(result["growth_mb"]) < 5
 
 
 @pytest.mark.parametrize(

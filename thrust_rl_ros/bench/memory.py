@@ -14,22 +14,27 @@ _SETTLING_SECONDS = 15.0
 def bench_memory(
     policy: Path, robot: Path, seconds: float, device: str, on_progress: Callable[[float], None]
 ) -> dict[str, Any]:
-    """Sample the node's resident set throughout a demo, loading included. A megabyte is 10^6 bytes."""
-    samples: list[tuple[float, float]] = []
+    """Sample the node's resident set throughout a demo, loading included. A megabyte is 10^6 bytes.
+
+    Growth is that of the private part: the system may drop the pages of libraries, which would hide a leak.
+    """
+    samples: list[tuple[float, float, float]] = []
 
     def sample(seconds_run: float, pid: int) -> None:
-        samples.append((seconds_run, psutil.Process(pid).memory_info().rss / 1e6))
+        memory = psutil.Process(pid).memory_info()
+        samples.append((seconds_run, memory.rss / 1e6, (memory.rss - memory.shared) / 1e6))
         on_progress(seconds_run)
 
     demo = run_demo(policy, robot, seconds, device, on_progress=sample)
     settled = min(_SETTLING_SECONDS, seconds / 2)
-    start_seconds, start = next((each for each in samples if each[0] >= settled), samples[-1])
+    start_seconds, start, private = next((each for each in samples if each[0] >= settled), samples[-1])
     return {
         "start_seconds": start_seconds,
         "start_mb": start,
         "seconds": demo.seconds,
         "end_mb": samples[-1][1],
-        "peak_mb": max(size for _, size in samples),
+        "peak_mb": max(size for _, size, _ in samples),
+        "growth_mb": samples[-1][2] - private,
         "fell": demo.fell,
         "diagnostics": demo.diagnostics,
     }

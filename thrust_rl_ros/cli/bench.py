@@ -53,6 +53,7 @@ def _memory(arguments: argparse.Namespace) -> Outcome:
         result = bench_memory(arguments.policy, arguments.robot, arguments.seconds, arguments.device, advance)
     text = (
         f"The policy node held {result['start_mb']:.1f} MB after {result['start_seconds']:.0f} s and "
-        f"{result['end_mb']:.1f} MB after {result['seconds']:.0f} s; its peak was {result['peak_mb']:.1f} MB."
+        f"{result['end_mb']:.1f} MB after {result['seconds']:.0f} s; its peak was {result['peak_mb']:.1f} MB. "
+        f"Its private memory changed by {result['growth_mb']:+.2f} MB."
     )
     return Outcome(result, [text])

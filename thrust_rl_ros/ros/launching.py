@@ -2,7 +2,7 @@
 
 import difflib
 from collections.abc import Mapping
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 from launch.actions import DeclareLaunchArgument, Shutdown
@@ -11,6 +11,7 @@ from launch_ros.parameter_descriptions import ParameterValue
 
 from thrust_rl_ros.errors import InputError
 from thrust_rl_ros.files import shipped
+from thrust_rl_ros.ros.parameter_file import require_section
 from thrust_rl_ros.yaml_reader import read_yaml
 
 _REQUIRED = {"policy": "The policy file.", "robot": "The robot's MJCF file."}
@@ -41,7 +42,8 @@ def make_node(name: str, given: Mapping[str, str]) -> Any:
     files = [shipped(f"config/{name}.yaml")]
     if given["params"]:
         files.append(Path(given["params"]).expanduser())
-        read_yaml(files[-1])  # launch_ros would go on without a file that is missing.
+        namespace = PurePosixPath("/", given.get("ros_namespace", ""), given["namespace"])
+        require_section(files[-1], [str(namespace / node) for node in ("policy", "sim")])
     overrides = {key: _like(default, key, given[key]) for key, default in defaults.items() if given.get(key)}
     return Node(
         package="thrust_rl_ros",
