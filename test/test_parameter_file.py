@@ -1,17 +1,17 @@
 import pytest
 
-from thrust_rl_ros.errors import InputError
-from thrust_rl_ros.ros.parameter_file import require_section
+from thrust_rl_ros.ros.parameter_file import parameters_for
+
+REACHING = ["/**: %s", "/**/policy: %s", "/*/policy: %s", "a/policy: %s", "a: {policy: %s}"]
+MISSING = ["policy: %s", "/a/policy_node: %s", "/*: %s", "%s", "/**: {ros_parameters: %s}"]
 
 
-@pytest.mark.parametrize("section", ["/**: %s", "/**/policy: %s", "/*/policy: %s", "a/policy: %s", "a: {policy: %s}"])
-def test_a_section_that_reaches_the_node_is_accepted(tmp_path, section):
+@pytest.mark.parametrize("section", REACHING + MISSING)
+def test_a_section_reaches_the_nodes_that_it_names(tmp_path, section):
     (tmp_path / "p.yaml").write_text(section % "{ros__parameters: {dry_run: true}}")
-    assert require_section(tmp_path / "p.yaml", ["/a/policy"]) is None
+    assert parameters_for(tmp_path / "p.yaml", "/a/policy") == ({"dry_run": True} if section in REACHING else {})
 
 
-@pytest.mark.parametrize("section", ["policy: %s", "/a/policy_node: %s", "/*: %s", "%s", "/**: {ros_parameters: %s}"])
-def test_a_file_that_ros_would_ignore_is_refused(tmp_path, section):
-    (tmp_path / "p.yaml").write_text(section % "{ros__parameters: {dry_run: true}}")
-    with pytest.raises(InputError, match="has no parameters for /a/policy"):
-        require_section(tmp_path / "p.yaml", ["/a/policy"])
+def test_a_nodes_own_section_beats_a_wildcard_whatever_the_order_and_type(tmp_path):
+    (tmp_path / "p.yaml").write_text("policy: {ros__parameters: {a: 0.5}}\n/**: {ros__parameters: {a: 2, b: , c: [1]}}")
+    assert parameters_for(tmp_path / "p.yaml", "/policy") == {"a": 0.5, "b": "", "c": "[1]"}

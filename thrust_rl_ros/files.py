@@ -9,6 +9,11 @@ from thrust_rl_ros.errors import InputError
 MIB = 1024 * 1024
 
 
+def users_path(path: str | os.PathLike[str]) -> Path:
+    """Expand a leading ~. Path.expanduser would raise on a name that only looks like a user's."""
+    return Path(os.path.expanduser(path))
+
+
 def check_readable(path: Path, limit: int) -> None:
     """Refuse anything but a readable file of 1 to `limit` bytes."""
     try:

@@ -97,3 +97,17 @@ def test_help_has_an_example_and_imports_nothing_heavy():
     )
     assert "example:\n  thrust-rl import" in result.stdout
     assert result.stdout.endswith("False\n")
+
+
+@pytest.mark.parametrize("arguments", [("inspect", "~nobody1/p.onnx"), ("import", "x" * 300, "-o", "p")])
+def test_an_impossible_path_gets_one_message(run, arguments):
+    status, text, errors = run(*arguments)
+    assert (status, text, errors.count("\n"), "Check the path" in errors) == (2, "", 1, True)
+
+
+def test_a_reader_that_leaves_early_causes_no_traceback(tmp_path):
+    write_policy(echo(3), contract(), tmp_path / "p")
+    command = [sys.executable, "-m", "thrust_rl_ros", "inspect", "--json", tmp_path / "p"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        process.stdout.close()
+        assert (process.stderr.read(), process.wait(30)) == (b"", 141)

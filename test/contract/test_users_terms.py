@@ -1,7 +1,9 @@
 import numpy as np
 import pytest
 
-from support.policies import controller, linear, state
+from support.policies import contract, controller, linear, state
+from thrust_rl_ros.contract.observation import ObservationTables
+from thrust_rl_ros.contract.spec import PolicySpec
 from thrust_rl_ros.errors import InputError
 
 pytestmark = pytest.mark.usefixtures("users_package")
@@ -48,3 +50,10 @@ def test_a_term_that_fails_keeps_its_memory_as_it_was(tmp_path):
 def test_a_faulty_term_is_caught_when_the_file_is_written(tmp_path, params, message):
     with pytest.raises(InputError, match=message):
         with_term(tmp_path, "careless", **params)
+
+
+def test_a_term_gets_the_command_only_if_the_node_will_subscribe_to_it(tmp_path):
+    with pytest.raises(InputError, match=r"failed with KeyError: 'command'.*`needs`"):
+        with_term(tmp_path, "careless", mistake="undeclared_command")
+    clock = {"term": "gait_phase", "params": {"period": 1, "standing_below": 0.1}}
+    assert "command" in ObservationTables(PolicySpec(**contract(observation=[clock])), 3).needed_by

@@ -116,3 +116,19 @@ second.step(RobotState([0, 0, 0]))
 print(sorted({{"torch", "mujoco", "rclpy"}} & set(sys.modules)), len(os.listdir("/proc/self/task")) - threads)
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True, timeout=60) == "[] 0\n"
+
+
+@pytest.mark.parametrize("names", [np.array(["hip", "knee", "ankle"]), dict.fromkeys(["hip", "knee", "ankle"]).keys()])
+def test_joint_names_may_be_any_ordered_collection(tmp_path, names):
+    assert list(controller(tmp_path, echo(3), joint_names=names).step(state()).kp) == [20] * 3
+    with pytest.raises(ValueError, match="joint_names must be a list"):
+        controller(tmp_path, echo(3), joint_names=set(names))
+
+
+def test_the_width_of_an_output_that_only_has_a_name_is_worked_out(tmp_path):
+    model = network([helper.make_node("Neg", ["obs"], ["actions"])], {"obs": ["b", 3]}, {"actions": ["b", "n"]})
+    assert controller(tmp_path, model, default_position=0).step(state(joint_position=[1, 2, 3])).action.tolist() == [
+        -1,
+        -2,
+        -3,
+    ]

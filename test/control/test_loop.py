@@ -256,3 +256,41 @@ def test_a_network_that_fails_commands_nothing_and_is_reported(tmp_path):
     assert loop.step() is None
     status = Health(loop, policy, {}).report(active=True, dry_run=False)[0]
     assert (status.level, "output is not finite" in status.message) == (Level.ERROR, True)
+
+
+def bare_loop(folder, model, **changes):
+    write_policy(model, contract(default_position=0, **changes), folder / "p")
+    policy = load_policy(folder / "p", "cpu")
+    return ControlLoop(policy.runner, JointInput(policy.runner.tables, 0.1)), policy
+
+
+def steps_on(loop, clock, position=0, names=JOINTS):
+    loop.receive(loop.joints, JointStateEncoder(names)(0, position, 0, 0), clock)
+    return loop.step() is not None
+
+
+def test_a_policy_whose_state_makes_it_fail_is_reset_and_the_failure_reported_once(tmp_path):
+    observation = [{"term": "joint_position", "ages": [1]}]
+    loop, policy = bare_loop(tmp_path, linear(1e10 * np.eye(3)), observation=observation)
+    stepped = [steps_on(loop, 1 + count / 50, 1e25 * (count == 5)) for count in range(20)]
+    assert (stepped[5:7], stepped[-1], loop.index < 10) == ([True, False], True, True)
+    health = Health(loop, policy, {})
+    assert [health.report(active=True, dry_run=False)[0].level for _ in range(2)] == [Level.ERROR, Level.OK]
+
+
+def test_a_slow_joint_that_is_not_driven_does_not_hold_the_policy_back(tmp_path):
+    loop, _ = bare_loop(tmp_path, linear(np.eye(3, 2)), action={"joints": ["knee", "ankle"]})
+    steps = 0
+    for count in range(1000):
+        steps += steps_on(loop, 1 + count / 500, names=["knee", "ankle"])
+        steps += count % 25 == 0 and steps_on(loop, 1 + count / 500, names=["hip"])
+    assert (steps, loop.schedule.missed) == (100, 0)
+
+
+def test_any_stamp_that_arrives_can_be_repeated_in_a_command(tmp_path):
+    loop, _ = bare_loop(tmp_path, echo(3))
+    encode = JointStateEncoder(JOINTS)
+    message = bytearray(encode(0, 0, 0, 0))
+    struct.pack_into("<iI", message, 4, 2**31 - 1, 2**32 - 1)
+    loop.receive(loop.joints, bytes(message), 1.0)
+    assert struct.unpack_from("<iI", encode(int(loop.joints.stamps[0]), 0, 0, 0), 4) == (2**31 - 1, 10**9 - 1)

@@ -1,4 +1,5 @@
 import numpy as np
+import onnx
 import pytest
 from onnx import helper
 
@@ -206,3 +207,15 @@ def test_only_an_earlier_import_is_ever_overwritten(tmp_path):
     imported(tmp_path)
     with pytest.raises(InputError, match="already"):
         find_policy(tmp_path / "out.onnx")
+
+
+def test_unitree_settings_are_never_dropped_in_silence(tmp_path):
+    option = ("observations:\n", 'observations:\n  use_gym_history: "false"\n')
+    spec = unitree(tmp_path, ("base_velocity", "twist"), ("scale: [10, 10]", "scales: [10, 10]"), option).spec
+    assert (spec.command_limits[0], spec.history.layout) == ((-0.5, 1.0), "term_major")
+    assert "observations.joint_pos_rel.scales is unknown" in " ".join(spec.origin.assumptions)
+
+
+def test_the_exported_network_wins_over_a_stray_one(tmp_path):
+    onnx.save(linear(np.zeros((10, 4))), write_unitree(tmp_path) / "params" / "policy.onnx")
+    assert step(imported(tmp_path), [0, 0, 0, 0], (0.1, 0, 0)).action[0] == pytest.approx(0.2)

@@ -9,9 +9,10 @@ import sys
 
 import psutil
 import pytest
+from onnx import helper
 
 from support import CART_POLE, ROVER
-from support.policies import contract, linear, write_rover_policy
+from support.policies import contract, linear, network, write_rover_policy
 from support.published import IMPORTABLE, Case
 from thrust_rl_ros import write_policy
 from thrust_rl_ros.errors import InputError
@@ -23,8 +24,8 @@ pytest.importorskip("mujoco")
 THRUST_RL = [sys.executable, "-m", "thrust_rl_ros"]
 
 
-def run(policy, robot, *arguments, subcommand=("demo",)):
-    command = [*THRUST_RL, *subcommand, "--json", "--policy", policy, "--robot", robot, *arguments]
+def run(policy, robot, *arguments, subcommand=("demo",), program=THRUST_RL):
+    command = [*program, *subcommand, "--json", "--policy", policy, "--robot", robot, *arguments]
     return subprocess.run(command, capture_output=True, text=True, timeout=150)
 
 
@@ -67,6 +68,7 @@ def test_bench_memory_watches_the_policy_node(rover_policy):
     ("term", "joint", "message"),
     [
         ({"term": "command"}, "rails", "the robot has no joint 'rails'"),
+        ({"term": "command"}, "hinge", "joint 'hinge' has no actuator"),
         ({"term": "angular_velocity"}, "rail", "term 'angular_velocity' has no source"),
         ({"term": "extra", "params": {"key": "scan", "size": 3}}, "rail", "term 'extra' has no source"),
         ({"term": "extra", "params": {"key": "scan", "size": 3, "topic": "scan"}}, "rail", "'extra' has no source"),
@@ -111,3 +113,15 @@ def test_the_socket_check_notices_an_open_socket_and_another_middleware():
         stray.bind(("127.0.0.2", 0))
         with pytest.raises(InputError, match=r"not confined.*127\.0\.0\.2"):
             loopback.verify(loopback.RMW)
+
+
+def test_a_policy_that_diverges_gives_status_1_and_files_in_the_users_folder_are_not_imported(tmp_path, monkeypatch):
+    fields = contract(joint_names=["rail"], default_position=0, observation=[{"term": "step_count"}])
+    model = network([helper.make_node("Exp", ["obs"], ["actions"])], {"obs": [1, 1]}, {"actions": [1, 1]})
+    write_policy(model, fields | {"action": {"scale": 0}}, tmp_path / "policy.onnx")
+    (tmp_path / "random.py").write_text("raise SystemExit(7)")
+    monkeypatch.chdir(tmp_path)
+    # Like the installed program, and unlike `python -m`, this keeps the folder off the demo's own path.
+    program = "import sys; del sys.path[0]; from thrust_rl_ros.cli.main import main; sys.exit(main())"
+    finished = run("policy.onnx", CART_POLE, "--seconds", "3", program=[sys.executable, "-c", program])
+    assert (finished.returncode, "output is not finite" in json.loads(finished.stdout)["error"]) == (1, True)

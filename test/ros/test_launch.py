@@ -1,5 +1,6 @@
 """The launch files, from an installed package. They skip where ROS 2's launch is not installed."""
 
+import signal
 import subprocess
 
 import pytest
@@ -88,6 +89,20 @@ def test_the_rover_drives_in_simulated_time_and_both_nodes_end_together(graph, e
     assert seconds_of(odometry[-1]) < 60
 
 
+@pytest.mark.parametrize("section", ["policy", "/**/policy", "/**"])
+def test_without_a_namespace_too_an_argument_beats_the_users_file(graph, section):
+    write_policy(echo(3), contract(), graph.folder / "p.onnx")
+    (graph.folder / "my.yaml").write_text(section + ": {ros__parameters: {dry_run: false, sensor_timeout: 2}}")
+    arguments = ["policy:=p.onnx", "params:=my.yaml", "dry_run:=true", "sensor_timeout:=0.5"]
+    launch = graph.spawn(["ros2", "launch", "--noninteractive", "thrust_rl_ros", "policy.launch.py", *arguments])
+    try:
+        values = graph.call(GetParameters, "/policy/get_parameters", names=["dry_run", "sensor_timeout"]).values
+    finally:
+        launch.popen.send_signal(signal.SIGINT)
+        launch.popen.wait(15)
+    assert [parameter_value_to_python(value) for value in values] == [True, 0.5]
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -98,9 +113,12 @@ def test_the_rover_drives_in_simulated_time_and_both_nodes_end_together(graph, e
         (["policy:=p", "sensor_timeout:=0,2"], "sensor_timeout is '0,2'. Give a number"),
         (["policy:=p", "use_sim_time:=ture"], "use_sim_time is 'ture'. Give true or false"),
         (["policy:=p", "params:=absent.yaml"], "absent.yaml: no such file"),
+        (["policy:=p", "params:=other.yaml"], "other.yaml has no parameters for /policy"),
     ],
 )
-def test_ros2_launch_fails_with_the_cause_of_a_bad_start(arguments, message):
+def test_ros2_launch_fails_with_the_cause_of_a_bad_start(arguments, message, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "other.yaml").write_text("policy_node: {ros__parameters: {dry_run: true}}")
     command = ["ros2", "launch", "thrust_rl_ros", "policy.launch.py", *arguments]
     finished = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, timeout=60)
     assert message in finished.stdout

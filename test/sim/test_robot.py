@@ -159,3 +159,19 @@ def test_a_bad_model_is_named(tmp_path, text, message):
     (tmp_path / "robot.xml").write_text(text)
     with pytest.raises(InputError, match=f"robot.xml: .*{message}"):
         load_robot(tmp_path / "robot.xml")
+
+
+def test_a_marker_is_no_floor(tmp_path):
+    marker = '<worldbody><geom size="0.1" contype="0" conaffinity="0"/>'
+    rover = SimulatedRobot(changed(tmp_path, ROVER, "<worldbody>", marker))
+    rover.set_gains(sample(WHEELS, [0] * 4, [1] * 4))
+    rover.command(sample(WHEELS, velocity=[0] * 4))
+    rover.advance(0.5)
+    assert not rover.fell
+
+
+def test_no_joint_goes_limp_in_silence(tmp_path):
+    cart = SimulatedRobot(changed(tmp_path, CART_POLE, 'joint="rail"', 'jointinparent="rail"'))
+    assert list(cart.robot.torque_limits) == [30, 0]
+    with pytest.raises(InputError, match="joint 'hinge' has no actuator"):
+        cart.set_gains(sample(["rail", "hinge"], [1, 0], [1, 1]))

@@ -15,7 +15,7 @@ from sensor_msgs.msg import Imu, JointState
 from std_msgs.msg import Header
 
 from support.policies import JOINTS
-from thrust_rl_ros.ros.arguments import node_arguments
+from thrust_rl_ros.ros.parameter_file import node_arguments
 
 _NUMBERS = itertools.count()
 

@@ -25,7 +25,7 @@ class Careless(Term):
     def __init__(self, spec, mistake):
         self.mistake = mistake
         self.calls = 0
-        self.needs = ["lidar"] if mistake == "unknown_need" else []
+        self.needs = ["lidar"] if mistake == "unknown_need" else [] if mistake == "undeclared_command" else ["command"]
 
     def compute(self, inputs, memory):
         self.calls += 1

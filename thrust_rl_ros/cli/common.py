@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from thrust_rl_ros.files import users_path
+
 
 @dataclass(frozen=True)
 class Table:
@@ -78,7 +80,7 @@ def add_policy_and_robot(parser: argparse.ArgumentParser) -> None:
 
 def path(text: str) -> Path:
     """Parse a path; a quoted ~ still means home."""
-    return Path(text).expanduser()
+    return users_path(text)
 
 
 def seconds(text: str) -> float:

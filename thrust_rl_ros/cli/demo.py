@@ -37,4 +37,6 @@ def _run(arguments: argparse.Namespace) -> Outcome:
             f"The policy ran at {float(timing['rate_hz']):.1f} Hz on {result.diagnostics['Device']['backend']}: "
             f"median step {timing['step_time_p50_ms']} ms, {timing['missed_deadlines']} missed deadlines."
         )
-    return Outcome(asdict(result), text, passed=not result.fell)
+    if result.error:
+        text.append(f"The policy failed: {result.error}")
+    return Outcome(asdict(result), text, passed=not (result.fell or result.error))

@@ -1,6 +1,7 @@
 """The contract: all that must be known to run a network on a robot. docs/policy-file.md explains each field."""
 
 import json
+from collections.abc import Iterable
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
@@ -163,8 +164,13 @@ class PolicySpec(Strict):
     @model_validator(mode="before")
     @classmethod
     def _spread_over_joints(cls, data: Any) -> Any:
-        if not isinstance(data, dict) or not isinstance(data.get("joint_names", []), (list, tuple)):
+        if not isinstance(data, dict):
             return data
+        if "joint_names" in data:
+            names = data["joint_names"]
+            if isinstance(names, (str, set, frozenset)) or not isinstance(names, Iterable):
+                raise ValueError("joint_names must be a list, in the order of the other lists.")
+            data = data | {"joint_names": list(names)}
         count = len(data.get("joint_names", []))
         keys = ("default_position", "kp", "kd")
         absent: dict[str, Any] = {} if count else {key: [] for key in ("joint_names", *keys)}

@@ -13,7 +13,7 @@ from thrust_rl_ros.errors import InputError, nearest, one_line
 from thrust_rl_ros.validation import Strict, validate
 
 ENTRY_POINT_GROUP = "thrust_rl_ros.terms"
-ALWAYS_GIVEN = ("step", "command", "last_action")
+ALWAYS_GIVEN = ("step", "last_action")
 
 _VECTORS = ("angular_velocity", "linear_velocity", "linear_acceleration", "projected_gravity", "command")
 _COMPUTED: dict[str, type[Term]] = {"gait_phase": GaitPhase, "step_count": StepCount, "extra": Extra}
@@ -96,6 +96,6 @@ def _build_installed(term: TermSpec, spec: PolicySpec) -> Term:
     except Exception as error:
         raise InputError(f"{provider} could not be built: {one_line(error)}. Correct it or its params.") from error
     for need in built.needs:
-        if need not in (*SENSOR_SIZES, *ALWAYS_GIVEN, *built.signals):
+        if need not in (*SENSOR_SIZES, "command", *ALWAYS_GIVEN, *built.signals):
             raise InputError(f"it needs '{need}', which has no source. {nearest(need, SENSOR_SIZES)}")
     return built

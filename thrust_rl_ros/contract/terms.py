@@ -48,8 +48,8 @@ class Term:
     def compute(self, inputs: Mapping[str, Array], memory: Array) -> ArrayLike:
         """Return `size` values for each of N robots.
 
-        `inputs` holds read-only arrays with N rows: "step" (the count since reset), "command", "last_action",
-        the RobotState fields in `needs`, and the term's own `signals`. Keep all state in `memory`, an
+        `inputs` holds read-only arrays with N rows: "step" (the count since reset), "last_action", what `needs`
+        lists ("command", or RobotState fields), and the term's own `signals`. Keep all state in `memory`, an
         N x `memory_size` array that is zero after a reset; changes are dropped if the step fails.
         """
         raise NotImplementedError
@@ -75,6 +75,7 @@ class GaitPhase(Term):
         ahead = (0.0, 0.25) if clock.layout == "sin_cos" else (0.25, 0.0)
         self._start = math.tau * np.add.outer(ahead, clock.offsets).ravel() + clock.first_step * self._per_step
         self._standing_below = clock.standing_below
+        self.needs = ["command"] if clock.standing_below else []
         self._standing_value = np.array(each(clock.standing_value, self.size, "standing_value"))
 
     def compute(self, inputs: Mapping[str, Array], memory: Array) -> ArrayLike:

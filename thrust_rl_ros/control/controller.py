@@ -2,13 +2,13 @@
 
 import logging
 import os
-from pathlib import Path
 
 from numpy.typing import ArrayLike
 
 from thrust_rl_ros.contract.spec import PolicySpec
 from thrust_rl_ros.contract.state import RobotState, Targets
 from thrust_rl_ros.errors import explaining_missing_extras
+from thrust_rl_ros.files import users_path
 
 with explaining_missing_extras():
     from thrust_rl_ros.control.loading import load_policy
@@ -27,7 +27,7 @@ class Controller:
 
         `device` is "cpu", "cuda", or "auto", which logs a warning when it falls back to the CPU.
         """
-        loaded = load_policy(Path(path).expanduser(), device)
+        loaded = load_policy(users_path(path), device)
         if loaded.warning:
             logging.getLogger("thrust_rl_ros").warning(loaded.warning)
         return cls(loaded.runner)

@@ -74,17 +74,21 @@ class Health:
     def _policy_status(self, active: bool, dry_run: bool) -> Status:
         loop, spec = self._loop, self._loop.runner.spec
         waiting = ["/clock"] if loop.awaits_clock else [s.topic for s in loop.sensors if s.problem(loop.now)]
-        if not active:
+        # A failure stands until it has been reported, however brief it was.
+        failure, loop.failure = loop.failure, ""
+        if failure:
+            level, message = Level.ERROR, f"a step commanded nothing: {failure}"
+        elif not active:
             level, message = Level.OK, "inactive"
         elif waiting:
             level, message = Level.WARN, f"sending nothing: waiting for {', '.join(waiting)}"
-        elif loop.failure:
-            level, message = Level.ERROR, f"sending nothing: {loop.failure}"
         else:
             level, message = (Level.WARN, "dry run: commanding nothing") if dry_run else (Level.OK, "running")
         values = {"name": spec.name, "sha256": self._policy.digest, "control_hz": 1 / spec.control_dt}
         # A sensor's own status says what is wrong with it.
-        worth_logging = not waiting or (loop.awaits_clock and self._reports > _REPORTS_FOR_DISCOVERY)
+        worth_logging = (
+            level == Level.ERROR or not waiting or (loop.awaits_clock and self._reports > _REPORTS_FOR_DISCOVERY)
+        )
         return Status("Policy", level, message, {**values, **self._facts, "steps": self._steps}, worth_logging)
 
     def _device_status(self) -> Status:

@@ -76,6 +76,8 @@ class JointInput(Input):
     def __init__(self, tables: ObservationTables, timeout: float) -> None:
         self._names = tables.spec.joint_names
         self._arrivals = np.empty(len(self._names))
+        # These set the pace. Others, such as an arm with a slow driver of its own, need only be fresh.
+        self._driven = np.array(tables.spec.joint_indices(tables.spec.action_joints))
         super().__init__("joint_states", "sensor_msgs/msg/JointState", "the policy", timeout, len(self._names))
         self._decode = JointStateDecoder()
         self._route = lru_cache(maxsize=64)(self._find_route)
@@ -109,6 +111,11 @@ class JointInput(Input):
     def oldest_arrival(self) -> float:
         return float(self._arrivals[self._arrivals.argmin()])
 
+    def oldest_driven_arrival(self) -> float:
+        """Return when the oldest of the driven joints came."""
+        arrivals = self._arrivals.take(self._driven)
+        return float(arrivals[arrivals.argmin()])
+
     def problem(self, now: float) -> str:
         if now - self.oldest_arrival() <= self.timeout:
             return self._bad_value()
@@ -138,7 +145,7 @@ class JointInput(Input):
         places = {name: place for place, name in enumerate(names)}
         ours = [joint for joint, name in enumerate(self._names) if name in places]
         theirs = [places[self._names[joint]] for joint in ours]
-        return np.array(theirs, dtype=np.intp), np.array(ours, dtype=np.intp), 0 in ours
+        return np.array(theirs, dtype=np.intp), np.array(ours, dtype=np.intp), self._driven[0] in ours
 
     def _chosen(self, mask: Array) -> str:
         return _listed([self._names[joint] for joint in np.flatnonzero(mask)])

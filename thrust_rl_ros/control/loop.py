@@ -44,6 +44,7 @@ class ControlLoop:
         self.failure = ""
         self.last_command: tuple[float, ...] = (0.0, 0.0, 0.0)
         self._state = RobotState()
+        self._last_success = -math.inf
         self._incomplete_since = math.inf
         # One array holds the time of the step and every stamp, as the step record wants them.
         counts = np.cumsum([1, *(len(source.stamps) for source in self.inputs)])
@@ -81,6 +82,7 @@ class ControlLoop:
     def restart(self) -> None:
         """Start the policy afresh at the next complete sample."""
         self.schedule.restart()
+        self._last_success = -math.inf
         self._incomplete_since = math.inf
 
     @property
@@ -103,7 +105,7 @@ class ControlLoop:
                 return None
             sensor.fill(state)
         # A history with a hole in it is something that the policy never saw in training.
-        if now - self.schedule.last_step > runner.spec.control_dt + self.joints.timeout:
+        if now - self._last_success > runner.spec.control_dt + self.joints.timeout:
             runner.reset()
             self.index = -1
         if self.command:
@@ -115,7 +117,7 @@ class ControlLoop:
         except InputError as error:
             self.failure = str(error)
             return None
-        self.failure = ""
+        self._last_success = now
         self.index += 1
         return targets
 
@@ -126,7 +128,7 @@ class ControlLoop:
         return by_stamp if by_arrival < by_stamp < _PLAUSIBLE_STAMP_AGE and self._sensor_stamps.all() else by_arrival
 
     def _has_complete_sample(self) -> bool:
-        period, oldest = self.joints.period, self.joints.oldest_arrival()
+        period, oldest = self.joints.period, self.joints.oldest_driven_arrival()
         if period == math.inf or oldest <= self.schedule.last_step:
             return False
         # Before the first step, whose frame fills the history, a sensor's rate may be unknown.

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import onnx
@@ -11,7 +10,7 @@ from thrust_rl_ros.contract.compiled import CompiledPolicy
 from thrust_rl_ros.contract.file import decode_policy, encode_policy, read_network
 from thrust_rl_ros.contract.spec import PolicySpec
 from thrust_rl_ros.errors import about, explaining_missing_extras
-from thrust_rl_ros.files import write_atomically
+from thrust_rl_ros.files import users_path, write_atomically
 from thrust_rl_ros.validation import validate
 
 with explaining_missing_extras():
@@ -27,11 +26,11 @@ def write_policy(
 
     Raises ValueError, and writes nothing, if the two do not fit.
     """
-    model = network if isinstance(network, onnx.ModelProto) else read_network(Path(network).expanduser())
+    model = network if isinstance(network, onnx.ModelProto) else read_network(users_path(network))
     with about("contract"):
         spec = validate(PolicySpec, dict(contract))
     runner = Runner(model, CompiledPolicy(model, spec), Backend.CPU)
     data = encode_policy(model, spec, record_reference(runner))
     # A second pass catches a network that draws random numbers, and a term that hides state.
     replay_reference(runner, decode_policy(data).reference)
-    write_atomically(Path(path).expanduser(), data)
+    write_atomically(users_path(path), data)

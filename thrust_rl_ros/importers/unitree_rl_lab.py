@@ -71,8 +71,9 @@ class _VelocityCommand(BaseModel):
     ranges: _CommandRanges
 
 
-class _Commands(BaseModel):
-    base_velocity: _VelocityCommand | None = None
+class _Options(BaseModel):
+    use_gym_history: bool = False
+    scale_first: bool = False
 
 
 class _Deploy(BaseModel):
@@ -81,7 +82,7 @@ class _Deploy(BaseModel):
     stiffness: list[float]
     damping: list[float]
     default_joint_pos: list[float]
-    commands: _Commands | None = None
+    commands: dict[str, Any] | None = None
     actions: dict[str, _Action] = Field(min_length=1)
     observations: dict[str, Any] = Field(min_length=1)
 
@@ -112,7 +113,6 @@ def read(path: Path, hints: Hints) -> Imported:
     with about(path):
         deploy = validate(_Deploy, document)
         joints = _joint_names(deploy, hints)
-        velocity = deploy.commands and deploy.commands.base_velocity
         contract = {
             "name": path.parent.parent.name or NAME,
             "control_dt": hints.control_dt or deploy.step_dt,
@@ -121,13 +121,13 @@ def read(path: Path, hints: Hints) -> Imported:
             # Only the gains are in motor order.
             "kp": _in_policy_order(deploy.stiffness, deploy, "stiffness"),
             "kd": _in_policy_order(deploy.damping, deploy, "damping"),
-            "command_limits": [limits for _, limits in velocity.ranges] if velocity else None,
+            "command_limits": _command_limits(deploy.commands or {}, assumptions),
             "action": _action(deploy, joints),
             **_observation(deploy.observations, joints, assumptions),
         }
     contract |= _poses(path, deploy, assumptions)
-    beside = path.with_name("policy.onnx")
-    network = read_network(beside if beside.is_file() else path.parent.parent / "exported" / "policy.onnx")
+    exported, beside = path.parent.parent / "exported" / "policy.onnx", path.with_name("policy.onnx")
+    network = read_network(beside if beside.is_file() and not exported.exists() else exported)
     return Imported(network, contract | {"network": recurrent_states(network)}, assumptions)
 
 
@@ -150,6 +150,15 @@ def _in_policy_order(values: list[float], deploy: _Deploy, what: str) -> list[fl
             f"{what} has {len(values)} values, but joint_ids_map reaches further. Give one for each motor."
         )
     return [values[slot] for slot in deploy.joint_ids_map]
+
+
+def _command_limits(commands: dict[str, Any], assumptions: list[str]) -> list[tuple[float, float]] | None:
+    name = next(iter(commands)) if len(commands) == 1 else "base_velocity"
+    if not isinstance(commands.get(name), dict) or "ranges" not in commands[name]:
+        assumptions.append("The command has no limits: no velocity ranges were found under `commands`.")
+        return None
+    with about(f"commands.{name}"):
+        return [limits for _, limits in validate(_VelocityCommand, commands[name]).ranges]
 
 
 def _select(joints: list[str], ids: list[int] | None) -> list[str]:
@@ -187,13 +196,15 @@ def _observation(observations: dict[str, Any], joints: list[str], assumptions: l
         order = "clip_then_scale"
         for name, entry in entries.items():
             if name == "use_gym_history":
-                layout = "frame_major" if entry else "term_major"
+                layout = "frame_major" if validate(_Options, {name: entry}).use_gym_history else "term_major"
             elif name == "scale_first":
-                order = "scale_then_clip" if entry else "clip_then_scale"
+                order = "scale_then_clip" if validate(_Options, {name: entry}).scale_first else "clip_then_scale"
             else:
                 with about(f"observations.{name}"):
                     term = validate(_Term, entry)
                     meaning = _meaning(str(name), term.params or {}, joints, assumptions)
+                for key in entry.keys() - _Term.model_fields:
+                    assumptions.append(f"observations.{name}.{key} is unknown, and is taken to have no effect.")
                 label = name if len(groups) == 1 else f"{group}.{name}"
                 shaping = {"scale": term.scale or 1.0, "clip": term.clip, "history_length": term.history_length or 1}
                 terms.append({**meaning, **shaping, "name": label, "order": order, "input": group})

@@ -8,6 +8,7 @@ import numpy as np
 from thrust_rl_ros.contract.state import Array
 
 NANOSECONDS = 1_000_000_000
+_LAST_STAMP = 2**31 * 10**9 - 1
 MAX_MESSAGE_BYTES = 1024 * 1024
 
 _PREAMBLE = 4  # Alignment counts from the end of these bytes, which give the byte order.
@@ -84,7 +85,8 @@ class Shape:
 def stamp_of(data: bytes) -> int:
     """Return the stamp, in nanoseconds, of a message that starts with a header and is known to be whole."""
     seconds, nanoseconds = _STAMPS["<" if data[1] else ">"].unpack_from(data, _PREAMBLE)
-    return int(seconds * NANOSECONDS + nanoseconds)
+    # With a second or more of nanoseconds, a stamp can exceed what a message that repeats it can hold.
+    return min(int(seconds * NANOSECONDS + nanoseconds), _LAST_STAMP)
 
 
 class Template:

@@ -20,7 +20,7 @@ from thrust_rl_ros.contract.file import read_policy
 from thrust_rl_ros.contract.observation import ObservationTables
 from thrust_rl_ros.errors import InputError, NodeExitedError, about
 from thrust_rl_ros.ros import loopback, qos
-from thrust_rl_ros.ros.arguments import node_arguments
+from thrust_rl_ros.ros.parameter_file import node_arguments
 from thrust_rl_ros.ros.process import ros_context, spin
 from thrust_rl_ros.ros.sim_node import SimNode
 
@@ -33,11 +33,15 @@ _PR_SET_PDEATHSIG = 1
 
 @dataclass(frozen=True)
 class DemoResult:
-    """How the robot did. `diagnostics` holds the values in the policy node's last report, by status."""
+    """How the robot did. `diagnostics` holds the values in the policy node's last report, by status.
+
+    `error` says why a step of the policy failed, if one did.
+    """
 
     distance_m: float
     fell: bool
     seconds: float
+    error: str
     diagnostics: dict[str, dict[str, str]]
 
 
@@ -57,13 +61,14 @@ def run_demo(
     # The namespace keeps the commands from a driver on this machine, should one share the domain.
     namespace = ["-r", f"__ns:=/demo_{os.getpid()}"]
     sim_settings = {"robot": str(robot), "duration": seconds, "publish_clock": True, "viewer": viewer}
-    policy_settings = {"policy": str(policy), "device": device, "use_sim_time": True}
+    policy_settings = {"policy": str(policy.absolute()), "device": device, "use_sim_time": True}
     with ros_context([*node_arguments("sim", sim_settings), *namespace]) as stop_signals:
         sim = SimNode()
         try:
             loopback.verify(get_rmw_implementation_identifier())
             with about(robot):
                 sim.robot.robot.require_joints(file.spec.joint_names)
+                sim.robot.robot.require_actuators(file.spec.action_joints)
                 _require_sources(tables, has_imu=sim.robot.robot.base is not None)
             with _policy_process([*node_arguments("policy", policy_settings), *namespace]) as child:
                 pilot = _Pilot(sim, child, on_progress)
@@ -72,7 +77,7 @@ def run_demo(
             sim.destroy_node()
     if stop_signals:
         raise KeyboardInterrupt
-    return DemoResult(sim.robot.distance(), sim.robot.fell, sim.seconds_run, pilot.diagnostics)
+    return DemoResult(sim.robot.distance(), sim.robot.fell, sim.seconds_run, pilot.error, pilot.diagnostics)
 
 
 class _Pilot:
@@ -84,6 +89,7 @@ class _Pilot:
         self.diagnostics: dict[str, dict[str, str]] = {}
         self._sim, self._child, self._on_progress = sim, child, on_progress
         self._give_up_at = time.monotonic() + _LONGEST_START
+        self.error = ""
         self._reports = 0
         self._complaint = "it sent no diagnostics"
         self._commands = sim.create_publisher(Twist, "cmd_vel", qos.NEWEST)
@@ -107,6 +113,8 @@ class _Pilot:
             self.diagnostics[name] = {"message": status.message} | {pair.key: pair.value for pair in status.values}
             if status.level == DiagnosticStatus.ERROR:
                 self._complaint = f"{name}: {status.message}"
+                if name == "Policy":
+                    self.error = status.message
 
 
 def _require_sources(tables: ObservationTables, has_imu: bool) -> None:
@@ -125,6 +133,7 @@ def _policy_process(arguments: list[str]) -> Iterator["subprocess.Popen[bytes]"]
         # The child must not outlive a demo that is killed, nor get the terminal's Ctrl-C before the demo does.
         preexec_fn=lambda: prctl(_PR_SET_PDEATHSIG, signal.SIGKILL),
         start_new_session=True,
+        cwd=Path(__file__).parents[2],  # `python -m` imports from its folder, which must not be the user's.
     )
     try:
         yield child

@@ -2,7 +2,7 @@
 
 import difflib
 from collections.abc import Mapping
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 from typing import Any
 
 from launch.actions import DeclareLaunchArgument, Shutdown
@@ -10,9 +10,8 @@ from launch_ros.actions import Node
 from launch_ros.parameter_descriptions import ParameterValue
 
 from thrust_rl_ros.errors import InputError
-from thrust_rl_ros.files import shipped
-from thrust_rl_ros.ros.parameter_file import require_section
-from thrust_rl_ros.yaml_reader import read_yaml
+from thrust_rl_ros.files import users_path
+from thrust_rl_ros.ros.parameter_file import parameters_for, shipped_parameters
 
 _REQUIRED = {"policy": "The policy file.", "robot": "The robot's MJCF file."}
 _FLAGS = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0"), False)
@@ -29,7 +28,7 @@ def declare_arguments(*nodes: str) -> list[Any]:
     for topic in _TOPICS:
         arguments.append(DeclareLaunchArgument(_argument_of(topic), default_value=topic, description="A topic's name."))
     for node in nodes:
-        for name, default in _defaults(node).items():
+        for name, default in shipped_parameters(node).items():
             description = _REQUIRED.get(name, f"See config/{node}.yaml, which has {default!r}.")
             arguments.append(DeclareLaunchArgument(name, default_value="", description=description))
     return arguments
@@ -37,20 +36,20 @@ def declare_arguments(*nodes: str) -> list[Any]:
 
 def make_node(name: str, given: Mapping[str, str]) -> Any:
     """Return the action that starts a node. Arguments override the user's file, which overrides the shipped one."""
-    defaults = _defaults(name) | {"use_sim_time": False}
     _refuse_misspelt(given)
-    files = [shipped(f"config/{name}.yaml")]
-    if given["params"]:
-        files.append(Path(given["params"]).expanduser())
-        namespace = PurePosixPath("/", given.get("ros_namespace", ""), given["namespace"])
-        require_section(files[-1], [str(namespace / node) for node in ("policy", "sim")])
-    overrides = {key: _like(default, key, given[key]) for key, default in defaults.items() if given.get(key)}
+    defaults = shipped_parameters(name) | {"use_sim_time": False}
+    arguments = {key: _like(default, key, given[key]) for key, default in defaults.items() if given.get(key)}
+    # launch_ros would read text as YAML, which breaks a path with ": ".
+    parameters = {
+        key: ParameterValue(value, value_type=str) if isinstance(value, str) else value
+        for key, value in (shipped_parameters(name) | _users_parameters(name, given) | arguments).items()
+    }
     return Node(
         package="thrust_rl_ros",
         executable=f"{name}_node",
         name=name,
         namespace=given["namespace"] or None,
-        parameters=[*files, overrides] if overrides else files,
+        parameters=[parameters],
         remappings=[(topic, given[_argument_of(topic)]) for topic in _TOPICS],
         output="screen",
         on_exit=_end_launch,
@@ -65,9 +64,7 @@ def _end_launch(event: Any, context: Any) -> Any:
 
 
 def _like(default: Any, name: str, text: str) -> Any:
-    """Give an argument its parameter's type. launch_ros would read it as YAML, which breaks a path with ': '."""
-    if isinstance(default, str):
-        return ParameterValue(text, value_type=str)
+    """Give an argument its parameter's type."""
     try:
         return _FLAGS[text.lower()] if isinstance(default, bool) else type(default)(text)
     except (KeyError, ValueError):
@@ -79,8 +76,18 @@ def _argument_of(topic: str) -> str:
     return f"{topic.partition('/')[0]}_topic"
 
 
-def _defaults(node: str) -> dict[str, Any]:
-    return dict(read_yaml(shipped(f"config/{node}.yaml"))["/**"]["ros__parameters"])
+def _users_parameters(name: str, given: Mapping[str, str]) -> dict[str, Any]:
+    if not given["params"]:
+        return {}
+    path, namespace = (
+        users_path(given["params"]),
+        PurePosixPath("/", given.get("ros_namespace", ""), given["namespace"]),
+    )
+    found = {node: parameters_for(path, str(namespace / node)) for node in ("policy", "sim")}
+    if not any(found.values()):
+        node = namespace / name
+        raise InputError(f"{path} has no parameters for {node}. Put them under '{node}:' and 'ros__parameters:'.")
+    return found[name]
 
 
 def _refuse_misspelt(given: Mapping[str, str]) -> None:

@@ -1,28 +1,53 @@
-"""ROS goes on without a parameter file that is missing or names another node, and so without its dry_run."""
+"""Parameters are merged here and reach a node as one set, because ROS's own merging can lose a dry_run.
 
+It ignores a file that is missing or names another node, lets a node's own section beat a later argument,
+and may keep an earlier value of another type.
+"""
+
+import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from thrust_rl_ros.errors import InputError
+from thrust_rl_ros.files import shipped
 from thrust_rl_ros.yaml_reader import read_yaml
 
 _WILDCARDS = {"**": r"(/\w+)*", "*": r"/\w+"}
 
 
-def require_section(path: Path, nodes: Sequence[str]) -> None:
-    """Refuse a file with nothing for any of `nodes`, which are full names."""
-    for section in _sections(read_yaml(path), ""):
+def shipped_parameters(node: str) -> dict[str, Any]:
+    """Return the parameters in a node's file in config/."""
+    return parameters_for(shipped(f"config/{node}.yaml"), f"/{node}")
+
+
+def parameters_for(path: Path, node: str) -> dict[str, Any]:
+    """Return what a file has for the node of that full name. Sections with fewer wildcards win."""
+    merged: dict[str, Any] = {}
+    for section, values in sorted(_sections(read_yaml(path), ""), key=lambda each: -each[0].count("*")):
         pattern = "".join(_WILDCARDS.get(part, "/" + re.escape(part)) for part in section.split("/") if part)
-        if any(re.fullmatch(pattern, node) for node in nodes):
-            return
-    raise InputError(f"{path} has no parameters for {nodes[0]}. Put them under '{nodes[0]}:' and 'ros__parameters:'.")
+        if re.fullmatch(pattern, node):
+            merged |= {str(name): _scalar(value) for name, value in values.items()}
+    return merged
 
 
-def _sections(tree: Any, name: str) -> Iterator[str]:
+def node_arguments(node: str, overrides: Mapping[str, object]) -> list[str]:
+    """Return the arguments that give a node, started without `ros2 launch`, its shipped parameters and `overrides`."""
+    arguments = ["--ros-args"]
+    for name, value in {**shipped_parameters(node), **overrides}.items():
+        # ROS reads each value as YAML, of which JSON is a part.
+        arguments += ["-p", f"{name}:={json.dumps(value, ensure_ascii=False)}"]
+    return arguments
+
+
+def _sections(tree: Any, name: str) -> Iterator[tuple[str, dict[Any, Any]]]:
     for key, value in tree.items() if isinstance(tree, dict) else ():
-        if key == "ros__parameters":
-            yield name
+        if key == "ros__parameters" and isinstance(value, dict):
+            yield name, value
         else:
             yield from _sections(value, f"{name}/{key}")
+
+
+def _scalar(value: Any) -> Any:
+    """Our parameters are all scalars. Anything else goes on as text, for the node to refuse or ignore by name."""
+    return value if isinstance(value, (bool, int, float, str)) else "" if value is None else str(value)

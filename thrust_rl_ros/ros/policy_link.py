@@ -3,7 +3,6 @@
 import time
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from rclpy.exceptions import InvalidTopicNameException
@@ -16,6 +15,7 @@ from thrust_rl_ros.control.health import Health, Status
 from thrust_rl_ros.control.inputs import Input, SignalInput
 from thrust_rl_ros.control.loading import load_policy
 from thrust_rl_ros.errors import InputError
+from thrust_rl_ros.files import users_path
 from thrust_rl_ros.messages.cdr import NANOSECONDS
 from thrust_rl_ros.messages.encode import JointStateEncoder
 from thrust_rl_ros.messages.step_record import StepEncoder
@@ -30,7 +30,7 @@ class PolicyLink:
     def __init__(self, node: Node, parameters: PolicyParameters) -> None:
         if not parameters.policy:
             raise InputError("no policy was given. Set the parameter `policy` to a policy file.")
-        path = Path(parameters.policy).expanduser()
+        path = users_path(parameters.policy)
         policy = load_policy(path, parameters.device)
         runner, simulated = policy.runner, bool(node.get_parameter("use_sim_time").value)
         self._node = node

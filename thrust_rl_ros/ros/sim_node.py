@@ -3,7 +3,6 @@
 import time
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 
 from nav_msgs.msg import Odometry
 from rcl_interfaces.msg import SetParametersResult
@@ -13,6 +12,7 @@ from rosgraph_msgs.msg import Clock as ClockMessage
 from sensor_msgs.msg import Imu, JointState
 
 from thrust_rl_ros.errors import InputError
+from thrust_rl_ros.files import users_path
 from thrust_rl_ros.messages.cdr import NANOSECONDS, MalformedMessageError
 from thrust_rl_ros.messages.decode import JointSample, JointStateDecoder
 from thrust_rl_ros.messages.encode import ImuEncoder, JointStateEncoder, OdometryEncoder, encode_clock
@@ -46,7 +46,7 @@ class SimNode(Node):
                 "real_time_factor needs simulated time. Set publish_clock, and use_sim_time on the policy."
             )
         noise = Noise(**{name: getattr(settings, f"{name}_noise") for name in Noise.__dataclass_fields__})
-        model = load_robot(Path(settings.robot).expanduser())
+        model = load_robot(users_path(settings.robot))
         self.robot = SimulatedRobot(model, settings.keyframe, settings.delay, noise, settings.seed)
         self.seconds_run = 0.0
 

@@ -20,6 +20,7 @@ IMU_SENSORS = {
     "thrust_rl_ros/accelerometer": mujoco.mjtSensor.mjSENS_ACCELEROMETER,
     "thrust_rl_ros/velocity": mujoco.mjtSensor.mjSENS_VELOCIMETER,
 }
+_ON_A_JOINT = (mujoco.mjtTrn.mjTRN_JOINT, mujoco.mjtTrn.mjTRN_JOINTINPARENT)
 _SINGLE_AXIS = (mujoco.mjtJoint.mjJNT_HINGE, mujoco.mjtJoint.mjJNT_SLIDE)
 
 
@@ -49,6 +50,12 @@ class RobotModel:
         for name in names:
             if name not in self.joint_names:
                 raise InputError(f"the robot has no joint '{name}' for the policy. {nearest(name, self.joint_names)}")
+
+    def require_actuators(self, names: list[str]) -> None:
+        """Refuse to drive a joint that would stay limp."""
+        for name in names:
+            if self.joint_names.index(name) >= self.actuated:
+                raise InputError(f"joint '{name}' has no actuator. Give it one of its own; a tendon's does not count.")
 
 
 def load_robot(path: Path) -> RobotModel:
@@ -96,14 +103,16 @@ def _add_imu_and_floor(spec: Any, base: Any) -> None:
     for name, kind in IMU_SENSORS.items():
         spec.add_sensor(name=name, type=kind, objtype=mujoco.mjtObj.mjOBJ_SITE, objname=IMU_SITE)
     grounds = (mujoco.mjtGeom.mjGEOM_PLANE, mujoco.mjtGeom.mjGEOM_HFIELD)
-    if not spec.worldbody.geoms and not any(geom.type in grounds for geom in spec.geoms):
+    supports = [*spec.worldbody.geoms, *(geom for geom in spec.geoms if geom.type in grounds)]
+    paired = {name for pair in spec.pairs for name in (pair.geomname1, pair.geomname2)}
+    if not any(geom.contype or geom.conaffinity or geom.name in paired for geom in supports):
         spec.worldbody.add_geom(type=mujoco.mjtGeom.mjGEOM_PLANE, size=[0, 0, 0.05], contype=1, conaffinity=0xFFFF)
 
 
 def _actuator_limits(spec: Any, joints: set[str]) -> dict[str, float]:
     limits: dict[str, float] = {}
     for actuator in spec.actuators:
-        if actuator.trntype != mujoco.mjtTrn.mjTRN_JOINT or actuator.target not in joints:
+        if actuator.trntype not in _ON_A_JOINT or actuator.target not in joints:
             continue
         force = _largest(actuator.forcerange, actuator.forcelimited)
         # The control range of a servo is a position or a speed, not a force.

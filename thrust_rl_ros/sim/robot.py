@@ -17,6 +17,7 @@ from thrust_rl_ros.sim.model import IMU_SENSORS, IMU_SITE, RobotModel
 LONGEST_PHYSICS_STEP = 0.002
 FALLEN_TILT = math.radians(60)
 FALLEN_HEIGHT_SHARE = 0.35
+_GAINS = 3  # The row of kp in the servo table.
 
 
 @dataclass(frozen=True)
@@ -81,7 +82,7 @@ class SimulatedRobot:
 
     def set_gains(self, gains: JointSample) -> None:
         """Send gains on their way: kp as the position, kd as the velocity."""
-        self._send(3, gains.names, [gains.position, gains.velocity])
+        self._send(_GAINS, gains.names, [gains.position, gains.velocity])
 
     def advance(self, duration: float) -> None:
         """Let `duration` seconds pass."""
@@ -141,6 +142,8 @@ class SimulatedRobot:
     def _send(self, first_row: int, names: tuple[str, ...], rows: list[Array]) -> None:
         if unknown := [name for name in names if name not in self._joints]:
             self.robot.require_joints(unknown)
+        if first_row == _GAINS:
+            self.robot.require_actuators([names[joint] for row in rows for joint in np.flatnonzero(row)])
         if not all(np.isfinite(row).all() for row in rows):
             raise InputError("a value is not finite. Check its publisher.")
         self._in_flight.append((self.time + self._delay, first_row, [self._joints[name] for name in names], rows))
