@@ -54,6 +54,6 @@ def test_the_example_term_is_the_one_that_the_tests_run():
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
-def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\(([^)#]+)[)#]", page.read_text())
+def test_links_to_files_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!https://)([^)#]+)[)#]", page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []
