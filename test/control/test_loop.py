@@ -247,21 +247,19 @@ def test_step_times_are_reported_as_percentiles_of_recent_steps(tmp_path):
     assert [values[f"step_time_{figure}_ms"] for figure in ("p50", "p99", "max")] == pytest.approx([250, 495, 500])
 
 
+def bare_loop(folder, model, **changes):
+    write_policy(model, contract(default_position=0, **changes), folder / "p")
+    policy = load_policy(folder / "p", "cpu")
+    return ControlLoop(policy.runner, JointInput(policy.runner.tables, 0.1)), policy
+
+
 def test_a_network_that_fails_commands_nothing_and_is_reported(tmp_path):
-    write_policy(echo(3), contract(observation=[{"term": "joint_position", "scale": 1e10}]), tmp_path / "p")
-    policy = load_policy(tmp_path / "p", "cpu")
-    loop = ControlLoop(policy.runner, JointInput(policy.runner.tables, 0.1))
+    loop, policy = bare_loop(tmp_path, echo(3), observation=[{"term": "joint_position", "scale": 1e10}])
     for clock in (1.0, 1.002):
         loop.receive(loop.joints, JointStateEncoder(JOINTS)(0, 1e25, 0, 0), clock)
     assert loop.step() is None
     status = Health(loop, policy, {}).report(active=True, dry_run=False)[0]
     assert (status.level, "output is not finite" in status.message) == (Level.ERROR, True)
-
-
-def bare_loop(folder, model, **changes):
-    write_policy(model, contract(default_position=0, **changes), folder / "p")
-    policy = load_policy(folder / "p", "cpu")
-    return ControlLoop(policy.runner, JointInput(policy.runner.tables, 0.1)), policy
 
 
 def steps_on(loop, clock, position=0, names=JOINTS):

@@ -31,6 +31,11 @@ def pushed_cart(effort, **options):
     return cart
 
 
+def drive(rover, kd, speed):
+    rover.set_gains(sample(WHEELS, [0] * 4, [kd] * 4))
+    rover.command(sample(WHEELS, velocity=[speed] * 4))
+
+
 def test_joints_come_in_actuator_order_with_their_limits():
     rover, cart = load_robot(ROVER), load_robot(CART_POLE)
     assert rover.joint_names == ["front_right", "front_left", "rear_right", "rear_left"]
@@ -114,8 +119,7 @@ def test_noise_has_the_size_asked_for_and_follows_the_seed():
 
 def test_sensors_and_distance_follow_the_way_that_the_robot_faces(tmp_path):
     rover = SimulatedRobot(changed(tmp_path, ROVER, 'pos="0 0 0.1"', 'pos="3 0 0.1" euler="0 0 90"'))
-    rover.set_gains(sample(WHEELS, [0] * 4, [2] * 4))
-    rover.command(sample(WHEELS, velocity=[5] * 4))
+    drive(rover, kd=2, speed=5)
     rover.advance(2.0)
     body = rover.read_body()
     assert body.orientation == pytest.approx([0, 0, 0.5**0.5, 0.5**0.5], abs=0.01)
@@ -125,8 +129,7 @@ def test_sensors_and_distance_follow_the_way_that_the_robot_faces(tmp_path):
 
 def test_a_robot_on_its_back_has_fallen(tmp_path):
     rover = SimulatedRobot(changed(tmp_path, ROVER, 'pos="0 0 0.1"', 'pos="0 0 0.1" euler="180 0 0"'))
-    rover.set_gains(sample(WHEELS, [0] * 4, [0] * 4))
-    rover.command(sample(WHEELS, velocity=[0] * 4))
+    drive(rover, kd=0, speed=0)
     rover.advance(0.1)
     assert rover.fell
 
@@ -164,8 +167,7 @@ def test_a_bad_model_is_named(tmp_path, text, message):
 def test_a_marker_is_no_floor(tmp_path):
     marker = '<worldbody><geom size="0.1" contype="0" conaffinity="0"/>'
     rover = SimulatedRobot(changed(tmp_path, ROVER, "<worldbody>", marker))
-    rover.set_gains(sample(WHEELS, [0] * 4, [1] * 4))
-    rover.command(sample(WHEELS, velocity=[0] * 4))
+    drive(rover, kd=1, speed=0)
     rover.advance(0.5)
     assert not rover.fell
 

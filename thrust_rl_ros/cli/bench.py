@@ -9,10 +9,10 @@ from thrust_rl_ros.cli.common import (
     add_device,
     add_policy_and_robot,
     add_subcommand,
-    path,
     progress,
     seconds,
 )
+from thrust_rl_ros.files import users_path
 
 
 def register(subcommands: Any) -> None:
@@ -21,7 +21,9 @@ def register(subcommands: Any) -> None:
     benchmarks = parser.add_subparsers(title="benchmarks", metavar="NAME", required=True)
 
     step = add_subcommand(benchmarks, "step", "time Controller.step beside the bare network", "bench step", _step)
-    step.add_argument("--policy", type=path, help="default: a 29-joint humanoid, 480-512-256-128-29, random weights")
+    step.add_argument(
+        "--policy", type=users_path, help="default: a 29-joint humanoid, 480-512-256-128-29, random weights"
+    )
     step.add_argument("--rounds", type=int, default=15, metavar="N", help="how often the sides alternate; default: 15")
     step.add_argument("--seed", type=int, default=0, metavar="N", help="of the weights and inputs; default: 0")
     add_device(step, "cpu")

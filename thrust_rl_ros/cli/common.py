@@ -5,7 +5,6 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 from thrust_rl_ros.files import users_path
@@ -74,13 +73,8 @@ def add_device(parser: argparse.ArgumentParser, default: str) -> None:
 
 def add_policy_and_robot(parser: argparse.ArgumentParser) -> None:
     """Add the two files that a run in the simulator needs."""
-    parser.add_argument("--policy", type=path, required=True, help="a policy file")
-    parser.add_argument("--robot", type=path, required=True, metavar="XML", help="the robot's MJCF model")
-
-
-def path(text: str) -> Path:
-    """Parse a path; a quoted ~ still means home."""
-    return users_path(text)
+    parser.add_argument("--policy", type=users_path, required=True, help="a policy file")
+    parser.add_argument("--robot", type=users_path, required=True, metavar="XML", help="the robot's MJCF model")
 
 
 def seconds(text: str) -> float:

@@ -3,16 +3,19 @@
 import argparse
 from typing import Any
 
-from thrust_rl_ros.cli.common import Outcome, add_subcommand, path, seconds
+from thrust_rl_ros.cli.common import Outcome, add_subcommand, seconds
+from thrust_rl_ros.files import users_path
 
 
 def register(subcommands: Any) -> None:
     """Add the subcommand."""
     summary = "convert a policy from unitree_rl_lab or mjlab into one policy file"
     parser = add_subcommand(subcommands, "import", summary, "import logs/run --robot robot.xml -o policy.onnx", _run)
-    parser.add_argument("source", type=path, help="the policy's main file, or a folder above it")
-    parser.add_argument("-o", "--output", type=path, required=True, metavar="FILE", help="the policy file to write")
-    parser.add_argument("--robot", type=path, metavar="XML", help="an MJCF model, for joint names and limits")
+    parser.add_argument("source", type=users_path, help="the policy's main file, or a folder above it")
+    parser.add_argument(
+        "-o", "--output", type=users_path, required=True, metavar="FILE", help="the policy file to write"
+    )
+    parser.add_argument("--robot", type=users_path, metavar="XML", help="an MJCF model, for joint names and limits")
     parser.add_argument("--control-dt", type=seconds, metavar="SECONDS", help="the control period used in training")
 
 

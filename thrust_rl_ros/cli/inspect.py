@@ -3,7 +3,8 @@
 import argparse
 from typing import TYPE_CHECKING, Any
 
-from thrust_rl_ros.cli.common import Outcome, Table, add_subcommand, path
+from thrust_rl_ros.cli.common import Outcome, Table, add_subcommand
+from thrust_rl_ros.files import users_path
 
 if TYPE_CHECKING:
     from thrust_rl_ros.contract.spec import PolicySpec
@@ -13,7 +14,7 @@ def register(subcommands: Any) -> None:
     """Add the subcommand."""
     summary = "check a policy file and show its contract"
     parser = add_subcommand(subcommands, "inspect", summary, "inspect policy.onnx", _run)
-    parser.add_argument("path", type=path, help="a policy file")
+    parser.add_argument("path", type=users_path, help="a policy file")
 
 
 def _run(arguments: argparse.Namespace) -> Outcome:

@@ -8,7 +8,7 @@ import numpy as np
 from thrust_rl_ros.contract.state import Array
 
 NANOSECONDS = 1_000_000_000
-_LAST_STAMP = 2**31 * 10**9 - 1
+_LAST_STAMP = 2**31 * NANOSECONDS - 1
 MAX_MESSAGE_BYTES = 1024 * 1024
 
 _PREAMBLE = 4  # Alignment counts from the end of these bytes, which give the byte order.
