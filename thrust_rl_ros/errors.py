@@ -2,7 +2,7 @@
 
 import difflib
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 
 _EXTRA_OF_MODULE = {
@@ -10,12 +10,16 @@ _EXTRA_OF_MODULE = {
     "mujoco": "sim",
     "psutil": "sim",
     "torch": "train",
+    "gymnasium": "train",
+    "matplotlib": "train",
+    "tensorboard": "train",
     "rclpy": "ros",
     "diagnostic_msgs": "ros",
     "geometry_msgs": "ros",
     "nav_msgs": "ros",
     "sensor_msgs": "ros",
     "std_msgs": "ros",
+    "std_srvs": "ros",
 }
 
 
@@ -36,6 +40,13 @@ def nearest(name: str, known: Iterable[str]) -> str:
     choices = sorted(known)
     close = difflib.get_close_matches(name, choices, n=1)
     return f"Did you mean '{close[0]}'?" if close else f"Choose from: {', '.join(choices)}."
+
+
+def refuse_misspelt(names: Iterable[str], known: Collection[str], kind: str) -> None:
+    """Refuse a name that is nearly a known one. Those that resemble none may be meant for another program."""
+    for name in sorted(set(names) - set(known)):
+        if close := difflib.get_close_matches(name, known, n=1, cutoff=0.85):
+            raise InputError(f"unknown {kind} '{name}'. Did you mean '{close[0]}'?")
 
 
 def one_line(error: BaseException) -> str:

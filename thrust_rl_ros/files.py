@@ -54,6 +54,12 @@ def write_atomically(path: Path, data: bytes) -> None:
         raise InputError(f"cannot write {path}: {error.strerror}. Choose another place.") from None
 
 
+def remove_partial_files(folder: Path) -> None:
+    """Remove what a process that was killed inside `write_atomically` left behind."""
+    for path in folder.glob("." + "[0-9a-f]" * 16 + ".partial"):
+        path.unlink(missing_ok=True)
+
+
 def shipped(relative: str) -> Path:
     """Find a file under config/ or models/ in a checkout, a pip install or a colcon install."""
     here = Path(__file__).resolve()

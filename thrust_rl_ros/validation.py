@@ -24,6 +24,21 @@ class Strict(BaseModel):
         return data
 
 
+class Section(Strict):
+    """A part of a file that people type. A key without a value takes its default, and `yes` is not the number 1."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _as_typed(cls, data: Any) -> Any:
+        if not isinstance(data, dict):
+            return data
+        for key, field in cls.model_fields.items():
+            values = data[key] if isinstance(data.get(key), list) else [data.get(key)]
+            if field.annotation not in (bool, Any) and any(isinstance(value, bool) for value in values):
+                raise ValueError(f"{key} is no switch, so it cannot be true or false. Give it a value.")
+        return {key: value for key, value in data.items() if value is not None or key not in cls.model_fields}
+
+
 def validate(model: type[ModelT], data: Any) -> ModelT:
     """Build `model` from `data`, or name the first thing wrong with it."""
     try:
@@ -34,6 +49,8 @@ def validate(model: type[ModelT], data: Any) -> ModelT:
             problem = "this is missing. Add it."
         elif first["type"] == "value_error":
             problem = first["msg"].removeprefix("Value error, ")
+        elif first["type"] == "model_type":
+            problem = f"give 'key: value' pairs, not {first['input']!r:.60}."
         else:
             problem = f"{first['msg']}, not {first['input']!r:.60}."
         where = ".".join(str(part) for part in first["loc"])

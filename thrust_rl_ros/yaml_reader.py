@@ -77,19 +77,23 @@ _Loader.add_implicit_resolver(
 )
 
 
+def parse_yaml(data: bytes) -> Any:
+    """Parse one document."""
+    try:
+        return yaml.load(data, _Loader)
+    except InputError:
+        raise
+    except yaml.MarkedYAMLError as error:
+        where = f"line {error.problem_mark.line + 1}" if error.problem_mark else "the text"
+        raise InputError(f"{where} is not valid YAML: {error.problem}. Correct it.") from None
+    except (yaml.YAMLError, ValueError, LookupError, AttributeError) as error:
+        raise InputError(f"not readable as YAML: {one_line(error)}. Correct it and save it as UTF-8.") from None
+
+
 def read_yaml(path: Path) -> dict[str, Any]:
     """Read a file that holds one mapping."""
     with about(path):
-        data = read_bytes(path, MAX_BYTES)
-        try:
-            document = yaml.load(data, _Loader)
-        except InputError:
-            raise
-        except yaml.MarkedYAMLError as error:
-            where = f"line {error.problem_mark.line + 1}" if error.problem_mark else "the text"
-            raise InputError(f"{where} is not valid YAML: {error.problem}. Correct it.") from None
-        except (yaml.YAMLError, ValueError, LookupError, AttributeError) as error:
-            raise InputError(f"not readable as YAML: {one_line(error)}. Correct it and save it as UTF-8.") from None
+        document = parse_yaml(read_bytes(path, MAX_BYTES))
         if not isinstance(document, dict):
             raise InputError("expected 'key: value' lines at the top level. Check that it is the right file.")
         return document

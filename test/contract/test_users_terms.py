@@ -44,7 +44,7 @@ def test_a_term_that_fails_keeps_its_memory_as_it_was(tmp_path):
         ({"mistake": "undeclared_need"}, "term 'careless' failed with KeyError: 'linear_velocity'"),
         ({"mistake": "wrong_size"}, "term 'careless' failed with ValueError"),
         ({"mistake": "hidden_state"}, "does not reproduce its reference"),
-        ({"mistaek": 1}, "users_terms:Careless could not be built.*mistaek"),
+        ({"mistaek": 1}, "users_terms.Careless.* could not be built.*mistaek"),
     ],
 )
 def test_a_faulty_term_is_caught_when_the_file_is_written(tmp_path, params, message):

@@ -4,6 +4,7 @@ TEST_FOLDER = Path(__file__).parents[1]
 ROOT = TEST_FOLDER.parent
 ROVER = TEST_FOLDER / "data" / "rover.xml"
 CART_POLE = TEST_FOLDER / "data" / "cart_pole.xml"
+MODELS = ROOT / "models"
 
 TERM_PACKAGE_DIST_INFO = "users_terms-1.0.dist-info"
 TERM_PACKAGE_ENTRY_POINTS = """[thrust_rl_ros.terms]
@@ -11,4 +12,8 @@ smoothed_range = support.users_terms:SmoothedRange
 careless = support.users_terms:Careless
 clip_reference = support.users_terms:ClipReference
 anchor_orientation = support.users_terms:AnchorOrientation
+[thrust_rl_ros.rewards]
+lean = support.users_terms:lean
+[thrust_rl_ros.metrics]
+longest = support.training:LONGEST_EPISODE
 """

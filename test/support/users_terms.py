@@ -80,3 +80,7 @@ class AnchorOrientation(Term):
                 memory[robot] = np.arctan2(anchor[1, 0], anchor[0, 0]) - np.arctan2(frame[1, 0], frame[0, 0])
             rows.append((anchor.T @ about_axis("z", memory[robot, 0]) @ frame)[:, :2].ravel())
         return rows
+
+
+def lean(projected_gravity, *, target: float = 0.1):
+    return -((projected_gravity[:, 0] - target) ** 2)

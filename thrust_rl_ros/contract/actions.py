@@ -85,6 +85,10 @@ class ActionMap:
         """Make the incremental targets of the chosen robots, or all, start from the measured position."""
         self._previous_targets[robots] = np.nan
 
+    def lasting_arrays(self) -> list[Array]:
+        """Return the live arrays that one step hands to the next, to be saved or filled."""
+        return [self._previous_targets]
+
 
 def _checked_table(spec: PolicySpec, output_size: int) -> Array | None:
     table = spec.action.table

@@ -96,6 +96,10 @@ class FrameBuilder:
         for memory in self._memories:
             memory[robots] = 0.0
 
+    def lasting_arrays(self) -> list[Array]:
+        """Return the live arrays that one step hands to the next, to be saved or filled."""
+        return [self._signals, *self._memories]
+
     def _project_gravity(self) -> None:
         orientation = self._views["orientation"]
         if orientation.ndim == 1:

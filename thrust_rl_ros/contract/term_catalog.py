@@ -1,7 +1,6 @@
 """From a term's name in the contract to the columns that it reads, or to the code that computes it."""
 
 from dataclasses import dataclass
-from importlib.metadata import entry_points
 
 import numpy as np
 
@@ -10,9 +9,9 @@ from thrust_rl_ros.contract.state import SENSOR_SIZES, Array
 from thrust_rl_ros.contract.terms import Extra, GaitPhase, StepCount, Term
 from thrust_rl_ros.contract.values import Name
 from thrust_rl_ros.errors import InputError, nearest, one_line
+from thrust_rl_ros.plugins import load_plugin
 from thrust_rl_ros.validation import Strict, validate
 
-ENTRY_POINT_GROUP = "thrust_rl_ros.terms"
 ALWAYS_GIVEN = ("step", "last_action")
 
 _VECTORS = ("angular_velocity", "linear_velocity", "linear_acceleration", "projected_gravity", "command")
@@ -46,11 +45,6 @@ class _LastActionParams(Strict):
     clipped: bool = False
 
 
-def installed_terms() -> list[str]:
-    """Return the names of the terms that other packages provide."""
-    return sorted(entry_points(group=ENTRY_POINT_GROUP).names)
-
-
 def resolve(term: TermSpec, spec: PolicySpec, action_size: int) -> Lookup | Term:
     """Return what stands behind one term of the contract."""
     if term.term in _VECTORS:
@@ -79,22 +73,13 @@ def _chosen_joints(params: _JointParams, spec: PolicySpec) -> list[int]:
 
 
 def _build_installed(term: TermSpec, spec: PolicySpec) -> Term:
-    # Only entry points are looked up: a policy file must not be able to name a module to import.
-    providers = {point.value: point for point in entry_points(group=ENTRY_POINT_GROUP, name=term.term)}
-    if not providers:
-        raise InputError(
-            f"unknown term '{term.term}'. {nearest(term.term, [*_BUILT_IN, *installed_terms()])} "
-            f"If it is your own, install the package that lists it under the entry point group {ENTRY_POINT_GROUP}."
-        )
-    if len(providers) > 1:
-        raise InputError(f"both {' and '.join(sorted(providers))} provide this term. Uninstall one.")
-    [(provider, point)] = providers.items()
+    provider = load_plugin("terms", term.term, _BUILT_IN)
     try:
-        built = point.load()(spec, **term.params)
+        built = provider(spec, **term.params)
         if not isinstance(built, Term) or not isinstance(built.size, (int, np.integer)):
             raise TypeError("it must be a thrust_rl_ros.Term with a whole-number size")
     except Exception as error:
-        raise InputError(f"{provider} could not be built: {one_line(error)}. Correct it or its params.") from error
+        raise InputError(f"{provider!r} could not be built: {one_line(error)}. Correct it or its params.") from error
     for need in built.needs:
         if need not in (*SENSOR_SIZES, "command", *ALWAYS_GIVEN, *built.signals):
             raise InputError(f"it needs '{need}', which has no source. {nearest(need, SENSOR_SIZES)}")

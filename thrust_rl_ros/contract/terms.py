@@ -55,7 +55,9 @@ class Term:
         raise NotImplementedError
 
 
-class _GaitPhaseParams(Strict):
+class GaitPhaseParams(Strict):
+    """The settings of the clock, which a task's gait rewards follow too."""
+
     period: float = Field(gt=0)
     offsets: Numbers = Field(default=[0.0], min_length=1)
     layout: Literal["sin_cos", "cos_sin"] = "sin_cos"
@@ -68,7 +70,7 @@ class GaitPhase(Term):
     """A clock: the sines of every leg's phase and then the cosines, or the other way round."""
 
     def __init__(self, spec: PolicySpec, **params: Any) -> None:
-        clock = validate(_GaitPhaseParams, params)
+        clock = validate(GaitPhaseParams, params)
         self.size = 2 * len(clock.offsets)
         self._per_step = math.tau * spec.control_dt / clock.period
         # A cosine is a sine a quarter turn ahead.

@@ -29,8 +29,13 @@ def write_policy(
     model = network if isinstance(network, onnx.ModelProto) else read_network(users_path(network))
     with about("contract"):
         spec = validate(PolicySpec, dict(contract))
+    write_atomically(users_path(path), policy_bytes(model, spec))
+
+
+def policy_bytes(model: onnx.ModelProto, spec: PolicySpec) -> bytes:
+    """Return a policy file, with a new reference sequence."""
     runner = Runner(model, CompiledPolicy(model, spec), Backend.CPU)
     data = encode_policy(model, spec, record_reference(runner))
     # A second pass catches a network that draws random numbers, and a term that hides state.
     replay_reference(runner, decode_policy(data).reference)
-    write_atomically(users_path(path), data)
+    return data

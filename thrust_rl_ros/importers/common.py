@@ -5,8 +5,8 @@ from typing import Any
 
 import onnx
 
-from thrust_rl_ros.contract.term_catalog import installed_terms
 from thrust_rl_ros.errors import InputError, nearest
+from thrust_rl_ros.plugins import installed
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Imported:
 
 def users_term(name: str, known: list[str]) -> dict[str, Any]:
     """Return the installed term that has a framework's name for it. An unknown term is never skipped."""
-    if name not in installed_terms():
+    if name not in installed("terms"):
         raise InputError(
             f"unknown observation term '{name}'. {nearest(name, known)} "
             "If it is your own, install a package that provides a term of that name (docs/terms.md)."

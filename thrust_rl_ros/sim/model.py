@@ -29,9 +29,11 @@ class RobotModel:
     """A compiled model. Joints come in actuator order, then the passive ones, whose torque limit is zero.
 
     `base` is the id of the floating body, or None for a robot that is fixed to the world and has no IMU.
+    `spec` is the MjSpec that the model was compiled from.
     """
 
     model: Any
+    spec: Any
     joint_names: list[str]
     actuated: int
     torque_limits: Array
@@ -44,6 +46,15 @@ class RobotModel:
         if name and name not in names:
             raise InputError(f"the robot has no keyframe '{name}'. {nearest(name, names) if names else 'Add it.'}")
         return next((names.index(choice) for choice in (name or "home", "start", *names) if choice in names), None)
+
+    def posed(self, keyframe: str = "") -> Any:
+        """Return an MjData of the robot in a keyframe, at time zero."""
+        data = mujoco.MjData(self.model)
+        if (key := self.keyframe(keyframe)) is not None:
+            mujoco.mj_resetDataKeyframe(self.model, data, key)
+        data.time = 0.0
+        mujoco.mj_forward(self.model, data)
+        return data
 
     def require_joints(self, names: list[str]) -> None:
         """Refuse a policy that names a joint which the robot lacks."""
@@ -82,6 +93,7 @@ def load_robot(path: Path) -> RobotModel:
     model.opt.disableflags |= mujoco.mjtDisableBit.mjDSBL_ACTUATION
     return RobotModel(
         model=model,
+        spec=spec,
         joint_names=names,
         actuated=len(limits),
         torque_limits=np.minimum([limits.get(name, 0.0) for name in names], at_joint),

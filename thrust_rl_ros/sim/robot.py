@@ -51,11 +51,7 @@ class SimulatedRobot:
         self.robot = robot
         self.model = model = robot.model
         model.opt.timestep = min(model.opt.timestep, LONGEST_PHYSICS_STEP)
-        self.data = mujoco.MjData(model)
-        if (key := robot.keyframe(keyframe)) is not None:
-            mujoco.mj_resetDataKeyframe(model, self.data, key)
-        self.data.time = 0.0
-        mujoco.mj_forward(model, self.data)
+        self.data = robot.posed(keyframe)
         self.time = 0.0
         self.is_held = True
         self.fell = False

@@ -1,0 +1,156 @@
+"""The left-right mirror image of frames and actions, worked out from the robot's geometry."""
+
+from dataclasses import dataclass
+
+import mujoco
+import numpy as np
+
+from thrust_rl_ros.contract.actions import ActionMap
+from thrust_rl_ros.contract.state import Array
+from thrust_rl_ros.errors import InputError
+from thrust_rl_ros.sim.batch_model import foot_positions
+from thrust_rl_ros.sim.task import RobotTask
+from thrust_rl_ros.tasks.signals import OF_FEET, PER_JOINT
+
+_POLAR, _AXIAL = np.array([1.0, -1.0, 1.0]), np.array([-1.0, 1.0, -1.0])
+_TOLERANCE = 0.01  # Metres or radians: models from CAD are never exactly symmetric.
+_SIGNS = {
+    **dict.fromkeys(("linear_velocity", "linear_acceleration", "projected_gravity"), _POLAR),
+    **dict.fromkeys(("step", "zero", "base_height", "body_contact"), np.ones(1)),
+    "angular_velocity": _AXIAL,
+    "orientation": np.append(_AXIAL, 1.0),
+    "command": np.array([1.0, -1.0, -1.0]),
+    "dynamics": np.ones(4),
+}
+
+
+@dataclass(frozen=True)
+class Reflection:
+    """The mirror image of `values` is `values[..., source] * sign`."""
+
+    source: Array
+    sign: Array
+
+    def __call__(self, values: Array) -> Array:
+        mirrored: Array = values[..., self.source] * self.sign
+        return mirrored
+
+
+@dataclass(frozen=True)
+class Symmetry:
+    """Reflections of the stacked observation followed by the privileged signals, and of the network's output."""
+
+    observation: Reflection
+    output: Reflection
+
+
+def find_symmetry(task: RobotTask) -> Symmetry:
+    """Return the task's symmetry about the base's x-z plane, or say where it has none."""
+    spec, tables = task.spec, task.tables
+    joints = _joints(task)
+    if np.abs(joints(spec.default_position) - spec.default_position).max() > _TOLERANCE:
+        raise _lacking("the default position")
+    places = _in_base_frame(task, foot_positions(task))
+    feet = _matched(np.abs(places[:, None] * _POLAR - places).max(axis=2, initial=0), task.settings.feet)
+    action = _within(np.array(spec.joint_indices(spec.action_joints)), joints, "action.joints")
+    _check_targets(task, action, joints)
+
+    known = {name: _in_place(sign) for name, sign in _SIGNS.items()}
+    known |= dict.fromkeys(PER_JOINT, joints) | dict.fromkeys((*OF_FEET, "swing"), feet)
+    known |= dict.fromkeys(("action", "last_action", "clipped_action"), action)
+    known["joint_clearance"] = Reflection(joints.source, np.abs(joints.sign))
+    for term, computed in zip(
+        (term for term in spec.observation if term.label in {each.label for each in tables.computed}),
+        tables.computed,
+        strict=True,
+    ):
+        if term.term != "gait_phase":
+            raise InputError(f"the mirror image of term '{term.label}' is unknown. Remove it, or switch mirror off.")
+        known[computed.result] = _in_place(np.full(computed.term.size, _clock_sign(task, feet)))
+
+    signals = _joined([known[name] for name in tables.slots])
+    starts = np.cumsum([0, *tables.term_sizes])
+    parts = []
+    for term, first, end in zip(spec.observation, starts[:-1], starts[1:], strict=True):
+        part = _within(tables.gather[first:end], signals, f"term '{term.label}'")
+        if not np.allclose(tables.scale[first:end][part.source], tables.scale[first:end]):
+            raise _lacking(f"the scale of term '{term.label}'")
+        parts.append(part)
+    history = _within(tables.history_index[None], _joined([_joined(parts)] * tables.depth), "the history")
+    observation = _joined([history, *(known[name] for name in task.settings.privileged)])
+    return Symmetry(observation, action if spec.action.table is None else _rows(np.array(spec.action.table), action))
+
+
+def _joints(task: RobotTask) -> Reflection:
+    joints = [task.start.joint(name) for name in task.spec.joint_names]
+    anchors = _in_base_frame(task, np.array([joint.xanchor for joint in joints]))
+    axes = _in_base_frame(task, np.array([joint.xanchor + joint.xaxis for joint in joints])) - anchors
+    slides = task.robot.model.jnt_type[[joint.id for joint in joints]] == mujoco.mjtJoint.mjJNT_SLIDE
+    alignment = (axes * np.where(slides[:, None], _POLAR, _AXIAL)) @ axes.T
+    misfit = np.abs(anchors[:, None] * _POLAR - anchors).max(axis=2) + (1 - np.abs(alignment))
+    source = _matched(misfit + (slides[:, None] != slides), task.spec.joint_names).source
+    return Reflection(source, np.sign(alignment[np.arange(len(joints)), source]))
+
+
+def _in_base_frame(task: RobotTask, points: Array) -> Array:
+    base = task.robot.base or 0
+    local: Array = (points - task.start.xpos[base]) @ task.start.xmat[base].reshape(3, 3)
+    return local
+
+
+def _matched(misfit: Array, names: list[str]) -> Reflection:
+    source = np.array([row.argmin() for row in misfit], dtype=np.int64)
+    for index, name in enumerate(names):
+        if misfit[index, source[index]] > _TOLERANCE or source[source[index]] != index:
+            raise InputError(f"'{name}' has no counterpart on the other side of the robot. Switch mirror off.")
+    return Reflection(source, np.ones(len(names)))
+
+
+def _within(chosen: Array, whole: Reflection, what: str) -> Reflection:
+    """Return the reflection of `values[chosen]`."""
+    place_of = {value: place for place, value in enumerate(chosen.tolist())}
+    if not place_of.keys() >= set(whole.source[chosen].tolist()):
+        raise _lacking(what)
+    return Reflection(np.array([place_of[source] for source in whole.source[chosen]]), whole.sign[chosen])
+
+
+def _in_place(sign: Array) -> Reflection:
+    return Reflection(np.arange(len(sign)), sign)
+
+
+def _joined(parts: list[Reflection]) -> Reflection:
+    starts = np.cumsum([0, *(len(part.source) for part in parts)])
+    sources = [part.source + start for part, start in zip(parts, starts, strict=False)]
+    return Reflection(np.concatenate(sources), np.concatenate([part.sign for part in parts]))
+
+
+def _clock_sign(task: RobotTask, feet: Reflection) -> float:
+    """The mirrored gait is the same one, either at once or half a period later, when every wave is negated."""
+    if task.settings.gait is None or len(task.settings.gait.offsets) != len(feet.source):
+        raise InputError("the mirror image of the clock follows from `feet` and `gait`. Give one offset for each foot.")
+    offsets = np.array(task.settings.gait.offsets)
+    shifts = np.cos(2 * np.pi * (feet(offsets) - offsets))
+    if not np.allclose(shifts, np.sign(shifts[0])):
+        raise _lacking("gait.offsets")
+    return float(np.sign(shifts[0]))
+
+
+def _check_targets(task: RobotTask, action: Reflection, joints: Reflection) -> None:
+    probe, mapping = np.linspace(0.5, 1.0, task.action_size), ActionMap(task.spec, task.outputs)
+    plain = mapping.targets(probe, probe, task.spec.default_position)
+    mapping.reset()
+    mirrored = mapping.targets(probe, action(probe), task.spec.default_position)
+    for kind in ("position", "velocity", "effort"):
+        if np.abs(joints(getattr(plain, kind)) - getattr(mirrored, kind)).max() > _TOLERANCE:
+            raise _lacking("the action's scale, offset or mode")
+
+
+def _rows(table: Array, action: Reflection) -> Reflection:
+    misfit = np.abs(action(table)[:, None] - table).max(axis=2)
+    if misfit.min(axis=1).max() > _TOLERANCE:
+        raise _lacking("action.table")
+    return Reflection(misfit.argmin(axis=1), np.ones(len(table)))
+
+
+def _lacking(what: str) -> InputError:
+    return InputError(f"{what} differs between left and right. Make it symmetric, or switch mirror off.")

@@ -1,0 +1,90 @@
+"""A recipe's task, checked against its robot."""
+
+import hashlib
+from typing import Any
+
+import numpy as np
+
+from thrust_rl_ros.contract.actions import ActionMap
+from thrust_rl_ros.contract.observation import ObservationTables
+from thrust_rl_ros.contract.spec import PolicySpec
+from thrust_rl_ros.errors import InputError, about
+from thrust_rl_ros.files import shipped, users_path
+from thrust_rl_ros.sim.model import RobotModel, load_robot
+from thrust_rl_ros.tasks.scoring import Scoring
+from thrust_rl_ros.tasks.signals import OF_FEET, OF_THE_POLICY, RECORDABLE, SIMULATED_ONLY
+from thrust_rl_ros.tasks.spec import TaskSpec
+from thrust_rl_ros.validation import require_unique, validate
+
+_WITHOUT_A_BASE = (*OF_THE_POLICY, "joint_position", "joint_velocity", "joint_effort", "dynamics")
+
+
+class RobotTask:
+    """The robot, the whole contract and the scoring. `digest` tells whether the robot's file has changed."""
+
+    def __init__(self, settings: TaskSpec, name: str = "policy") -> None:
+        self.settings = settings
+        path = users_path(settings.robot)
+        path = path if path.is_absolute() else shipped(f"models/{path}")
+        self.robot = load_robot(path)
+        self.digest = hashlib.sha256(path.read_bytes()).hexdigest()
+        self.start = self.robot.posed(settings.keyframe)
+        with about("policy"):
+            self.spec = spec = self._contract(name)
+            self.outputs = len(spec.action.table or spec.action_joints)
+            actions = ActionMap(spec, self.outputs)
+            self.tables = ObservationTables(spec, actions.size)
+        self.action_size = actions.size
+        self.episode_steps = max(1, round(settings.episode_seconds / spec.control_dt))
+        self.scoring = Scoring(settings, spec)
+        require_unique(settings.feet, "feet")
+        self._check_sources()
+
+    def _contract(self, name: str) -> PolicySpec:
+        """Fill in what the model knows. What the recipe gives comes first."""
+        robot, given = self.robot, self.settings.policy
+        for key in ("network", "statistics", "origin"):
+            if key in given:
+                raise InputError(f"the trainer writes `{key}` itself. Remove it.")
+        partial = validate(PolicySpec, {"joint_names": robot.joint_names, "default_position": 0.0} | given)
+        robot.require_joints(partial.joint_names)
+        if any(term.input for term in partial.observation):
+            raise InputError("the trained network has one input. Remove `input` from the terms.")
+        names = partial.joint_names
+        indices = [robot.joint_names.index(joint) for joint in names]
+        driven = [joint for joint, index in zip(names, indices, strict=True) if index < robot.actuated]
+        if not (partial.action.joints or driven):
+            raise InputError("none of its joints has an actuator. Name one that has in joint_names.")
+        robot.require_actuators(partial.action.joints or driven)
+        known: dict[str, Any] = {
+            "name": name,
+            "joint_names": names,
+            "default_position": [self.start.joint(joint).qpos[0] for joint in names],
+            "command_limits": [(min(low, 0.0), max(high, 0.0)) for low, high in self.settings.commands.spans],
+            "origin": {"framework": "thrust_rl_ros"},
+        }
+        merged = {
+            "action": {"joints": driven} | partial.action.model_dump(exclude_none=True),
+            "limits": _limits(robot, indices) | partial.limits.model_dump(exclude_none=True),
+        }
+        spec = validate(PolicySpec, known | given | merged)
+        robot.require_actuators([joint for joint, kp, kd in zip(names, spec.kp, spec.kd, strict=True) if kp or kd])
+        return spec
+
+    def _check_sources(self) -> None:
+        available, source = [*RECORDABLE, *SIMULATED_ONLY], "the simulation"
+        if self.robot.base is None:
+            available, source = list(_WITHOUT_A_BASE), "a robot that is fixed to the world"
+            if self.settings.feet or any(self.settings.randomise.payload) or self.settings.randomise.centre_of_mass:
+                raise InputError("feet, payload and centre_of_mass need a floating base. Remove them.")
+        elif not self.settings.feet:
+            available, source = [name for name in available if name not in OF_FEET], "a task without `feet`"
+        self.scoring.require(available, source)
+        for signal, reader in self.tables.needed_by.items():
+            if signal in self.tables.extras or signal not in available:
+                raise InputError(f"{reader} reads '{signal}', which {source} lacks. Remove the term.")
+
+
+def _limits(robot: RobotModel, joints: list[int]) -> dict[str, Any]:
+    torque = robot.torque_limits[joints]
+    return {"position": robot.position_limits[joints].tolist(), "torque": torque if np.isfinite(torque).all() else None}
