@@ -9,7 +9,7 @@ PACKAGE = "thrust_rl_ros"
 setup(
     name=PACKAGE,
     version="0.1.0",
-    description="Run reinforcement-learning policies on ROS 2 robots.",
+    description="Run reinforcement-learning policies on ROS 2 robots, and train them.",
     license="Apache-2.0",
     python_requires=">=3.10",
     packages=find_packages(include=[PACKAGE, f"{PACKAGE}.*"]),
@@ -25,12 +25,14 @@ setup(
         "gpu": ["onnxruntime-gpu>=1.23"],
         "cpu": ["onnxruntime>=1.23"],
         "sim": ["mujoco>=3.3", "psutil"],
-        "train": ["torch>=2.4", "gymnasium>=1.1"],
+        # Gymnasium's MuJoCo environments import imageio.
+        "train": ["torch>=2.4", "gymnasium>=1.1", "imageio", "matplotlib>=3.6", "psutil", "tensorboard"],
         "bags": ["mcap", "rosbags"],
         "bench": ["psutil"],
         # Community builds of ROS 2 Kilted. Never install them over a sourced ROS.
         "ros": [
             "ros-rclpy[fastrtps]==9.1.2",
+            "ros-std-srvs==5.5.1",
             *(f"ros-{name}-msgs==5.5.1" for name in ("diagnostic", "geometry", "nav", "sensor", "std")),
         ],
         "test": ["hypothesis", "psutil", "pytest", "pytest-timeout"],
@@ -41,6 +43,7 @@ setup(
             f"thrust-rl = {PACKAGE}.cli.main:main",
             f"policy_node = {PACKAGE}.ros.main:policy",
             f"sim_node = {PACKAGE}.ros.main:sim",
+            f"trainer_node = {PACKAGE}.ros.main:trainer",
         ]
     },
     zip_safe=False,

@@ -10,3 +10,9 @@
       # These stay visible, as stale, when the node is dead.
       expected: ["policy: Policy", "policy: Device", "policy: Timing", "policy: Input joint_states"]
       timeout: 5.0
+    trainer:
+      type: diagnostic_aggregator/GenericAnalyzer
+      path: Trainer
+      contains: ["trainer: "]
+      discard_stale: true
+      timeout: 5.0

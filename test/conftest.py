@@ -45,3 +45,9 @@ def users_package(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "path", [str(folder.parent), *sys.path])
     monkeypatch.setenv("PYTHONPATH", f"{folder.parent}:{TEST_FOLDER}", prepend=":")
     importlib.invalidate_caches()
+
+
+@pytest.fixture
+def no_pictures(monkeypatch):
+    """Drawing the curves takes longer than a short run."""
+    monkeypatch.setattr("thrust_rl_ros.learn.metrics.curves.Curves.draw", lambda *_: None)

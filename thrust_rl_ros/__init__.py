@@ -1,6 +1,6 @@
-"""Run reinforcement-learning policies on ROS 2 robots.
+"""Run reinforcement-learning policies on ROS 2 robots, and train them.
 
-The names in `__all__` are the Python interface. Everything else is internal.
+The Python interface is `__all__` here and in `learn.losses`, and the Gymnasium ids of `envs`. The rest is internal.
 """
 
 from importlib import import_module
@@ -11,16 +11,21 @@ if TYPE_CHECKING:
     from thrust_rl_ros.contract.terms import Signal, Term
     from thrust_rl_ros.control.controller import Controller
     from thrust_rl_ros.control.writing import write_policy
+    from thrust_rl_ros.learn.metrics.registry import Metric, Stream
+    from thrust_rl_ros.learn.training import train
 
-__all__ = ["Controller", "RobotState", "Signal", "Targets", "Term", "write_policy"]
+__all__ = ["Controller", "Metric", "RobotState", "Signal", "Stream", "Targets", "Term", "train", "write_policy"]
 
 # Imported on first use, so that `thrust-rl --help` does not wait for ONNX Runtime.
 _MODULES = {
     "Controller": "control.controller",
+    "Metric": "learn.metrics.registry",
     "RobotState": "contract.state",
     "Signal": "contract.terms",
+    "Stream": "learn.metrics.registry",
     "Targets": "contract.state",
     "Term": "contract.terms",
+    "train": "learn.training",
     "write_policy": "control.writing",
 }
 

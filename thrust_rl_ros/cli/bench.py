@@ -9,6 +9,7 @@ from thrust_rl_ros.cli.common import (
     add_device,
     add_policy_and_robot,
     add_subcommand,
+    policy_and_robot,
     progress,
     seconds,
 )
@@ -52,7 +53,7 @@ def _memory(arguments: argparse.Namespace) -> Outcome:
     from thrust_rl_ros.bench.memory import bench_memory
 
     with progress("walking", arguments.seconds) as advance:
-        result = bench_memory(arguments.policy, arguments.robot, arguments.seconds, arguments.device, advance)
+        result = bench_memory(*policy_and_robot(arguments), arguments.seconds, arguments.device, advance)
     text = (
         f"The policy node held {result['start_mb']:.1f} MB after {result['start_seconds']:.0f} s and "
         f"{result['end_mb']:.1f} MB after {result['seconds']:.0f} s; its peak was {result['peak_mb']:.1f} MB. "

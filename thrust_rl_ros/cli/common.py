@@ -2,12 +2,14 @@
 
 import argparse
 import math
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
-from thrust_rl_ros.files import users_path
+from thrust_rl_ros.files import shipped, users_path
 
 
 @dataclass(frozen=True)
@@ -20,11 +22,15 @@ class Table:
 
 @dataclass(frozen=True)
 class Outcome:
-    """A subcommand's result: `data` for --json, `text` for people."""
+    """A subcommand's result: `data` for --json, `text` for people, and the `signal` that cut it short, if any.
 
-    data: dict[str, Any]
+    Of several processes that work together, all but one have no `data`.
+    """
+
+    data: dict[str, Any] | None
     text: Sequence[str | Table] = field(default_factory=list)
     passed: bool = True
+    signal: int = 0
 
     def show(self) -> None:
         """Print the text. Names from users' files stay text: neither markup nor terminal codes act."""
@@ -73,8 +79,16 @@ def add_device(parser: argparse.ArgumentParser, default: str) -> None:
 
 def add_policy_and_robot(parser: argparse.ArgumentParser) -> None:
     """Add the two files that a run in the simulator needs."""
-    parser.add_argument("--policy", type=users_path, required=True, help="a policy file")
-    parser.add_argument("--robot", type=users_path, required=True, metavar="XML", help="the robot's MJCF model")
+    parser.add_argument("--policy", type=users_path, help="a policy file; default: the shipped quadruped's")
+    parser.add_argument("--robot", type=users_path, metavar="XML", help="an MJCF model; default: the shipped quadruped")
+
+
+def policy_and_robot(arguments: argparse.Namespace) -> tuple[Path, Path]:
+    """Return those two files."""
+    if (arguments.policy is None) != (arguments.robot is None):
+        absent = "--robot" if arguments.policy else "--policy"
+        print(f"No {absent} was given, so the shipped quadruped's is used.", file=sys.stderr)
+    return arguments.policy or shipped("models/quadruped_walk.onnx"), arguments.robot or shipped("models/quadruped.xml")
 
 
 def seconds(text: str) -> float:

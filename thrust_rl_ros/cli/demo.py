@@ -4,7 +4,15 @@ import argparse
 from dataclasses import asdict
 from typing import Any
 
-from thrust_rl_ros.cli.common import Outcome, add_device, add_policy_and_robot, add_subcommand, progress, seconds
+from thrust_rl_ros.cli.common import (
+    Outcome,
+    add_device,
+    add_policy_and_robot,
+    add_subcommand,
+    policy_and_robot,
+    progress,
+    seconds,
+)
 
 
 def register(subcommands: Any) -> None:
@@ -22,8 +30,7 @@ def _run(arguments: argparse.Namespace) -> Outcome:
 
     with progress("walking", arguments.seconds) as advance:
         result = run_demo(
-            arguments.policy,
-            arguments.robot,
+            *policy_and_robot(arguments),
             arguments.seconds,
             arguments.device,
             arguments.viewer,

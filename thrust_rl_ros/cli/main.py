@@ -8,25 +8,30 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from thrust_rl_ros.cli import bench, demo, import_, inspect
+from thrust_rl_ros.cli import bench, demo, import_, inspect, train
 from thrust_rl_ros.errors import InputError, NodeExitedError, explaining_missing_extras
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Return 0 if all is well, 1 if a check failed, and 2 for bad input."""
-    parser = argparse.ArgumentParser(prog="thrust-rl", description="Run reinforcement-learning policies on robots.")
+    parser = argparse.ArgumentParser(prog="thrust-rl", description="Run and train reinforcement-learning policies.")
     parser.add_argument("--json", action="store_true", help="print one JSON object, and nothing else")
     subcommands = parser.add_subparsers(title="subcommands", metavar="SUBCOMMAND", required=True)
-    for module in (demo, import_, inspect, bench):
+    for module in (demo, import_, inspect, train, bench):
         module.register(subcommands)
-    arguments = parser.parse_args(argv)
+    arguments, unknown = parser.parse_known_args(argv)
+    # argparse leaves over the key=value pairs that follow an option.
+    if unknown and (not hasattr(arguments, "overrides") or any(each.startswith("-") for each in unknown)):
+        parser.error(f"unrecognized arguments: {' '.join(unknown)}")
+    if unknown:
+        arguments.overrides += unknown
     try:
         with explaining_missing_extras(), _stdout_to_stderr():
             outcome = arguments.run(arguments)
-        if arguments.json:
-            print(json.dumps(outcome.data, allow_nan=False))
-        else:
+        if not arguments.json:
             outcome.show()
+        elif outcome.data is not None:
+            print(json.dumps(outcome.data, allow_nan=False))
         sys.stdout.flush()
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Python flushes once more as it exits.
@@ -46,7 +51,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 1
     except KeyboardInterrupt:
         return 130
-    return 0 if outcome.passed else 1
+    return 128 + outcome.signal if outcome.signal else 0 if outcome.passed else 1
 
 
 @contextmanager

@@ -57,6 +57,11 @@ class ObservationHistory:
         """Reset every environment."""
         self.reset(torch.arange(len(self._ring)))
 
+    def restart(self, environments: torch.Tensor, first_frames: torch.Tensor) -> None:
+        """Begin new episodes for the environments of these indices alone, in place of their newest frames."""
+        self._ring[environments] = first_frames[:, None] if self._fill == "first_frame" else 0.0
+        self._ring[environments, self._newest] = first_frames
+
     def read(self, ages: Sequence[int], layout: Layout = "frame_major") -> torch.Tensor:
         """Stack the frames of the given ages in the order written; 0 is the newest."""
         key = (tuple(ages), layout)

@@ -1,0 +1,16 @@
+# Gymnasium's CartPole with Double DQN.
+version: 1
+algorithm: dqn
+environment: CartPole-v1
+steps: 80000
+num_envs: 8
+network: {hidden: [128, 128], activation: relu}
+dqn:
+  rollout_steps: 16
+  updates: 24
+  batch_size: 128
+  learning_rate: 1e-3
+  schedule: linear
+  n_step: 5
+  max_gradient_norm: 10
+validation: {episodes: 50}

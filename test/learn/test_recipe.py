@@ -1,0 +1,136 @@
+import json
+import re
+import shutil
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from support import MODELS
+from support.environments import toy
+from support.training import SHORT
+from thrust_rl_ros.cli.main import main
+from thrust_rl_ros.errors import InputError
+from thrust_rl_ros.learn.problem import open_problem
+from thrust_rl_ros.learn.recipe_file import load_recipe, recipe_from, shipped_recipes
+
+PPO, DQN, QUADRUPED, CART = "cartpole_ppo", "cartpole_dqn", "quadruped_ppo", "cart_pole_robot_dqn"
+
+
+@pytest.mark.parametrize("name", shipped_recipes())
+def test_a_shipped_recipe_fits_its_environment_and_survives_being_stored(name):
+    recipe = load_recipe(name)
+    assert open_problem(recipe).tables.spec.name == name
+    assert recipe_from(json.loads(json.dumps(recipe.as_stored()))).as_stored() == recipe.as_stored()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["cartpole_pp"], "Did you mean 'cartpole_ppo'"),
+        (["absent.yaml"], "absent.yaml: no such file"),
+        ([PPO, "sead=1"], "unknown key 'sead'. Did you mean 'seed'"),
+        ([PPO, "sead=null"], "unknown key 'sead'"),
+        ([PPO, "ppo.learning_rat=1"], "ppo: unknown key 'learning_rat'. Did you mean 'learning_rate'"),
+        ([PPO, "learning_rate=1"], "Did you mean 'ppo.learning_rate'"),
+        ([PPO, "steps=many"], "steps: Input should be a valid integer"),
+        ([PPO, "steps=yes"], "steps is no switch"),
+        ([PPO, "steps=0"], "steps: Input should be greater than or equal to 1"),
+        ([PPO, "ppo.clip=.nan"], "ppo.clip: Input should be a finite number"),
+        ([PPO, "ppo=3"], "ppo: give 'key: value' pairs"),
+        ([PPO, "steps.x=3"], "'x' stands under a single value"),
+        ([PPO, "seed"], "write it as key=value"),
+        ([PPO, "seed="], "it has no value"),
+        ([PPO, "seed=[1"], "not valid YAML"),
+        ([PPO, "name=2026-01-01"], "put dates in quotes"),
+        ([PPO, "version=2"], "version 2 is newer"),
+        ([PPO, "dqn.n_step=3"], "`dqn` section would do nothing"),
+        ([PPO, "ppo.mirror=true"], "needs a robot"),
+        ([PPO, "metrics=[absent]"], "unknown metric 'absent'"),
+        ([PPO, "environment=Cartpole-v1"], "Did you mean 'CartPole-v1'"),
+        ([PPO, "environment=CartPole-v9"], "Gymnasium cannot make it.*v9"),
+        ([PPO, "environment=absent:Thing-v0"], "No module named 'absent'"),
+        ([PPO, "environment_options.colour=red"], "colour"),
+        ([PPO, f"environment={toy('Switches')}"], "its actions are MultiBinary"),
+        ([PPO, "num_envs=60000", "ppo.rollout_steps=1e7"], "needs over .* GB.*Lower num_envs"),
+        ([DQN, "environment=Pendulum-v1"], "continuous, and DQN needs discrete"),
+        ([DQN, "dqn.capacity=10"], "warm_up is larger than dqn.capacity"),
+        ([CART, "task.policy.action.table=null"], "continuous, and DQN needs discrete"),
+        ([CART, "environment=CartPole-v1"], "either `environment`"),
+        ([CART, "task.robot=absent.xml"], "absent.xml: no such file"),
+        ([CART, "task.rewards.tilt=-1"], "rewards.tilt needs the signal 'orientation', which a robot that is fixed"),
+        ([CART, "task.policy.observation.0.term=angular_velocity"], "reads 'angular_velocity', which a robot"),
+        ([CART, "task.policy.kd=1"], "joint 'hinge' has no actuator"),
+        ([CART, "task.policy.observation.7.scale=2"], "list of 3"),
+        ([QUADRUPED, "task.rewards.aliv=1"], "unknown reward 'aliv'. Did you mean 'alive'"),
+        ([QUADRUPED, "task.rewards.gait_height.heigth=1"], "Did you mean 'height'"),
+        ([QUADRUPED, "task.rewards.gait_height.width=0"], "rewards.gait_height: width: Input should be greater"),
+        ([QUADRUPED, "task.rewards.hips.joints=[front_left_hips]"], "Did you mean 'front_left_hip'"),
+        ([QUADRUPED, "task.rewards.height_error=-1"], "height: this is missing"),
+        ([QUADRUPED, "task.terminations.tilted=1"], "give 'key: value' pairs"),
+        ([QUADRUPED, "task.feet.0=front_left_fot"], "Did you mean 'front_left_foot'"),
+        ([QUADRUPED, "task.gait=null"], "a gait reward needs a clock"),
+        ([QUADRUPED, "task.privileged=[base_heigt]"], "Did you mean 'base_height'"),
+        ([QUADRUPED, "task.randomise.friction=[2, 1]"], "backwards"),
+        ([QUADRUPED, "task.randomise.payload=-9"], "without mass"),
+        ([QUADRUPED, "task.policy.kp=null"], "policy: kp: this is missing"),
+        ([QUADRUPED, "task.policy.default_position=0.3"], "default position differs between left and right"),
+        ([QUADRUPED, "task.gait.offsets=[0, 0.25, 0.5, 0.75]"], "gait.offsets differs between left and right"),
+    ],
+)
+def test_bad_input_gets_one_message_before_any_work(arguments, message, tmp_path, capfd):
+    assert main(["train", *arguments, "--out", str(tmp_path / "run"), "--json"]) == 2
+    output, errors = capfd.readouterr()
+    assert re.search(f"^error: .*{message}", errors), errors
+    assert (output, errors.count("\n"), list(tmp_path.iterdir())) == ("", 1, [])
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a GPU")
+def test_cuda_without_a_gpu_is_refused(tmp_path, capfd):
+    assert main(["train", PPO, "device=cuda", "--out", str(tmp_path / "run")]) == 2
+    assert "device 'cuda' cannot be used" in capfd.readouterr().err
+
+
+@pytest.mark.usefixtures("no_pictures")
+def test_the_command_takes_overrides_on_both_sides_of_an_option_and_prints_one_object(tmp_path, capfd):
+    assert main(["train", PPO, *SHORT[PPO], "--out", str(tmp_path), "steps=1e3", "--json"]) == 0
+    result = json.loads(capfd.readouterr().out)
+    assert (result["steps"], result["policy"]) == (1024, str(tmp_path / "policy.onnx"))
+
+
+def test_a_recipe_as_people_save_it(tmp_path):
+    path = tmp_path / "my recipe.yml"
+    text = (
+        "\ufeffalgorithm: ppo\nenvironment: CartPole-v1\nsteps: 1e5\nvalidation:\nppo:\n  clip: 1\n  discount: 9e-1\n"
+    )
+    path.write_text(text, newline="\r\n")
+    recipe = load_recipe(path, ["ppo.learning_rate=1e-3", "network.hidden=[8, 4]"])
+    assert (recipe.name, recipe.steps, recipe.ppo.clip, recipe.ppo.discount) == ("my recipe", 100_000, 1, 0.9)
+    assert (recipe.ppo.learning_rate, recipe.network.hidden, recipe.validation.times) == (1e-3, [8, 4], 20)
+
+
+def test_a_robot_is_found_beside_its_recipe_then_among_ours_and_an_override_from_the_working_folder(
+    tmp_path, monkeypatch
+):
+    (tmp_path / "mine").mkdir()
+    path = shutil.copy(shipped_recipes()[CART], tmp_path / "mine")
+    monkeypatch.chdir(tmp_path)
+    assert load_recipe(path).task.robot == "cart_pole.xml"
+    shutil.copy(MODELS / "cart_pole.xml", tmp_path / "mine")
+    assert load_recipe(path).task.robot == str(tmp_path / "mine" / "cart_pole.xml")
+    assert load_recipe(path, ["task.robot=a: #1.xml"]).task.robot == str(tmp_path / "a: #1.xml")
+
+
+KEYS = st.lists(
+    st.sampled_from(["task", "dqn", "rewards", "robot", "seed", "network", "hidden", "0", "", "é"]), max_size=3
+)
+
+
+@given(KEYS.map(".".join), st.text("01.e-[]{}:,&*! nul", max_size=8))
+def test_any_override_is_taken_or_refused_with_a_message(key, value):
+    try:
+        outcome = load_recipe(CART, [f"{key}={value}"]).algorithm
+    except InputError as error:
+        outcome = str(error)
+    assert outcome == "dqn" or outcome.startswith(f"{CART}: ")

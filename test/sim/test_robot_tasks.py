@@ -1,0 +1,231 @@
+import warnings
+
+import gymnasium
+import numpy as np
+import pytest
+import torch
+import yaml
+from gymnasium.utils.env_checker import check_env
+
+from support import MODELS, ROVER
+from support.training import BRIEF, CPU, problem_of, run_trainer, short
+from thrust_rl_ros import Controller, RobotState
+from thrust_rl_ros.errors import InputError
+from thrust_rl_ros.learn.environments import Environments
+from thrust_rl_ros.learn.export import export_policy
+from thrust_rl_ros.learn.networks import Normaliser, Perceptron, Policy
+from thrust_rl_ros.learn.ranks import Ranks
+from thrust_rl_ros.learn.recipe import Network
+from thrust_rl_ros.learn.recipe_file import load_recipe
+from thrust_rl_ros.learn.sampling import seeded
+from thrust_rl_ros.messages.decode import JointSample
+from thrust_rl_ros.sim.model import load_robot
+from thrust_rl_ros.sim.robot import SimulatedRobot
+
+pytest.importorskip("mujoco.batch")
+
+QUADRUPED, CART = "quadruped_ppo", "cart_pole_robot_dqn"
+EXACT = ["task.randomise=null", "task.start=null"]
+
+
+def started(name, count, *overrides):
+    environments = problem_of(name, *overrides).make(count)
+    environments.reset(seed=0)
+    return environments
+
+
+def after(environments, actions):
+    for action in actions:
+        environments.step(np.broadcast_to(action, environments.action_space.shape))
+    return environments.robots.read()
+
+
+@pytest.mark.parametrize("name", ["Quadruped", "CartPole"])
+def test_a_task_is_registered_and_passes_gymnasiums_checker(name):
+    identifier = f"thrust_rl_ros.envs:thrust_rl_ros/{name}-v0"
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        # Policies command beyond the joint range on purpose, so actions have no bounds.
+        warnings.filterwarnings("ignore", ".*(Box action space|For Box action spaces)")
+        check_env(gymnasium.make(identifier).unwrapped, skip_render_check=True)
+    many = gymnasium.make_vec(identifier, 3, overrides=["task.episode_seconds=0.02"])
+    many.reset(seed=0)
+    frames, _, _, truncated, info = many.step(many.action_space.sample())
+    assert frames in many.observation_space
+    assert truncated.all()
+    assert not np.array_equal(info["final_obs"], frames)
+
+
+@pytest.mark.parametrize(
+    ("name", "overrides"),
+    [
+        (QUADRUPED, []),
+        (QUADRUPED, ["task.policy.history={layout: frame_major, order: newest_first, fill: zeros}"]),
+        (QUADRUPED, ["task.policy.action={mode: incremental_position, scale: 0.05, clip: [-1, 1]}"]),
+        (QUADRUPED, ["task.policy.observation.0={term: linear_acceleration, ages: [4, 1]}"]),
+        (CART, []),
+    ],
+)
+def test_the_trainer_and_the_controller_compute_the_same_observations(name, overrides, tmp_path):
+    """Through resets, noise and new commands. The network is a random projection, which any difference would move."""
+    problem = problem_of(name, "task.episode_seconds=0.3", "task.commands.seconds=0.1", *overrides)
+    environments = Environments(problem, 3, CPU, seed=0)
+    size = environments.observations.shape[1]
+    perceptron = Perceptron(problem.inputs, problem.actions.outputs, Network(hidden=[]), 0.5, seeded(0))
+    policy = Policy(Normaliser(size, active=False), perceptron).requires_grad_(False)
+    policy.normaliser.update(environments.observations, Ranks(CPU))
+    (tmp_path / "policy.onnx").write_bytes(export_policy(policy, problem))
+    controllers, episodes = [Controller.load(tmp_path / "policy.onnx", "cpu") for _ in range(3)], 0
+    for _ in range(50):
+        robots, outputs = environments.vector, []
+        for index, controller in enumerate(controllers):
+            state = RobotState(**{field: values[index] for field, values in robots.sensed.items()})
+            outputs.append(controller.step(state, robots.command[index]).action)
+            assert np.array_equal(controller._runner.frame, robots._frames.frame[index])
+        assert np.array(outputs) == pytest.approx(policy(environments.observations).numpy(), abs=1e-5)
+        for episode in environments.step(
+            np.argmax(outputs, 1) if problem.actions.discrete else np.array(outputs)
+        ).episodes:
+            controllers[episode.environment].reset()
+            episodes += 1
+    assert episodes >= 9
+
+
+def test_the_batch_moves_and_senses_like_the_simulator_node(tmp_path):
+    path = tmp_path / "off-centre imu.xml"
+    path.write_text((MODELS / "quadruped.xml").read_text().replace('"imu"', '"imu" pos="0.2 0 0.1"'))
+    environments = started(
+        QUADRUPED, 1, *EXACT, f"task.robot={path}", "task.physics_dt=2e-3", "task.randomise.delay=0.03"
+    )
+    spec, robot = environments.task.spec, SimulatedRobot(load_robot(path), delay=0.03)
+    names, none = tuple(spec.joint_names), np.zeros(0)
+    robot._delay = 0.0
+    robot.set_gains(JointSample(0, names, spec.kp, spec.kd, none))
+    robot.command(JointSample(0, names, spec.default_position, none, none))
+    robot._delay = 0.03
+    actions = np.random.default_rng(0).normal(0, 1, (2, 12)).repeat(6, axis=0)
+    for action in actions:
+        robot.command(JointSample(0, names, spec.default_position + 0.25 * action, none, none))
+        robot.advance(0.02)
+    signals, body = after(environments, actions), robot.read_body()
+    assert signals["joint_position"][0] == pytest.approx(robot.read_joints()[0], abs=0.01)
+    assert np.abs(body.angular_velocity).max() > 0.5
+    for name, tolerance in {"orientation": 0.005, "angular_velocity": 0.08, "linear_velocity": 0.02}.items():
+        assert signals[name][0] == pytest.approx(getattr(body, name), abs=tolerance)
+
+
+def test_a_standing_robot_has_its_feet_on_the_ground_and_a_collapsed_one_its_body():
+    standing = after(started(QUADRUPED, 1, *EXACT, "task.policy.kp=60"), [0] * 50)
+    assert (standing["foot_contact"].tolist(), standing["body_contact"].tolist()) == ([[1] * 4], [[0]])
+    assert standing["foot_height"] == pytest.approx(np.zeros((1, 4)), abs=0.015)
+    limp = started(QUADRUPED, 1, *EXACT, "task.terminations=null", "task.policy.kp=0")
+    assert after(limp, [0] * 150)["body_contact"].tolist() == [[1]]
+
+
+@pytest.mark.parametrize("delay", [0, 0.005, 0.02, 0.033])
+def test_a_force_acts_for_the_time_since_it_arrived(delay):
+    def speed(seconds):
+        return after(started(CART, 1, *EXACT, f"task.randomise.delay={seconds}"), [4] * 3)["joint_velocity"][0, 0]
+
+    assert speed(delay) / speed(0) == pytest.approx((0.06 - delay) / 0.06, rel=0.01)
+
+
+@pytest.mark.parametrize(("setting", "factor"), [("mass=2", 0.5), ("motor_strength=0.6", 0.6)])
+def test_mass_and_motor_strength_scale_the_acceleration(setting, factor):
+    plain, changed = (after(started(CART, 1, *EXACT, *extra), [4]) for extra in ([], [f"task.randomise.{setting}"]))
+    assert changed["joint_velocity"][0, 0] / plain["joint_velocity"][0, 0] == pytest.approx(factor, rel=0.01)
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        *("mass=[0.5, 2]", "payload=[0, 5]", "centre_of_mass=0.05", "friction=[0.05, 1]"),
+        *("motor_strength=[0.5, 1]", "delay=[0, 0.05]", "push=1"),
+    ],
+)
+def test_each_randomisation_makes_robots_differ_that_otherwise_do_not(setting):
+    def spread(*extra):
+        environments = started(QUADRUPED, 8, *EXACT, "task.randomise.push_seconds=0.1", *extra)
+        return np.ptp(after(environments, [np.linspace(-1, 1, 12)] * 10)["joint_position"], axis=0).max()
+
+    assert spread() == 0
+    assert spread(f"task.randomise.{setting}") > 0.01
+
+
+def test_noise_has_its_deviation_and_reaches_the_policy_but_not_the_reward():
+    noise = "task.randomise.noise={joint_position: 0.1, angular_velocity: 0.5, orientation: 0.2}"
+    environments = started(QUADRUPED, 300, *EXACT, "task.commands=null", noise)
+    frames, rewards, *_ = environments.step(np.zeros((300, 12)))
+    assert frames.std(axis=0)[[0, 3, 9, 21]] == pytest.approx([0.5 * 0.25, 0.2, 0.1, 0], rel=0.15, abs=1e-6)
+    assert np.ptp(rewards) < 1e-12
+
+
+def test_commands_fill_their_ranges_and_some_are_zero():
+    command = started(QUADRUPED, 1000).command
+    assert np.array([command.min(0), command.max(0)]).T.ravel() == pytest.approx(
+        [-0.65, 1.15, -0.55, 0.55, -1.25, 1.25], abs=0.03
+    )
+    assert 0.08 < np.mean(~command.any(axis=1)) < 0.16
+
+
+def test_a_simulation_that_blows_up_ends_only_its_own_episode(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)  # MuJoCo writes a log.
+    environments = started(QUADRUPED, 2)
+    environments.robots.batch.bind("qvel")[1] = 1e12
+    frames, rewards, terminated, _, info = environments.step(np.zeros((2, 12)))
+    assert terminated.tolist() == info["unstable"].tolist() == [False, True]
+    assert np.isfinite([*frames.ravel(), *info["final_obs"].ravel(), *rewards]).all()
+    assert not environments.step(np.zeros((2, 12)))[2].any()
+
+
+def test_mirrored_actions_give_mirrored_observations():
+    problem = problem_of(QUADRUPED, *EXACT, "task.commands=null", "task.policy.observation.6.params.standing_below=0")
+    environments, mirror = Environments(problem, 2, CPU, seed=0), problem.symmetry
+    environments.vector.command[:] = [[0.5, 0.2, 0.3], [0.5, -0.2, -0.3]]
+    for action in np.random.default_rng(0).normal(0, 1, (8, 12)):
+        environments.step(np.array([action, mirror.output(action)]))
+    plain, mirrored = environments.observations.numpy()
+    clock = slice(problem.inputs - 2, problem.inputs)
+    mirrored[clock] *= -1  # The other pair of legs swings half a period later.
+    assert np.abs(plain - mirrored).max() > 0.5
+    assert mirror.observation(plain) == pytest.approx(mirrored, abs=1e-4)
+
+
+@pytest.mark.usefixtures("no_pictures")
+def test_mirroring_keeps_a_policy_symmetric(tmp_path):
+    def asymmetry(mirror):
+        settings = ["steps=3000", "network.normalise=false", "ppo.learning_rate=3e-3", f"ppo.mirror={mirror}"]
+        run = run_trainer(short(QUADRUPED, *settings), tmp_path / str(mirror)).run
+        symmetry, seen = problem_of(QUADRUPED).symmetry, run.environments.observations.numpy()
+        plain, mirrored = (
+            run.learner.policy(torch.tensor(x).float()).detach().numpy() for x in (seen, symmetry.observation(seen))
+        )
+        return np.abs(symmetry.output(plain) - mirrored).mean() / np.abs(plain).mean()
+
+    assert asymmetry(True) < 0.6 * asymmetry(False)
+
+
+def test_a_lopsided_robot_is_refused_for_mirroring(tmp_path):
+    path = tmp_path / "lopsided.xml"
+    path.write_text((MODELS / "quadruped.xml").read_text().replace('pos="0.19 0.05 0"', 'pos="0.25 0.05 0"'))
+    with pytest.raises(InputError, match="'front_left_hip' has no counterpart"):
+        problem_of(QUADRUPED, f"task.robot={path}")
+
+
+@pytest.mark.usefixtures("no_pictures")
+@pytest.mark.parametrize("table", [None, [[1, 1, 1, 1], [1, -1, 1, -1], [-1, 1, -1, 1], [0, 0, 0, 0]]])
+def test_a_users_robot_learns_from_a_recipe_alone(table, tmp_path):
+    action = {"mode": "velocity", "scale": 5, "table": table}
+    observation = [{"term": "command"}, {"term": "joint_velocity"}]
+    task = {
+        "robot": str(ROVER),
+        "episode_seconds": 2,
+        "policy": {"control_dt": 0.05, "kp": 0, "kd": 1, "observation": observation, "action": action},
+        "commands": {"forward": 0.5, "standing_share": 0, "zero_share": 0},
+        "rewards": {"track_linear_velocity": {"weight": 1, "width": 0.3}},
+    }
+    ppo = {"rollout_steps": 20, "learning_rate": 0.01, "discount": 0.8, "mirror": True}
+    (tmp_path / "rover.yaml").write_text(yaml.dump({"algorithm": "ppo", "steps": 4000, "task": task, "ppo": ppo}))
+    trainer = run_trainer(load_recipe(tmp_path / "rover.yaml", BRIEF), tmp_path / "run")
+    assert trainer.run.progress.test_return > 1  # Standing earns 0.12.
+    assert Controller.load(trainer.folder.policy, "cpu").spec.command_limits == [(0, 0.5), (0, 0), (0, 0)]

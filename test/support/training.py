@@ -1,0 +1,62 @@
+"""Short runs."""
+
+import sys
+
+import torch
+
+from support.environments import toy
+from thrust_rl_ros import Metric, Stream
+from thrust_rl_ros.learn.problem import open_problem
+from thrust_rl_ros.learn.recipe_file import load_recipe
+from thrust_rl_ros.learn.trainer import open_trainer
+
+CPU = torch.device("cpu")
+THRUST_RL = [sys.executable, "-m", "thrust_rl_ros"]
+BRIEF = ["network.hidden=[16]", "validation={times: 2, episodes: 3, test_episodes: 3}"]
+SHORT = {
+    "cartpole_ppo": [*BRIEF, "steps=2048", "ppo.epochs=2", "history=2"],
+    "cartpole_dqn": [*BRIEF, "steps=1024", "dqn.warm_up=200", "dqn.updates=8", "dqn.target_period=5"],
+    "pendulum_ppo": [*BRIEF, "steps=1024", "num_envs=4", "ppo.rollout_steps=32", "ppo.schedule=adaptive"],
+    "acrobot_dqn": [*BRIEF, "steps=1024", "dqn.warm_up=200", "dqn.capacity=500", "dqn.updates=8"],
+    "quadruped_ppo": [*BRIEF, "steps=768", "num_envs=4", "task.episode_seconds=0.7", "task.randomise.push_seconds=0.3"],
+    "cart_pole_robot_dqn": [*BRIEF, "steps=1024", "num_envs=8", "dqn.warm_up=200", "dqn.updates=4"],
+}
+LONGEST_EPISODE = Metric("longest", Stream.EPISODE_END, lambda event: event["length"], "For the entry point test.")
+
+
+def short(name, *overrides):
+    return load_recipe(name, [*SHORT[name], *overrides])
+
+
+def on_toy(algorithm, name, *overrides):
+    return short(f"cartpole_{algorithm}", f"environment={toy(name)}", "history=1", *overrides)
+
+
+def problem_of(name, *overrides):
+    return open_problem(load_recipe(name, overrides))
+
+
+def run_trainer(recipe, folder, stop_at=None, metrics=()):
+    with open_trainer(recipe, folder, metrics) as trainer:
+
+        def on_update():
+            if stop_at is not None and trainer.run.progress.steps >= stop_at:
+                trainer.requests.stop.set()
+
+        trainer.train(on_update)
+    return trainer
+
+
+def tensors_in(state, path=""):
+    if isinstance(state, torch.Tensor):
+        yield path, state
+    elif isinstance(state, (dict, list)):
+        for key, value in state.items() if isinstance(state, dict) else enumerate(state):
+            yield from tensors_in(value, f"{path}/{key}")
+
+
+def differences(first, second):
+    first, second = dict(tensors_in(first)), dict(tensors_in(second))
+    assert first
+    assert first.keys() == second.keys()
+    return [path for path in first if not torch.equal(first[path].cpu(), second[path].cpu())]

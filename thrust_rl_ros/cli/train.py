@@ -1,0 +1,85 @@
+"""`thrust-rl train`."""
+
+import argparse
+import signal
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+from thrust_rl_ros.cli.common import Outcome, add_subcommand, progress
+from thrust_rl_ros.files import users_path
+
+if TYPE_CHECKING:
+    from thrust_rl_ros.learn.trainer import Trainer
+
+
+def register(subcommands: Any) -> None:
+    """Add the subcommand."""
+    summary = "train a policy with PPO or DQN; the same command resumes a run that was stopped"
+    parser = add_subcommand(subcommands, "train", summary, "train cartpole_ppo seed=1 --out runs/cartpole", _run)
+    parser.add_argument("recipe", help="a YAML file, or the name of a shipped recipe such as quadruped_ppo")
+    parser.add_argument("overrides", nargs="*", metavar="key=value", help="such as device=cuda or ppo.epochs=5")
+    parser.add_argument("--out", type=users_path, required=True, metavar="DIR", help="gets policy.onnx and the run")
+
+
+def _run(arguments: argparse.Namespace) -> Outcome:
+    from thrust_rl_ros.learn.recipe_file import load_recipe
+
+    recipe = load_recipe(arguments.recipe, arguments.overrides)  # Before torch, which takes seconds to load.
+
+    from thrust_rl_ros.learn.trainer import open_trainer
+    from thrust_rl_ros.learn.training import result_of, summary_of
+
+    with open_trainer(recipe, arguments.out) as trainer, _stopping_on_signals(trainer) as signals:
+        if trainer.ranks.rank:
+            trainer.train()
+            return Outcome(None)
+        with progress("training", recipe.steps) as advance:
+            trainer.train(_Commentary(trainer, advance))
+    finished = trainer.run.progress.finished
+    return Outcome(result_of(trainer), [summary_of(trainer)], finished, signals[0] if signals and not finished else 0)
+
+
+class _Commentary:
+    """Moves the bar, and prints a line for each validation and each new problem."""
+
+    def __init__(self, trainer: "Trainer", advance: Callable[[float], None]) -> None:
+        self._trainer, self._advance = trainer, advance
+        self._validations = trainer.run.progress.validations
+        self._said: set[str] = set()
+        if trainer.note:
+            print(trainer.note, file=sys.stderr)
+
+    def __call__(self) -> None:
+        run = self._trainer.run.progress
+        self._advance(run.steps)
+        for status in self._trainer.problems():
+            if (line := f"{status.level.name} {status.name}: {status.message}") not in self._said:
+                self._said.add(line)
+                print(line, file=sys.stderr)
+        if run.validations != self._validations:
+            self._validations = run.validations
+            score = self._trainer.registry.values.get("validation_return", float("nan"))
+            best = " (best)" if run.best_step == run.steps else ""
+            print(f"step {run.steps}: validation return {score:.1f}{best}", file=sys.stderr)
+
+
+@contextmanager
+def _stopping_on_signals(trainer: "Trainer") -> Iterator[list[int]]:
+    """The first signal stops the run with a checkpoint. A second one of its kind acts as it always does."""
+    received: list[int] = []
+
+    def stop(number: int, frame: Any) -> None:
+        received.append(number)
+        trainer.requests.stop.set()
+        # torchrun passes on the signal that the terminal has already sent.
+        if trainer.ranks.count == 1:
+            signal.signal(number, previous[number])
+
+    previous = {int(number): signal.signal(number, stop) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield received
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)

@@ -1,0 +1,110 @@
+"""Deep Q-learning, in the order in which it runs: explore, remember, replay, descend."""
+
+import copy
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from thrust_rl_ros.learn.losses import double_dqn_target, dqn_target, gather_q, mean_huber_loss
+from thrust_rl_ros.learn.networks import Normaliser, Perceptron, Policy
+from thrust_rl_ros.learn.optimiser import Optimiser
+from thrust_rl_ros.learn.problem import Problem
+from thrust_rl_ros.learn.ranks import Ranks
+from thrust_rl_ros.learn.recipe import Recipe
+from thrust_rl_ros.learn.replay import PrioritisedReplay, Transitions, UniformReplay, n_step_transitions
+from thrust_rl_ros.learn.rollout import Rollout
+from thrust_rl_ros.learn.sampling import derive_seed, seeded
+
+
+class Dqn(nn.Module):
+    """A Q network, a slower copy of it for the targets, and a replay."""
+
+    def __init__(self, recipe: Recipe, problem: Problem, observation_size: int, ranks: Ranks) -> None:
+        super().__init__()
+        self.settings = settings = recipe.dqn
+        self._ranks, self._outputs = ranks, problem.actions.outputs
+        self.random = seeded(derive_seed(recipe.seed, "learner 0"))
+        weights = seeded(derive_seed(recipe.seed, "weights"))
+        online = Perceptron(problem.inputs, self._outputs, recipe.network, 0.1, weights)
+        self.policy = Policy(Normaliser(observation_size, recipe.network.normalise), online)
+        self.target = copy.deepcopy(online).requires_grad_(False)
+        self.to(ranks.device)
+        self.optimiser = Optimiser(online.parameters(), settings.learning_rate, settings.max_gradient_norm, ranks)
+        shape = (settings.capacity, observation_size, ranks.device)
+        prioritised = settings.prioritised
+        self.replay = PrioritisedReplay(*shape, settings.priority_exponent) if prioritised else UniformReplay(*shape)
+        self._unfinished: list[Tensor] = []  # The newest steps, whose n rewards are not all known yet.
+
+    def explore(self, observations: Tensor, progress: float) -> Tensor:
+        """Take the best action, or with a chance of epsilon any."""
+        best, epsilon = self.policy.forward(observations).argmax(-1), self._epsilon(progress)
+        chance, choice = torch.rand(2, len(best), generator=self.random).to(best.device)
+        return torch.where(chance < epsilon, (choice * self._outputs).long(), best)
+
+    def learn(self, rollout: Rollout, progress: float) -> dict[str, float]:
+        """Remember one rollout, update, and return figures about it. `progress` runs from 0 to 1."""
+        settings = self.settings
+        self._remember(rollout)
+        figures = {"epsilon": self._epsilon(progress), "replay_size": float(self.replay.size)}
+        if self.replay.size < settings.warm_up:
+            return figures
+        if settings.schedule == "linear":
+            self.optimiser.rate = settings.learning_rate * (1 - progress)
+        beta = settings.weight_exponent + (1 - settings.weight_exponent) * progress
+        losses = []
+        for _ in range(settings.updates):
+            batch, slots, weights = self.replay.sample(settings.batch_size, self.random, beta)
+            q_values = gather_q(self.policy.forward(batch.observations), batch.actions)
+            errors = q_values - self._targets(batch)
+            loss = mean_huber_loss(errors, settings.huber_delta, weights)
+            if self.optimiser.step(loss):
+                self.replay.report_errors(slots, errors)
+                losses.append(loss.detach())
+                figures["q_value"] = float(q_values.detach().mean())
+                if self.optimiser.taken % settings.target_period == 0:
+                    self.target.load_state_dict(self.policy.perceptron.state_dict())
+        return figures | ({"q_loss": float(torch.stack(losses).mean())} if losses else {})
+
+    def shared_state(self) -> dict[str, Any]:
+        """Return what a checkpoint keeps once."""
+        return {"networks": self.state_dict(), "optimiser": self.optimiser.state(), "replay": self.replay.state()}
+
+    def own_state(self) -> dict[str, Any]:
+        """Return what a checkpoint keeps for each rank."""
+        return {"random": self.random.get_state(), "unfinished": [column.cpu() for column in self._unfinished]}
+
+    def restore(self, shared: dict[str, Any], own: dict[str, Any] | None) -> None:
+        """Go on from a checkpoint. Without `own`, the episodes are new ones."""
+        self.load_state_dict(shared["networks"])
+        self.optimiser.restore(shared["optimiser"])
+        self.replay.restore(shared["replay"])
+        if own is not None:
+            self.random.set_state(own["random"])
+            self._unfinished = [column.to(self._ranks.device) for column in own["unfinished"]]
+
+    def forget_episodes(self) -> None:
+        """The environments have begun anew."""
+        self._unfinished = []
+
+    def _epsilon(self, progress: float) -> float:
+        return 1 - (1 - self.settings.final_epsilon) * min(1.0, progress / self.settings.exploration_share)
+
+    def _remember(self, rollout: Rollout) -> None:
+        self.policy.normaliser.update(rollout.observations[rollout.valid], self._ranks)
+        if self._unfinished:
+            rollout = Rollout(*(torch.cat(pair) for pair in zip(self._unfinished, rollout, strict=True)))
+        if (waiting := self.settings.n_step - 1) > 0:
+            self._unfinished = [column[-waiting:].clone() for column in rollout]
+        # What is not finite would spoil every update that drew it, so it counts as one that was skipped.
+        transitions = n_step_transitions(rollout, self.settings.n_step, self.settings.discount)
+        self.optimiser.skipped += self.replay.add(transitions)
+
+    @torch.no_grad()
+    def _targets(self, batch: Transitions) -> Tensor:
+        successors = self.policy.normaliser.forward(batch.next_observations)[:, : self.policy.inputs]
+        next_q = self.target.forward(successors)
+        if not self.settings.double:
+            return dqn_target(batch.rewards, batch.done, next_q, batch.discounts)
+        next_online_q = self.policy.on_normalised(successors)
+        return double_dqn_target(batch.rewards, batch.done, next_online_q, next_q, batch.discounts)

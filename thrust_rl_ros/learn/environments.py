@@ -1,0 +1,129 @@
+"""Many environments as the learners see them: stacked observations on the device, whatever the autoreset mode."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from gymnasium.vector import AutoresetMode
+from gymnasium.vector.utils import iterate
+
+from thrust_rl_ros.contract.state import Array
+from thrust_rl_ros.learn.history import ObservationHistory
+from thrust_rl_ros.learn.problem import Problem
+
+
+class Episode(NamedTuple):
+    """A finished episode. It `terminated` if it ended by itself, and not at a time limit."""
+
+    environment: int
+    total_reward: float
+    length: int
+    terminated: bool
+
+
+class Step(NamedTuple):
+    """One step of every environment.
+
+    `next_observations` are the true successors, even where a new episode has begun. A step is not `valid` if
+    the environment spent it on a reset.
+    """
+
+    rewards: Array
+    terminated: Array
+    truncated: Array
+    valid: Array
+    next_observations: torch.Tensor
+    episodes: list[Episode]
+    info: dict[str, Any]
+
+
+class Environments:
+    """`observations` is what to act on next: the history of frames, then `info["privileged"]` if there is any."""
+
+    def __init__(self, problem: Problem, count: int, device: torch.device, seed: int) -> None:
+        self.vector, self.count = problem.make(count), count
+        self._problem, self._device = problem, device
+        self._mode = AutoresetMode(self.vector.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
+        tables = problem.tables
+        self._history = ObservationHistory(count, tables.term_sizes, tables.depth, tables.spec.history.fill, device)
+        self._index = self._history.upload(tables.history_index[None])
+        self._stacks = tables.depth > 1 or problem.inputs != tables.frame_size
+        self.reset(seed)
+
+    def reset(self, seed: int) -> None:
+        """Begin new episodes everywhere."""
+        self._returns, self._lengths = np.zeros(self.count), np.zeros(self.count, dtype=np.int64)
+        self._valid = np.ones(self.count, dtype=bool)
+        self._history.clear()
+        frames, info = self.vector.reset(seed=seed)
+        self.observations = self._advance(self._rows(self._flat(frames), info))
+
+    def step(self, actions: Array) -> Step:
+        """Take the network's actions."""
+        frames, rewards, terminated, truncated, info = self.vector.step(self._problem.actions.for_environment(actions))
+        # Copies, because an environment may write to these again.
+        rewards, terminated = np.array(rewards, dtype=np.float64), np.array(terminated, dtype=bool)
+        valid, ended = self._valid, terminated | np.asarray(truncated, dtype=bool)
+        self._returns += rewards
+        self._lengths += valid
+        finished = ended.nonzero()[0]
+        rows = self._rows(self._flat(frames), info)
+        if self._mode is AutoresetMode.NEXT_STEP:
+            self.observations = successors = self._advance(rows)
+            self._restart((~valid).nonzero()[0], rows)
+            self._valid = ~ended
+        elif not len(finished):
+            self.observations = successors = self._advance(rows)
+        elif self._mode is AutoresetMode.SAME_STEP:
+            self.observations = successors = self._advance(self._with_final(rows, finished, info))
+            self._restart(finished, rows)
+        else:
+            self.observations = successors = self._advance(rows)
+            frames, first_info = self.vector.reset(options={"reset_mask": ended})
+            self._restart(finished, self._rows(self._flat(frames), first_info))
+        episodes = [
+            Episode(index, float(self._returns[index]), int(self._lengths[index]), bool(terminated[index]))
+            for index in finished.tolist()
+        ]
+        if episodes:
+            self._returns[finished] = self._lengths[finished] = 0
+        return Step(rewards, terminated, ended & ~terminated, valid, successors, episodes, info)
+
+    def _flat(self, frames: Any) -> Array:
+        space = self.vector.single_observation_space
+        if isinstance(space, spaces.Box):
+            return np.asarray(frames).reshape(self.count, -1)
+        return np.array([spaces.flatten(space, frame) for frame in iterate(self.vector.observation_space, frames)])
+
+    def _rows(self, frames: Array, info: dict[str, Any]) -> Array:
+        if "privileged" not in info:
+            return frames.astype(np.float32)
+        return np.concatenate([frames, np.reshape(info["privileged"], (self.count, -1))], axis=1, dtype=np.float32)
+
+    def _with_final(self, rows: Array, finished: Array, info: dict[str, Any]) -> Array:
+        final, size = rows.copy(), self._problem.tables.frame_size
+        space = self.vector.single_observation_space
+        final[finished, :size] = [spaces.flatten(space, info["final_obs"][index]) for index in finished]
+        if "privileged" in info:
+            final[finished, size:] = np.reshape(info["final_info"]["privileged"], (self.count, -1))[finished]
+        return final
+
+    def _advance(self, rows: Array) -> torch.Tensor:
+        uploaded = torch.from_numpy(rows).to(self._device)
+        if not self._stacks:
+            return uploaded
+        size = self._problem.tables.frame_size
+        self._history.insert(uploaded[:, :size])
+        return torch.cat([self._history.gather(self._index), uploaded[:, size:]], dim=1)
+
+    def _restart(self, begun: Array, rows: Array) -> None:
+        """Make `rows` the first observations of the environments of these indices."""
+        if not len(begun):
+            return
+        chosen, first = torch.from_numpy(begun).to(self._device), torch.from_numpy(rows[begun]).to(self._device)
+        if self._stacks:
+            size = self._problem.tables.frame_size
+            self._history.restart(chosen, first[:, :size])
+            first = torch.cat([self._history.gather(self._index)[chosen], first[:, size:]], dim=1)
+        self.observations = self.observations.index_copy(0, chosen, first)

@@ -1,0 +1,1 @@
+"""What a run measures about itself, and where that is shown."""

@@ -1,0 +1,183 @@
+"""Proximal policy optimisation, in the order in which it runs: explore, estimate advantages, descend."""
+
+import itertools
+import math
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.distributions import Categorical, Normal
+
+from thrust_rl_ros.learn.losses import ppo_policy_loss, ppo_value_loss
+from thrust_rl_ros.learn.networks import Normaliser, Perceptron, Policy
+from thrust_rl_ros.learn.optimiser import Optimiser
+from thrust_rl_ros.learn.problem import Problem
+from thrust_rl_ros.learn.ranks import Ranks
+from thrust_rl_ros.learn.recipe import Recipe
+from thrust_rl_ros.learn.rollout import Rollout
+from thrust_rl_ros.learn.sampling import Samples, derive_seed, seeded
+
+_RATE_STEP = 1.3
+_RATE_BOUNDS = (0.01, 10.0)  # As multiples of the recipe's rate.
+
+
+class Ppo(nn.Module):
+    """An actor and a critic. The critic also sees the privileged end of each observation."""
+
+    def __init__(self, recipe: Recipe, problem: Problem, observation_size: int, ranks: Ranks) -> None:
+        super().__init__()
+        self.settings = settings = recipe.ppo
+        self._ranks, self._symmetry = ranks, problem.symmetry
+        self._discrete, self._outputs = problem.actions.discrete, problem.actions.outputs
+        self.random = seeded(derive_seed(recipe.seed, f"learner {ranks.rank}"))
+        weights = seeded(derive_seed(recipe.seed, "weights"))
+        actor = Perceptron(problem.inputs, self._outputs, recipe.network, 0.01, weights)
+        self.policy = Policy(Normaliser(observation_size, recipe.network.normalise), actor)
+        self.critic = Perceptron(observation_size, 1, recipe.network, 1.0, weights)
+        if not self._discrete:
+            self.log_std = nn.Parameter(torch.full((self._outputs,), math.log(settings.initial_std)))
+        self.return_statistics = Normaliser(1)
+        self.to(ranks.device)
+        self._discounted = torch.zeros(recipe.num_envs, device=ranks.device)
+        self.optimiser = Optimiser(self.parameters(), settings.learning_rate, settings.max_gradient_norm, ranks)
+
+    def explore(self, observations: Tensor, progress: float) -> Tensor:
+        """Draw actions."""
+        outputs = self.policy.forward(observations)
+        noise = torch.empty(outputs.shape)
+        if self._discrete:
+            # The largest score plus Gumbel noise is a draw from the softmax.
+            return (outputs - noise.exponential_(generator=self.random).log_().to(outputs.device)).argmax(-1)
+        # A broken sensor must not send NaN on into the environment.
+        outputs.nan_to_num_(0.0, 0.0, 0.0)
+        return outputs.addcmul_(noise.normal_(generator=self.random).to(outputs.device), self.log_std.exp())
+
+    def learn(self, rollout: Rollout, progress: float) -> dict[str, float]:
+        """Update on one rollout, and return figures about it. `progress` runs from 0 to 1."""
+        settings = self.settings
+        if settings.schedule == "linear":
+            self.optimiser.rate = settings.learning_rate * (1 - progress)
+        with torch.no_grad():
+            raw = self._estimate(rollout)
+            samples, held_out = raw.split(settings.held_out, self._new_seed()) if settings.held_out else (raw, None)
+            samples = self._prepared(samples)
+        # Steps spent on resets are left out, so ranks may differ by a few samples.
+        [batches] = self._ranks.agree([math.ceil(samples.size / settings.batch_size)], "MIN")
+        last_epoch: list[Tensor] = []
+        for epoch in range(settings.epochs):
+            for batch in itertools.islice(samples.minibatches(settings.batch_size, self._new_seed()), int(batches)):
+                loss, parts = self._loss(batch)
+                if self.optimiser.step(loss) and epoch == settings.epochs - 1:
+                    last_epoch.append(self._figures_of(batch, *parts))
+        figures = self._summarise(last_epoch, raw, held_out) if last_epoch else {}
+        if settings.schedule == "adaptive" and figures:
+            self._adapt_rate(figures["kl"])
+        # Only now, so that the update saw each observation as the policy did when it acted.
+        self.policy.normaliser.update(raw.observations, self._ranks)
+        return figures
+
+    def shared_state(self) -> dict[str, Any]:
+        """Return what a checkpoint keeps once."""
+        return {"networks": self.state_dict(), "optimiser": self.optimiser.state()}
+
+    def own_state(self) -> dict[str, Any]:
+        """Return what a checkpoint keeps for each rank."""
+        return {"random": self.random.get_state(), "discounted": self._discounted.cpu()}
+
+    def restore(self, shared: dict[str, Any], own: dict[str, Any] | None) -> None:
+        """Go on from a checkpoint. A rank that is new has no state of its own."""
+        self.load_state_dict(shared["networks"])
+        self.optimiser.restore(shared["optimiser"])
+        if own is not None:
+            self.random.set_state(own["random"])
+            self._discounted.copy_(own["discounted"])
+
+    def _estimate(self, rollout: Rollout) -> Samples:
+        if self.settings.scale_rewards:
+            rollout = rollout._replace(rewards=self._scaled_rewards(rollout))
+        return rollout.samples(
+            lambda observations: self.critic(self.policy.normaliser(observations))[..., 0],
+            lambda observations, actions: self._judge(self.policy(observations), actions)[0],
+            self.settings.discount,
+            self.settings.gae_lambda,
+        )
+
+    def _scaled_rewards(self, rollout: Rollout) -> Tensor:
+        returns = rollout.rewards.nan_to_num(0.0, 0.0, 0.0)
+        for row, going in zip(returns, ~(rollout.terminated | rollout.truncated), strict=True):
+            self._discounted = row.add_(self._discounted, alpha=self.settings.discount) * going
+        self.return_statistics.update(returns[rollout.valid][:, None], self._ranks)
+        return rollout.rewards * self.return_statistics.gain
+
+    def _prepared(self, samples: Samples) -> Samples:
+        """Normalise once for all epochs, and give every column a second axis: the sample, and its mirror image."""
+        advantages = samples.advantages - samples.advantages.mean()
+        advantages /= advantages.square().mean().sqrt() + 1e-8
+        samples = Samples(*(column[:, None] for column in samples._replace(advantages=advantages)))
+        observations, actions = samples.observations, samples.actions
+        if self._symmetry is not None:
+            observations = torch.cat([observations, _reflected(observations, self._symmetry.observation)], dim=1)
+            if self._discrete:
+                mirrored = torch.as_tensor(self._symmetry.output.source, device=actions.device)[actions]
+            else:
+                mirrored = _reflected(actions, self._symmetry.output)
+            actions = torch.cat([actions, mirrored], dim=1)
+        return samples._replace(observations=self.policy.normaliser(observations), actions=actions)
+
+    def _judge(self, outputs: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
+        """Return each action's log probability, and the mean entropy."""
+        distribution: Any
+        if self._discrete:
+            distribution = Categorical(logits=outputs, validate_args=False)
+            return distribution.log_prob(actions), distribution.entropy().mean()
+        # All samples share the noise, so its entropy is worked out once.
+        distribution = Normal(0.0, self.log_std.exp(), validate_args=False)
+        return distribution.log_prob(actions - outputs).sum(-1), distribution.entropy().sum()
+
+    def _loss(self, batch: Samples) -> tuple[Tensor, tuple[Tensor, ...]]:
+        settings = self.settings
+        log_probabilities, entropy = self._judge(self.policy.on_normalised(batch.observations), batch.actions)
+        values = self.critic.forward(batch.observations).squeeze(-1)
+        policy_loss = ppo_policy_loss(log_probabilities, batch.old_log_probabilities, batch.advantages, settings.clip)
+        value_loss = ppo_value_loss(values, batch.old_values, batch.returns, settings.value_clip)
+        loss = policy_loss.add(value_loss, alpha=settings.value_weight)
+        if settings.entropy_weight:
+            loss = loss.sub(entropy, alpha=settings.entropy_weight)
+        return loss, (log_probabilities, policy_loss, value_loss, entropy)
+
+    @torch.no_grad()
+    def _figures_of(self, batch: Samples, log_probabilities: Tensor, *losses: Tensor) -> Tensor:
+        log_ratio = log_probabilities[:, 0] - batch.old_log_probabilities[:, 0]
+        excess = log_ratio.expm1()
+        clipped = (excess.abs() > self.settings.clip).float().mean()
+        return torch.stack([(excess - log_ratio).mean(), clipped, *losses])
+
+    @torch.no_grad()
+    def _summarise(self, batches: list[Tensor], samples: Samples, held_out: Samples | None) -> dict[str, float]:
+        means = self._ranks.reduce(torch.stack(batches).mean(0)) / self._ranks.count
+        names = ("kl", "clip_fraction", "policy_loss", "value_loss", "entropy")
+        figures = dict(zip(names, means.tolist(), strict=True))
+        if self._discrete:
+            figures["exploration"] = figures["entropy"] / math.log(self._outputs) if self._outputs > 1 else 1.0
+        else:
+            figures["exploration"] = float(self.log_std.mean().exp()) / self.settings.initial_std
+        unexplained = samples.advantages.var(correction=0) / samples.returns.var(correction=0)
+        figures["explained_variance"] = float(1 - unexplained)
+        if held_out is not None:
+            values = self.critic(self.policy.normaliser(held_out.observations))[:, 0]
+            figures["held_out_value_loss"] = float(ppo_value_loss(values, held_out.old_values, held_out.returns))
+        return figures
+
+    def _adapt_rate(self, kl: float) -> None:
+        target, (lowest, highest) = self.settings.target_kl, _RATE_BOUNDS
+        factor = 1 / _RATE_STEP if kl > 2 * target else _RATE_STEP if kl < target / 2 else 1.0
+        start = self.settings.learning_rate
+        self.optimiser.rate = min(max(self.optimiser.rate * factor, lowest * start), highest * start)
+
+    def _new_seed(self) -> int:
+        return int(torch.randint(2**62, (), generator=self.random))
+
+
+def _reflected(values: Tensor, reflection: Any) -> Tensor:
+    source = torch.as_tensor(reflection.source, device=values.device)
+    return values.gather(-1, source.expand(values.shape)) * torch.as_tensor(reflection.sign).to(values)

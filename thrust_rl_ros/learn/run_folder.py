@@ -1,0 +1,99 @@
+"""The output folder. It belongs to one run, which alone may change it."""
+
+import fcntl
+import os
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from thrust_rl_ros.errors import InputError, about
+from thrust_rl_ros.files import remove_partial_files, write_atomically
+from thrust_rl_ros.learn.checkpoint import read_checkpoint
+from thrust_rl_ros.learn.recipe import Recipe
+from thrust_rl_ros.learn.recipe_file import load_recipe, recipe_from
+
+# These say where and how loudly a run goes, and not which run it is. A robot is known by its digest.
+_MAY_DIFFER = ("device", "threads", "alarms", "metrics", "name", "task.robot")
+
+
+class RunFolder:
+    """The paths of a run's files."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.recipe = path / "recipe.yaml"
+        self.checkpoint = path / "checkpoint.pt"
+        self.policy = path / "policy.onnx"
+        self.curves = path / "curves.png"
+        self.events = path / "tensorboard"
+        self._lock: int | None = None
+
+    def claim(self, recipe: Recipe, digest: str) -> dict[str, Any] | None:
+        """Take the folder for this run, and return its checkpoint if it has one. Refuse that of another run."""
+        with about(self.path):
+            self._acquire()
+        state = read_checkpoint(self.checkpoint) if os.path.lexists(self.checkpoint) else None
+        with about(self.path):
+            if state is not None:
+                _require_same(recipe, recipe_from(state.get("recipe", {})))
+                if state.get("robot_digest") != digest:
+                    raise InputError("it holds a run with another robot file. Choose another folder.")
+            else:
+                self._require_unused(recipe)
+        remove_partial_files(self.path)
+        if not os.path.lexists(self.recipe):
+            text = yaml.safe_dump(recipe.as_stored(), sort_keys=False, default_flow_style=None, width=120)
+            write_atomically(self.recipe, text.encode())
+        return state
+
+    def release(self) -> None:
+        """Let another process have the folder."""
+        if self._lock is not None:
+            os.close(self._lock)
+            self._lock = None
+
+    def _acquire(self) -> None:
+        """The lock is on the folder itself, and the kernel frees it however the process ends."""
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            self._lock = os.open(self.path, os.O_RDONLY | os.O_DIRECTORY)
+        except OSError as error:
+            raise InputError(f"this cannot be the output folder: {error.strerror}. Choose another.") from None
+        try:
+            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise InputError("another process is training here. Stop it, or choose another folder.") from None
+        except OSError:
+            pass  # Some network file systems cannot lock a folder.
+
+    def _require_unused(self, recipe: Recipe) -> None:
+        """Without a checkpoint there may be a recipe and events, from a run that was killed early."""
+        has_recipe = os.path.lexists(self.recipe)
+        for path in (self.policy, self.curves) if has_recipe else (self.policy, self.curves, self.events):
+            if os.path.lexists(path):
+                raise InputError(f"it holds {path.name} of another run. Choose another folder.")
+        if has_recipe:
+            try:
+                stored = load_recipe(self.recipe)
+            except InputError:
+                raise InputError("it holds a recipe.yaml of another run. Choose another folder.") from None
+            _require_same(recipe, stored)
+
+
+def _require_same(wanted: Recipe, stored: Recipe) -> None:
+    if difference := _first_difference(wanted.as_stored(), stored.as_stored(), ""):
+        raise InputError(
+            f"it holds another run, whose {difference}. Choose another folder, or repeat that run's recipe."
+        )
+
+
+def _first_difference(wanted: Any, stored: Any, key: str) -> str:
+    if wanted == stored or key in _MAY_DIFFER:
+        return ""
+    if not (isinstance(wanted, dict) and isinstance(stored, dict)):
+        return f"{key} is {stored!r:.60} and not {wanted!r:.60}"
+    found = (
+        _first_difference(wanted.get(name), stored.get(name), f"{key}.{name}".lstrip(".")) for name in wanted | stored
+    )
+    return next(filter(None, found), "")
