@@ -3,7 +3,7 @@
 <package format="3">
   <name>thrust_rl_ros</name>
   <version>0.1.0</version>
-  <description>Run reinforcement-learning policies on ROS 2 robots.</description>
+  <description>Run reinforcement-learning policies on ROS 2 robots, and train them.</description>
   <maintainer email="maintainers@thrust-rl-ros.invalid">thrust_rl_ros maintainers</maintainer>
   <license>Apache-2.0</license>
 
@@ -18,7 +18,8 @@
   <exec_depend>rosgraph_msgs</exec_depend>
   <exec_depend>sensor_msgs</exec_depend>
   <exec_depend>std_msgs</exec_depend>
-  <!-- onnx, ONNX Runtime, pydantic 2, rich and MuJoCo come from pip: see docs/deploy.md. -->
+  <exec_depend>std_srvs</exec_depend>
+  <!-- onnx, ONNX Runtime, pydantic 2, rich, MuJoCo and what trains come from pip: see docs/deploy.md. -->
   <exec_depend>python3-numpy</exec_depend>
   <exec_depend>python3-psutil</exec_depend>
   <exec_depend>python3-yaml</exec_depend>

@@ -7,7 +7,8 @@ import pytest
 
 from support import ROVER
 from support.policies import contract, echo, write_rover_policy
-from thrust_rl_ros import write_policy
+from thrust_rl_ros import Controller, write_policy
+from thrust_rl_ros.yaml_reader import read_yaml
 
 pytest.importorskip("launch_pytest", reason="needs ROS 2's launch_pytest, and a colcon install")
 
@@ -64,6 +65,22 @@ def sim_launch(graph, exit_statuses):
     policy = write_rover_policy(graph.folder / "rover.onnx")
     arguments = {"policy": policy, "robot": ROVER, "sensor_rate": 100, "duration": 3, "use_sim_time": "true"}
     return including("sim.launch.py", exit_statuses, namespace=graph.namespace, **arguments)
+
+
+@launch_pytest.fixture
+def train_launch(graph, exit_statuses):
+    arguments = {"recipe": "cartpole_ppo", "out": graph.folder / "my run: #1", "steps": "8e3", "seed": 3}
+    overrides = "validation.times=2 'network.hidden=[8, 8]'"
+    return including("train.launch.py", exit_statuses, namespace=graph.namespace, overrides=overrides, **arguments)
+
+
+@pytest.mark.launch(fixture=train_launch)
+def test_the_trainer_reports_and_ends_with_a_policy(graph, exit_statuses):
+    graph.status("Run", "finished", node="trainer")
+    graph.wait_for(lambda: exit_statuses)
+    recipe = read_yaml(graph.folder / "my run: #1" / "recipe.yaml")
+    assert (exit_statuses, recipe["seed"], recipe["steps"], recipe["network"]["hidden"]) == ([0], 3, 8000, [8, 8])
+    assert Controller.load(graph.folder / "my run: #1" / "policy.onnx", "cpu").spec.name == "cartpole_ppo"
 
 
 @pytest.mark.launch(fixture=policy_launch)

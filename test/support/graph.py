@@ -48,10 +48,10 @@ class Graph:
         self._processes = []
         self._reports = self.listen(DiagnosticArray, "/diagnostics")
 
-    def start(self, node, *arguments, **parameters):
+    def start(self, node, **parameters):
         parameters = {name: str(value) if hasattr(value, "parent") else value for name, value in parameters.items()}
         command = [sys.executable, "-m", "thrust_rl_ros.ros.main", node, *node_arguments(node, parameters)]
-        return self.spawn([*command, "-r", f"__ns:=/{self.namespace}", *arguments])
+        return self.spawn([*command, "-r", f"__ns:=/{self.namespace}"])
 
     def spawn(self, command):
         self._processes.append(Process([str(part) for part in command], self.folder / f"{len(self._processes)}.log"))
@@ -77,13 +77,13 @@ class Graph:
             self._executor.spin_once(timeout_sec=0.02)
         return result
 
-    def status(self, name, containing=""):
-        """Waits for a report in which the policy node's status of that name says so."""
+    def status(self, name, containing="", node="policy"):
+        """Waits for a report in which a node's status of that name says so."""
         self._reports.clear()
 
         def found():
             statuses = (status for report in self._reports for status in report.status)
-            wanted = f"{self.namespace} policy: {name}"
+            wanted = f"{self.namespace} {node}: {name}"
             return next((each for each in statuses if each.name == wanted and containing in each.message), None)
 
         return self.wait_for(found)

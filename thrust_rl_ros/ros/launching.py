@@ -1,6 +1,6 @@
 """What the launch files share: every parameter in a node's config file is also a launch argument."""
 
-import difflib
+import shlex
 from collections.abc import Mapping
 from pathlib import PurePosixPath
 from typing import Any
@@ -9,13 +9,16 @@ from launch.actions import DeclareLaunchArgument, Shutdown
 from launch_ros.actions import Node
 from launch_ros.parameter_descriptions import ParameterValue
 
-from thrust_rl_ros.errors import InputError
+from thrust_rl_ros.errors import InputError, refuse_misspelt
 from thrust_rl_ros.files import users_path
 from thrust_rl_ros.ros.parameter_file import parameters_for, shipped_parameters
 
-_REQUIRED = {"policy": "The policy file.", "robot": "The robot's MJCF file."}
+_REQUIRED = {"policy": "The policy file.", "robot": "The robot's MJCF file.", "recipe": "A recipe's name or file."}
 _FLAGS = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0"), False)
 _TOPICS = ("joint_states", "imu/data", "odom", "cmd_vel", "joint_commands", "joint_gains")
+_LAUNCHED_TOGETHER = {"policy": ("policy", "sim"), "sim": ("policy", "sim"), "trainer": ("trainer",)}
+_RECIPE_KEYS = ("seed", "device", "steps")
+_SECONDS_TO_SAVE = "60"
 
 
 def declare_arguments(*nodes: str) -> list[Any]:
@@ -25,8 +28,11 @@ def declare_arguments(*nodes: str) -> list[Any]:
         DeclareLaunchArgument("params", default_value="", description="A parameter file of your own."),
         DeclareLaunchArgument("use_sim_time", default_value="", description="Take the time from /clock."),
     ]
-    for topic in _TOPICS:
-        arguments.append(DeclareLaunchArgument(_argument_of(topic), default_value=topic, description="A topic's name."))
+    if "trainer" in nodes:
+        further = [(key, "", f"Short for overrides:={key}=VALUE.") for key in _RECIPE_KEYS]
+    else:
+        further = [(_argument_of(topic), topic, "A topic's name.") for topic in _TOPICS]
+    arguments += [DeclareLaunchArgument(name, default_value=value, description=text) for name, value, text in further]
     for node in nodes:
         for name, default in shipped_parameters(node).items():
             description = _REQUIRED.get(name, f"See config/{node}.yaml, which has {default!r}.")
@@ -36,13 +42,23 @@ def declare_arguments(*nodes: str) -> list[Any]:
 
 def make_node(name: str, given: Mapping[str, str]) -> Any:
     """Return the action that starts a node. Arguments override the user's file, which overrides the shipped one."""
-    _refuse_misspelt(given)
-    defaults = shipped_parameters(name) | {"use_sim_time": False}
+    # `ros2 launch` accepts any argument, and a misspelt dry_run would move the robot.
+    known = {argument.name for argument in declare_arguments(*_LAUNCHED_TOGETHER[name])}
+    refuse_misspelt(given.keys() - {"ros_namespace"}, known, "launch argument")
+    shipped = shipped_parameters(name)
+    defaults = shipped | {"use_sim_time": False}
     arguments = {key: _like(default, key, given[key]) for key, default in defaults.items() if given.get(key)}
+    values = shipped | _users_parameters(name, given) | arguments
+    if name == "trainer":
+        pairs = [shlex.quote(f"{key}={given[key]}") for key in _RECIPE_KEYS if given[key]]
+        values["overrides"] = " ".join([str(values["overrides"]), *pairs]).strip()
+        # Launch would kill a node that is still writing its checkpoint ten seconds after Ctrl-C.
+        particular: dict[str, Any] = {"sigterm_timeout": _SECONDS_TO_SAVE}
+    else:
+        particular = {"remappings": [(topic, given[_argument_of(topic)]) for topic in _TOPICS]}
     # launch_ros would read text as YAML, which breaks a path with ": ".
     parameters = {
-        key: ParameterValue(value, value_type=str) if isinstance(value, str) else value
-        for key, value in (shipped_parameters(name) | _users_parameters(name, given) | arguments).items()
+        key: ParameterValue(value, value_type=str) if isinstance(value, str) else value for key, value in values.items()
     }
     return Node(
         package="thrust_rl_ros",
@@ -50,9 +66,9 @@ def make_node(name: str, given: Mapping[str, str]) -> Any:
         name=name,
         namespace=given["namespace"] or None,
         parameters=[parameters],
-        remappings=[(topic, given[_argument_of(topic)]) for topic in _TOPICS],
         output="screen",
         on_exit=_end_launch,
+        **particular,
     )
 
 
@@ -83,16 +99,8 @@ def _users_parameters(name: str, given: Mapping[str, str]) -> dict[str, Any]:
         users_path(given["params"]),
         PurePosixPath("/", given.get("ros_namespace", ""), given["namespace"]),
     )
-    found = {node: parameters_for(path, str(namespace / node)) for node in ("policy", "sim")}
+    found = {node: parameters_for(path, str(namespace / node)) for node in _LAUNCHED_TOGETHER[name]}
     if not any(found.values()):
         node = namespace / name
         raise InputError(f"{path} has no parameters for {node}. Put them under '{node}:' and 'ros__parameters:'.")
     return found[name]
-
-
-def _refuse_misspelt(given: Mapping[str, str]) -> None:
-    """`ros2 launch` accepts any argument, and a misspelt dry_run would move the robot."""
-    known = {argument.name for argument in declare_arguments("policy", "sim")}
-    for name in given.keys() - known - {"ros_namespace"}:
-        if close := difflib.get_close_matches(name, known, n=1, cutoff=0.85):
-            raise InputError(f"unknown launch argument '{name}'. Did you mean '{close[0]}'?")

@@ -17,6 +17,11 @@ def sim() -> int:
     return _run("sim_node")
 
 
+def trainer() -> int:
+    """Run the trainer node."""
+    return _run("trainer_node")
+
+
 def _run(module: str) -> int:
     try:
         with explaining_missing_extras():
@@ -34,4 +39,4 @@ def _run(module: str) -> int:
 
 
 if __name__ == "__main__":
-    sys.exit({"policy": policy, "sim": sim}[sys.argv.pop(1)]())
+    sys.exit({"policy": policy, "sim": sim, "trainer": trainer}[sys.argv.pop(1)]())

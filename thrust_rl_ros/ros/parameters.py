@@ -1,6 +1,5 @@
 """Every node parameter, declared once with its meaning and range."""
 
-import difflib
 import math
 from typing import Any, Literal, TypeVar
 
@@ -8,7 +7,7 @@ from pydantic import Field
 from rcl_interfaces.msg import ParameterDescriptor
 from rclpy.node import Node
 
-from thrust_rl_ros.errors import InputError, about
+from thrust_rl_ros.errors import about, refuse_misspelt
 from thrust_rl_ros.validation import Strict, validate
 
 ParametersT = TypeVar("ParametersT", bound=Strict)
@@ -56,6 +55,14 @@ class SimParameters(Strict):
     seed: int = Field(0, ge=0, description="Seed of the noise.")
 
 
+class TrainerParameters(Strict):
+    """Parameters of the trainer node. They are read at start-up."""
+
+    recipe: str = Field("", description="A YAML file, or the name of a shipped recipe.")
+    out: str = Field("", description="The run's folder; by default runs/NAME.")
+    overrides: str = Field("", description="Changes to the recipe: key=value pairs, quoted as in a shell.")
+
+
 def declare(node: Node, model: type[Strict]) -> None:
     """Declare a model's fields. Types are dynamic, because rclpy would refuse 50 where the default is 50.0."""
     for name, field in model.model_fields.items():
@@ -67,10 +74,9 @@ def declare(node: Node, model: type[Strict]) -> None:
 def read(node: Node, model: type[ParametersT]) -> ParametersT:
     """Return the node's parameters, checked."""
     # rclpy ignores overrides of undeclared names, and a misspelt dry_run would move the robot.
-    # Names that resemble none of ours may be meant for other nodes that share the file.
-    for name in node._parameter_overrides.keys() - {"use_sim_time", *model.model_fields}:
-        if close := difflib.get_close_matches(name, model.model_fields, n=1, cutoff=0.85):
-            raise InputError(f"unknown parameter '{name}'. Did you mean '{close[0]}'?")
+    others = node._parameter_overrides.keys() - {"use_sim_time", *model.model_fields}
+    refuse_misspelt(others, model.model_fields, "parameter")
+    for name in others:
         if not node.has_parameter(name):
             node.get_logger().warning(f"parameter '{name}' is not one of this node's, and is ignored")
     with about("parameter"):

@@ -37,9 +37,9 @@ def ros_context(arguments: Sequence[str]) -> Iterator[list[int]]:
             signal.signal(number, handler)
 
 
-def spin(node: Node, should_stop: Callable[[], Any]) -> None:
+def spin(node: Node, should_stop: Callable[[], Any], executor: Any = None) -> None:
     """Run a node's callbacks on this thread until `should_stop`."""
-    executor = _fastest_executor()
+    executor = executor or _fastest_executor()
     executor.add_node(node)
     try:
         while not should_stop():

@@ -1,0 +1,81 @@
+import time
+
+import pytest
+from std_msgs.msg import Float64
+from std_srvs.srv import Trigger
+
+from support.graph import values_of
+from support.training import SHORT, run_trainer, short
+from thrust_rl_ros import Controller
+from thrust_rl_ros.learn.checkpoint import read_checkpoint
+
+OK, WARN, ERROR = (bytes([level]) for level in range(3))
+ENDLESS = "steps=2e7 validation={times:\\ 1000,episodes:\\ 2}"
+
+
+def trainer_status(graph, name, containing=""):
+    return graph.status(name, containing, node="trainer")
+
+
+def saved_steps(graph):
+    return read_checkpoint(graph.folder / "runs" / "cartpole_ppo" / "checkpoint.pt")["progress"]["steps"]
+
+
+def test_all_five_streams_arrive_and_the_services_pause_save_resume_and_stop(graph):
+    returns = graph.listen(Float64, "trainer/metrics/return")
+    node = graph.start("trainer", recipe="cartpole_ppo", overrides=ENDLESS)
+    for stream, metric in {
+        "Validation episode end": "validation_return",
+        "Validation environment step": "validation_reward",
+        "Episode end": "return",
+        "Environment step": "reward",
+        "Training step": "learning_rate",
+    }.items():
+        status = trainer_status(graph, stream, "measuring")
+        assert (status.level, float(values_of(status)[metric]) > 0) == (OK, True)
+    assert "steps" in values_of(trainer_status(graph, "Episode end"))["ending"]
+    assert graph.wait_for(lambda: returns)[-1].data > 8
+
+    assert graph.call(Trigger, "trainer/pause").success
+    steps = int(values_of(trainer_status(graph, "Run", "paused"))["steps"])
+    assert graph.call(Trigger, "trainer/save").success
+    assert saved_steps(graph) == steps == int(values_of(trainer_status(graph, "Run", "paused"))["steps"])
+    assert graph.call(Trigger, "trainer/resume").success
+    assert int(values_of(trainer_status(graph, "Run", "training"))["steps"]) > steps
+    reply = graph.call(Trigger, "trainer/stop")
+    assert (reply.success, node.popen.wait(30)) == (True, 0)
+    assert reply.message.startswith(f"stopped at step {saved_steps(graph)};")
+    assert Controller.load(graph.folder / "runs" / "cartpole_ppo" / "policy.onnx", "cpu").spec.name == "cartpole_ppo"
+
+
+def test_a_stall_is_reported_while_a_save_waits_and_sigterm_leaves_a_checkpoint(graph, users_package):
+    slow = "environment=support.environments:Aim-v0 environment_options.seconds=6 num_envs=1 ppo.rollout_steps=1"
+    node = graph.start("trainer", recipe="cartpole_ppo", overrides=f"{slow} alarms.stall_seconds=0.5")
+    client = graph.node.create_client(Trigger, "trainer/save")
+    assert trainer_status(graph, "Progress", "stall").level == WARN
+    saving, deadline = client.call_async(Trigger.Request()), time.monotonic() + 30
+    while trainer_status(graph, "Progress").level != ERROR:
+        assert time.monotonic() < deadline
+    assert not saving.done()
+    graph.wait_for(saving.done)
+    node.popen.terminate()
+    assert (saving.result().success, node.popen.wait(30), saved_steps(graph)) == (True, 0, 2)
+
+
+@pytest.mark.usefixtures("no_pictures")
+def test_the_node_trains_the_same_policy_as_the_command(graph):
+    overrides = " ".join(f"'{pair}'" for pair in SHORT["quadruped_ppo"])
+    node = graph.start("trainer", recipe="quadruped_ppo", overrides=overrides, out="my run")
+    assert "test_return" in values_of(trainer_status(graph, "Run", "finished"))
+    assert node.popen.wait(30) == 0
+    expected = run_trainer(short("quadruped_ppo"), graph.folder / "plain").folder.policy
+    assert (graph.folder / "my run" / "policy.onnx").read_bytes() == expected.read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("parameters", "message"),
+    [({}, "no recipe was given"), ({"recipe": "cartpole_ppo", "overrides": "sead=1"}, "Did you mean 'seed'")],
+)
+def test_a_bad_start_gets_one_message(graph, parameters, message):
+    node = graph.start("trainer", **parameters)
+    assert (node.popen.wait(60), message in node.log, "Traceback" in node.log) == (2, True, False)
