@@ -12,6 +12,8 @@ dqn:
   learning_rate: 1e-3
   schedule: linear
   n_step: 3
+  huber_delta: 20
+  final_epsilon: 0.02
   prioritised: true
   max_gradient_norm: 10
 validation: {times: 12, episodes: 50}

@@ -12,5 +12,7 @@ dqn:
   learning_rate: 1e-3
   schedule: linear
   n_step: 5
+  # Falls are rare and their errors large. A small delta would all but ignore them.
+  huber_delta: 50
   max_gradient_norm: 10
 validation: {episodes: 50}

@@ -1,4 +1,5 @@
 import json
+import math
 import re
 import shutil
 
@@ -31,7 +32,20 @@ def test_a_shipped_recipe_fits_its_environment_and_survives_being_stored(name):
         (["cartpole_pp"], "Did you mean 'cartpole_ppo'"),
         (["absent.yaml"], "absent.yaml: no such file"),
         ([PPO, "sead=1"], "unknown key 'sead'. Did you mean 'seed'"),
-        ([PPO, "sead=null"], "unknown key 'sead'"),
+        ([PPO, "sead=null"], "no 'sead' to remove"),
+        ([QUADRUPED, "task.terminations.collided=null"], "no 'collided' to remove"),
+        ([QUADRUPED, "task.terminations.tilted=false"], "To switch it off, remove it"),
+        ([PPO, "environment=Pendulum-v1", "environment_options.g=abc"], "its first step failed with TypeError"),
+        ([PPO, "environment=thrust_rl_ros.envs:thrust_rl_ros/CartPole-v0"], "Give it as `task`"),
+        ([DQN, "steps=500"], "warm_up is larger than dqn.capacity or steps"),
+        ([QUADRUPED, "task.policy.default_position=0"], "'front_left_calf', 0, is outside its range"),
+        ([QUADRUPED, "task.feet.0=head"], "'head' cannot collide"),
+        ([QUADRUPED, "task.feet.0=trunk"], "body 'front_left_calf' stands on a geom that is no foot"),
+        ([QUADRUPED, f"task.policy.kp={[50] + [25] * 11}"], "kp differs between left and right"),
+        ([QUADRUPED, "task.policy.action.clip=[-1, 3]"], "clip or mode differs"),
+        ([QUADRUPED, "task.policy.observation.3.clip=[-1, 5]"], "clip of term 'joint_position' differs"),
+        ([QUADRUPED, "task.rewards.hips.joints=[front_left_hip]"], "joints in rewards.hips differs"),
+        ([QUADRUPED, "task.commands.turn=[0.5, 1]"], "commands.turn differs"),
         ([PPO, "ppo.learning_rat=1"], "ppo: unknown key 'learning_rat'. Did you mean 'learning_rate'"),
         ([PPO, "learning_rate=1"], "Did you mean 'ppo.learning_rate'"),
         ([PPO, "steps=many"], "steps: Input should be a valid integer"),
@@ -61,7 +75,7 @@ def test_a_shipped_recipe_fits_its_environment_and_survives_being_stored(name):
         ([CART, "task.robot=absent.xml"], "absent.xml: no such file"),
         ([CART, "task.rewards.tilt=-1"], "rewards.tilt needs the signal 'orientation', which a robot that is fixed"),
         ([CART, "task.policy.observation.0.term=angular_velocity"], "reads 'angular_velocity', which a robot"),
-        ([CART, "task.policy.kd=1"], "joint 'hinge' has no actuator"),
+        ([CART, "task.policy.kd=[1, 1]"], "joint 'hinge' has no actuator"),
         ([CART, "task.policy.observation.7.scale=2"], "list of 3"),
         ([QUADRUPED, "task.rewards.aliv=1"], "unknown reward 'aliv'. Did you mean 'alive'"),
         ([QUADRUPED, "task.rewards.gait_height.heigth=1"], "Did you mean 'height'"),
@@ -75,7 +89,7 @@ def test_a_shipped_recipe_fits_its_environment_and_survives_being_stored(name):
         ([QUADRUPED, "task.randomise.friction=[2, 1]"], "backwards"),
         ([QUADRUPED, "task.randomise.payload=-9"], "without mass"),
         ([QUADRUPED, "task.policy.kp=null"], "policy: kp: this is missing"),
-        ([QUADRUPED, "task.policy.default_position=0.3"], "default position differs between left and right"),
+        ([QUADRUPED, "task.policy.default_position=-0.7"], "default position differs between left and right"),
         ([QUADRUPED, "task.gait.offsets=[0, 0.25, 0.5, 0.75]"], "gait.offsets differs between left and right"),
     ],
 )
@@ -97,6 +111,22 @@ def test_the_command_takes_overrides_on_both_sides_of_an_option_and_prints_one_o
     assert main(["train", PPO, *SHORT[PPO], "--out", str(tmp_path), "steps=1e3", "--json"]) == 0
     result = json.loads(capfd.readouterr().out)
     assert (result["steps"], result["policy"]) == (1024, str(tmp_path / "policy.onnx"))
+
+
+def test_an_infinite_option_is_stored_and_no_time_limit_is_not_a_limit_of_nothing():
+    recipe = load_recipe("pendulum_ppo", ["environment_options={g: .inf, max_episode_steps: -1}"])
+    assert recipe.as_stored()["environment_options"]["g"] == math.inf
+    assert (
+        open_problem(load_recipe("pendulum_ppo", ["environment_options.max_episode_steps=-1"])).episode_steps == 10_000
+    )
+
+
+@pytest.mark.usefixtures("no_pictures")
+def test_the_command_names_an_environment_that_hangs(tmp_path, capfd):
+    slow = [f"environment={toy('Aim')}", "environment_options={seconds: 0.6, max_episode_steps: 1}", "num_envs=1"]
+    brief = ["steps=1", "validation={episodes: 1, test_episodes: 1}", "ppo.rollout_steps=1", "alarms.stall_seconds=0.1"]
+    assert main(["train", PPO, *slow, *brief, "--out", str(tmp_path)]) == 0
+    assert "Progress: stall: no step is being made" in capfd.readouterr().err
 
 
 def test_a_recipe_as_people_save_it(tmp_path):

@@ -158,6 +158,17 @@ def test_a_robot_may_move_but_not_change(tmp_path):
         run_trainer(short("cart_pole_robot_dqn", f"task.robot={copy}"), tmp_path / "run")
 
 
+def test_a_change_in_an_included_file_makes_another_run(tmp_path):
+    robot = tmp_path / "cart.xml"
+    shutil.copy(MODELS / "cart_pole.xml", robot)
+    (tmp_path / "scene.xml").write_text('<mujoco><include file="cart.xml"/></mujoco>')
+    recipe = short("cart_pole_robot_dqn", f"task.robot={tmp_path / 'scene.xml'}")
+    run_trainer(recipe, tmp_path / "run", stop_at=1)
+    robot.write_text(robot.read_text().replace('mass="1"', 'mass="2"'))
+    with pytest.raises(InputError, match="another robot file"):
+        run_trainer(recipe, tmp_path / "run")
+
+
 class Program:
     def __init__(self, path):
         self.path = path
@@ -185,4 +196,5 @@ def test_a_run_of_format_version_1_resumes(name, tmp_path):
     shutil.copytree(TEST_FOLDER / "data" / f"run_v1_{name}", tmp_path / "run")
     trainer = run_trainer(load_recipe(tmp_path / "run" / "recipe.yaml"), tmp_path / "run")
     assert trainer.note.startswith("resumed at step 96")
-    assert Controller.load(trainer.folder.policy, "cpu").spec.statistics.samples >= 64
+    assert trainer.run.learner.policy.normaliser.count > 100
+    assert Controller.load(trainer.folder.policy, "cpu").spec.name == f"cartpole_{name}"

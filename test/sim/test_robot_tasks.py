@@ -1,3 +1,4 @@
+import re
 import warnings
 
 import gymnasium
@@ -38,6 +39,16 @@ def after(environments, actions):
     for action in actions:
         environments.step(np.broadcast_to(action, environments.action_space.shape))
     return environments.robots.read()
+
+
+def changed(folder, model, *replacements):
+    """Returns the override for a copy of a shipped model, with regular expressions replaced."""
+    text = (MODELS / model).read_text()
+    for pattern, replacement in replacements:
+        text, count = re.subn(pattern, replacement, text, flags=re.DOTALL)
+        assert count
+    (folder / "my robot.xml").write_text(text)
+    return f"task.robot={folder / 'my robot.xml'}"
 
 
 @pytest.mark.parametrize("name", ["Quadruped", "CartPole"])
@@ -206,10 +217,66 @@ def test_mirroring_keeps_a_policy_symmetric(tmp_path):
 
 
 def test_a_lopsided_robot_is_refused_for_mirroring(tmp_path):
-    path = tmp_path / "lopsided.xml"
-    path.write_text((MODELS / "quadruped.xml").read_text().replace('pos="0.19 0.05 0"', 'pos="0.25 0.05 0"'))
+    lopsided = changed(tmp_path, "quadruped.xml", ('pos="0.19 0.05 0"', 'pos="0.25 0.05 0"'))
     with pytest.raises(InputError, match="'front_left_hip' has no counterpart"):
-        problem_of(QUADRUPED, f"task.robot={path}")
+        problem_of(QUADRUPED, lopsided)
+
+
+@pytest.mark.parametrize("height", [0, 2])
+def test_without_a_keyframe_a_robot_starts_on_the_ground_in_its_default_position(height, tmp_path):
+    robot = changed(tmp_path, "quadruped.xml", ("<keyframe>.*</keyframe>", ""), ("0 0 0.315", f"0 0 {height}"))
+    pose = [0, 0.8, -1.6] * 4
+    signals = started(QUADRUPED, 1, *EXACT, robot, f"task.policy.default_position={pose}").robots.read()
+    assert signals["joint_position"].tolist() == [pose]
+    assert signals["base_height"][0] == pytest.approx([0.42 * np.cos(0.8) + 0.022])
+
+
+@pytest.mark.parametrize(
+    "replacement",
+    [
+        ('<motor ctrlrange="-24 24"/>', '<motor ctrlrange="-24 24" delay="0.1" nsample="30"/>'),
+        (
+            '<motor ctrlrange="-24 24"/>',
+            '<general ctrlrange="-24 24" dyntype="filter" actlimited="true" actrange="-1 1"/>',
+        ),
+        ('<motor ctrlrange="-24 24"/>', '<motor ctrlrange="-12 12" gear="2"/>'),
+        (
+            'armature="0.01" damping="0.05"/>(.*?)<motor [^>]*>',
+            r'/>\1<motor ctrlrange="-12 12" gear="2" armature="0.0025" damping="0.0125"/>',
+        ),
+        ("<option ", '<option actuatorgroupdisable="0" '),
+        ('"implicitfast"/>', '"Euler"><flag actuation="disable" sensor="disable" sleep="enable"/></option>'),
+    ],
+)
+def test_a_model_that_says_the_same_in_other_words_moves_the_same(replacement, tmp_path):
+    more = [("<motor name", "<general name")] if "general" in replacement[1] else []
+    actions = [np.linspace(-1, 1, 12)] * 10
+    plain = after(started(QUADRUPED, 1, *EXACT), actions)
+    other = after(started(QUADRUPED, 1, *EXACT, changed(tmp_path, "quadruped.xml", replacement, *more)), actions)
+    for name, values in plain.items():
+        assert other[name] == pytest.approx(values, abs=1e-6)
+
+
+def test_the_torque_limit_is_the_least_of_motor_joint_and_contract_times_the_strength(tmp_path):
+    def speed(*overrides):
+        return after(started(CART, 1, *EXACT, *overrides), [4])["joint_velocity"][0, 0]
+
+    weak_joint = changed(tmp_path, "cart_pole.xml", ('type="slide"', 'type="slide" actuatorfrcrange="-2 2"'))
+    assert speed("task.policy.limits.torque=3") / speed() == pytest.approx(0.3, rel=0.01)
+    assert speed(weak_joint, "task.randomise.motor_strength=2") / speed() == pytest.approx(0.4, rel=0.01)
+
+
+def test_feet_may_be_bodies_and_one_gain_means_the_joints_with_a_motor():
+    calves = [f"{end}_{side}_calf" for end in ("front", "rear") for side in ("left", "right")]
+    signals = after(started(QUADRUPED, 1, *EXACT, f"task.feet={calves}"), [0] * 5)
+    assert (signals["foot_contact"].tolist(), signals["body_contact"].tolist()) == ([[1] * 4], [[0]])
+    assert problem_of(CART, "task.policy.kd=2").tables.spec.kd.tolist() == [2, 0]
+
+
+def test_the_critic_sees_the_action_and_the_one_before():
+    environments = started(CART, 1, "task.privileged=[action, last_action]")
+    environments.step([0])
+    assert environments.step([4])[4]["privileged"].tolist() == [[1, -1]]
 
 
 @pytest.mark.usefixtures("no_pictures")

@@ -3,6 +3,7 @@
 import argparse
 import signal
 import sys
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
@@ -12,6 +13,8 @@ from thrust_rl_ros.files import users_path
 
 if TYPE_CHECKING:
     from thrust_rl_ros.learn.trainer import Trainer
+
+_WATCH_PERIOD = 0.2
 
 
 def register(subcommands: Any) -> None:
@@ -35,34 +38,53 @@ def _run(arguments: argparse.Namespace) -> Outcome:
         if trainer.ranks.rank:
             trainer.train()
             return Outcome(None)
-        with progress("training", recipe.steps) as advance:
+        if trainer.note:
+            print(trainer.note, file=sys.stderr)
+        with progress("training", recipe.steps) as advance, _printing_problems(trainer):
             trainer.train(_Commentary(trainer, advance))
     finished = trainer.run.progress.finished
     return Outcome(result_of(trainer), [summary_of(trainer)], finished, signals[0] if signals and not finished else 0)
 
 
 class _Commentary:
-    """Moves the bar, and prints a line for each validation and each new problem."""
+    """Moves the bar, and prints a line for each validation."""
 
     def __init__(self, trainer: "Trainer", advance: Callable[[float], None]) -> None:
         self._trainer, self._advance = trainer, advance
         self._validations = trainer.run.progress.validations
-        self._said: set[str] = set()
-        if trainer.note:
-            print(trainer.note, file=sys.stderr)
 
     def __call__(self) -> None:
         run = self._trainer.run.progress
         self._advance(run.steps)
-        for status in self._trainer.problems():
-            if (line := f"{status.level.name} {status.name}: {status.message}") not in self._said:
-                self._said.add(line)
-                print(line, file=sys.stderr)
         if run.validations != self._validations:
             self._validations = run.validations
             score = self._trainer.registry.values.get("validation_return", float("nan"))
             best = " (best)" if run.best_step == run.steps else ""
             print(f"step {run.steps}: validation return {score:.1f}{best}", file=sys.stderr)
+
+
+@contextmanager
+def _printing_problems(trainer: "Trainer") -> Iterator[None]:
+    """Print each problem once. A thread looks for them, since a stalled trainer cannot speak for itself."""
+    said: set[str] = set()
+    over = threading.Event()
+
+    def watch() -> None:
+        is_over = False
+        while not is_over:
+            is_over = over.wait(_WATCH_PERIOD)
+            for status in trainer.problems():
+                if (line := f"{status.level.name} {status.name}: {status.message}") not in said:
+                    said.add(line)
+                    print(line, file=sys.stderr)
+
+    watcher = threading.Thread(target=watch, daemon=True)
+    watcher.start()
+    try:
+        yield
+    finally:
+        over.set()
+        watcher.join()
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """One gradient step: averaged over ranks, shortened, and skipped if it is not finite."""
 
 import math
+import time
 from collections.abc import Iterable
 from typing import Any
 
@@ -30,9 +31,11 @@ class Optimiser:
         self.rate = rate
         self.taken = 0
         self.skipped = 0
+        self.last_step = time.monotonic()
 
     def step(self, loss: Tensor) -> bool:
         """Descend, and return True. If any rank's loss or gradient is not finite, change nothing."""
+        self.last_step = time.monotonic()
         # The loss rides along as a zero, which it is only if it is finite.
         parts = [*torch.autograd.grad(loss, self._parameters), loss.detach() * 0.0]
         summed = self._ranks.reduce(torch.cat([part.reshape(-1) for part in parts]))

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable
+from contextlib import closing
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -108,9 +109,11 @@ def _robot_problem(recipe: Recipe) -> Problem:
 def _gymnasium_problem(recipe: Recipe) -> Problem:
     name, options = str(recipe.environment), recipe.environment_options
     probe, native = _probe(name, options)
-    probe.close()
-    if not probe.single_observation_space.is_np_flattenable:
-        raise InputError(f"its observations, {probe.single_observation_space}, have no fixed size. Wrap it.")
+    with closing(probe):
+        if not probe.single_observation_space.is_np_flattenable:
+            raise InputError(f"its observations, {probe.single_observation_space}, have no fixed size. Wrap it.")
+        actions = ActionSpace(probe.single_action_space, scaled=True)
+        _try_a_step(probe, actions)
     limit = options.get("max_episode_steps") or getattr(probe.spec, "max_episode_steps", None)
     observed = {"term": "extra", "name": OBSERVATION, "history_length": recipe.history}
     observed["params"] = {"key": OBSERVATION, "size": spaces.flatdim(probe.single_observation_space)}
@@ -120,9 +123,8 @@ def _gymnasium_problem(recipe: Recipe) -> Problem:
         "observation": [observed],
         "origin": {"framework": "thrust_rl_ros"},
     }
-    actions = ActionSpace(probe.single_action_space, scaled=True)
     tables = ObservationTables(validate(PolicySpec, contract), 1 if actions.discrete else actions.outputs)
-    steps = int(limit or _STEPS_WITHOUT_A_LIMIT)
+    steps = int(limit) if limit and limit > 0 else _STEPS_WITHOUT_A_LIMIT
     return Problem(tables, actions, lambda count: _vectorise(name, count, native, options), steps)
 
 
@@ -144,6 +146,18 @@ def _probe(name: str, options: dict[str, Any]) -> tuple[VectorEnv[Any, Any, Any]
     except Exception as error:  # An environment may raise anything.
         reason = one_line(error).split(" was raised from the environment creator")[0]
         raise InputError(f"Gymnasium cannot make it: {reason}. Check the id and environment_options.") from None
+
+
+def _try_a_step(probe: VectorEnv[Any, Any, Any], actions: ActionSpace) -> None:
+    """An option of the wrong type often shows only now."""
+    neutral = np.zeros(1, dtype=np.int64) if actions.discrete else np.zeros((1, actions.outputs), dtype=np.float32)
+    try:
+        first, second = probe.reset(seed=0)[1], probe.step(actions.for_environment(neutral))[4]
+    except Exception as error:
+        reason = f"{type(error).__name__}: {one_line(error)}"
+        raise InputError(f"its first step failed with {reason}. Check environment_options.") from None
+    if np.shape(first.get("privileged", ())) != np.shape(second.get("privileged", ())):
+        raise InputError('its reset and its step give different info["privileged"]. Give the same shape in both.')
 
 
 def _vectorise(name: str, count: int, native: bool, options: dict[str, Any]) -> VectorEnv[Any, Any, Any]:

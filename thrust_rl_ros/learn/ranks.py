@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import Any, TypeVar
 
 import torch
@@ -12,6 +13,8 @@ from torch import distributed
 from thrust_rl_ros.errors import InputError
 
 T = TypeVar("T")
+# The others wait while rank 0 validates. A rank that dies is noticed by torchrun.
+_LONGEST_WAIT = timedelta(hours=24)
 
 
 @dataclass(frozen=True)
@@ -70,7 +73,7 @@ def join_ranks(device_name: str) -> Iterator[Ranks]:
     if not started_by_torchrun():
         yield Ranks(device)
         return
-    distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
+    distributed.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=_LONGEST_WAIT)
     try:
         yield Ranks(device, distributed.get_rank(), distributed.get_world_size())
     finally:

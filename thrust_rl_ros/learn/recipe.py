@@ -1,5 +1,6 @@
 """A recipe: all that decides a training run. Every key is declared here once, with its meaning and range."""
 
+import json
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, model_validator
@@ -125,7 +126,9 @@ class Recipe(Section):
 
     def as_stored(self) -> dict[str, Any]:
         """Return every value that counts, defaults included, so that later defaults cannot change a stored run."""
-        return self.model_dump(mode="json", exclude={self._unused}, exclude_none=True)
+        # pydantic's own JSON would turn an infinite option into None.
+        stored: dict[str, Any] = json.loads(json.dumps(self.model_dump(exclude={self._unused}, exclude_none=True)))
+        return stored
 
     @property
     def _unused(self) -> str:
@@ -146,10 +149,12 @@ class Recipe(Section):
             raise ValueError("give either `environment`, a Gymnasium id, or `task`, a robot.")
         if self.task is not None and (self.history != 1 or self.environment_options):
             raise ValueError("history and environment_options are for a Gymnasium id. Set a term's history_length.")
+        if "thrust_rl_ros/" in (self.environment or ""):
+            raise ValueError("as a Gymnasium id, a robot would get a policy without joints. Give it as `task`.")
         if self.ppo.mirror and self.task is None:
             raise ValueError("ppo.mirror needs a robot `task`. Switch it off.")
-        if self.dqn.warm_up > self.dqn.capacity:
-            raise ValueError("dqn.warm_up is larger than dqn.capacity, so nothing would be learnt. Lower it.")
+        if self.algorithm == "dqn" and self.dqn.warm_up > min(self.dqn.capacity, self.steps):
+            raise ValueError("dqn.warm_up is larger than dqn.capacity or steps, so nothing would be learnt. Lower it.")
         if self._unused in self.model_fields_set:
             raise ValueError(
                 f"the algorithm is {self.algorithm}, so the `{self._unused}` section would do nothing. "

@@ -76,10 +76,12 @@ def _apply(data: Any, override: str) -> None:
             data[place] = {}
         data = data[place]
     place = _place(data, last)
-    if value is None and (isinstance(data, list) or place in data):
+    if value is not None:
+        data[place] = value
+    elif isinstance(data, list) or place in data:
         del data[place]
     else:
-        data[place] = value
+        raise InputError(f"the recipe has no '{last}' to remove. {nearest(last, data) if data else 'Leave this out.'}")
 
 
 def _place(container: Any, part: str) -> Any:

@@ -81,8 +81,13 @@ class RunFolder:
             _require_same(recipe, stored)
 
 
+def difference_between(wanted: Recipe, other: Recipe) -> str:
+    """Return the first key that makes `other` another run, with both values; or nothing."""
+    return _first_difference(wanted.as_stored(), other.as_stored(), "")
+
+
 def _require_same(wanted: Recipe, stored: Recipe) -> None:
-    if difference := _first_difference(wanted.as_stored(), stored.as_stored(), ""):
+    if difference := difference_between(wanted, stored):
         raise InputError(
             f"it holds another run, whose {difference}. Choose another folder, or repeat that run's recipe."
         )

@@ -25,7 +25,7 @@ from thrust_rl_ros.learn.ranks import Ranks, join_ranks
 from thrust_rl_ros.learn.recipe import Recipe
 from thrust_rl_ros.learn.rollout import collect
 from thrust_rl_ros.learn.run import Run, mean_return
-from thrust_rl_ros.learn.run_folder import RunFolder
+from thrust_rl_ros.learn.run_folder import RunFolder, difference_between
 from thrust_rl_ros.learn.sampling import derive_seed
 from thrust_rl_ros.plugins import load_plugin
 
@@ -59,6 +59,10 @@ class Trainer:
         installed = [load_plugin("metrics", name) for name in recipe.metrics]
         for metric in (*built_in_metrics(recipe, self.problem.reward_names), *installed, *metrics):
             self.registry.register(metric)
+        (first_recipe, first_digest), *others = ranks.gather((recipe, self.problem.digest))
+        for other, digest in others:
+            if difference := difference_between(first_recipe, other) or "robot file differs" * (digest != first_digest):
+                raise InputError(f"one process has another run, whose {difference}. Give all the same files.")
         self.run = Run(recipe, self.problem, ranks)
         self.state, self.note = "starting", ""
         self.saves_begun = self.saves_done = 0
@@ -103,7 +107,8 @@ class Trainer:
         return [status for status in statuses if status.level != Level.OK]
 
     def _alarms(self) -> list[Status]:
-        idle = 0.0 if self.state in ("paused", "finished", "stopped") else time.monotonic() - self._last_step
+        last_step = max(self._last_step, self.run.learner.optimiser.last_step)
+        idle = 0.0 if self.state in ("paused", "finished", "stopped") else time.monotonic() - last_step
         return [
             *health.learning_statuses(self.registry.values, self.recipe.alarms),
             health.progress_status(idle, self.run.progress.worse_validations, self.recipe.alarms),

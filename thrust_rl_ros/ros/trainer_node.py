@@ -1,5 +1,6 @@
 """The trainer node. Training has a thread of its own, so that services and diagnostics answer meanwhile."""
 
+import os
 import shlex
 import time
 from collections.abc import Callable
@@ -28,6 +29,7 @@ from thrust_rl_ros.ros.process import spin
 _REPORT_PERIOD = 1.0
 _REPLY_PERIOD = 0.05
 _SECONDS_TO_DELIVER = 0.3
+_SIGNALS_TO_GIVE_UP = 3  # One Ctrl-C may arrive twice: from the terminal, and from `ros2 launch`.
 
 
 class TrainerNode(Node):
@@ -69,6 +71,8 @@ class TrainerNode(Node):
             def is_over() -> bool:
                 if stop_signals:
                     trainer.requests.stop.set()
+                if len(stop_signals) >= _SIGNALS_TO_GIVE_UP:
+                    os._exit(128 + stop_signals[-1])  # A thread that hangs cannot be ended in any other way.
                 if self._training.done() and not leave_at:
                     self._report()
                     leave_at.append(time.monotonic() + _SECONDS_TO_DELIVER)

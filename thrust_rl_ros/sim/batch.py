@@ -8,7 +8,7 @@ import numpy as np
 
 from thrust_rl_ros.contract import rotation
 from thrust_rl_ros.contract.state import Array, Targets
-from thrust_rl_ros.errors import InputError
+from thrust_rl_ros.errors import InputError, one_line
 from thrust_rl_ros.sim.batch_model import BatchModel
 from thrust_rl_ros.sim.model import IMU_SITE
 from thrust_rl_ros.sim.task import RobotTask
@@ -22,9 +22,13 @@ class RobotBatch:
 
     def __init__(self, task: RobotTask, robots: int, threads: int) -> None:
         self._task = task
-        self._built = built = BatchModel(task)
-        self.model = model = built.model
-        self.batch = _batch_class()(model, robots, min(threads, robots))
+        make_batch = _batch_class()
+        try:
+            self._built = built = BatchModel(task)
+            self.model = model = built.model
+            self.batch = make_batch(model, robots, min(threads, robots))
+        except ValueError as error:
+            raise InputError(f"MuJoCo cannot run many of this robot: {one_line(error)}. Simplify the model.") from None
         self._qpos, self._qvel = self.batch.bind("qpos"), self.batch.bind("qvel")
         self._sensors, self._effort = self.batch.bind("sensordata"), self.batch.bind("actuator_force")
         self._varied = {name: self.batch.expand(name) for name in (*_VARIED, "actuator_forcerange")}
@@ -54,11 +58,13 @@ class RobotBatch:
         self._randomise(robots, random)
         self.batch.reset(robots, stage=_NO_STAGE)
         position, velocity = np.tile(task.start.qpos, (len(robots), 1)), np.tile(task.start.qvel, (len(robots), 1))
-        low, high = task.robot.position_limits[[task.robot.joint_names.index(n) for n in task.spec.joint_names]].T
+        low, high = task.position_limits.T
         moved = position[:, self._positions] + task.settings.start.joint_position * random.uniform(-1, 1, shape)
         position[:, self._positions] = np.clip(moved, low, high)
         velocity[:, self._speeds] += task.settings.start.joint_velocity * random.uniform(-1, 1, shape)
         self._qpos[robots], self._qvel[robots] = position, velocity
+        for field in ("mocap_pos", "mocap_quat"):
+            self.batch.bind(field)[robots] = getattr(task.start, field)
         # Until the first command arrives, the motors hold the pose.
         holding = task.spec.kp * position[:, self._positions]
         self._sent[robots] = holding[:, None]
@@ -108,7 +114,7 @@ class RobotBatch:
             signals["linear_acceleration"] = sensed["linear_acceleration"].copy()
         if "foot_contact" in sensed:
             signals["foot_contact"] = np.minimum(sensed["foot_contact"], 1.0)
-            signals["foot_height"] = sensed["foot_position"][:, 2::3] - self._built.rest_heights
+            signals["foot_height"] = sensed["foot_position"][:, 2::3] - self._task.stance.rest_heights
         if "foot_velocity" in sensed:
             signals["foot_speed"] = np.hypot(sensed["foot_velocity"][:, 0::3], sensed["foot_velocity"][:, 1::3])
         if "any_contact" in sensed:

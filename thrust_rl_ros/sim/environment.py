@@ -102,7 +102,7 @@ class RobotEnvironments(VectorEnv[Array, Array, Array]):
 
     def _signals(self, action: Array) -> Signals:
         own = {"step": self._steps[:, None], "command": self.command, "action": action, "last_action": self._action}
-        return self.task.scoring.derive(self.robots.read() | own)
+        return self.task.scoring.derive(self.robots.read() | {name: array.copy() for name, array in own.items()})
 
     def _observe(self, signals: Signals, chosen: Array | slice) -> Array:
         """Take a new sample of the chosen robots' sensors. The others keep theirs, and so their frame."""

@@ -20,7 +20,7 @@ IMU_SENSORS = {
     "thrust_rl_ros/accelerometer": mujoco.mjtSensor.mjSENS_ACCELEROMETER,
     "thrust_rl_ros/velocity": mujoco.mjtSensor.mjSENS_VELOCIMETER,
 }
-_ON_A_JOINT = (mujoco.mjtTrn.mjTRN_JOINT, mujoco.mjtTrn.mjTRN_JOINTINPARENT)
+ON_A_JOINT = (mujoco.mjtTrn.mjTRN_JOINT, mujoco.mjtTrn.mjTRN_JOINTINPARENT)
 _SINGLE_AXIS = (mujoco.mjtJoint.mjJNT_HINGE, mujoco.mjtJoint.mjJNT_SLIDE)
 
 
@@ -124,7 +124,7 @@ def _add_imu_and_floor(spec: Any, base: Any) -> None:
 def _actuator_limits(spec: Any, joints: set[str]) -> dict[str, float]:
     limits: dict[str, float] = {}
     for actuator in spec.actuators:
-        if actuator.trntype not in _ON_A_JOINT or actuator.target not in joints:
+        if actuator.trntype not in ON_A_JOINT or actuator.target not in joints:
             continue
         force = _largest(actuator.forcerange, actuator.forcelimited)
         # The control range of a servo is a position or a speed, not a force.

@@ -8,7 +8,6 @@ import numpy as np
 from thrust_rl_ros.contract.actions import ActionMap
 from thrust_rl_ros.contract.state import Array
 from thrust_rl_ros.errors import InputError
-from thrust_rl_ros.sim.batch_model import foot_positions
 from thrust_rl_ros.sim.task import RobotTask
 from thrust_rl_ros.tasks.signals import OF_FEET, PER_JOINT
 
@@ -50,10 +49,15 @@ def find_symmetry(task: RobotTask) -> Symmetry:
     joints = _joints(task)
     if np.abs(joints(spec.default_position) - spec.default_position).max() > _TOLERANCE:
         raise _lacking("the default position")
-    places = _in_base_frame(task, foot_positions(task))
+    places = _in_base_frame(task, task.stance.foot_places)
     feet = _matched(np.abs(places[:, None] * _POLAR - places).max(axis=2, initial=0), task.settings.feet)
     action = _within(np.array(spec.joint_indices(spec.action_joints)), joints, "action.joints")
-    _check_targets(task, action, joints)
+    output = action if spec.action.table is None else _rows(np.array(spec.action.table), action)
+    _check_motors(task, output, joints)
+    for place, chosen in task.scoring.chosen_joints.items():
+        _within(np.array(chosen), joints, f"the choice of joints in {place}")
+    if any(low != -high for low, high in task.settings.commands.spans[1:]):
+        raise _lacking("commands.sideways or commands.turn")
 
     known = {name: _in_place(sign) for name, sign in _SIGNS.items()}
     known |= dict.fromkeys(PER_JOINT, joints) | dict.fromkeys((*OF_FEET, "swing"), feet)
@@ -73,12 +77,13 @@ def find_symmetry(task: RobotTask) -> Symmetry:
     parts = []
     for term, first, end in zip(spec.observation, starts[:-1], starts[1:], strict=True):
         part = _within(tables.gather[first:end], signals, f"term '{term.label}'")
-        if not np.allclose(tables.scale[first:end][part.source], tables.scale[first:end]):
-            raise _lacking(f"the scale of term '{term.label}'")
+        scale, clip = tables.scale[first:end], np.array([tables.low[first:end], tables.high[first:end]])
+        if not (np.allclose(scale[part.source], scale) and np.allclose(np.sort(part(clip), axis=0), clip)):
+            raise _lacking(f"the scale or clip of term '{term.label}'")
         parts.append(part)
     history = _within(tables.history_index[None], _joined([_joined(parts)] * tables.depth), "the history")
     observation = _joined([history, *(known[name] for name in task.settings.privileged)])
-    return Symmetry(observation, action if spec.action.table is None else _rows(np.array(spec.action.table), action))
+    return Symmetry(observation, output)
 
 
 def _joints(task: RobotTask) -> Reflection:
@@ -135,14 +140,22 @@ def _clock_sign(task: RobotTask, feet: Reflection) -> float:
     return float(np.sign(shifts[0]))
 
 
-def _check_targets(task: RobotTask, action: Reflection, joints: Reflection) -> None:
-    probe, mapping = np.linspace(0.5, 1.0, task.action_size), ActionMap(task.spec, task.outputs)
-    plain = mapping.targets(probe, probe, task.spec.default_position)
-    mapping.reset()
-    mirrored = mapping.targets(probe, action(probe), task.spec.default_position)
-    for kind in ("position", "velocity", "effort"):
-        if np.abs(joints(getattr(plain, kind)) - getattr(mirrored, kind)).max() > _TOLERANCE:
-            raise _lacking("the action's scale, offset or mode")
+def _check_motors(task: RobotTask, output: Reflection, joints: Reflection) -> None:
+    for what, values in {"kp": task.spec.kp, "kd": task.spec.kd, "the torque limit": task.torque_limits}.items():
+        if not np.allclose(values[joints.source], values, rtol=_TOLERANCE):
+            raise _lacking(what)
+    # Every row of a table; or else small actions, and large ones that meet every clip.
+    discrete = task.spec.action.table is not None
+    probes = np.eye(task.outputs) if discrete else np.outer([1, 1e3, -1e3], np.linspace(0.5, 1.0, task.outputs))
+    pose = np.tile(task.spec.default_position, (len(probes), 1))
+
+    def targets(outputs: Array) -> Array:
+        mapping = ActionMap(task.spec, task.outputs, len(outputs))
+        result = mapping.targets(outputs, mapping.choose(outputs)[1], pose)
+        return np.array([result.position, result.velocity, result.effort])
+
+    if not np.allclose(joints(targets(probes)), targets(output(probes)), _TOLERANCE, _TOLERANCE):
+        raise _lacking("the action's scale, offset, clip or mode")
 
 
 def _rows(table: Array, action: Reflection) -> Reflection:

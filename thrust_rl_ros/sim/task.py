@@ -1,6 +1,9 @@
 """A recipe's task, checked against its robot."""
 
 import hashlib
+import os
+import re
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,24 +14,26 @@ from thrust_rl_ros.contract.spec import PolicySpec
 from thrust_rl_ros.errors import InputError, about
 from thrust_rl_ros.files import shipped, users_path
 from thrust_rl_ros.sim.model import RobotModel, load_robot
+from thrust_rl_ros.sim.stance import Stance
 from thrust_rl_ros.tasks.scoring import Scoring
 from thrust_rl_ros.tasks.signals import OF_FEET, OF_THE_POLICY, RECORDABLE, SIMULATED_ONLY
 from thrust_rl_ros.tasks.spec import TaskSpec
 from thrust_rl_ros.validation import require_unique, validate
 
 _WITHOUT_A_BASE = (*OF_THE_POLICY, "joint_position", "joint_velocity", "joint_effort", "dynamics")
+_RANGE_TOLERANCE = 0.01
+_INCLUDED = re.compile(rb"""<(?:include|model)\b[^>]*?\bfile\s*=\s*["']([^"']+)""")
 
 
 class RobotTask:
-    """The robot, the whole contract and the scoring. `digest` tells whether the robot's file has changed."""
+    """The robot, the whole contract and the scoring. `digest` tells whether the robot's files have changed."""
 
     def __init__(self, settings: TaskSpec, name: str = "policy") -> None:
         self.settings = settings
         path = users_path(settings.robot)
         path = path if path.is_absolute() else shipped(f"models/{path}")
         self.robot = load_robot(path)
-        self.digest = hashlib.sha256(path.read_bytes()).hexdigest()
-        self.start = self.robot.posed(settings.keyframe)
+        self.digest = _digest(path)
         with about("policy"):
             self.spec = spec = self._contract(name)
             self.outputs = len(spec.action.table or spec.action_joints)
@@ -39,6 +44,13 @@ class RobotTask:
         self.scoring = Scoring(settings, spec)
         require_unique(settings.feet, "feet")
         self._check_sources()
+        self.stance = Stance(self.robot, spec, settings.keyframe, settings.feet)
+        self.start = self.stance.data
+        if "body_contact" in self.scoring.needs:
+            self.stance.require_only_feet_down()
+        joints = [self.robot.joint_names.index(joint) for joint in spec.joint_names]
+        self.position_limits = self.robot.position_limits[joints]
+        self.torque_limits = np.minimum(self.robot.torque_limits[joints], spec.limits.torque or np.inf)
 
     def _contract(self, name: str) -> PolicySpec:
         """Fill in what the model knows. What the recipe gives comes first."""
@@ -56,18 +68,30 @@ class RobotTask:
         if not (partial.action.joints or driven):
             raise InputError("none of its joints has an actuator. Name one that has in joint_names.")
         robot.require_actuators(partial.action.joints or driven)
+        posed = robot.posed(self.settings.keyframe)
         known: dict[str, Any] = {
             "name": name,
             "joint_names": names,
-            "default_position": [self.start.joint(joint).qpos[0] for joint in names],
+            "default_position": [posed.joint(joint).qpos[0] for joint in names],
             "command_limits": [(min(low, 0.0), max(high, 0.0)) for low, high in self.settings.commands.spans],
             "origin": {"framework": "thrust_rl_ros"},
         }
-        merged = {
+        merged: dict[str, Any] = {
             "action": {"joints": driven} | partial.action.model_dump(exclude_none=True),
             "limits": _limits(robot, indices) | partial.limits.model_dump(exclude_none=True),
         }
+        for gain in ("kp", "kd"):
+            if np.size(given[gain]) == 1:  # One gain for all means all that have a motor.
+                merged[gain] = getattr(partial, gain) * np.isin(names, driven)
         spec = validate(PolicySpec, known | given | merged)
+        for joint, position, (low, high) in zip(
+            names, spec.default_position, robot.position_limits[indices], strict=True
+        ):
+            if not low - _RANGE_TOLERANCE <= position <= high + _RANGE_TOLERANCE:
+                raise InputError(
+                    f"the default position of '{joint}', {position:g}, is outside its range of {low:g} to {high:g}. "
+                    "Give default_position, or a keyframe."
+                )
         robot.require_actuators([joint for joint, kp, kd in zip(names, spec.kp, spec.kd, strict=True) if kp or kd])
         return spec
 
@@ -88,3 +112,14 @@ class RobotTask:
 def _limits(robot: RobotModel, joints: list[int]) -> dict[str, Any]:
     torque = robot.torque_limits[joints]
     return {"position": robot.position_limits[joints].tolist(), "torque": torque if np.isfinite(torque).all() else None}
+
+
+def _digest(path: Path) -> str:
+    """Hash an MJCF file and those that it includes. The compiled model would change with MuJoCo's version."""
+    digest, files = hashlib.sha256(), [path.resolve()]
+    for file in files:
+        digest.update(text := file.read_bytes())
+        for name in _INCLUDED.findall(text):
+            places = [(folder / os.fsdecode(name)).resolve() for folder in (path.parent, file.parent)]
+            files += [place for place in dict.fromkeys(places) if place.is_file() and place not in files]
+    return digest.hexdigest()

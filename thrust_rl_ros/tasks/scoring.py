@@ -66,7 +66,9 @@ class Scoring:
         self._rewards = [_compile("rewards", *entry, spec) for entry in task.rewards.items()]
         self._terminations = [_compile("terminations", *entry, spec) for entry in task.terminations.items()]
         self._dt, self._floor = spec.control_dt, task.floor_rewards
-        readers = [(rule.place, rule.needs) for rule in (*self._rewards, *self._terminations)]
+        rules = (*self._rewards, *self._terminations)
+        self.chosen_joints = {rule.place: rule.joints for rule in rules if rule.joints}
+        readers = [(rule.place, rule.needs) for rule in rules]
         readers.append(("privileged", task.privileged))
         self.needs: dict[str, str] = {}
         for place, needs in readers:
@@ -111,8 +113,11 @@ def _compile(kind: str, label: str, given: Any, spec: PolicySpec) -> _Rule:
     with about(f"{kind}.{label}"):
         if not re.fullmatch(r"[A-Za-z][A-Za-z0-9]*(_[A-Za-z0-9]+)*", label):
             raise InputError("this name cannot be part of a topic's. Use words joined by single underscores.")
-        given = given if isinstance(given, dict) else {"weight": given} if kind == "rewards" else given or {}
-        function = _find(kind, str(given.get("term") or label) if isinstance(given, dict) else label)
+        if not isinstance(given, dict):
+            if kind == "terminations" and given is not None and given is not True:
+                raise InputError(f"give 'key: value' pairs, not {given!r:.60}. To switch it off, remove it.")
+            given = {"weight": given} if kind == "rewards" else {}
+        function = _find(kind, str(given.get("term") or label))
         parameters, types = inspect.signature(function).parameters.values(), get_type_hints(function, None, None, True)
         keywords: dict[str, Any] = {
             each.name: (types.get(each.name, Any), ... if each.default is each.empty else each.default)

@@ -1,0 +1,92 @@
+"""How a robot stands at the start of an episode, and on what."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import mujoco
+import numpy as np
+
+from thrust_rl_ros.contract.spec import PolicySpec
+from thrust_rl_ros.contract.state import Array
+from thrust_rl_ros.errors import InputError, nearest
+from thrust_rl_ros.sim.model import RobotModel
+
+_FAR = 10.0
+_LEVEL = 0.003  # Geoms that are this close to the lowest one touch down with it.
+
+
+@dataclass(frozen=True)
+class Foot:
+    """A geom, or a body with all that hangs from it. `place` is where it starts."""
+
+    name: str
+    is_geom: bool
+    geoms: list[int]
+    place: Array
+
+
+class Stance:
+    """`data` is the start: the keyframe or else the default position, and never inside the ground."""
+
+    def __init__(self, robot: RobotModel, spec: PolicySpec, keyframe: str, feet: list[str]) -> None:
+        self._model = model = robot.model
+        self.data = data = robot.posed(keyframe)
+        has_keyframe = robot.keyframe(keyframe) is not None
+        if not has_keyframe:
+            for name, position in zip(spec.joint_names, spec.default_position, strict=True):
+                data.joint(name).qpos[0] = position
+            mujoco.mj_forward(model, data)
+        self._gaps = {} if robot.base is None else self._gaps_to_ground(robot.base)
+        lowest = min(self._gaps.values(), default=_FAR)
+        self._hover = lowest if lowest < _FAR else 0.0
+        if self._hover < 0 or (self._hover and not has_keyframe):
+            data.qpos[model.jnt_qposadr[model.body_jntadr[robot.base]] + 2] -= self._hover
+            mujoco.mj_forward(model, data)
+            self._hover = 0.0
+        self.feet = [self._foot(name) for name in feet]
+        self.foot_places = np.reshape([foot.place for foot in self.feet], (-1, 3))
+        self.rest_heights = self.foot_places[:, 2] - self._hover
+
+    def require_only_feet_down(self) -> None:
+        """Refuse a robot that stands on more than its feet, as it would always count as colliding."""
+        lowest = min(self._gaps.values(), default=_FAR)
+        for geom in self._gaps.keys() - {geom for foot in self.feet for geom in foot.geoms}:
+            if self._gaps[geom] < min(lowest + _LEVEL, _FAR):
+                body = self._model.body(self._model.geom_bodyid[geom]).name
+                raise InputError(
+                    f"at the start, body '{body}' stands on a geom that is no foot, so it would always collide. "
+                    "Name that body in `feet`."
+                )
+
+    def _gaps_to_ground(self, base: int) -> dict[int, float]:
+        """Return the distance of each of the robot's geoms that can collide."""
+        model = self._model
+        solid = (model.geom_contype | model.geom_conaffinity).astype(bool)
+        solid[np.concatenate([model.pair_geom1, model.pair_geom2])] = True
+        is_fixed = (model.body_weldid == 0) | (model.body_mocapid >= 0)
+        ground = np.flatnonzero(solid & is_fixed[model.geom_bodyid])
+        own = np.flatnonzero(solid & (model.body_rootid[model.geom_bodyid] == base)).tolist()
+        return {
+            geom: min(
+                (mujoco.mj_geomDistance(model, self.data, other, geom, _FAR, None) for other in ground), default=_FAR
+            )
+            for geom in own
+        }
+
+    def _foot(self, name: str) -> Foot:
+        model: Any = self._model
+        geom, body = (
+            mujoco.mj_name2id(model, kind, name) for kind in (mujoco.mjtObj.mjOBJ_GEOM, mujoco.mjtObj.mjOBJ_BODY)
+        )
+        if geom in self._gaps:
+            return Foot(name, True, [geom], self.data.geom_xpos[geom].copy())
+        if geom < 0 and body < 0:
+            known = [model.geom(index).name for index in self._gaps] + [model.body(i).name for i in range(model.nbody)]
+            raise InputError(f"feet: the robot has no geom or body '{name}'. {nearest(name, filter(None, known))}")
+        subtree = {body}
+        for child in range(1, model.nbody):  # A parent comes before its children.
+            if model.body_parentid[child] in subtree:
+                subtree.add(child)
+        if not (geoms := [each for each in self._gaps if model.geom_bodyid[each] in subtree]):
+            raise InputError(f"feet: '{name}' cannot collide with anything. Name the geom or body that does.")
+        return Foot(name, False, geoms, self.data.xpos[body].copy())
