@@ -14,6 +14,8 @@ dqn:
   n_step: 3
   huber_delta: 20
   final_epsilon: 0.02
+  # Actions that change at every step hardly ever swing the arm up.
+  hold_steps: 6
   prioritised: true
   max_gradient_norm: 10
 validation: {times: 12, episodes: 50}

@@ -60,3 +60,12 @@ def test_draws_follow_the_priorities_and_the_weights_undo_that(device):
     assert (batch.actions.bincount() / 40_000).tolist() == pytest.approx([n / 14 for n in (1, 2, 3, 4, 4)], abs=0.01)
     assert [float(weights[slots == slot][0]) for slot in range(5)] == pytest.approx([1, 1 / 2, 1 / 3, 1 / 4, 1 / 4])
     assert float(replay.sample(1000, seeded(0), beta=0.5)[2].min()) == pytest.approx(1 / 2)
+
+
+@pytest.mark.parametrize("hold", [1, 5])
+def test_epsilon_is_the_share_of_random_actions_however_long_they_are_held(hold):
+    recipe = on_toy("dqn", "Pick", f"dqn.hold_steps={hold}", "dqn.final_epsilon=0.4", "num_envs=2000")
+    learner, seen = Dqn(recipe, PROBLEM, 1, Ranks(CPU)), torch.ones(2000, 1)
+    *_, before, last = (learner.explore(seen, 1.0) != learner.policy(seen).argmax(-1) for _ in range(40))
+    assert float(last.float().mean()) == pytest.approx(0.4 / 2, abs=0.03)  # Half of them are the best one anyway.
+    assert float(last[before].float().mean()) == pytest.approx(1 - 0.8 / hold, abs=0.06)

@@ -16,6 +16,8 @@ from thrust_rl_ros.learn.replay import PrioritisedReplay, Transitions, UniformRe
 from thrust_rl_ros.learn.rollout import Rollout
 from thrust_rl_ros.learn.sampling import derive_seed, seeded
 
+_GREEDY = -1
+
 
 class Dqn(nn.Module):
     """A Q network, a slower copy of it for the targets, and a replay."""
@@ -34,13 +36,16 @@ class Dqn(nn.Module):
         shape = (settings.capacity, observation_size, ranks.device)
         prioritised = settings.prioritised
         self.replay = PrioritisedReplay(*shape, settings.priority_exponent) if prioritised else UniformReplay(*shape)
+        self._choices = torch.full((recipe.num_envs,), _GREEDY)
         self._unfinished: list[Tensor] = []  # The newest steps, whose n rewards are not all known yet.
 
     def explore(self, observations: Tensor, progress: float) -> Tensor:
-        """Take the best action, or with a chance of epsilon any."""
-        best, epsilon = self.policy.forward(observations).argmax(-1), self._epsilon(progress)
-        chance, choice = torch.rand(2, len(best), generator=self.random).to(best.device)
-        return torch.where(chance < epsilon, (choice * self._outputs).long(), best)
+        """Take the best action, or with a chance of epsilon any. Either choice lasts `hold_steps` on average."""
+        chance, choice, renewal = torch.rand(3, len(observations), generator=self.random)
+        drawn = torch.where(chance < self._epsilon(progress), (choice * self._outputs).long(), _GREEDY)
+        self._choices = torch.where(renewal < 1 / self.settings.hold_steps, drawn, self._choices)
+        choices = self._choices.to(observations.device)
+        return torch.where(choices == _GREEDY, self.policy.forward(observations).argmax(-1), choices)
 
     def learn(self, rollout: Rollout, progress: float) -> dict[str, float]:
         """Remember one rollout, update, and return figures about it. `progress` runs from 0 to 1."""
@@ -72,15 +77,17 @@ class Dqn(nn.Module):
 
     def own_state(self) -> dict[str, Any]:
         """Return what a checkpoint keeps for each rank."""
-        return {"random": self.random.get_state(), "unfinished": [column.cpu() for column in self._unfinished]}
+        unfinished = [column.cpu() for column in self._unfinished]
+        return {"random": self.random.get_state(), "choices": self._choices, "unfinished": unfinished}
 
     def restore(self, shared: dict[str, Any], own: dict[str, Any] | None) -> None:
-        """Go on from a checkpoint. Without `own`, the episodes are new ones."""
+        """Go on from a checkpoint."""
         self.load_state_dict(shared["networks"])
         self.optimiser.restore(shared["optimiser"])
         self.replay.restore(shared["replay"])
         if own is not None:
             self.random.set_state(own["random"])
+            self._choices = own["choices"]
             self._unfinished = [column.to(self._ranks.device) for column in own["unfinished"]]
 
     def forget_episodes(self) -> None:

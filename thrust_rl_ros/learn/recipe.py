@@ -73,6 +73,9 @@ class DqnSettings(_Learning):
         default=0.05, ge=0, le=1, description="The share of random actions falls from 1 to this."
     )
     exploration_share: float = Field(default=0.2, gt=0, le=1, description="Share of the run that this fall takes.")
+    hold_steps: float = Field(
+        default=1.0, ge=1, description="How long a random action lasts on average. Brief ones may cancel out."
+    )
     prioritised: bool = Field(default=False, description="Replay transitions with a large error more often.")
     priority_exponent: float = Field(default=0.6, ge=0, le=1, description="Alpha of prioritised replay.")
     weight_exponent: float = Field(default=0.4, ge=0, le=1, description="Beta at the start; it rises to 1.")
