@@ -21,8 +21,7 @@ setup: .venv/installed
 	touch $@
 
 demo: setup
-	@test -n "$(POLICY)" -a -n "$(ROBOT)" || { echo 'error: name both files: make demo POLICY=policy.onnx ROBOT=robot.xml' >&2; exit 2; }
-	$(BIN)/thrust-rl demo --policy "$(POLICY)" --robot "$(ROBOT)"
+	$(BIN)/thrust-rl demo $(if $(POLICY),--policy "$(POLICY)") $(if $(ROBOT),--robot "$(ROBOT)")
 
 test: setup
 	$(BIN)/python -m pytest
