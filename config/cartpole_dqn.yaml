@@ -14,5 +14,9 @@ dqn:
   n_step: 5
   # Falls are rare and their errors large. A small delta would all but ignore them.
   huber_delta: 50
+  prioritised: true
+  # Held actions carry the cart towards the ends of its rail, which it must learn to avoid.
+  hold_steps: 3
+  final_epsilon: 0.1
   max_gradient_norm: 10
 validation: {episodes: 50}

@@ -1,7 +1,7 @@
 """The base of every validated model, and validation errors as one sentence."""
 
 from collections.abc import Iterable
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar, get_origin
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
@@ -25,7 +25,7 @@ class Strict(BaseModel):
 
 
 class Section(Strict):
-    """A part of a file that people type. A key without a value takes its default, and `yes` is not the number 1."""
+    """A part of a file that people type. An empty key takes its default, ReLU is relu, and `yes` is no number."""
 
     @model_validator(mode="before")
     @classmethod
@@ -36,6 +36,8 @@ class Section(Strict):
             values = data[key] if isinstance(data.get(key), list) else [data.get(key)]
             if field.annotation not in (bool, Any) and any(isinstance(value, bool) for value in values):
                 raise ValueError(f"{key} is no switch, so it cannot be true or false. Give it a value.")
+            if get_origin(field.annotation) is Literal and isinstance(data.get(key), str):
+                data = data | {key: data[key].lower()}
         return {key: value for key, value in data.items() if value is not None or key not in cls.model_fields}
 
 

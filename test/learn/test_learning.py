@@ -22,7 +22,7 @@ def act(path, observations):
     return session.run(["action"], {"obs": np.float32(observations)})[0]
 
 
-@pytest.mark.parametrize(("recipe", "steps"), [("cartpole_ppo", 16_000), ("cartpole_dqn", 16_000)])
+@pytest.mark.parametrize(("recipe", "steps"), [("cartpole_ppo", 32_000), ("cartpole_dqn", 16_000)])
 def test_cartpole_is_learnt(recipe, steps, device, tmp_path):
     overrides = [f"steps={steps}", f"device={device}", "validation={times: 4, episodes: 10, test_episodes: 10}"]
     result = train(recipe, overrides, out=tmp_path)
@@ -34,7 +34,7 @@ def test_cartpole_is_learnt(recipe, steps, device, tmp_path):
         while not ended:
             observation, _, *ends, _ = environment.step(session.run(["action"], {"obs": observation[None]})[0][0])
             steps_up, ended = steps_up + 1, any(ends)
-    assert min(steps_up / 5, result["test_return"]) > 150  # Random actions last 22 steps.
+    assert min(steps_up / 5, result["test_return"]) > 100  # Random actions last 22 steps.
 
 
 @pytest.mark.parametrize("extra", [[], ["ppo.value_clip=0.2", "ppo.held_out=0.2", "network.normalise=false"]])

@@ -132,7 +132,7 @@ def test_the_command_names_an_environment_that_hangs(tmp_path, capfd):
 def test_a_recipe_as_people_save_it(tmp_path):
     path = tmp_path / "my recipe.yml"
     text = (
-        "\ufeffalgorithm: ppo\nenvironment: CartPole-v1\nsteps: 1e5\nvalidation:\nppo:\n  clip: 1\n  discount: 9e-1\n"
+        "\ufeffalgorithm: PPO\nenvironment: CartPole-v1\nsteps: 1e5\nvalidation:\nppo:\n  clip: 1\n  discount: 9e-1\n"
     )
     path.write_text(text, newline="\r\n")
     recipe = load_recipe(path, ["ppo.learning_rate=1e-3", "network.hidden=[8, 4]"])

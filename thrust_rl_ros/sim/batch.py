@@ -168,7 +168,6 @@ def _batch_class() -> Any:
         from mujoco.batch import Batch
     except ModuleNotFoundError:
         raise InputError(
-            f"robot tasks need mujoco.batch, which MuJoCo {mujoco.__version__} lacks. "
-            "Train with Python 3.11 or later and a newer MuJoCo; the policy then runs anywhere."
+            f"robot tasks need mujoco.batch, which MuJoCo {mujoco.__version__} lacks. Install 3.17 or later."
         ) from None
     return Batch
