@@ -49,6 +49,12 @@ def refuse_misspelt(names: Iterable[str], known: Collection[str], kind: str) -> 
             raise InputError(f"unknown {kind} '{name}'. Did you mean '{close[0]}'?")
 
 
+def refuse_newer(version: int, newest_read: int) -> None:
+    """Refuse a stored format that a later release wrote."""
+    if version > newest_read:
+        raise InputError(f"version {version} is newer than this release reads ({newest_read}). Upgrade thrust_rl_ros.")
+
+
 def one_line(error: BaseException) -> str:
     """Return a library's error text in a form that fits into one of our messages."""
     return " ".join(str(error).split())[:500].rstrip(".") or type(error).__name__

@@ -1,5 +1,6 @@
 """The base of every validated model, and validation errors as one sentence."""
 
+import re
 from collections.abc import Iterable
 from typing import Any, Literal, TypeVar, get_origin
 
@@ -57,6 +58,11 @@ def validate(model: type[ModelT], data: Any) -> ModelT:
             problem = f"{first['msg']}, not {first['input']!r:.60}."
         where = ".".join(str(part) for part in first["loc"])
         raise InputError(f"{where}: {problem}" if where else problem) from None
+
+
+def fits_a_topic(name: str) -> bool:
+    """Whether a name can be part of a ROS topic's."""
+    return bool(re.fullmatch(r"[A-Za-z][A-Za-z0-9]*(_[A-Za-z0-9]+)*", name))
 
 
 def require_unique(names: Iterable[object], what: str) -> None:

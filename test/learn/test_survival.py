@@ -9,9 +9,9 @@ import time
 import pytest
 import torch
 
-from support import MODELS, TEST_FOLDER
-from support.training import SHORT, THRUST_RL, differences, on_toy, run_trainer, short, tensors_in
-from thrust_rl_ros import Controller
+from support import MODELS, TEST_FOLDER, THRUST_RL
+from support.training import SHORT, differences, on_toy, run_trainer, short, tensors_in
+from thrust_rl_ros import Controller, Metric, Stream
 from thrust_rl_ros.control.health import Level
 from thrust_rl_ros.errors import InputError
 from thrust_rl_ros.learn.checkpoint import read_checkpoint
@@ -39,6 +39,16 @@ def test_a_run_that_is_stopped_twice_ends_bit_for_bit_like_one_that_is_not(name,
     assert middle < recipe.steps
     assert run_trainer(recipe, tmp_path / "stopped").note == f"resumed at step {middle}"
     assert_same_run(tmp_path / "straight", tmp_path / "stopped")
+
+
+def test_a_validation_that_a_stop_cuts_short_is_done_again(tmp_path):
+    stopper = Metric("stopper", Stream.VALIDATION_ENVIRONMENT_STEP, lambda _: trainer.requests.stop.set(), "A test.")
+    with open_trainer(short("cartpole_ppo"), tmp_path / "stopped", [stopper]) as trainer:
+        trainer.train()
+    assert (trainer.state, trainer.saved_step, trainer.run.progress.validations) == ("stopped", 1024, 0)
+    for folder in ("stopped", "straight"):
+        run_trainer(short("cartpole_ppo"), tmp_path / folder)
+    assert_same_run(tmp_path / "stopped", tmp_path / "straight")
 
 
 @pytest.mark.gpu

@@ -11,7 +11,7 @@ import psutil
 import pytest
 from onnx import helper
 
-from support import CART_POLE, ROVER
+from support import CART_POLE, ROVER, THRUST_RL
 from support.policies import contract, linear, network, write_rover_policy
 from support.published import IMPORTABLE, Case
 from thrust_rl_ros import write_policy
@@ -20,8 +20,6 @@ from thrust_rl_ros.importers.convert import import_policy
 from thrust_rl_ros.ros import loopback
 
 pytest.importorskip("mujoco")
-
-THRUST_RL = [sys.executable, "-m", "thrust_rl_ros"]
 
 
 def run(policy, robot, *arguments, subcommand=("demo",), program=THRUST_RL):

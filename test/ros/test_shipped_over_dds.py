@@ -6,8 +6,7 @@ import subprocess
 import numpy as np
 from sensor_msgs.msg import JointState
 
-from support import MODELS
-from support.training import THRUST_RL
+from support import MODELS, THRUST_RL
 
 
 def test_the_demo_needs_no_arguments(tmp_path):

@@ -1,3 +1,4 @@
+import sys
 from pathlib import Path
 
 TEST_FOLDER = Path(__file__).parents[1]
@@ -5,6 +6,7 @@ ROOT = TEST_FOLDER.parent
 ROVER = TEST_FOLDER / "data" / "rover.xml"
 CART_POLE = TEST_FOLDER / "data" / "cart_pole.xml"
 MODELS = ROOT / "models"
+THRUST_RL = [sys.executable, "-m", "thrust_rl_ros"]
 
 TERM_PACKAGE_DIST_INFO = "users_terms-1.0.dist-info"
 TERM_PACKAGE_ENTRY_POINTS = """[thrust_rl_ros.terms]

@@ -1,7 +1,5 @@
 """Short runs."""
 
-import sys
-
 import torch
 
 from support.environments import toy
@@ -11,7 +9,6 @@ from thrust_rl_ros.learn.recipe_file import load_recipe
 from thrust_rl_ros.learn.trainer import open_trainer
 
 CPU = torch.device("cpu")
-THRUST_RL = [sys.executable, "-m", "thrust_rl_ros"]
 BRIEF = ["network.hidden=[16]", "validation={times: 2, episodes: 3, test_episodes: 3}"]
 SHORT = {
     "cartpole_ppo": [*BRIEF, "steps=2048", "ppo.epochs=2", "history=2"],

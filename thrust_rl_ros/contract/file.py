@@ -11,7 +11,7 @@ from google.protobuf.message import DecodeError
 from pydantic import Field
 
 from thrust_rl_ros.contract.spec import MAX_HISTORY, VERSION, PolicySpec
-from thrust_rl_ros.errors import InputError, about, one_line
+from thrust_rl_ros.errors import InputError, about, one_line, refuse_newer
 from thrust_rl_ros.files import MIB, read_bytes
 from thrust_rl_ros.validation import Strict, validate
 
@@ -123,6 +123,5 @@ def _current_version(text: str) -> Any:
     version = stored.get("version") if isinstance(stored, dict) else None
     if type(version) is not int or version < 1:
         raise InputError("it has no version, so it is damaged. Copy or import the policy again.")
-    if version > VERSION:
-        raise InputError(f"version {version} is newer than this release reads ({VERSION}). Upgrade thrust_rl_ros.")
+    refuse_newer(version, VERSION)
     return stored

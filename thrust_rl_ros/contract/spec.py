@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from thrust_rl_ros.contract.values import Amounts, JointArray, Name, Numbers, Ranges, as_list, each
-from thrust_rl_ros.errors import nearest
+from thrust_rl_ros.errors import InputError, nearest
 from thrust_rl_ros.validation import Strict, require_unique
 
 VERSION = 1
@@ -158,7 +158,7 @@ class PolicySpec(Strict):
         """Return where each named joint stands in the per-joint lists."""
         for name in names:
             if name not in self.joint_names:
-                raise ValueError(f"joint '{name}' is not in joint_names. {nearest(str(name), self.joint_names)}")
+                raise InputError(f"joint '{name}' is not in joint_names. {nearest(str(name), self.joint_names)}")
         return [self.joint_names.index(name) for name in names]
 
     @model_validator(mode="before")

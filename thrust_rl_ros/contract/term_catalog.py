@@ -66,10 +66,7 @@ def resolve(term: TermSpec, spec: PolicySpec, action_size: int) -> Lookup | Term
 
 
 def _chosen_joints(params: _JointParams, spec: PolicySpec) -> list[int]:
-    try:
-        return spec.joint_indices(spec.joint_names if params.joints is None else params.joints)
-    except ValueError as error:
-        raise InputError(str(error)) from None
+    return spec.joint_indices(spec.joint_names if params.joints is None else params.joints)
 
 
 def _build_installed(term: TermSpec, spec: PolicySpec) -> Term:

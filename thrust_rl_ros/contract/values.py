@@ -28,11 +28,16 @@ def _as_ranges(value: Any) -> Any:
     return [(None if low == -math.inf else low, None if high == math.inf else high) for low, high in pairs]
 
 
-def _ordered(pairs: list[tuple[float | None, float | None]]) -> list[tuple[float | None, float | None]]:
-    for low, high in pairs:
-        if low is not None and high is not None and low > high:
-            raise ValueError(f"[{low}, {high}] is backwards. Put the lower bound first.")
-    return pairs
+def ordered(pair: tuple[float | None, float | None]) -> tuple[float | None, float | None]:
+    """Refuse a range that is backwards."""
+    low, high = pair
+    if low is not None and high is not None and low > high:
+        raise ValueError(f"[{low}, {high}] is backwards. Put the lower bound first.")
+    return pair
+
+
+def _all_ordered(pairs: list[tuple[float | None, float | None]]) -> list[tuple[float | None, float | None]]:
+    return [ordered(pair) for pair in pairs]
 
 
 def _read_only(values: list[float]) -> Array:
@@ -44,7 +49,7 @@ def _read_only(values: list[float]) -> Array:
 Name = Annotated[str, Field(min_length=1, max_length=256)]
 Numbers = Annotated[list[float], BeforeValidator(as_list)]
 Amounts = Annotated[list[Annotated[float, Field(ge=0)]], BeforeValidator(as_list)]
-Ranges = Annotated[list[tuple[float | None, float | None]], BeforeValidator(_as_ranges), AfterValidator(_ordered)]
+Ranges = Annotated[list[tuple[float | None, float | None]], BeforeValidator(_as_ranges), AfterValidator(_all_ordered)]
 JointArray = Annotated[
     Array,
     GetPydanticSchema(lambda _, handler: handler(Numbers)),

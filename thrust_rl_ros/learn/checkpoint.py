@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from thrust_rl_ros.errors import InputError, about
+from thrust_rl_ros.errors import InputError, about, refuse_newer
 from thrust_rl_ros.files import MIB, check_readable, write_atomically
 
 FORMAT = "thrust_rl_ros.checkpoint"
@@ -33,10 +33,7 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
             state = None
         if not isinstance(state, dict) or state.get("format") != FORMAT or type(state.get("version")) is not int:
             raise InputError("this is damaged, or no thrust_rl_ros checkpoint. Restore it, or train in a new folder.")
-        if state["version"] > VERSION:
-            raise InputError(
-                f"version {state['version']} is newer than this release reads ({VERSION}). Upgrade thrust_rl_ros."
-            )
+        refuse_newer(state["version"], VERSION)
     return state
 
 

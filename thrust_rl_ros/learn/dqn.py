@@ -66,10 +66,12 @@ class Dqn(nn.Module):
             if self.optimiser.step(loss):
                 self.replay.report_errors(slots, errors)
                 losses.append(loss.detach())
-                figures["q_value"] = float(q_values.detach().mean())
+                last_q_values = q_values.detach()
                 if self.optimiser.taken % settings.target_period == 0:
                     self.target.load_state_dict(self.policy.perceptron.state_dict())
-        return figures | ({"q_loss": float(torch.stack(losses).mean())} if losses else {})
+        if losses:
+            figures |= {"q_loss": float(torch.stack(losses).mean()), "q_value": float(last_q_values.mean())}
+        return figures
 
     def shared_state(self) -> dict[str, Any]:
         """Return what a checkpoint keeps once."""

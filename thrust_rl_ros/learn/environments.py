@@ -39,7 +39,10 @@ class Step(NamedTuple):
 
 
 class Environments:
-    """`observations` is what to act on next: the history of frames, then `info["privileged"]` if there is any."""
+    """`observations` is what to act on next: the history of frames, then `info["privileged"]` if there is any.
+
+    `returns` sums the rewards of the episodes in progress.
+    """
 
     def __init__(self, problem: Problem, count: int, device: torch.device, seed: int) -> None:
         self.vector, self.count = problem.make(count), count
@@ -53,11 +56,10 @@ class Environments:
 
     def reset(self, seed: int) -> None:
         """Begin new episodes everywhere."""
-        self._returns, self._lengths = np.zeros(self.count), np.zeros(self.count, dtype=np.int64)
+        self.returns, self._lengths = np.zeros(self.count), np.zeros(self.count, dtype=np.int64)
         self._valid = np.ones(self.count, dtype=bool)
         self._history.clear()
-        frames, info = self.vector.reset(seed=seed)
-        self.observations = self._advance(self._rows(self._flat(frames), info))
+        self.observations = self._advance(self._rows(*self.vector.reset(seed=seed)))
 
     def step(self, actions: Array) -> Step:
         """Take the network's actions."""
@@ -65,29 +67,26 @@ class Environments:
         # Copies, because an environment may write to these again.
         rewards, terminated = np.array(rewards, dtype=np.float64), np.array(terminated, dtype=bool)
         valid, ended = self._valid, terminated | np.asarray(truncated, dtype=bool)
-        self._returns += rewards
+        self.returns += rewards
         self._lengths += valid
         finished = ended.nonzero()[0]
-        rows = self._rows(self._flat(frames), info)
+        rows = self._rows(frames, info)
+        shows_next_episode = self._mode is AutoresetMode.SAME_STEP and len(finished) > 0
+        successors = self._advance(self._with_final(rows, finished, info) if shows_next_episode else rows)
+        self.observations = successors
         if self._mode is AutoresetMode.NEXT_STEP:
-            self.observations = successors = self._advance(rows)
             self._restart((~valid).nonzero()[0], rows)
             self._valid = ~ended
-        elif not len(finished):
-            self.observations = successors = self._advance(rows)
-        elif self._mode is AutoresetMode.SAME_STEP:
-            self.observations = successors = self._advance(self._with_final(rows, finished, info))
+        elif shows_next_episode:
             self._restart(finished, rows)
-        else:
-            self.observations = successors = self._advance(rows)
-            frames, first_info = self.vector.reset(options={"reset_mask": ended})
-            self._restart(finished, self._rows(self._flat(frames), first_info))
+        elif len(finished):
+            self._restart(finished, self._rows(*self.vector.reset(options={"reset_mask": ended})))
         episodes = [
-            Episode(index, float(self._returns[index]), int(self._lengths[index]), bool(terminated[index]))
+            Episode(index, float(self.returns[index]), int(self._lengths[index]), bool(terminated[index]))
             for index in finished.tolist()
         ]
         if episodes:
-            self._returns[finished] = self._lengths[finished] = 0
+            self.returns[finished] = self._lengths[finished] = 0
         return Step(rewards, terminated, ended & ~terminated, valid, successors, episodes, info)
 
     def _flat(self, frames: Any) -> Array:
@@ -96,7 +95,8 @@ class Environments:
             return np.asarray(frames).reshape(self.count, -1)
         return np.array([spaces.flatten(space, frame) for frame in iterate(self.vector.observation_space, frames)])
 
-    def _rows(self, frames: Array, info: dict[str, Any]) -> Array:
+    def _rows(self, observed: Any, info: dict[str, Any]) -> Array:
+        frames = self._flat(observed)
         if "privileged" not in info:
             return frames.astype(np.float32)
         return np.concatenate([frames, np.reshape(info["privileged"], (self.count, -1))], axis=1, dtype=np.float32)

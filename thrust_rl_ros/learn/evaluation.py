@@ -36,17 +36,16 @@ def _first_episodes(
     policy: Policy, problem: Problem, environments: Environments, on_step: Callable[[Array, Step], None]
 ) -> list[Episode]:
     """Each environment gives one episode. Taking those that end first would favour the short ones."""
-    running, returns = np.ones(environments.count, dtype=bool), np.zeros(environments.count)
+    running = np.ones(environments.count, dtype=bool)
     finished = []
     for _ in range(problem.episode_steps):
         outputs = policy.forward(environments.observations)
         actions = (outputs.argmax(-1) if problem.actions.discrete else outputs.nan_to_num_(0.0, 0.0, 0.0)).cpu().numpy()
         step = environments.step(actions)
         on_step(actions, step._replace(valid=running.copy()))
-        returns += step.rewards
         finished += [episode for episode in step.episodes if running[episode.environment]]
         running &= ~(step.terminated | step.truncated)
         if not running.any():
             break
-    unfinished = np.flatnonzero(running).tolist()
+    unfinished, returns = np.flatnonzero(running).tolist(), environments.returns
     return finished + [Episode(index, float(returns[index]), problem.episode_steps, False) for index in unfinished]

@@ -17,6 +17,10 @@ T = TypeVar("T")
 _LONGEST_WAIT = timedelta(hours=24)
 
 
+class StoppedError(Exception):
+    """Ends some work early, because the run was asked to stop."""
+
+
 @dataclass(frozen=True)
 class Ranks:
     """Every rank must make the same calls in the same order. Rank 0 alone reads and writes files."""
@@ -45,17 +49,17 @@ class Ranks:
         return values
 
     def from_writer(self, work: Callable[[], T]) -> T:
-        """Do some work on rank 0, and give all ranks its result or its refusal."""
+        """Do some work on rank 0, and give all ranks its result, its refusal or its stop."""
         if self.count == 1:
             return work()
         shared: list[Any] = [None]
         if self.rank == 0:
             try:
                 shared[0] = work()
-            except InputError as error:
+            except (InputError, StoppedError) as error:
                 shared[0] = error
         distributed.broadcast_object_list(shared)
-        if isinstance(shared[0], InputError):
+        if isinstance(shared[0], (InputError, StoppedError)):
             raise shared[0]
         result: T = shared[0]
         return result

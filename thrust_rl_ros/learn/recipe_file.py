@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from thrust_rl_ros.errors import InputError, about, nearest, one_line
+from thrust_rl_ros.errors import InputError, about, nearest, one_line, refuse_newer
 from thrust_rl_ros.files import shipped, users_path
 from thrust_rl_ros.learn.recipe import VERSION, Recipe
 from thrust_rl_ros.validation import validate
@@ -29,15 +29,15 @@ def load_recipe(source: str | os.PathLike[str], overrides: Sequence[str] = ()) -
         for override in overrides:
             with about(f"override '{override:.80}'"):
                 _apply(data, override)
-        _locate_robot(data, Path.cwd(), only_if=any(each.startswith(("task=", "task.robot")) for each in overrides))
+        if any(each.startswith(("task=", "task.robot")) for each in overrides):
+            _locate_robot(data, Path.cwd())
         return recipe_from(_plain(data))
 
 
 def recipe_from(data: dict[str, Any]) -> Recipe:
     """Check a recipe's values."""
-    version = data.get("version")
-    if isinstance(version, int) and version > VERSION:
-        raise InputError(f"version {version} is newer than this release reads ({VERSION}). Upgrade thrust_rl_ros.")
+    if isinstance(version := data.get("version"), int):
+        refuse_newer(version, VERSION)
     return validate(Recipe, data)
 
 
@@ -94,10 +94,10 @@ def _place(container: Any, part: str) -> Any:
     return int(part)
 
 
-def _locate_robot(data: dict[str, Any], folder: Path, only_if: bool = True) -> None:
+def _locate_robot(data: dict[str, Any], folder: Path) -> None:
     """Make the robot's path absolute. The bare name of a shipped robot stays, unless `folder` has such a file."""
     task = data.get("task")
-    if only_if and isinstance(task, dict) and isinstance(name := task.get("robot"), str) and name:
+    if isinstance(task, dict) and isinstance(name := task.get("robot"), str) and name:
         path = folder.absolute() / users_path(name)
         if os.path.exists(path) or name not in os.listdir(shipped("models/quadruped.xml").parent):
             task["robot"] = str(path)

@@ -59,7 +59,7 @@ class SnapshotEnvironments(Environments):
         """Return what a checkpoint keeps."""
         arrays, random_state = self.vector.snapshot()
         return {
-            "arrays": [torch.tensor(array) for array in (self._returns, self._lengths, *arrays)],
+            "arrays": [torch.tensor(array) for array in (self.returns, self._lengths, *arrays)],
             "random": random_state,
             "frames": self._history.read(range(self._problem.tables.depth)).cpu(),
             "observations": self.observations.cpu(),
@@ -70,7 +70,7 @@ class SnapshotEnvironments(Environments):
         returns, lengths, *arrays = (tensor.numpy() for tensor in state["arrays"])
         if not self.vector.restore(arrays, state["random"]):
             return False
-        self._returns, self._lengths = returns, lengths
+        self.returns, self._lengths = returns, lengths
         for frames in reversed(state["frames"].chunk(self._problem.tables.depth, dim=1)):
             self._history.insert(frames)
         self.observations = state["observations"].to(self._device)

@@ -13,7 +13,7 @@ from thrust_rl_ros.control.health import Level, Status
 from thrust_rl_ros.errors import InputError, one_line
 from thrust_rl_ros.files import write_atomically
 from thrust_rl_ros.learn.checkpoint import write_checkpoint
-from thrust_rl_ros.learn.environments import Episode, Step
+from thrust_rl_ros.learn.environments import Step
 from thrust_rl_ros.learn.evaluation import evaluate
 from thrust_rl_ros.learn.export import export_policy
 from thrust_rl_ros.learn.metrics import health
@@ -21,7 +21,7 @@ from thrust_rl_ros.learn.metrics.built_in import built_in_metrics, episode_event
 from thrust_rl_ros.learn.metrics.curves import Curves
 from thrust_rl_ros.learn.metrics.registry import Metric, MetricRegistry, Stream
 from thrust_rl_ros.learn.problem import open_problem
-from thrust_rl_ros.learn.ranks import Ranks, join_ranks
+from thrust_rl_ros.learn.ranks import Ranks, StoppedError, join_ranks
 from thrust_rl_ros.learn.recipe import Recipe
 from thrust_rl_ros.learn.rollout import collect
 from thrust_rl_ros.learn.run import Run, mean_return
@@ -44,10 +44,6 @@ class Requests:
         self.pause, self.save, self.stop = threading.Event(), threading.Event(), threading.Event()
 
 
-class _StoppedError(Exception):
-    """Ends an evaluation early. It is done again when the run resumes."""
-
-
 class Trainer:
     """One run in one folder. Make it with `open_trainer`. `state` and `statuses` may be read from any thread."""
 
@@ -61,7 +57,9 @@ class Trainer:
             self.registry.register(metric)
         (first_recipe, first_digest), *others = ranks.gather((recipe, self.problem.digest))
         for other, digest in others:
-            if difference := difference_between(first_recipe, other) or "robot file differs" * (digest != first_digest):
+            difference = difference_between(first_recipe, other)
+            if difference or digest != first_digest:
+                difference = difference or "robot file differs"
                 raise InputError(f"one process has another run, whose {difference}. Give all the same files.")
         self.run = Run(recipe, self.problem, ranks)
         self.state, self.note = "starting", ""
@@ -81,7 +79,7 @@ class Trainer:
             if is_writer:
                 self._curves = Curves(self.registry, self.folder.events, self.run.points, progress.steps)
             try:
-                with suppress(_StoppedError):
+                with suppress(StoppedError):
                     self._loop(on_update)
                 self._save()
                 if self._curves:
@@ -103,8 +101,7 @@ class Trainer:
 
     def problems(self) -> list[Status]:
         """Return the statuses that are not OK."""
-        statuses = self.statuses() if self.registry.failures else self._alarms()
-        return [status for status in statuses if status.level != Level.OK]
+        return [status for status in self.statuses() if status.level != Level.OK]
 
     def _alarms(self) -> list[Status]:
         last_step = max(self._last_step, self.run.learner.optimiser.last_step)
@@ -180,8 +177,6 @@ class Trainer:
     def _validate(self, number: int) -> None:
         self.state = "validating"
         score = self.ranks.from_writer(self._validation_score)
-        if score is None:
-            raise _StoppedError
         self.run.progress.validations = number
         is_best = self.run.note_validation(score)
         self._save()
@@ -192,21 +187,19 @@ class Trainer:
                 self._curves.draw(self.folder.curves)
                 self._last_picture = time.monotonic()
 
-    def _validation_score(self) -> float | None:
+    def _validation_score(self) -> float:
         def on_step(actions: Array, step: Step) -> None:
             self._keep_evaluating()
             self.registry.update(Stream.VALIDATION_ENVIRONMENT_STEP, step_event(actions, step))
 
         self.registry.begin_validation()
         seed, count = derive_seed(self.recipe.seed, "validation"), self.recipe.validation.episodes
-        with suppress(_StoppedError):
-            episodes = evaluate(self.run.learner.policy, self.problem, count, seed, on_step)
-            for episode in episodes:
-                self.registry.update(Stream.VALIDATION_EPISODE_END, episode_event(episode))
-            assert self._curves is not None
-            self._curves.record(self.run.progress.steps, _VALIDATION)
-            return mean_return(episodes)
-        return None
+        episodes = evaluate(self.run.learner.policy, self.problem, count, seed, on_step)
+        for episode in episodes:
+            self.registry.update(Stream.VALIDATION_EPISODE_END, episode_event(episode))
+        assert self._curves is not None
+        self._curves.record(self.run.progress.steps, _VALIDATION)
+        return mean_return(episodes)
 
     def _test(self) -> None:
         """Score the best policy on episodes that had no part in choosing it."""
@@ -214,19 +207,15 @@ class Trainer:
             raise _never_finite("no validation gave a finite return")
         self.state = "testing"
         seed, count = derive_seed(self.recipe.seed, "test"), self.recipe.validation.test_episodes
-
-        def episodes() -> list[Episode] | None:
-            with suppress(_StoppedError):
-                return evaluate(self.run.best, self.problem, count, seed, lambda *_: self._keep_evaluating())
-            return None
-
-        if finished := self.ranks.from_writer(episodes):
-            self.run.progress.note_test(finished)
+        episodes = self.ranks.from_writer(
+            lambda: evaluate(self.run.best, self.problem, count, seed, lambda *_: self._keep_evaluating())
+        )
+        self.run.progress.note_test(episodes)
 
     def _keep_evaluating(self) -> None:
         self._last_step = time.monotonic()
         if self.requests.stop.is_set():
-            raise _StoppedError
+            raise StoppedError  # The evaluation is done again when the run resumes.
 
     def _on_step(self, actions: Array, step: Step) -> None:
         self._last_step = time.monotonic()

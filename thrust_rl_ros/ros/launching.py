@@ -45,7 +45,7 @@ def make_node(name: str, given: Mapping[str, str]) -> Any:
     # `ros2 launch` accepts any argument, and a misspelt dry_run would move the robot.
     known = {argument.name for argument in declare_arguments(*_LAUNCHED_TOGETHER[name])}
     refuse_misspelt(given.keys() - {"ros_namespace"}, known, "launch argument")
-    shipped = shipped_parameters(name)
+    shipped = dict(shipped_parameters(name))
     defaults = shipped | {"use_sim_time": False}
     arguments = {key: _like(default, key, given[key]) for key, default in defaults.items() if given.get(key)}
     values = shipped | _users_parameters(name, given) | arguments

@@ -7,6 +7,7 @@ and may keep an earlier value of another type.
 import json
 import re
 from collections.abc import Iterator, Mapping
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,8 @@ from thrust_rl_ros.yaml_reader import read_yaml
 _WILDCARDS = {"**": r"(/\w+)*", "*": r"/\w+"}
 
 
-def shipped_parameters(node: str) -> dict[str, Any]:
+@cache
+def shipped_parameters(node: str) -> Mapping[str, Any]:
     """Return the parameters in a node's file in config/."""
     return parameters_for(shipped(f"config/{node}.yaml"), f"/{node}")
 

@@ -4,7 +4,7 @@ import math
 from typing import Any, Literal, TypeVar
 
 from pydantic import Field
-from rcl_interfaces.msg import ParameterDescriptor
+from rcl_interfaces.msg import ParameterDescriptor, SetParametersResult
 from rclpy.node import Node
 
 from thrust_rl_ros.errors import about, refuse_misspelt
@@ -81,3 +81,11 @@ def read(node: Node, model: type[ParametersT]) -> ParametersT:
             node.get_logger().warning(f"parameter '{name}' is not one of this node's, and is ignored")
     with about("parameter"):
         return validate(model, {name: node.get_parameter(name).value for name in model.model_fields})
+
+
+def read_once(node: Node, model: type[ParametersT]) -> ParametersT:
+    """Declare and read the parameters of a node that takes them at start-up, and refuse later changes."""
+    declare(node, model)
+    settings = read(node, model)
+    node.add_on_set_parameters_callback(lambda _: SetParametersResult(reason="Restart the node with the new value."))
+    return settings

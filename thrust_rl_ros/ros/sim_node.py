@@ -5,7 +5,6 @@ from collections.abc import Callable
 from functools import partial
 
 from nav_msgs.msg import Odometry
-from rcl_interfaces.msg import SetParametersResult
 from rclpy.clock import Clock, ClockType
 from rclpy.node import Node
 from rosgraph_msgs.msg import Clock as ClockMessage
@@ -34,11 +33,7 @@ class SimNode(Node):
     def __init__(self) -> None:
         super().__init__("sim")
         self._viewer: Viewer | None = None  # rclpy destroys even a node that failed to start.
-        parameters.declare(self, SimParameters)
-        self._settings = settings = parameters.read(self, SimParameters)
-        self.add_on_set_parameters_callback(
-            lambda _: SetParametersResult(reason="Restart the node with the new value.")
-        )
+        self._settings = settings = parameters.read_once(self, SimParameters)
         if not settings.robot:
             raise InputError("no robot was given. Set the parameter `robot` to an MJCF file.")
         if settings.real_time_factor != 1 and not settings.publish_clock:

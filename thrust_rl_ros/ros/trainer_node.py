@@ -7,7 +7,6 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from rcl_interfaces.msg import SetParametersResult
 from rclpy.callback_groups import ReentrantCallbackGroup
 from rclpy.clock import Clock, ClockType
 from rclpy.executors import SingleThreadedExecutor
@@ -37,11 +36,7 @@ class TrainerNode(Node):
 
     def __init__(self) -> None:
         super().__init__("trainer")
-        parameters.declare(self, TrainerParameters)
-        settings = parameters.read(self, TrainerParameters)
-        self.add_on_set_parameters_callback(
-            lambda _: SetParametersResult(reason="Restart the node with the new value.")
-        )
+        settings = parameters.read_once(self, TrainerParameters)
         if not settings.recipe:
             raise InputError("no recipe was given. Set the parameter `recipe` to a name such as quadruped_ppo.")
         try:

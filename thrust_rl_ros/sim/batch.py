@@ -13,7 +13,15 @@ from thrust_rl_ros.sim.batch_model import BatchModel
 from thrust_rl_ros.sim.model import IMU_SITE
 from thrust_rl_ros.sim.task import RobotTask
 
-_VARIED = ("body_mass", "body_inertia", "body_ipos", "geom_friction", "pair_friction", "actuator_biasprm")
+_VARIED = (
+    "body_mass",
+    "body_inertia",
+    "body_ipos",
+    "geom_friction",
+    "pair_friction",
+    "actuator_biasprm",
+    "actuator_forcerange",
+)
 _NO_STAGE = mujoco.mjtStage.mjSTAGE_NONE.value
 
 
@@ -31,7 +39,7 @@ class RobotBatch:
             raise InputError(f"MuJoCo cannot run many of this robot: {one_line(error)}. Simplify the model.") from None
         self._qpos, self._qvel = self.batch.bind("qpos"), self.batch.bind("qvel")
         self._sensors, self._effort = self.batch.bind("sensordata"), self.batch.bind("actuator_force")
-        self._varied = {name: self.batch.expand(name) for name in (*_VARIED, "actuator_forcerange")}
+        self._varied = {name: self.batch.expand(name) for name in _VARIED}
         joints = [model.joint(name) for name in task.spec.joint_names]
         self._positions = np.array([joint.qposadr[0] for joint in joints])
         self._speeds = np.array([joint.dofadr[0] for joint in joints])

@@ -1,7 +1,6 @@
 """A recipe's rewards and terminations, compiled against a contract."""
 
 import inspect
-import re
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from functools import partial
@@ -19,7 +18,7 @@ from thrust_rl_ros.plugins import load_plugin
 from thrust_rl_ros.tasks import rewards, terminations
 from thrust_rl_ros.tasks.signals import PER_JOINT, DerivedSignals, Signals, sources_of
 from thrust_rl_ros.tasks.spec import TaskSpec
-from thrust_rl_ros.validation import Section, validate
+from thrust_rl_ros.validation import Section, fits_a_topic, validate
 
 _MODULES = {"rewards": rewards, "terminations": terminations}
 
@@ -111,7 +110,7 @@ def functions_in(module: ModuleType) -> dict[str, Callable[..., Array]]:
 
 def _compile(kind: str, label: str, given: Any, spec: PolicySpec) -> _Rule:
     with about(f"{kind}.{label}"):
-        if not re.fullmatch(r"[A-Za-z][A-Za-z0-9]*(_[A-Za-z0-9]+)*", label):
+        if not fits_a_topic(label):
             raise InputError("this name cannot be part of a topic's. Use words joined by single underscores.")
         if not isinstance(given, dict):
             if kind == "terminations" and given is not None and given is not True:
@@ -129,10 +128,7 @@ def _compile(kind: str, label: str, given: Any, spec: PolicySpec) -> _Rule:
         needs = [each.name for each in parameters if each.name not in keywords]
         if settings.joints and not set(needs) & set(PER_JOINT):
             raise InputError("it reads no joint, so `joints` would do nothing. Remove that.")
-        try:
-            joints = spec.joint_indices(settings.joints) if settings.joints else None
-        except ValueError as error:
-            raise InputError(str(error)) from None
+        joints = spec.joint_indices(settings.joints) if settings.joints else None
     bound = partial(function, **{name: getattr(settings, name) for name in keywords})
     return _Rule(f"{kind}.{label}", bound, needs, joints, getattr(settings, "weight", 1.0))
 

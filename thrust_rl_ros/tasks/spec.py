@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from thrust_rl_ros.contract.values import Name
+from thrust_rl_ros.contract.values import Name, ordered
 from thrust_rl_ros.validation import Section
 
 
@@ -15,18 +15,12 @@ def _as_pair(value: Any) -> Any:
     return pair
 
 
-def _ordered(pair: tuple[float, float]) -> tuple[float, float]:
-    if pair[0] > pair[1]:
-        raise ValueError(f"{list(pair)} is backwards. Put the lower bound first.")
-    return pair
-
-
 _Positive = Annotated[float, Field(gt=0, le=1e6)]
 _Delay = Annotated[float, Field(ge=0, le=1)]
 _Amount = Annotated[float, Field(ge=0, le=100)]
 _Share = Annotated[float, Field(ge=0, le=1)]
 _PAIR = BeforeValidator(_as_pair)
-_ORDERED = AfterValidator(_ordered)
+_ORDERED = AfterValidator(ordered)
 Span = Annotated[tuple[float, float], _PAIR, _ORDERED]
 PositiveSpan = Annotated[tuple[_Positive, _Positive], _PAIR, _ORDERED]
 

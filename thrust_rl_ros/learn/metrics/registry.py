@@ -1,7 +1,6 @@
 """Metrics, and the registry that feeds them from five streams of events."""
 
 import math
-import re
 from collections import deque
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -9,6 +8,7 @@ from enum import Enum
 from typing import Any, Literal
 
 from thrust_rl_ros.errors import InputError, one_line
+from thrust_rl_ros.validation import fits_a_topic
 
 Value = float | str
 
@@ -46,7 +46,7 @@ class Metric:
     text: bool = False
 
     def __post_init__(self) -> None:
-        if not re.fullmatch(r"[A-Za-z][A-Za-z0-9]*(_[A-Za-z0-9]+)*", self.name):
+        if not fits_a_topic(self.name):
             raise InputError(f"metric '{self.name}' cannot name a topic. Use words joined by single underscores.")
         if not isinstance(self.stream, Stream) or self.better not in ("higher", "lower", None):
             raise InputError(f"metric '{self.name}' needs a Stream, and 'higher', 'lower' or None for `better`.")
