@@ -19,7 +19,15 @@ setup(
         (f"share/{PACKAGE}", ["package.xml"]),
         *((f"share/{PACKAGE}/{folder}", glob(f"{folder}/*.*")) for folder in ("launch", "config", "models")),
     ],
-    install_requires=["numpy>=1.21.6", "onnx>=1.15", "pydantic>=2.7", "PyYAML>=5.4", "rich>=11"],
+    install_requires=[
+        "mcap>=1.1",
+        "numpy>=1.21.6",
+        "onnx>=1.15",
+        "pydantic>=2.7",
+        "PyYAML>=5.4",
+        "rich>=11",
+        "zstandard>=0.15",
+    ],
     extras_require={
         # These two overwrite each other, and Jetson has a wheel of its own. The first also runs on the CPU.
         "gpu": ["onnxruntime-gpu>=1.23"],
@@ -27,7 +35,7 @@ setup(
         "sim": ["mujoco>=3.3", "psutil"],
         # Gymnasium's MuJoCo environments import imageio.
         "train": ["torch>=2.4", "gymnasium>=1.1", "imageio", "matplotlib>=3.6", "psutil", "tensorboard"],
-        "bags": ["mcap", "rosbags"],
+        "bags": ["rosbags"],
         "bench": ["psutil"],
         # Community builds of ROS 2 Kilted. Never install them over a sourced ROS.
         "ros": [

@@ -24,6 +24,7 @@ task:
     kp: 0
     kd: 0
     damping_kd: [5, 0]
+    limits: {velocity: [6, 30]}
     observation:
       - {term: joint_position}
       - {term: joint_velocity}

@@ -9,6 +9,13 @@
     duration: 0.0
     viewer: false
     delay: 0.0
+    command_timeout: 0.25
+    ignore_gains: false
+    driver_kp: 50.0
+    driver_kd: 1.0
+    position_joints: ""
+    velocity_joints: ""
+    effort_joints: ""
     joint_position_noise: 0.0
     joint_velocity_noise: 0.0
     orientation_noise: 0.0

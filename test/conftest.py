@@ -29,6 +29,14 @@ def device(request):
     return request.param
 
 
+@pytest.fixture(autouse=True)
+def black_boxes(tmp_path_factory, monkeypatch):
+    """Where a node that was not told otherwise writes them: never among the user's own."""
+    home = tmp_path_factory.getbasetemp() / "ros_home"
+    monkeypatch.setenv("ROS_HOME", str(home))
+    return home / "black_box"
+
+
 @pytest.fixture
 def no_gpu():
     if not why_no_cuda():

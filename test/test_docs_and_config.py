@@ -10,8 +10,9 @@ import pytest
 
 from support import ROOT, doc_tables
 from support.policies import linear
-from thrust_rl_ros.control.health import METRICS
 from thrust_rl_ros.learn import recipe
+from thrust_rl_ros.safety.parameters import PolicyParameters
+from thrust_rl_ros.safety.timing import METRICS
 from thrust_rl_ros.tasks import rewards, terminations
 from thrust_rl_ros.yaml_reader import read_yaml
 
@@ -27,7 +28,7 @@ def test_the_config_file_and_the_reference_have_every_parameter_at_its_default(n
     pytest.importorskip("rclpy")
     from thrust_rl_ros.ros import parameters
 
-    fields = getattr(parameters, f"{node.title()}Parameters").model_fields
+    fields = (PolicyParameters if node == "policy" else getattr(parameters, f"{node.title()}Parameters")).model_fields
     shipped = read_yaml(ROOT / "config" / f"{node}.yaml")["/**"]["ros__parameters"]
     # Launch arguments take their type from the file.
     assert json.dumps(shipped) == json.dumps({name: field.default for name, field in fields.items()})

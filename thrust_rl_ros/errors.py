@@ -2,7 +2,7 @@
 
 import difflib
 import sys
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 _EXTRA_OF_MODULE = {
@@ -40,6 +40,12 @@ def nearest(name: str, known: Iterable[str]) -> str:
     choices = sorted(known)
     close = difflib.get_close_matches(name, choices, n=1)
     return f"Did you mean '{close[0]}'?" if close else f"Choose from: {', '.join(choices)}."
+
+
+def listed(names: Sequence[str], most: int = 6) -> str:
+    """Return names for a message, which stays short however many or long they are."""
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(f"{name:.100}" for name in names[:most]) + more
 
 
 def refuse_misspelt(names: Iterable[str], known: Collection[str], kind: str) -> None:

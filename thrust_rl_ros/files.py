@@ -2,7 +2,10 @@
 
 import os
 import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import IO
 
 from thrust_rl_ros.errors import InputError
 
@@ -37,14 +40,15 @@ def read_bytes(path: Path, limit: int) -> bytes:
     return path.read_bytes()
 
 
-def write_atomically(path: Path, data: bytes) -> None:
-    """Leave at `path` either all of `data` or what was there before."""
+@contextmanager
+def atomic_stream(path: Path) -> Iterator[IO[bytes]]:
+    """Leave at `path` either all that is written to the stream or what was there before."""
     partial = path.parent / f".{secrets.token_hex(8)}.partial"
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             with partial.open("xb") as stream:
-                stream.write(data)
+                yield stream
                 stream.flush()
                 os.fsync(stream.fileno())
             partial.replace(path)
@@ -52,6 +56,12 @@ def write_atomically(path: Path, data: bytes) -> None:
             partial.unlink(missing_ok=True)
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror}. Choose another place.") from None
+
+
+def write_atomically(path: Path, data: bytes) -> None:
+    """Leave at `path` either all of `data` or what was there before."""
+    with atomic_stream(path) as stream:
+        stream.write(data)
 
 
 def remove_partial_files(folder: Path) -> None:

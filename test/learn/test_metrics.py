@@ -8,7 +8,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from support.training import SHORT, on_toy, run_trainer, short
 from thrust_rl_ros import Metric, Stream, train
-from thrust_rl_ros.control.health import Level
+from thrust_rl_ros.control.status import Level
 from thrust_rl_ros.learn.metrics.registry import MetricRegistry
 from thrust_rl_ros.learn.trainer import open_trainer
 

@@ -12,7 +12,7 @@ import torch
 from support import MODELS, TEST_FOLDER, THRUST_RL
 from support.training import SHORT, differences, on_toy, run_trainer, short, tensors_in
 from thrust_rl_ros import Controller, Metric, Stream
-from thrust_rl_ros.control.health import Level
+from thrust_rl_ros.control.status import Level
 from thrust_rl_ros.errors import InputError
 from thrust_rl_ros.learn.checkpoint import read_checkpoint
 from thrust_rl_ros.learn.recipe_file import load_recipe

@@ -17,9 +17,12 @@ from builtin_interfaces.msg import Time
 from geometry_msgs.msg import Quaternion, Twist, TwistStamped, Vector3
 from nav_msgs.msg import Odometry
 from rclpy.serialization import deserialize_message, serialize_message
+from rosbags.typesys import Stores, get_types_from_msg, get_typestore
 from rosgraph_msgs.msg import Clock
-from sensor_msgs.msg import Imu, JointState
-from std_msgs.msg import Float64MultiArray, Header
+from sensor_msgs.msg import Imu, JointState, Joy
+from std_msgs.msg import Float64MultiArray, Header, MultiArrayDimension, MultiArrayLayout, String
+
+from thrust_rl_ros.ros.definitions import definition_of
 
 TEXT = st.text(st.characters(exclude_characters="\0", exclude_categories=["Cs"]), max_size=12)
 TIMES = st.builds(Time, sec=st.integers(-(2**31), 2**31 - 1), nanosec=st.integers(0, 10**9 - 1))
@@ -100,6 +103,35 @@ def test_odometry_and_twists_decode_as_in_rclpy(header, child, twist):
         same(values, expected)
 
 
+@given(HEADERS, st.lists(st.floats(width=32), max_size=5), st.lists(st.integers(-(2**31), 2**31 - 1), max_size=5))
+def test_joy_decodes_as_in_rclpy(header, axes, buttons):
+    assert list(decode.JoyDecoder()(serialize_message(Joy(header=header, axes=axes, buttons=buttons)))) == buttons
+
+
+@given(st.lists(TEXT, max_size=3), st.lists(st.floats(), max_size=5), TEXT)
+def test_arrays_and_strings_cross_to_and_from_rclpy(labels, values, text):
+    layout = MultiArrayLayout(dim=[MultiArrayDimension(label=label, size=3) for label in labels])
+    same(decode.ArrayDecoder()(serialize_message(Float64MultiArray(layout=layout, data=values))), values)
+    same(deserialize_message(encode.ArrayEncoder(len(values))(values), Float64MultiArray).data, values)
+    assert deserialize_message(encode.encode_string(text), String).data == text
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "sensor_msgs/msg/Joy",
+        "nav_msgs/msg/Odometry",
+        "diagnostic_msgs/msg/DiagnosticArray",
+        "rcl_interfaces/msg/ParameterDescriptor",
+        "rcl_interfaces/msg/ParameterValue",
+    ],
+)
+def test_the_definitions_for_a_bag_have_the_fields_of_the_standard_ones(name):
+    standard, ours = get_typestore(Stores.ROS2_KILTED).fielddefs, get_types_from_msg(definition_of(name), name)
+    assert name in ours
+    assert {key: fields for key, (_, fields) in ours.items()} == {key: standard[key][1] for key in ours}
+
+
 def test_big_endian_messages_decode_as_in_rclpy():
     data = b"\0\0\0\0" + struct.pack(">iII4sII4sIdII", 7, 9, 1, b"", 1, 4, b"hip", 1, 0.25, 0, 0)
     theirs, ours = deserialize_message(data, JointState), decode.JointStateDecoder()(data)
@@ -177,9 +209,11 @@ def test_rclpy_reads_the_sensors_and_clock_that_we_write(frame, child, time):
 
 
 def test_the_step_record_of_version_1_names_its_fields_and_keeps_nanoseconds():
-    encoder = StepEncoder("abc", {"joint_states": 2, "imu/data": 1}, frame_size=2, action_size=1, commanded=True)
+    encoder = StepEncoder("abc", {"joint_states": 2, "imu/data": 1}, frame_size=2, action_size=1)
     stamps = np.array([1_800_000_000_000_000_001, 5_000_000_002, 6_000_000_003, 0])
-    record = deserialize_message(encoder(7, stamps, (0.5, 0, 1), np.array([10, 11]), np.array([12])), Float64MultiArray)
+    record = deserialize_message(
+        encoder(7, 1, stamps, (0.5, 0, 1), np.array([10, 11]), np.array([12])), Float64MultiArray
+    )
     assert [(field.label, field.size) for field in record.layout.dim] == [
         ("format=thrust_rl_ros.step.v1", 0),
         ("policy=abc", 0),

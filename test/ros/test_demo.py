@@ -51,9 +51,16 @@ def test_the_rover_drives_at_half_a_metre_a_second(rover_policy):
 
 
 def test_a_fall_gives_status_1(rover_policy, tmp_path):
+    (tmp_path / "dropped.xml").write_text(ROVER.read_text().replace('"0 0 0.1"', '"0 0 0.5"'))
+    finished = run(rover_policy, tmp_path / "dropped.xml", "--seconds", "0.5")
+    assert (finished.returncode, json.loads(finished.stdout)["fell"]) == (1, True)
+
+
+def test_a_robot_that_may_not_start_gets_the_reason(rover_policy, tmp_path):
     (tmp_path / "flipped.xml").write_text(ROVER.read_text().replace('"0 0 0.1"', '"0 0 0.1" euler="180 0 0"'))
     finished = run(rover_policy, tmp_path / "flipped.xml", "--seconds", "0.2")
-    assert (finished.returncode, json.loads(finished.stdout)["fell"]) == (1, True)
+    assert finished.returncode == 2
+    assert "never commanded the robot: cannot start: the tilt is over" in finished.stderr
 
 
 def test_bench_memory_watches_the_policy_node(rover_policy):
@@ -122,4 +129,4 @@ def test_a_policy_that_diverges_gives_status_1_and_files_in_the_users_folder_are
     # Like the installed program, and unlike `python -m`, this keeps the folder off the demo's own path.
     program = "import sys; del sys.path[0]; from thrust_rl_ros.cli.main import main; sys.exit(main())"
     finished = run("policy.onnx", CART_POLE, "--seconds", "3", program=[sys.executable, "-c", program])
-    assert (finished.returncode, "output is not finite" in json.loads(finished.stdout)["error"]) == (1, True)
+    assert (finished.returncode, "ran away" in json.loads(finished.stdout)["error"]) == (1, True)

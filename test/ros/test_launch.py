@@ -6,7 +6,8 @@ import subprocess
 import pytest
 
 from support import ROVER
-from support.policies import contract, echo, write_rover_policy
+from support.policies import WHEELS, contract, echo, write_rover_policy
+from support.recordings import messages_of
 from thrust_rl_ros import Controller, write_policy
 from thrust_rl_ros.yaml_reader import read_yaml
 
@@ -56,6 +57,8 @@ def policy_launch(graph, exit_statuses):
         "dry_run": "false",
         "imu_roll": "2e-3",
         "joint_commands_topic": "motors",
+        "start_mode": "run",
+        "guards_off": "frozen, action",
     }
     return including("policy.launch.py", exit_statuses, namespace=graph.namespace, **arguments)
 
@@ -64,6 +67,8 @@ def policy_launch(graph, exit_statuses):
 def sim_launch(graph, exit_statuses):
     policy = write_rover_policy(graph.folder / "rover.onnx")
     arguments = {"policy": policy, "robot": ROVER, "sensor_rate": 100, "duration": 3, "use_sim_time": "true"}
+    (graph.folder / "wheels.yaml").write_text(f"/**:\n ros__parameters:\n  velocity_joints: {WHEELS}")
+    arguments |= {"start_mode": "run", "record": graph.folder / "my run", "params": graph.folder / "wheels.yaml"}
     return including("sim.launch.py", exit_statuses, namespace=graph.namespace, **arguments)
 
 
@@ -104,6 +109,7 @@ def test_the_rover_drives_in_simulated_time_and_both_nodes_end_together(graph, e
     assert exit_statuses == [0, 0]
     assert 1 < odometry[-1].pose.pose.position.x < 1.5
     assert seconds_of(odometry[-1]) < 60
+    assert list(messages_of(graph.folder / "my run")["/velocity_commands"][-1].data) == [0] * 4
 
 
 @pytest.mark.parametrize("section", ["policy", "/**/policy", "/**"])

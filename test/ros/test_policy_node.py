@@ -20,8 +20,6 @@ from diagnostic_msgs.msg import DiagnosticStatus
 from geometry_msgs.msg import Twist, TwistStamped, Vector3
 from lifecycle_msgs.msg import Transition
 from lifecycle_msgs.srv import ChangeState, GetState
-from rcl_interfaces.srv import SetParameters
-from rclpy.parameter import Parameter
 from rclpy.qos import qos_profile_sensor_data
 from rclpy.serialization import serialize_message
 from rclpy.time import Time
@@ -29,7 +27,7 @@ from rosgraph_msgs.msg import Clock
 from sensor_msgs.msg import JointState, Range
 from std_msgs.msg import Float32MultiArray, Float64, Float64MultiArray, Header
 
-from support.graph import Driver, seconds_of, step_fields, values_of
+from support.graph import UNGUARDED, Driver, seconds_of, step_fields, values_of
 from thrust_rl_ros.ros import qos
 
 
@@ -42,6 +40,11 @@ def policy(graph, *terms, width=None, **changes):
     return path
 
 
+def start(graph, **parameters):
+    """The driver here counts its samples, and does not follow its commands."""
+    return graph.start("policy", **UNGUARDED | parameters)
+
+
 def subscriptions(graph):
     topics = graph.node.get_subscriber_names_and_types_by_node("policy", f"/{graph.namespace}")
     return {topic.removeprefix(f"/{graph.namespace}/") for topic, _ in topics}
@@ -51,7 +54,7 @@ def subscriptions(graph):
 def test_it_keeps_the_policys_rate_at_any_sensor_rate_and_reliability(graph, rate, profile):
     steps = graph.listen(Float64MultiArray, "policy/step")
     Driver(graph, rate, profile)
-    graph.start("policy", policy=policy(graph, "angular_velocity"), device="cpu")
+    start(graph, policy=policy(graph, "angular_velocity"), device="cpu")
     graph.wait_for(lambda: len(steps) >= 175)
     records = [step_fields(step) for step in steps[25:]]
     times = np.array([record["time"] for record in records]) @ [1, 1e-9]
@@ -68,8 +71,8 @@ def test_commands_gains_steps_diagnostics_and_metrics_agree(graph):
     commands, steps = graph.listen(JointState, "joint_commands"), graph.listen(Float64MultiArray, "policy/step")
     rates = graph.listen(Float64, "policy/metrics/rate_hz")
     path = policy(graph, "angular_velocity", action={"scale": 0.5})
-    node = graph.start("policy", policy=path, device="cpu")
-    graph.status("Policy", "waiting for joint_states, imu/data")
+    node = start(graph, policy=path, device="cpu")
+    graph.status("Safety", "cannot start: joint_states: no valid message yet")
     assert not commands
     Driver(graph)
     graph.wait_for(lambda: len(commands) > 60 and len(steps) > 60)
@@ -77,9 +80,9 @@ def test_commands_gains_steps_diagnostics_and_metrics_agree(graph):
     heard_late = graph.listen(JointState, "joint_gains", qos.LATCHED)
     [gains] = graph.wait_for(lambda: heard_late)
     assert (gains.name, list(gains.position), list(gains.velocity)) == (JOINTS, [20] * 3, [0.5] * 3)
-    assert gains.header.stamp == commands[0].header.stamp
+    assert gains.header.stamp == commands[1].header.stamp
     digest = hashlib.sha256(path.read_bytes()).hexdigest()[:16]
-    for index in (0, 1):
+    for index in (1, 2):
         command, record = commands[index], step_fields(steps[index])
         assert f"policy={digest}" in record
         assert (record["index"], record["commanded"], record["action"]) == ([index], [1], record["frame"][:3])
@@ -114,7 +117,7 @@ def test_a_robot_without_an_imu_and_with_joints_split_over_publishers_works(grap
         second.publish(JointState(name=["knee"], position=[2.0]))
 
     graph.every(0.005, publish)
-    graph.start("policy", policy=policy(graph), device="cpu")
+    start(graph, policy=policy(graph), device="cpu")
     graph.wait_for(lambda: len(commands) > 20)
     assert {tuple(command.position) for command in commands} == {(1, 2, 3)}
     assert seconds_of(commands[-1]) == pytest.approx(time.time(), abs=5)
@@ -130,7 +133,7 @@ def test_it_takes_either_twist_and_the_imus_mounting(graph, stamped):
     commander = graph.node.create_publisher(type(message), "cmd_vel", 1)
     timer = graph.every(0.05, lambda _: commander.publish(message))
     path = policy(graph, "command", "projected_gravity")
-    graph.start("policy", policy=path, cmd_vel_stamped=stamped, imu_roll=math.pi, imu_yaw=0)
+    start(graph, policy=path, cmd_vel_stamped=stamped, imu_roll=math.pi, imu_yaw=0)
     graph.wait_for(lambda: steps and step_fields(steps[-1])["frame"][3:6] == [0.5, 0.25, -1])
     assert step_fields(steps[-1])["frame"][6:] == pytest.approx([0, 0, 1])
     timer.cancel()
@@ -148,7 +151,7 @@ def test_it_follows_simulated_time(graph):
         clock.publish(Clock(clock=stamp))
 
     graph.every(0.005, publish)
-    graph.start("policy", policy=policy(graph), use_sim_time=True)
+    start(graph, policy=policy(graph), use_sim_time=True)
     graph.wait_for(lambda: len(commands) > 30)
     assert np.median(np.diff([seconds_of(command) for command in commands])) == pytest.approx(0.02)
 
@@ -156,7 +159,7 @@ def test_it_follows_simulated_time(graph):
 def test_a_dry_run_computes_and_does_not_even_advertise_commands(graph):
     steps = graph.listen(Float64MultiArray, "policy/step")
     Driver(graph)
-    graph.start("policy", policy=policy(graph), dry_run=True)
+    start(graph, policy=policy(graph), dry_run=True)
     assert graph.status("Policy", "dry run").level == DiagnosticStatus.WARN
     record = step_fields(graph.wait_for(lambda: steps)[-1])
     assert (record["commanded"], record["action"][1:]) == ([0], [2, 3])
@@ -166,7 +169,7 @@ def test_a_dry_run_computes_and_does_not_even_advertise_commands(graph):
 def test_bad_messages_are_named_once_command_nothing_and_never_end_the_node(graph):
     commands, driver = graph.listen(JointState, "joint_commands"), Driver(graph, imu=False)
     driver.names = ["hip", "knee_joint", "ankle"]
-    node = graph.start("policy", policy=policy(graph))
+    node = start(graph, policy=policy(graph))
     for _ in range(2):
         assert graph.status("Input joint_states", "missing joint knee;").level == DiagnosticStatus.ERROR
     driver.names, driver.is_broken = JOINTS, True
@@ -187,7 +190,7 @@ def test_bad_messages_are_named_once_command_nothing_and_never_end_the_node(grap
 
 def test_after_a_stall_it_answers_the_newest_sample(graph):
     commands, driver = graph.listen(JointState, "joint_commands"), Driver(graph, imu=False)
-    node = graph.start("policy", policy=policy(graph), sensor_timeout=5)
+    node = start(graph, policy=policy(graph), sensor_timeout=5)
     graph.wait_for(lambda: len(commands) > 5)
     driver.timer.cancel()
     graph.spin(0.3)
@@ -206,7 +209,7 @@ def test_users_terms_get_their_own_topics(graph):
     steps = graph.listen(Float64MultiArray, "policy/step")
     Driver(graph, imu=False)
     scan = {"term": "extra", "params": {"key": "heights", "size": 2, "topic": "scan"}}
-    graph.start("policy", policy=policy(graph, "smoothed_range", scan, width=6))
+    start(graph, policy=policy(graph, "smoothed_range", scan, width=6))
     graph.status("Input front range", "term 'smoothed_range' has no source")
     ranges = graph.node.create_publisher(Range, "front/range", 1)
     scans, heights = graph.node.create_publisher(Float32MultiArray, "scan", 1), [1.0]
@@ -223,20 +226,18 @@ def test_a_lifecycle_manager_can_drive_it(graph):
     def change(transition):
         return graph.call(ChangeState, "policy/change_state", transition=Transition(id=transition)).success
 
-    def set_policy(path):
-        parameter = Parameter("policy", value=str(path)).to_parameter_msg()
-        return graph.call(SetParameters, "policy/set_parameters", parameters=[parameter]).results[0]
-
     commands, steps = graph.listen(JointState, "joint_commands"), graph.listen(Float64MultiArray, "policy/step")
+    gains = graph.listen(JointState, "joint_gains")
     Driver(graph, imu=False)
-    node = graph.start("policy", autostart="false", policy="absent.onnx")
+    node = start(graph, autostart="false", policy="absent.onnx")
     assert graph.call(GetState, "policy/get_state").current_state.label == "unconfigured"
+    assert "not configured" in graph.ask("run").message
     assert not change(Transition.TRANSITION_CONFIGURE)
     assert graph.status("Policy", "absent.onnx: no such file").level == DiagnosticStatus.ERROR
     for scale in (1, 2):
-        assert set_policy(policy(graph, action={"scale": scale})).successful
+        assert graph.set("policy", str(policy(graph, action={"scale": scale}))).successful
         assert change(Transition.TRANSITION_CONFIGURE)
-        assert "clean up" in set_policy("other.onnx").reason
+        assert "clean up" in graph.set("dry_run", True).reason
         for _ in range(2):
             graph.status("Policy", "inactive")
             commands.clear()
@@ -244,9 +245,11 @@ def test_a_lifecycle_manager_can_drive_it(graph):
             graph.spin(0.2)
             assert not commands
             assert change(Transition.TRANSITION_ACTIVATE)
-            graph.wait_for(lambda: commands and steps)
-            assert (commands[0].position[1], step_fields(steps[0])["index"]) == (2 * scale, [0])
+            graph.wait_for(lambda: len(commands) > 1 and steps)
+            assert (commands[1].position[1], step_fields(steps[0])["index"]) == (2 * scale, [0])
             assert change(Transition.TRANSITION_DEACTIVATE)
+            graph.spin(0.1)
+            assert (commands[-1].position[1], list(gains[-1].position)) == (2, [0] * 3)
         assert change(Transition.TRANSITION_CLEANUP)
     node.popen.send_signal(signal.SIGINT)
     assert node.popen.wait(10) == 0
@@ -254,10 +257,10 @@ def test_a_lifecycle_manager_can_drive_it(graph):
 
 @pytest.mark.usefixtures("no_gpu")
 def test_a_fall_back_to_the_cpu_stays_in_diagnostics_and_cuda_is_refused(graph):
-    graph.start("policy", policy=policy(graph))
+    start(graph, policy=policy(graph))
     for _ in range(2):
         assert graph.status("Device", "running on the CPU").level == DiagnosticStatus.WARN
-    node = graph.start("policy", policy=policy(graph), device="cuda")
+    node = start(graph, policy=policy(graph), device="cuda")
     assert (node.popen.wait(30), "device 'cuda' cannot be used" in node.log) == (2, True)
 
 
@@ -269,6 +272,8 @@ def test_a_fall_back_to_the_cpu_stays_in_diagnostics_and_cuda_is_refused(graph):
         ({"policy": "no_topic.onnx"}, "term 'extra' has no source"),
         ({"dryrun": True}, "unknown parameter 'dryrun'. Did you mean 'dry_run'"),
         ({"sensor_timeout": -1}, "parameter: sensor_timeout: Input should be greater than 0"),
+        ({"record": "no_topic.onnx"}, "exists, and a recording never overwrites"),
+        ({"position_joints": ["hip", "knee"]}, "no controller has joint ankle"),
         ({"device": "gpu"}, "'auto', 'cuda' or 'cpu'"),
     ],
 )

@@ -45,7 +45,7 @@ def test_both_nodes_drive_in_real_time_with_noise_and_delay(graph):
     odometry = graph.listen(Odometry, "odom", 1)
     commander = graph.node.create_publisher(Twist, "cmd_vel", 1)
     graph.every(0.05, lambda _: commander.publish(Twist(linear=Vector3(x=0.5))))
-    graph.start("policy", policy=write_rover_policy(graph.folder / "rover.onnx"))
+    graph.start("policy", policy=write_rover_policy(graph.folder / "rover.onnx"), start_mode="run", sensor_timeout=1)
     sim = graph.start("sim", robot=ROVER, sensor_rate=200, duration=3, delay=0.02, linear_velocity_noise=0.05)
     graph.wait_for(lambda: sim.popen.poll() is not None)
     assert sim.popen.returncode == 0

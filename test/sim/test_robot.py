@@ -86,6 +86,18 @@ def test_effort_is_limited():
     assert (velocity[0], effort[0]) == pytest.approx((3, 30), rel=0.01)
 
 
+def test_a_driver_with_a_timeout_only_damps_once_commands_stop_and_one_without_holds_the_last():
+    torques = []
+    for options in ({"timeout": 0.1}, {}):
+        cart = pushed_cart(2, **options)
+        cart.set_gains(sample(["rail"], [0], [3]))
+        for seconds in (0.09, 0.02):
+            cart.advance(seconds)
+            _, velocity, torque = cart.read_joints()
+            torques.append(torque[0] + 3 * velocity[0])
+    assert torques == pytest.approx([2, 0, 2, 2], abs=0.02)
+
+
 def test_commands_are_delayed():
     cart = pushed_cart(0, delay=0.02)
     cart.advance(0.1)

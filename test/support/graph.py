@@ -5,19 +5,25 @@ import math
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import rclpy
 from diagnostic_msgs.msg import DiagnosticArray
 from geometry_msgs.msg import Quaternion, Vector3
+from rcl_interfaces.srv import SetParameters
 from rclpy.executors import SingleThreadedExecutor
+from rclpy.parameter import Parameter
 from rclpy.time import Time
 from sensor_msgs.msg import Imu, JointState
 from std_msgs.msg import Header
+from std_srvs.srv import Trigger
 
 from support.policies import JOINTS
 from thrust_rl_ros.ros.parameter_file import node_arguments
 
 _NUMBERS = itertools.count()
+# For Driver, whose readings are no robot's, in a test process that may stall.
+UNGUARDED = {"start_mode": "run", "guards_off": "frozen, action, tilt", "blend_seconds": 0.001, "sensor_timeout": 1}
 
 
 class Process:
@@ -45,12 +51,13 @@ class Graph:
         self.node = rclpy.create_node("tester", namespace=self.namespace)
         self._executor = SingleThreadedExecutor()
         self._executor.add_node(self.node)
-        self._processes = []
+        self._processes, self._clients = [], {}
         self._reports = self.listen(DiagnosticArray, "/diagnostics")
 
-    def start(self, node, **parameters):
+    def start(self, node, module="thrust_rl_ros.ros.main", **parameters):
         parameters = {name: str(value) if hasattr(value, "parent") else value for name, value in parameters.items()}
-        command = [sys.executable, "-m", "thrust_rl_ros.ros.main", node, *node_arguments(node, parameters)]
+        command = [sys.executable, "-m", module, node, *node_arguments(node, parameters)]
+        self._clients.clear()
         return self.spawn([*command, "-r", f"__ns:=/{self.namespace}"])
 
     def spawn(self, command):
@@ -77,9 +84,10 @@ class Graph:
             self._executor.spin_once(timeout_sec=0.02)
         return result
 
-    def status(self, name, containing="", node="policy"):
+    def status(self, name, containing="", node="policy", fresh=True):
         """Waits for a report in which a node's status of that name says so."""
-        self._reports.clear()
+        if fresh:
+            self.forget_reports()
 
         def found():
             statuses = (status for report in self._reports for status in report.status)
@@ -88,14 +96,28 @@ class Graph:
 
         return self.wait_for(found)
 
+    def forget_reports(self):
+        self._reports.clear()
+
+    def wait_for_file(self, name):
+        self.wait_for(Path(name).exists)
+        return Path(name)
+
     def call(self, kind, service, **fields):
-        client = self.node.create_client(kind, service)
-        self.wait_for(client.service_is_ready)
-        self.spin(0.2)  # The reply's way back is discovered separately.
-        future = client.call_async(kind.Request(**fields))
+        if service not in self._clients:
+            self._clients[service] = self.node.create_client(kind, service)
+            self.wait_for(self._clients[service].service_is_ready)
+            self.spin(0.2)  # The reply's way back is discovered separately.
+        future = self._clients[service].call_async(kind.Request(**fields))
         self.wait_for(future.done)
-        self.node.destroy_client(client)
         return future.result()
+
+    def set(self, name, value):
+        parameter = Parameter(name, value=value).to_parameter_msg()
+        return self.call(SetParameters, "policy/set_parameters", parameters=[parameter]).results[0]
+
+    def ask(self, request):
+        return self.call(Trigger, f"policy/{request}")
 
     def header(self):
         return Header(stamp=self.node.get_clock().now().to_msg())

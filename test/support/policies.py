@@ -56,6 +56,26 @@ def contract(**changes):
     return base | {"observation": [{"term": "joint_position"}]} | changes
 
 
+def remembering():
+    """Returns a network and a contract with every kind of state: history, recurrence, action, a term's, targets."""
+    weights = {"w": np.random.default_rng(0).normal(0, 0.2, (17, 3)).astype(np.float32)}
+    nodes = [
+        helper.make_node("MatMul", ["obs", "w"], ["mixed"]),
+        helper.make_node("Add", ["mixed", "h_in"], ["sum"]),
+        helper.make_node("Tanh", ["sum"], ["h_out"]),
+        helper.make_node("Add", ["h_out", "mixed"], ["actions"]),
+    ]
+    model = network(nodes, {"obs": [1, 17], "h_in": [1, 3]}, {"actions": [1, 3], "h_out": [1, 3]}, weights)
+    terms = [
+        {"term": "joint_position", "history_length": 3},
+        {"term": "last_action", "params": {"clipped": True}, "ages": [0, 2]},
+        {"term": "gait_phase", "params": {"period": 0.7}},
+    ]
+    action = {"mode": ["position", "incremental_position", "position"], "scale": 0.01, "clip": [-0.5, 0.5]}
+    recurrent = {"recurrent": [{"input": "h_in", "output": "h_out"}]}
+    return model, contract(observation=terms, action=action, network=recurrent)
+
+
 def controller(folder, model, device="cpu", **changes):
     write_policy(model, contract(**changes), folder / "policy.onnx")
     return Controller.load(folder / "policy.onnx", device)

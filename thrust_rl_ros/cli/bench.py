@@ -9,6 +9,7 @@ from thrust_rl_ros.cli.common import (
     add_device,
     add_policy_and_robot,
     add_subcommand,
+    count,
     policy_and_robot,
     progress,
     seconds,
@@ -34,6 +35,23 @@ def register(subcommands: Any) -> None:
     add_policy_and_robot(memory)
     memory.add_argument("--seconds", type=seconds, default=600.0, metavar="N", help="simulated time; default: 600")
     add_device(memory, "cpu")
+
+    summary = "put the supervisor through seeded sequences of faults, before a judge of its own"
+    faults = add_subcommand(benchmarks, "faults", summary, "bench faults --runs 1000", _faults)
+    faults.add_argument("--runs", type=count, default=10_000, metavar="N", help="how many sequences; default: 10000")
+    faults.add_argument("--seed", type=int, default=0, metavar="N", help="of the sequences; default: 0")
+    faults.add_argument("--guards-off", default="", metavar="NAMES", help="see what happens without these guards")
+
+
+def _faults(arguments: argparse.Namespace) -> Outcome:
+    from thrust_rl_ros.bench.faults.campaign import bench_faults
+
+    with progress("failing", arguments.runs) as advance:
+        result = bench_faults(arguments.runs, arguments.seed, {"guards_off": arguments.guards_off}, advance)
+    rows = [(kind, times, result["slowest_reaction_ms"].get(kind)) for kind, times in result["faults"].items()]
+    text = f"{result['runs']} sequences, {result['commands']} commands, {result['violations']} violations."
+    table = Table(("fault", "struck a moving robot", "slowest reaction (ms)"), rows)
+    return Outcome(result, [table, text, *result["examples"]], passed=not result["violations"])
 
 
 def _step(arguments: argparse.Namespace) -> Outcome:

@@ -99,6 +99,14 @@ def seconds(text: str) -> float:
     return value
 
 
+def count(text: str) -> int:
+    """Parse a number of times."""
+    value = int(text)
+    if value < 1:
+        raise argparse.ArgumentTypeError(f"give a whole number of at least 1, not {text}")
+    return value
+
+
 @contextmanager
 def progress(title: str, total: float) -> Iterator[Callable[[float], None]]:
     """Show a bar on a terminal's standard error, and yield the function that moves it."""

@@ -13,6 +13,7 @@ from thrust_rl_ros.cli.common import (
     progress,
     seconds,
 )
+from thrust_rl_ros.files import users_path
 
 
 def register(subcommands: Any) -> None:
@@ -22,6 +23,7 @@ def register(subcommands: Any) -> None:
     add_policy_and_robot(parser)
     parser.add_argument("--seconds", type=seconds, default=10.0, metavar="N", help="simulated time; default: 10")
     parser.add_argument("--viewer", action="store_true", help="watch in MuJoCo's viewer")
+    parser.add_argument("--record", type=users_path, metavar="BAG", help="record the run: a new folder or .mcap file")
     add_device(parser, "auto")
 
 
@@ -35,6 +37,7 @@ def _run(arguments: argparse.Namespace) -> Outcome:
             arguments.device,
             arguments.viewer,
             lambda seconds_run, _: advance(seconds_run),
+            arguments.record,
         )
     ending = "fell" if result.fell else "stayed up"
     text = [f"The robot went {result.distance_m:.2f} m in {result.seconds:.1f} s and {ending}."]
@@ -45,5 +48,7 @@ def _run(arguments: argparse.Namespace) -> Outcome:
             f"median step {timing['step_time_p50_ms']} ms, {timing['missed_deadlines']} missed deadlines."
         )
     if result.error:
-        text.append(f"The policy failed: {result.error}")
+        text.append(f"The supervisor stopped the robot: {result.error}.")
+    if arguments.record:
+        text.append(f"Recorder: {result.diagnostics.get('Recorder', {}).get('message', arguments.record)}.")
     return Outcome(asdict(result), text, passed=not (result.fell or result.error))

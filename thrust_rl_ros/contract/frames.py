@@ -100,6 +100,12 @@ class FrameBuilder:
         """Return the live arrays that one step hands to the next, to be saved or filled."""
         return [self._signals, *self._memories]
 
+    def named_state(self) -> dict[str, Array]:
+        """Return the live arrays that the next frame depends on, under the names that recordings give them."""
+        memories = zip(self.tables.computed, self._memories, strict=True)
+        state = {name: self._views[name] for name in ("step", "last_action", "clipped_action")}
+        return state | {f"memory:{computed.label}": memory for computed, memory in memories}
+
     def _project_gravity(self) -> None:
         orientation = self._views["orientation"]
         if orientation.ndim == 1:

@@ -20,14 +20,14 @@ _IR_WITH_CONSTANT_WEIGHTS = 4
 class StepGraph:
     """A serialised graph and its ports. `states` pairs each carried input with the output that renews it.
 
-    `history_columns` says which column of a frame each place in the history holds.
+    `history_layout` has `age * frame size + column` for each place in the history.
     """
 
     model: bytes
     frame: Tensor
     action: Tensor
     history: Tensor | None
-    history_columns: Array
+    history_layout: Array
     states: list[tuple[Tensor, str]]
 
 
@@ -73,7 +73,7 @@ def build_step_graph(network: onnx.ModelProto, policy: CompiledPolicy) -> StepGr
     action = policy.ports.action
     graph.input.extend(_declare(tensor, tensor.name) for tensor in (frame, *(fed for fed, _ in states)))
     graph.output.extend([_declare(action, action.name), *(_declare(fed, name) for fed, name in states)])
-    return StepGraph(model.SerializeToString(), frame, action, history, layout % size, states)
+    return StepGraph(model.SerializeToString(), frame, action, history, layout, states)
 
 
 def _history_layout(policy: CompiledPolicy) -> Array:

@@ -1,5 +1,7 @@
 """Runs the step graph on buffers whose addresses never change."""
 
+from collections.abc import Mapping
+
 import numpy as np
 import onnxruntime as ort
 from onnx.helper import tensor_dtype_to_np_dtype
@@ -47,7 +49,7 @@ class BoundNetwork:
     def run(self) -> Array:
         """Return the network's output for the present frame, in a buffer that the next run overwrites."""
         if self._is_empty and self._graph.history is not None:
-            filled = self._frame.take(self._graph.history_columns, axis=1)
+            filled = self._frame.take(self._graph.history_layout, axis=1, mode="wrap")
             self.state_sets[self._side][self._graph.history.name].update_inplace(filled)
         if self._on_gpu:
             self._frame_value.update_inplace(self._frame)
@@ -69,6 +71,28 @@ class BoundNetwork:
         for fed, _ in self._graph.states:
             self.state_sets[self._side][fed.name].update_inplace(_zeros(fed))
         self._is_empty = self._fills_with_first_frame
+
+    def read_state(self) -> dict[str, Array]:
+        """Copy the state to the host: earlier frames, newest first, and each recurrent input by its name."""
+        graph, state = self._graph, {}
+        for fed, _ in graph.states:
+            values = self.state_sets[self._side][fed.name].numpy().flatten()
+            if fed is graph.history:
+                state["history"] = values[np.argsort(graph.history_layout)][graph.frame.size :]
+            else:
+                state[f"recurrent:{fed.name}"] = values
+        return state
+
+    def write_state(self, state: Mapping[str, Array]) -> None:
+        """Take a state that `read_state` gave."""
+        graph = self._graph
+        for fed, _ in graph.states:
+            if fed is graph.history:
+                values = np.concatenate([np.zeros(graph.frame.size), state["history"]])[graph.history_layout]
+            else:
+                values = state[f"recurrent:{fed.name}"]
+            self.state_sets[self._side][fed.name].update_inplace(values.reshape(fed.shape).astype(_zeros(fed).dtype))
+        self._is_empty = False
 
     def _bind(self, side: int) -> tuple[ort.IOBinding, ort.RunOptions]:
         binding = self._session.io_binding()

@@ -1,9 +1,9 @@
 """The newest sample of each topic, and whether it is fit to use. Times are in seconds, stamps in nanoseconds."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,22 +12,37 @@ from thrust_rl_ros.contract.frames import LARGEST_SQUARE, SMALLEST_QUATERNION_SQ
 from thrust_rl_ros.contract.observation import ObservationTables
 from thrust_rl_ros.contract.state import Array, RobotState
 from thrust_rl_ros.contract.terms import Signal
-from thrust_rl_ros.errors import one_line
+from thrust_rl_ros.errors import listed, one_line
 from thrust_rl_ros.messages.cdr import MalformedMessageError
 from thrust_rl_ros.messages.decode import FixedDecoder, ImuDecoder, JointStateDecoder, OdometryDecoder
 
 _PERIODS_AVERAGED = 20
+_LARGEST_VALUE = math.sqrt(LARGEST_SQUARE)
+_QUATERNION_TOLERANCE = 0.02
+_UPRIGHT = (0.0, 0.0, 0.0, 1.0)
+
+
+class Fault(NamedTuple):
+    """What is wrong, and which guard it concerns. `message` holds no reading, so it lasts as long as its cause."""
+
+    guard: str
+    message: str
+    reading: str = ""
 
 
 class Input:
-    """One topic. Subclasses say how to store a message, what can be wrong with it, and where it goes."""
+    """One topic. Subclasses say how to store a message, what can be wrong with it, and where it goes.
+
+    `flaw` is what is wrong with the values stored last.
+    """
 
     def __init__(self, topic: str, message_type: str, needed_by: str, timeout: float, stamps: int = 1) -> None:
-        self.topic = topic
+        self.topic = self.label = topic
         self.message_type = message_type
         self.needed_by = needed_by
         self.timeout = timeout
         self.stamps = np.zeros(stamps, dtype=np.int64)
+        self.flaw: Fault | None = None
         self.received = 0
         self.malformed = 0
         self.last_malformed = ""
@@ -55,113 +70,164 @@ class Input:
         """Return when the oldest part of the sample came."""
         return self.arrived
 
-    def problem(self, now: float) -> str:
-        """Return why the sample must not be used, or nothing."""
+    def problem(self, now: float) -> Fault | None:
+        """Return why the sample must not be used, if so."""
         if self.arrived == -math.inf:
-            return f"no valid message yet, so {self.needed_by} has no source. Publish {self.message_type} there"
+            advice = f"Publish {self.message_type} there"
+            return Fault("absent", f"no valid message yet, so {self.needed_by} has no source. {advice}")
         if now - self.arrived > self.timeout:
-            return f"no valid message for over {self.timeout:g} s. Check its driver"
-        return self._bad_value()
+            return Fault("stale", f"no valid message for over {self.timeout:g} s. Check its driver")
+        return self.flaw
 
     def fill(self, state: RobotState) -> None:
         """Put the sample into a state."""
 
-    def _bad_value(self) -> str:
-        return ""
-
 
 class JointInput(Input):
-    """Joints by name: in any order, among others, or spread over several publishers."""
+    """Joints by name: in any order, among others, or spread over several publishers.
 
-    def __init__(self, tables: ObservationTables, timeout: float) -> None:
-        self._names = tables.spec.joint_names
-        self._arrivals = np.empty(len(self._names))
+    Each joint has its own time of arrival and of change. `position` and `velocity` are the last finite readings,
+    and `held_position` is the last one within the range given to `hold_within`.
+    """
+
+    def __init__(self, tables: ObservationTables, timeout: float, needed: Array) -> None:
+        """`needed` marks, in two rows, the positions and velocities that must be measured."""
+        spec = tables.spec
+        self.names = spec.joint_names
+        self.needed = needed
+        self.arrivals, self.changes = np.empty((2, len(self.names)))
         # These set the pace. Others, such as an arm with a slow driver of its own, need only be fresh.
-        self._driven = np.array(tables.spec.joint_indices(tables.spec.action_joints))
-        super().__init__("joint_states", "sensor_msgs/msg/JointState", "the policy", timeout, len(self._names))
+        self._driven = np.array(spec.joint_indices(spec.action_joints))
+        super().__init__("joint_states", "sensor_msgs/msg/JointState", "the policy", timeout, len(self.names))
         self._decode = JointStateDecoder()
         self._route = lru_cache(maxsize=64)(self._find_route)
-        self._measured = np.zeros((2, len(self._names)))
-        self._position, self._velocity = self._measured
-        self._read = np.array([tables.columns_read("joint_position"), tables.columns_read("joint_velocity")])
-        self._used = np.zeros_like(self._measured)
-        self._used_position, self._used_velocity = self._used
+        self._finite = np.array([spec.default_position, np.zeros(len(self.names))])
+        self.position, self.velocity = self._finite
+        self._measured = np.full_like(self._finite, math.nan)
+        self._measured_position, self._measured_velocity = self._measured
+        self.is_finite = self._all_finite = np.ones(needed.shape, dtype=bool)
+        self.hold_within(np.full(len(self.names), -math.inf), np.full(len(self.names), math.inf))
+        self.held_position = np.where(needed[0], math.nan, spec.default_position)
         self._last_names: tuple[str, ...] = ()
 
     def forget(self) -> None:
         super().forget()
-        self._arrivals[:] = -math.inf
+        self.arrivals[:] = self.changes[:] = -math.inf
+        self._has_every_joint = False
+
+    def hold_within(self, low: Array, high: Array) -> None:
+        """Let no reading outside a range become the held position, to which a driver would go at full force."""
+        self._lowest, self._highest = np.maximum(low, -_LARGEST_VALUE), np.minimum(high, _LARGEST_VALUE)
 
     def store(self, data: bytes) -> int:
         sample = self._decode(data)
         self._last_names = sample.names
         theirs, ours, self._has_first_joint = self._route(sample.names)
         self._stored = ours
-        self._position[ours] = sample.position[theirs] if len(sample.position) else math.nan
-        self._velocity[ours] = sample.velocity[theirs] if len(sample.velocity) else math.nan
+        self._measured_position[ours] = sample.position[theirs] if len(sample.position) else math.nan
+        self._measured_velocity[ours] = sample.velocity[theirs] if len(sample.velocity) else math.nan
         self.stamps[ours] = sample.stamp
         return sample.stamp
 
     def note_arrival(self, now: float) -> None:
-        self._arrivals[self._stored] = now
+        self.arrivals[self._stored] = now
         # One joint sets the period, which would otherwise shrink with the number of publishers.
         if self._has_first_joint:
             super().note_arrival(now)
+        readings = self._finite_readings()
+        differs = readings != self._finite
+        self.changes[differs[0] | differs[1]] = now
+        if not self._has_every_joint:
+            np.copyto(self.changes, self.arrivals, where=self.changes == -math.inf)
+            self._has_every_joint = self.oldest_arrival() > -math.inf
+        self._finite[...] = readings
+        measured = self._measured_position
+        np.copyto(self.held_position, measured, where=(measured >= self._lowest) & (measured <= self._highest))
 
     def oldest_arrival(self) -> float:
-        return float(self._arrivals[self._arrivals.argmin()])
+        return float(self.arrivals[self.arrivals.argmin()])
 
     def oldest_driven_arrival(self) -> float:
         """Return when the oldest of the driven joints came."""
-        arrivals = self._arrivals.take(self._driven)
+        arrivals = self.arrivals.take(self._driven)
         return float(arrivals[arrivals.argmin()])
 
-    def problem(self, now: float) -> str:
+    def problem(self, now: float) -> Fault | None:
         if now - self.oldest_arrival() <= self.timeout:
-            return self._bad_value()
-        missing, stale = self._arrivals == -math.inf, now - self._arrivals > self.timeout
+            return self.flaw
+        missing, stale = self.arrivals == -math.inf, now - self.arrivals > self.timeout
         if missing.any() and self._last_names:
-            others = [name for name in self._last_names if name not in self._names]
-            hint = f"; it has {_listed(others)}" if others else ""
-            return f"missing joint {self._chosen(missing)}{hint}. Publish every joint under the policy's name for it"
+            others = [name for name in self._last_names if name not in self.names]
+            hint = f"; it has {listed(others)}" if others else ""
+            advice = "Publish every joint under the policy's name for it"
+            return Fault("absent", f"missing joint {self.chosen(missing)}{hint}. {advice}")
         if stale.all():
             return super().problem(now)
-        return f"no message for over {self.timeout:g} s has joint {self._chosen(stale)}. Check its driver"
+        return Fault(
+            "stale", f"no message for over {self.timeout:g} s has joint {self.chosen(stale)}. Check its driver"
+        )
 
     def fill(self, state: RobotState) -> None:
-        state.joint_position, state.joint_velocity = self._used_position, self._used_velocity
+        state.joint_position, state.joint_velocity = self.position, self.velocity
 
-    def _bad_value(self) -> str:
-        # Drivers give NaN for what they do not measure, which matters only if the policy reads it.
-        np.copyto(self._used, self._measured, where=self._read)
-        if np.vdot(self._used, self._used) < LARGEST_SQUARE:
-            return ""
-        field, joint = np.unravel_index(np.nan_to_num(np.abs(self._used), nan=np.inf).argmax(), self._used.shape)
-        return (
-            f"the {('position', 'velocity')[field]} of {self._names[joint]} is absent or not finite. Check its driver"
-        )
+    def chosen(self, mask: Array) -> str:
+        """Return the names of the marked joints."""
+        return listed([self.names[joint] for joint in np.flatnonzero(mask)])
+
+    def _finite_readings(self) -> Array:
+        self.flaw, self.is_finite = None, self._all_finite
+        if np.vdot(self._measured, self._measured) < LARGEST_SQUARE:
+            return self._measured
+        self.is_finite = np.abs(self._measured) < _LARGEST_VALUE
+        # Drivers give NaN for what they do not measure, which matters only if it is needed.
+        missing = self.needed & ~self.is_finite
+        if missing.any():
+            field = 0 if missing[0].any() else 1
+            what = f"the {('position', 'velocity')[field]} of {self.chosen(missing[field])}"
+            self.flaw = Fault("values", f"{what} is absent or not finite. Check its driver")
+        return np.where(self.is_finite, self._measured, self._finite)
 
     def _find_route(self, names: tuple[str, ...]) -> tuple[Array, Array, bool]:
         places = {name: place for place, name in enumerate(names)}
-        ours = [joint for joint, name in enumerate(self._names) if name in places]
-        theirs = [places[self._names[joint]] for joint in ours]
+        ours = [joint for joint, name in enumerate(self.names) if name in places]
+        theirs = [places[self.names[joint]] for joint in ours]
         return np.array(theirs, dtype=np.intp), np.array(ours, dtype=np.intp), self._driven[0] in ours
 
-    def _chosen(self, mask: Array) -> str:
-        return _listed([self._names[joint] for joint in np.flatnonzero(mask)])
 
+class FixedInput(Input):
+    """A message of fixed size. `changed` is when its values last differed from those before."""
 
-class _FixedInput(Input):
     _decode: FixedDecoder
     _values: tuple[float, ...] = ()
+    _numbers = b""
+
+    def forget(self) -> None:
+        super().forget()
+        self.changed = -math.inf
 
     def store(self, data: bytes) -> int:
         stamp, self._values = self._decode(data)
+        numbers = self._decode.numbers(data)
+        self._differs, self._numbers = numbers != self._numbers, numbers
+        self.flaw = self._find_flaw()
         self.stamps[0] = stamp
         return stamp
 
+    def note_arrival(self, now: float) -> None:
+        if self._differs or self.arrived == -math.inf:
+            self.changed = now
+        super().note_arrival(now)
 
-class ImuInput(_FixedInput):
+    @property
+    def claims_motion(self) -> bool:
+        """Whether the values hold a speed at which they could not stay as they are."""
+        return False
+
+    def _find_flaw(self) -> Fault | None:
+        raise NotImplementedError
+
+
+class ImuInput(FixedInput):
     """The IMU, turned from the frame in which it is mounted into the body's."""
 
     FIELDS = {  # noqa: RUF012
@@ -169,36 +235,55 @@ class ImuInput(_FixedInput):
         "angular_velocity": ImuDecoder.ANGULAR_VELOCITY,
         "linear_acceleration": ImuDecoder.LINEAR_ACCELERATION,
     }
+    _LEAST_NOISE = 1e-4  # rad/s. No gyro at rest reads less, and a noiseless simulator at rest reads no more.
 
-    def __init__(self, tables: ObservationTables, timeout: float, mounting: Sequence[float]) -> None:
+    def __init__(self, fields: Collection[str], needed_by: str, timeout: float, mounting: Sequence[float]) -> None:
         """`mounting` is the roll, pitch and yaw of the IMU in the body frame."""
-        self._fields = {name: place for name, place in self.FIELDS.items() if name in tables.needed_by}
-        super().__init__("imu/data", "sensor_msgs/msg/Imu", tables.needed_by[next(iter(self._fields))], timeout)
+        self.fields = {name: place for name, place in self.FIELDS.items() if name in fields}
+        super().__init__("imu/data", "sensor_msgs/msg/Imu", needed_by, timeout)
         self._decode = ImuDecoder()
         self._mounting = rotation.from_roll_pitch_yaw(*mounting) if any(mounting) else None
 
     def fill(self, state: RobotState) -> None:
-        for name, place in self._fields.items():
-            values = self._values[place]
-            if self._mounting and name == "orientation":
-                values = rotation.multiply(values, rotation.inverse(self._mounting))
-            elif self._mounting:
-                values = rotation.rotate(self._mounting, values)
-            setattr(state, name, values)
+        for name in self.fields:
+            setattr(state, name, self._in_body_frame(name))
 
-    def _bad_value(self) -> str:
-        for name, place in self._fields.items():
-            square = _square(self._values[place])
-            if not square < LARGEST_SQUARE:
-                return f"its {name} is not finite. Check its driver"
+    def tilt(self) -> float:
+        """Return the angle between the body's z axis and the world's, or 0 if there is no orientation."""
+        orientation = self._in_body_frame("orientation") if self._values and "orientation" in self.fields else _UPRIGHT
+        x, y, z, w = orientation
+        return 2 * math.atan2(math.hypot(x, y), math.hypot(z, w))
+
+    @property
+    def claims_motion(self) -> bool:
+        return math.hypot(*self._values[ImuDecoder.ANGULAR_VELOCITY]) > self._LEAST_NOISE
+
+    def _in_body_frame(self, name: str) -> Sequence[float]:
+        values = self._values[self.fields[name]]
+        if self._mounting and name == "orientation":
+            return rotation.multiply(values, rotation.inverse(self._mounting))
+        return rotation.rotate(self._mounting, values) if self._mounting else values
+
+    def _find_flaw(self) -> Fault | None:
+        for name, place in self.fields.items():
+            length = math.hypot(*self._values[place])
+            if not length < _LARGEST_VALUE:
+                return Fault("values", f"its {name} is not finite. Check its driver")
             # A first covariance of -1 means "not measured".
-            if self._values[place.stop] == -1 or (name == "orientation" and square <= SMALLEST_QUATERNION_SQUARE):
-                return f"it has no {name}. Use a topic that has, such as the output of an orientation filter"
-        return ""
+            if self._values[place.stop] == -1:
+                return Fault("values", f"it has no {name}. Use a topic that has, such as an orientation filter's")
+            if name == "orientation" and length * length <= SMALLEST_QUATERNION_SQUARE:
+                return Fault("quaternion", "it has no orientation, only zeros. Use an orientation filter's topic")
+            if name == "orientation" and abs(length - 1) > _QUATERNION_TOLERANCE:
+                message = "its orientation is no unit quaternion. Check its driver"
+                return Fault("quaternion", message, f"length {length:.3g}")
+        return None
 
 
-class OdometryInput(_FixedInput):
+class OdometryInput(FixedInput):
     """The body's linear velocity."""
+
+    _LEAST_SPEED = 0.05
 
     def __init__(self, tables: ObservationTables, timeout: float) -> None:
         super().__init__("odom", "nav_msgs/msg/Odometry", tables.needed_by["linear_velocity"], timeout)
@@ -207,11 +292,17 @@ class OdometryInput(_FixedInput):
     def fill(self, state: RobotState) -> None:
         state.linear_velocity = self._values
 
-    def _bad_value(self) -> str:
-        return "" if _square(self._values) < LARGEST_SQUARE else "its velocity is not finite. Check the estimator"
+    @property
+    def claims_motion(self) -> bool:
+        return math.hypot(*self._values) > self._LEAST_SPEED
+
+    def _find_flaw(self) -> Fault | None:
+        if math.hypot(*self._values) < _LARGEST_VALUE:
+            return None
+        return Fault("values", "its velocity is not finite. Check the estimator")
 
 
-class CommandInput(_FixedInput):
+class CommandInput(FixedInput):
     """The velocity command. It never holds the policy up: without a good one, the command is zero."""
 
     def __init__(self, decode: FixedDecoder, timeout: float) -> None:
@@ -221,17 +312,19 @@ class CommandInput(_FixedInput):
 
     def value(self, now: float) -> tuple[float, ...]:
         """Return vx, vy and yaw rate."""
-        return self._values if self.is_live(now) and not self._bad_value() else (0.0, 0.0, 0.0)
+        return self._values if self.is_live(now) and not self.flaw else (0.0, 0.0, 0.0)
 
     def is_live(self, now: float) -> bool:
         """Return whether a recent message stands."""
         return now - self.arrived < self.timeout
 
-    def problem(self, now: float) -> str:
-        return self._bad_value() if self.is_live(now) else ""
+    def problem(self, now: float) -> Fault | None:
+        return self.flaw if self.is_live(now) else None
 
-    def _bad_value(self) -> str:
-        return "" if _square(self._values) < LARGEST_SQUARE else "it is not finite, so zero is used. Check its source"
+    def _find_flaw(self) -> Fault | None:
+        if math.hypot(*self._values) < _LARGEST_VALUE:
+            return None
+        return Fault("values", "it is not finite, so zero is used. Check its source")
 
 
 class SignalInput(Input):
@@ -243,35 +336,25 @@ class SignalInput(Input):
         signal: Signal = tables.extras[name]
         super().__init__(str(signal.topic), signal.message_type, tables.needed_by[name], signal.timeout or timeout)
         self.name = name
-        self._signal = signal
+        self.label = f"extra/{name}"
+        self.signal = signal
         self._deserialise = deserialise
         self._values = np.zeros(signal.size)
 
     def store(self, data: bytes) -> int:
         try:
             message = self._deserialise(data)
-            values = np.asarray(self._signal.decode(message), dtype=np.float64).ravel()
+            values = np.asarray(self.signal.decode(message), dtype=np.float64).ravel()
         except Exception as error:
             raise MalformedMessageError(f"{self.needed_by} could not decode it: {one_line(error)}") from error
         if len(values) != len(self._values):
             raise MalformedMessageError(f"it has {len(values)} values, but {self.needed_by} takes {len(self._values)}")
         self._values = values
+        is_finite = values.dot(values) < LARGEST_SQUARE
+        self.flaw = None if is_finite else Fault("values", "a value is not finite. Check its source")
         stamp = getattr(getattr(message, "header", None), "stamp", None)
         self.stamps[0] = stamp.sec * 10**9 + stamp.nanosec if stamp else 0
         return int(self.stamps[0])
 
     def fill(self, state: RobotState) -> None:
         state.extra = {**(state.extra or {}), self.name: self._values}
-
-    def _bad_value(self) -> str:
-        return "" if self._values.dot(self._values) < LARGEST_SQUARE else "a value is not finite. Check its source"
-
-
-def _square(values: Sequence[float]) -> float:
-    length = math.hypot(*values)
-    return length * length
-
-
-def _listed(names: Sequence[str], most: int = 6) -> str:
-    more = f" and {len(names) - most} more" if len(names) > most else ""
-    return ", ".join(f"{name:.64}" for name in names[:most]) + more

@@ -27,8 +27,11 @@ class LoadedPolicy:
     warning: str
 
 
-def load_policy(path: Path, device: str) -> LoadedPolicy:
-    """Load a policy file. "cuda" fails where "auto" falls back to the CPU with a warning."""
+def load_policy(path: Path, device: str, beside_another: bool = False) -> LoadedPolicy:
+    """Load a policy file. "cuda" fails where "auto" falls back to the CPU with a warning.
+
+    `beside_another` is for loading while another thread runs a policy, whose copies would spoil a graph's capture.
+    """
     if device not in DEVICES:
         raise InputError(f"unknown device '{device}'. {nearest(str(device), DEVICES)}")
     file = read_policy(path)
@@ -39,7 +42,7 @@ def load_policy(path: Path, device: str) -> LoadedPolicy:
     if device == "cpu":
         return LoadedPolicy(on_cpu, file.digest, "")
     try:
-        on_gpu, warning = _best_on_cuda(file, policy)
+        on_gpu, warning = _best_on_cuda(file, policy, beside_another)
         if device == "auto":
             _require_speed(on_gpu, on_cpu, file)
     except CudaUnavailableError as error:
@@ -55,10 +58,10 @@ def _proven(file: PolicyFile, policy: CompiledPolicy, backend: Backend) -> Runne
     return runner
 
 
-def _best_on_cuda(file: PolicyFile, policy: CompiledPolicy) -> tuple[Runner, str]:
+def _best_on_cuda(file: PolicyFile, policy: CompiledPolicy, beside_another: bool) -> tuple[Runner, str]:
     prepare_cuda()
-    failure = ""
-    for backend in (Backend.CUDA_GRAPH, Backend.CUDA, Backend.CUDA_PARTLY):
+    failure = "a graph cannot be captured during a swap" if beside_another else ""
+    for backend in (Backend.CUDA_GRAPH, Backend.CUDA, Backend.CUDA_PARTLY)[beside_another:]:
         try:
             return _proven(file, policy, backend), failure and f"running on {backend.value}, because {failure}."
         except InputError as error:

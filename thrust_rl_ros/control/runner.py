@@ -1,5 +1,7 @@
 """One policy on one device: state to frame, frame to action, action to targets."""
 
+from collections.abc import Mapping
+
 import numpy as np
 import onnx
 from numpy.typing import ArrayLike
@@ -56,3 +58,21 @@ class Runner:
         self._frames.reset()
         self._actions.reset()
         self.network.reset()
+
+    def preview(self, state: RobotState) -> Array:
+        """Return the frame of a state at zero command, without running the network."""
+        return self._frames.build(state, (0.0, 0.0, 0.0))
+
+    def read_state(self) -> dict[str, Array]:
+        """Return a copy of all that the steps so far hand to the next."""
+        return {name: values.flatten() for name, values in self._host_state().items()} | self.network.read_state()
+
+    def write_state(self, state: Mapping[str, Array]) -> None:
+        """Go on from where `read_state` was called."""
+        for name, values in self._host_state().items():
+            values[...] = state[name].reshape(values.shape)
+        self.network.write_state(state)
+
+    def _host_state(self) -> dict[str, Array]:
+        [previous_targets] = self._actions.lasting_arrays()
+        return self._frames.named_state() | {"previous_targets": previous_targets}

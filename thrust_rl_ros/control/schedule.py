@@ -8,7 +8,7 @@ class Schedule:
 
     def __init__(self, period: float) -> None:
         self._period = period
-        self.missed = 0
+        self.just_missed = 0
         self.restart()
 
     def restart(self) -> None:
@@ -18,15 +18,14 @@ class Schedule:
         self.next_step = -math.inf
 
     def advance(self, now: float, sensor_period: float) -> None:
-        """Note a step taken at `now`, and set `next_step`."""
+        """Note a step taken at `now`, and set `next_step`, and `just_missed` to the deadlines passed over."""
         period = self._period
         half_sample = min(sensor_period, period) / 2
         if self._deadline is None:
             # Deadlines between samples, not on them, keep jitter from deciding which sample is taken.
             self._deadline = now - half_sample
         # A sensor as slow as the policy is rightly up to a period late. Half a sample more is a miss.
-        missed = max(0, math.floor((now - self._deadline - half_sample) / period))
-        self.missed += missed
+        self.just_missed = missed = max(0, math.floor((now - self._deadline - half_sample) / period))
         self._deadline += (1 + missed) * period
         self.last_step = now
         # After a late step the grid is regained over several steps, not in a burst.

@@ -9,7 +9,7 @@ from pathlib import Path
 import torch
 
 from thrust_rl_ros.contract.state import Array
-from thrust_rl_ros.control.health import Level, Status
+from thrust_rl_ros.control.status import Level, Status
 from thrust_rl_ros.errors import InputError, one_line
 from thrust_rl_ros.files import write_atomically
 from thrust_rl_ros.learn.checkpoint import write_checkpoint

@@ -1,4 +1,4 @@
-"""JointState, Imu, Odometry and Twist, read by offset. Each decoder remembers the layouts that it has seen."""
+"""JointState, Imu, Odometry, Twist and Joy, read by offset. Each decoder remembers the layouts that it has seen."""
 
 import struct
 from collections import deque
@@ -79,6 +79,11 @@ class FixedDecoder(_Decoder[tuple[struct.Struct, int]]):
         values, start = self._layout(data)
         return stamp_of(data) if self.has_header else 0, values.unpack_from(data, start)
 
+    def numbers(self, data: bytes) -> bytes:
+        """Return the whole run of float64 as bytes, which compare equal even where they hold NaN."""
+        values, start = self._layout(data)
+        return data[start : start + values.size]
+
     def _walk(self, reader: Reader) -> tuple[struct.Struct, int]:
         if self.has_header:
             reader.header()
@@ -112,3 +117,33 @@ class TwistDecoder(TwistStampedDecoder):
     """geometry_msgs/Twist: vx, vy and yaw rate."""
 
     has_header = False
+
+
+class JoyDecoder(_Decoder[tuple[struct.Struct, int]]):
+    """sensor_msgs/Joy: the buttons."""
+
+    def __call__(self, data: bytes) -> tuple[int, ...]:
+        buttons, start = self._layout(data)
+        return buttons.unpack_from(data, start)
+
+    def _walk(self, reader: Reader) -> tuple[struct.Struct, int]:
+        reader.header()
+        reader.skip(4 * reader.length("axes"), 4, "axes")
+        count = reader.length("buttons")
+        start = reader.skip(4 * count, 4, "buttons")
+        return struct.Struct(f"{reader.order}{count}i"), start
+
+
+class ArrayDecoder(_Decoder[tuple[np.dtype, int, int]]):
+    """std_msgs/Float64MultiArray: the data."""
+
+    def __call__(self, data: bytes) -> Array:
+        return np.frombuffer(data, *self._layout(data))
+
+    def _walk(self, reader: Reader) -> tuple[np.dtype, int, int]:
+        for _ in range(reader.length("layout.dim")):
+            reader.string("layout.dim")
+            reader.skip(8, 4, "layout.dim")
+        reader.skip(4, 4, "layout.data_offset")
+        count = reader.length("data")
+        return np.dtype(reader.order + "f8"), count, reader.doubles(count, "data")

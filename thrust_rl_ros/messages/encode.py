@@ -1,4 +1,4 @@
-"""JointState, Imu, Odometry and Clock, written into templates."""
+"""The messages that the nodes publish, written into templates."""
 
 from collections.abc import Sequence
 
@@ -62,6 +62,27 @@ class OdometryEncoder:
         self._linear[:] = linear
         self._angular[:] = angular
         return self._template.finish(stamp)
+
+
+class ArrayEncoder:
+    """std_msgs/Float64MultiArray without a layout, as ros2_control's forward controllers take it."""
+
+    def __init__(self, size: int) -> None:
+        self._template = template = Template()
+        template.integer(0)
+        template.integer(0)
+        [self._values] = template.views([template.sequence(size)])
+
+    def __call__(self, values: ArrayLike) -> bytes:
+        self._values[:] = values
+        return self._template.finish()
+
+
+def encode_string(text: str) -> bytes:
+    """Return a std_msgs/String."""
+    template = Template()
+    template.string(text)
+    return template.finish()
 
 
 def encode_clock(time: int) -> bytes:

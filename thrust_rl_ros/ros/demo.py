@@ -15,6 +15,7 @@ from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus
 from geometry_msgs.msg import Twist, Vector3
 from rclpy.utilities import get_rmw_implementation_identifier
 
+from thrust_rl_ros.bags.writer import refuse_existing
 from thrust_rl_ros.contract.compiled import CompiledPolicy
 from thrust_rl_ros.contract.file import read_policy
 from thrust_rl_ros.contract.observation import ObservationTables
@@ -27,6 +28,8 @@ from thrust_rl_ros.ros.sim_node import SimNode
 SPEED = 0.5
 _COMMAND_PERIOD = 0.05
 _LONGEST_START = 60.0
+_LONGEST_PAUSE = 10.0
+_SECONDS_TO_STOP = 15.0
 _REPORTS_BEFORE_GIVING_UP = 5
 _PR_SET_PDEATHSIG = 1
 
@@ -35,7 +38,7 @@ _PR_SET_PDEATHSIG = 1
 class DemoResult:
     """How the robot did. `diagnostics` holds the values in the policy node's last report, by status.
 
-    `error` says why a step of the policy failed, if one did.
+    `error` is the fault for which the supervisor stopped the robot, if it did.
     """
 
     distance_m: float
@@ -52,16 +55,21 @@ def run_demo(
     device: str = "auto",
     viewer: bool = False,
     on_progress: Callable[[float, int], None] = lambda seconds_run, policy_pid: None,
+    record: Path | None = None,
 ) -> DemoResult:
     """Walk forward for `seconds` of simulated time, so that a slow machine gives the same result."""
     file = read_policy(policy)
     with about(policy):
         tables = CompiledPolicy(file.network, file.spec).tables
+    if record:
+        refuse_existing(record)
     loopback.confine()
     # The namespace keeps the commands from a driver on this machine, should one share the domain.
     namespace = ["-r", f"__ns:=/demo_{os.getpid()}"]
     sim_settings = {"robot": str(robot), "duration": seconds, "publish_clock": True, "viewer": viewer}
-    policy_settings = {"policy": str(policy.absolute()), "device": device, "use_sim_time": True}
+    policy_settings = {"policy": str(policy.absolute()), "device": device, "use_sim_time": True, "start_mode": "run"}
+    # The simulation may pause, for its viewer or on a busy machine, and the robot pauses with it.
+    policy_settings |= {"clock_timeout": _LONGEST_PAUSE, "record": str(record.absolute()) if record else ""}
     with ros_context([*node_arguments("sim", sim_settings), *namespace]) as stop_signals:
         sim = SimNode()
         try:
@@ -111,10 +119,10 @@ class _Pilot:
         for status in report.status:
             name = status.name.partition(": ")[2]
             self.diagnostics[name] = {"message": status.message} | {pair.key: pair.value for pair in status.values}
-            if status.level == DiagnosticStatus.ERROR:
-                self._complaint = f"{name}: {status.message}"
-                if name == "Policy":
-                    self.error = status.message
+            if name == "Safety" and status.level != DiagnosticStatus.OK:
+                self._complaint = status.message
+                if status.level == DiagnosticStatus.ERROR:
+                    self.error = status.message.removeprefix("fault: ")
 
 
 def _require_sources(tables: ObservationTables, has_imu: bool) -> None:
@@ -140,7 +148,7 @@ def _policy_process(arguments: list[str]) -> Iterator["subprocess.Popen[bytes]"]
     finally:
         child.terminate()
         try:
-            child.wait(timeout=5)
+            child.wait(timeout=_SECONDS_TO_STOP)
         except subprocess.TimeoutExpired:
             child.kill()
             child.wait()

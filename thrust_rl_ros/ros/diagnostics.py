@@ -7,7 +7,7 @@ from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus, KeyValue
 from rclpy.node import Node
 from std_msgs.msg import Float64
 
-from thrust_rl_ros.control.health import Level, Status
+from thrust_rl_ros.control.status import Level, Status
 from thrust_rl_ros.ros import qos
 
 
@@ -22,13 +22,18 @@ class Diagnostics:
         self._metrics = {name: node.create_publisher(Float64, f"~/metrics/{name}", qos.NEWEST) for name in metrics}
         self._logged: dict[str, str] = {}
 
-    def publish(self, statuses: list[Status], metrics: Mapping[str, float]) -> None:
-        """Publish a report, and log each problem when it first appears."""
+    def publish(self, statuses: list[Status], metrics: Mapping[str, float]) -> DiagnosticArray:
+        """Publish, log and return a report."""
         array = DiagnosticArray(status=[self._message(status) for status in statuses])
         array.header.stamp = self._node.get_clock().now().to_msg()
         self._publisher.publish(array)
         for name, value in metrics.items():
             self._metrics[name].publish(Float64(data=float(value)))
+        self.log(statuses)
+        return array
+
+    def log(self, statuses: list[Status]) -> None:
+        """Log each problem when it first appears, and when it ends."""
         for status in statuses:
             if status.worth_logging:
                 self._log_change(status)

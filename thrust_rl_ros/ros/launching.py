@@ -15,7 +15,8 @@ from thrust_rl_ros.ros.parameter_file import parameters_for, shipped_parameters
 
 _REQUIRED = {"policy": "The policy file.", "robot": "The robot's MJCF file.", "recipe": "A recipe's name or file."}
 _FLAGS = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0"), False)
-_TOPICS = ("joint_states", "imu/data", "odom", "cmd_vel", "joint_commands", "joint_gains")
+_TOPICS: tuple[str, ...] = ("joint_states", "imu/data", "odom", "cmd_vel", "joy", "joint_commands", "joint_gains")
+_TOPICS += ("position_commands", "velocity_commands", "effort_commands")
 _LAUNCHED_TOGETHER = {"policy": ("policy", "sim"), "sim": ("policy", "sim"), "trainer": ("trainer",)}
 _RECIPE_KEYS = ("seed", "device", "steps")
 _SECONDS_TO_SAVE = "60"
@@ -33,11 +34,15 @@ def declare_arguments(*nodes: str) -> list[Any]:
     else:
         further = [(_argument_of(topic), topic, "A topic's name.") for topic in _TOPICS]
     arguments += [DeclareLaunchArgument(name, default_value=value, description=text) for name, value, text in further]
-    for node in nodes:
-        for name, default in shipped_parameters(node).items():
-            description = _REQUIRED.get(name, f"See config/{node}.yaml, which has {default!r}.")
-            arguments.append(DeclareLaunchArgument(name, default_value="", description=description))
-    return arguments
+    # The simulator shares the controllers' joints with the policy node.
+    descriptions = {
+        name: _REQUIRED.get(name, f"See config/{node}.yaml, which has {default!r}.")
+        for node in nodes
+        for name, default in shipped_parameters(node).items()
+    }
+    return arguments + [
+        DeclareLaunchArgument(name, default_value="", description=text) for name, text in descriptions.items()
+    ]
 
 
 def make_node(name: str, given: Mapping[str, str]) -> Any:

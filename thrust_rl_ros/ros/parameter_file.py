@@ -51,5 +51,7 @@ def _sections(tree: Any, name: str) -> Iterator[tuple[str, dict[Any, Any]]]:
 
 
 def _scalar(value: Any) -> Any:
-    """Our parameters are all scalars. Anything else goes on as text, for the node to refuse or ignore by name."""
+    """A list of names goes on as text, as does anything else that is no scalar, for the node to judge by name."""
+    if isinstance(value, list):
+        return json.dumps(value, default=str)
     return value if isinstance(value, (bool, int, float, str)) else "" if value is None else str(value)

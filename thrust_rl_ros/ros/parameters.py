@@ -1,39 +1,20 @@
-"""Every node parameter, declared once with its meaning and range."""
+"""The parameters of the simulator and trainer nodes, and how any node reads its own."""
 
-import math
-from typing import Any, Literal, TypeVar
+from typing import Any, TypeVar
 
 from pydantic import Field
 from rcl_interfaces.msg import ParameterDescriptor, SetParametersResult
 from rclpy.node import Node
 
 from thrust_rl_ros.errors import about, refuse_misspelt
+from thrust_rl_ros.safety.parameters import Names, controller_field
 from thrust_rl_ros.validation import Strict, validate
 
 ParametersT = TypeVar("ParametersT", bound=Strict)
 
 
-def _angle(axis: str) -> Any:
-    return Field(0.0, ge=-math.tau, le=math.tau, description=f"The IMU's {axis} in the body frame, as in URDF (rad).")
-
-
 def _noise(what: str) -> Any:
     return Field(0.0, ge=0, le=10, description=f"Standard deviation of the noise on {what}.")
-
-
-class PolicyParameters(Strict):
-    """Parameters of the policy node. They are read when it is configured."""
-
-    policy: str = Field("", description="The policy file.")
-    device: Literal["auto", "cuda", "cpu"] = Field("auto", description="Where the network runs: auto, cuda or cpu.")
-    dry_run: bool = Field(False, description="Compute and record everything, and command nothing.")
-    autostart: bool = Field(True, description="Configure and activate at start-up, without a lifecycle manager.")
-    sensor_timeout: float = Field(0.1, gt=0, le=10, description="How long a sensor message stays fresh (s).")
-    cmd_vel_timeout: float = Field(0.5, ge=0, description="After this long the command is zero (s); 0 for never.")
-    cmd_vel_stamped: bool = Field(False, description="Take TwistStamped on cmd_vel, in place of Twist.")
-    imu_roll: float = _angle("roll")
-    imu_pitch: float = _angle("pitch")
-    imu_yaw: float = _angle("yaw")
 
 
 class SimParameters(Strict):
@@ -47,6 +28,15 @@ class SimParameters(Strict):
     duration: float = Field(0.0, ge=0, description="Exit this long after the first command (s); 0 for never.")
     viewer: bool = Field(False, description="Open MuJoCo's viewer.")
     delay: float = Field(0.0, ge=0, le=1, description="How long a command takes to reach the motors (s).")
+    command_timeout: float = Field(
+        0.25, ge=0, description="Without a command for this long, the driver only damps (s); 0 for never."
+    )
+    ignore_gains: bool = Field(False, description="Act as a driver that has gains of its own.")
+    driver_kp: float = Field(50.0, ge=0, description="The kp of such a driver, and of a position controller.")
+    driver_kd: float = Field(1.0, ge=0, description="Their kd, and that of a velocity controller.")
+    position_joints: Names = controller_field("position")
+    velocity_joints: Names = controller_field("velocity")
+    effort_joints: Names = controller_field("effort")
     joint_position_noise: float = _noise("joint positions (rad)")
     joint_velocity_noise: float = _noise("joint velocities (rad/s)")
     orientation_noise: float = _noise("the orientation (rad)")

@@ -1,130 +1,198 @@
-"""Connects a loaded policy to its topics, for as long as the policy node is configured."""
+"""Connects the supervisor to its topics and the recorder, for as long as the policy node is configured."""
 
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
+from pathlib import Path
 from typing import Any
 
+from rclpy.clock import Clock, ClockType
 from rclpy.exceptions import InvalidTopicNameException
 from rclpy.node import Node
-from sensor_msgs.msg import JointState
-from std_msgs.msg import Float64MultiArray
+from rclpy.serialization import deserialize_message, serialize_message
 
-from thrust_rl_ros.contract.state import Targets
-from thrust_rl_ros.control.health import Health, Status
-from thrust_rl_ros.control.inputs import Input, SignalInput
+from thrust_rl_ros.control.inputs import Fault, Input
 from thrust_rl_ros.control.loading import load_policy
 from thrust_rl_ros.errors import InputError
 from thrust_rl_ros.files import users_path
-from thrust_rl_ros.messages.cdr import NANOSECONDS
-from thrust_rl_ros.messages.encode import JointStateEncoder
-from thrust_rl_ros.messages.step_record import StepEncoder
-from thrust_rl_ros.ros import qos
-from thrust_rl_ros.ros.parameters import PolicyParameters
-from thrust_rl_ros.ros.sources import build_loop, message_class
+from thrust_rl_ros.ros import qos, recording
+from thrust_rl_ros.ros.connections import connections_status
+from thrust_rl_ros.ros.definitions import message_class
+from thrust_rl_ros.ros.diagnostics import Diagnostics
+from thrust_rl_ros.safety.health import Health
+from thrust_rl_ros.safety.outputs import ARRAY
+from thrust_rl_ros.safety.parameters import PolicyParameters
+from thrust_rl_ros.safety.supervisor import Clocks, Supervisor, describe
+from thrust_rl_ros.safety.swapping import Swapper
+
+_PROFILES = {"~/step": qos.EVERY, **dict.fromkeys(recording.LATCHED, qos.LATCHED)}
+# An effort controller is left with zero torque, so the robot is lowered first.
+_SECONDS_OF_DAMPING = 1.0
+_SECONDS_TO_DELIVER = 0.15  # A reader drops what it has not yet taken from a writer that is gone.
+_POLL_SECONDS = 5e-4
 
 
 class PolicyLink:
-    """Feeds raw messages to the control loop, and publishes what it decides."""
+    """Feeds raw messages to the supervisor, and publishes what it sends."""
 
-    def __init__(self, node: Node, parameters: PolicyParameters) -> None:
+    def __init__(
+        self, node: Node, parameters: PolicyParameters, diagnostics: Diagnostics, on_swapped: Callable[[Path], None]
+    ) -> None:
+        """`on_swapped` gets the policy in charge after each swap, whether or not that succeeded."""
         if not parameters.policy:
             raise InputError("no policy was given. Set the parameter `policy` to a policy file.")
-        path = users_path(parameters.policy)
-        policy = load_policy(path, parameters.device)
-        runner, simulated = policy.runner, bool(node.get_parameter("use_sim_time").value)
-        self._node = node
-        self._loop = loop = build_loop(runner, parameters, simulated)
-        self.health = Health(loop, policy, {"file": path.absolute()})
-        self._dry_run = parameters.dry_run
-        self._active = self._gains_are_out = False
-        self._ros_time: Callable[[], int] = time.time_ns
-        self._clock: Callable[[], float] = time.monotonic
-        if simulated:
-            self._ros_time = lambda: node.get_clock().now().nanoseconds
-            self._clock = lambda: self._ros_time() / NANOSECONDS
-
-        self._encode_command = JointStateEncoder(runner.spec.joint_names)
-        self._encode_gains = JointStateEncoder(runner.spec.joint_names, with_effort=False)
-        stamp_counts = {
-            f"extra/{source.name}" if isinstance(source, SignalInput) else source.topic: len(source.stamps)
-            for source in loop.inputs
-        }
-        self._encode_step = StepEncoder(
-            policy.digest, stamp_counts, runner.frame.size, runner.output_size, commanded=not self._dry_run
+        self._node, self._diagnostics, self._on_swapped = node, diagnostics, on_swapped
+        path, simulated = users_path(parameters.policy), bool(node.get_parameter("use_sim_time").value)
+        ros_time = (lambda: node.get_clock().now().nanoseconds) if simulated else time.time_ns
+        self.supervisor = supervisor = Supervisor(
+            load_policy(path, parameters.device),
+            path,
+            parameters,
+            Clocks(time.monotonic, ros_time, simulated),
+            self._send,
+            lambda name: partial(deserialize_message, message_type=message_class(name)),
         )
-        self._publishers: list[Any] = []
-        self._subscriptions: list[tuple[Input, Any]] = []
+        self._sampler = supervisor.sampler
+        self.swapper = Swapper(supervisor)
+        self._health = Health(supervisor)
+        self._reported_fault: Fault | None = None
+        self._publishers: dict[str, Any] = {}
+        self._inputs: list[tuple[Input, Any]] = []
+        self._only_recorded: list[Any] = []
+        inputs = {source.topic: source.message_type for source in supervisor.inputs}
+        outputs = supervisor.outputs.topics | {"~/step": ARRAY, "~/mode": "std_msgs/msg/String"}
+        only_recorded = {
+            topic: name
+            for topic, name in recording.WORTH_RECORDING.items()
+            if parameters.record and topic not in inputs
+        }
         try:
-            self._connect()
+            self._connect(outputs, only_recorded)
+            self._recorder = recording.open_recorder(inputs | only_recorded, outputs, parameters, simulated)
         except InvalidTopicNameException as error:
-            self.close()
+            self._disconnect()
             raise InputError(f"a term has a bad topic. {error}") from None
+        except InputError:
+            self._disconnect()
+            raise
+        steady = Clock(clock_type=ClockType.STEADY_TIME)
+        self._watchdog = node.create_timer(supervisor.watch_period, self._watch, clock=steady)
 
-    def set_active(self, active: bool) -> None:
-        """Start stepping afresh, or stop."""
-        self._active = active
-        self._gains_are_out = False
-        self._loop.restart()
+    def ask(self, request: str) -> None:
+        """Pass a request on to the supervisor, which may refuse it."""
+        self._take_queued()
+        self.supervisor.ask(request)
+        self._notice_fault()
 
-    def report(self) -> list[Status]:
-        """Return the diagnostics as of now."""
-        self._loop.tell_time(self._clock())
-        return self.health.report(self._active, self._dry_run)
+    def save_black_box(self) -> Path:
+        """Have the black box written, and return where it will be."""
+        return self._recorder.save("on request", "request")
+
+    def report(self) -> None:
+        """Publish and record the diagnostics as of now."""
+        supervisor = self.supervisor
+        self._take_queued()
+        commands = [self._publishers[topic] for topic in supervisor.outputs.topics]
+        connections = connections_status(self._node, commands, self._inputs, supervisor.is_commanding)
+        statuses = [*self._health.report(), connections, self.swapper.status(), self._recorder.status()]
+        report = self._diagnostics.publish(statuses, supervisor.timing.metrics)
+        self._recorder.add(recording.DIAGNOSTICS, serialize_message(report), self._sampler.now)
+
+    def stop(self, crash: str = "") -> None:
+        """Leave the driver with the safe command, and stop commanding. `crash` is the exception that ends the node."""
+        supervisor = self.supervisor
+        was_commanding = supervisor.is_commanding
+        try:
+            if crash:
+                supervisor.trip(Fault("exception", f"the node failed with {crash}"))
+            supervisor.let_go()
+            # The executor is not running, or is waiting for this very call.
+            seconds = _SECONDS_OF_DAMPING if supervisor.outputs.has_effort else _SECONDS_TO_DELIVER
+            end = time.monotonic() + seconds
+            while was_commanding and time.monotonic() < end:
+                self._take_queued()
+                supervisor.step()
+                supervisor.watch()
+                time.sleep(_POLL_SECONDS)
+        finally:
+            supervisor.deactivate()
+            if was_commanding:
+                time.sleep(_SECONDS_TO_DELIVER)
+            self._save_new_fault()
 
     def close(self) -> None:
-        """Leave every topic."""
-        self._active = False
-        for _, subscription in self._subscriptions:
+        """Finish the recordings, and leave every topic."""
+        self._node.destroy_timer(self._watchdog)
+        self._recorder.close()
+        self._diagnostics.log([self._recorder.status()])
+        self._disconnect()
+
+    def _connect(self, outputs: dict[str, str], only_recorded: dict[str, str]) -> None:
+        def subscribe(topic: str, message_type: str, callback: Callable[[bytes], None]) -> Any:
+            return self._node.create_subscription(message_class(message_type), topic, callback, qos.INPUT, raw=True)
+
+        for topic, name in outputs.items():
+            profile = _PROFILES.get(topic, qos.NEWEST)
+            self._publishers[topic] = self._node.create_publisher(message_class(name), topic, profile)
+        for source in self.supervisor.inputs:
+            self._inputs.append((source, subscribe(source.topic, source.message_type, partial(self._on_input, source))))
+        for topic, name in only_recorded.items():
+            self._only_recorded.append(subscribe(topic, name, partial(self._record, topic)))
+
+    def _disconnect(self) -> None:
+        for subscription in (*(each for _, each in self._inputs), *self._only_recorded):
             self._node.destroy_subscription(subscription)
-        for publisher in self._publishers:
+        for publisher in self._publishers.values():
             self._node.destroy_publisher(publisher)
 
-    def _connect(self) -> None:
-        node = self._node
-        self._steps = node.create_publisher(Float64MultiArray, "~/step", qos.EVERY)
-        self._publishers.append(self._steps)
-        if not self._dry_run:
-            self._gains = node.create_publisher(JointState, "joint_gains", qos.LATCHED)
-            self._commands = node.create_publisher(JointState, "joint_commands", qos.NEWEST)
-            self._publishers += [self._gains, self._commands]
-        for source in self._loop.inputs:
-            kind, callback = message_class(source.message_type), partial(self._on_message, source)
-            self._subscriptions.append(
-                (source, node.create_subscription(kind, source.topic, callback, qos.INPUT, raw=True))
-            )
+    def _send(self, topic: str, data: bytes) -> None:
+        self._publishers[topic].publish(data)
+        self._record(topic, data)
 
-    def _on_message(self, source: Input, data: bytes) -> None:
-        loop = self._loop
-        loop.receive(source, data, self._clock())
-        if not (self._active and loop.is_due):
-            return
-        started = time.perf_counter()
+    def _record(self, topic: str, data: bytes) -> None:
+        self._recorder.add(topic, data, self._sampler.now)
+
+    def _receive(self, source: Input, data: bytes) -> None:
+        self.supervisor.receive(source, data)
+        self._record(source.topic, data)
+
+    def _on_input(self, source: Input, data: bytes) -> None:
+        self._receive(source, data)
+        if self.supervisor.is_due:
+            self._take_queued()
+            self.supervisor.step()
+
+    def _watch(self) -> None:
+        supervisor = self.supervisor
+        # A sensor is not stale while its messages wait in the queue.
         self._take_queued()
-        targets = loop.step()
-        if targets is None:
-            return
-        loop.stamps[0] = now = self._ros_time()
-        if not self._dry_run:
-            self._command(targets, int(loop.joints.stamps[loop.joints.stamps.argmax()]) or now)
-        duration = time.perf_counter() - started
-        self._steps.publish(
-            self._encode_step(loop.index, loop.stamps, loop.last_command, loop.runner.frame, targets.action)
-        )
-        self.health.note_step(duration, loop.sensor_age(now))
+        supervisor.step()
+        supervisor.watch()
+        self._notice_fault()
+        if self.swapper.poll():
+            self._on_swapped(supervisor.cockpit.pilot.path)
+        self._recorder.tick(self._sampler.now, supervisor.cockpit.state_records)
 
     def _take_queued(self) -> None:
         """After a stall the executor hands over the oldest message first, but the policy must see the newest."""
-        for source, subscription in self._subscriptions:
+        for source, subscription in self._inputs:
             with subscription.handle:
                 for _ in range(qos.INPUT.depth):
                     taken = subscription.handle.take_message(subscription.msg_type, True)
                     if taken is None:
                         break
-                    self._loop.receive(source, taken[0], self._clock())
+                    self._receive(source, taken[0])
 
-    def _command(self, targets: Targets, stamp: int) -> None:
-        if not self._gains_are_out:
-            self._gains.publish(self._encode_gains(stamp, targets.kp, targets.kd))
-            self._gains_are_out = True
-        self._commands.publish(self._encode_command(stamp, targets.position, targets.velocity, targets.effort))
+    def _notice_fault(self) -> None:
+        if self.supervisor.fault is not self._reported_fault:
+            self.report()
+            self._save_new_fault()
+
+    def _save_new_fault(self) -> None:
+        fault, reported = self.supervisor.fault, self._reported_fault
+        self._reported_fault = fault
+        if fault and fault is not reported:
+            with suppress(InputError):  # The Recorder status has the reason.
+                path = self._recorder.save(describe(fault), fault.guard)
+                self._node.get_logger().info(f"writing the black box to {path}")

@@ -1,37 +1,52 @@
-"""The policy node's lifecycle."""
+"""The policy node's lifecycle, services and parameters."""
 
 import gc
+import sys
 import traceback
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 from rcl_interfaces.msg import SetParametersResult
 from rclpy.clock import Clock, ClockType
 from rclpy.lifecycle import LifecycleNode, TransitionCallbackReturn
+from rclpy.parameter import Parameter
+from std_srvs.srv import Trigger
 
-from thrust_rl_ros.control.health import METRICS, Level, Status
-from thrust_rl_ros.errors import InputError, about
+from thrust_rl_ros.control.status import Level, Status
+from thrust_rl_ros.errors import InputError, about, one_line
+from thrust_rl_ros.files import users_path
 from thrust_rl_ros.ros import parameters
 from thrust_rl_ros.ros.diagnostics import Diagnostics
-from thrust_rl_ros.ros.parameters import PolicyParameters
 from thrust_rl_ros.ros.policy_link import PolicyLink
 from thrust_rl_ros.ros.process import spin
+from thrust_rl_ros.safety.parameters import PolicyParameters
+from thrust_rl_ros.safety.supervisor import REQUESTS
+from thrust_rl_ros.safety.timing import METRICS
 from thrust_rl_ros.validation import validate
 
 _REPORT_PERIOD = 1.0
+# A step gives up the interpreter several times, and by default would wait 5 ms for a worker thread each time.
+_SWITCH_INTERVAL = 1e-4
 
 
 class PolicyNode(LifecycleNode):
-    """Configuring loads the policy and subscribes; while active, it commands."""
+    """Configuring loads the policy and subscribes; while active, it takes requests to move."""
 
     def __init__(self) -> None:
         super().__init__("policy")
         parameters.declare(self, PolicyParameters)
         self._link: PolicyLink | None = None
         self._refusal = ""
+        self._is_correcting_parameter = False
         self._diagnostics = Diagnostics(self, METRICS)
         # A steady clock keeps reports coming when simulated time stands still.
         self.create_timer(_REPORT_PERIOD, self._report, clock=Clock(clock_type=ClockType.STEADY_TIME))
-        self.add_on_set_parameters_callback(self._refuse_while_configured)
+        self.add_on_set_parameters_callback(self._on_parameters)
+        for request in REQUESTS:
+            self.create_service(Trigger, f"~/{request}", partial(self._serve, partial(_ask, request)))
+        self.create_service(Trigger, "~/save_black_box", partial(self._serve, PolicyLink.save_black_box))
 
     def start(self) -> None:
         """Come up, unless a lifecycle manager is to do that."""
@@ -42,9 +57,20 @@ class PolicyNode(LifecycleNode):
             raise InputError(self._refusal)
         self.trigger_activate()
 
+    def release(self, crash: str = "") -> None:
+        """Send the safe command, and drop the policy."""
+        link, self._link = self._link, None
+        if link is not None:
+            try:
+                link.stop(crash)
+            finally:
+                link.close()
+                gc.unfreeze()
+
     def on_configure(self, state: Any) -> TransitionCallbackReturn:
         try:
-            self._link = PolicyLink(self, parameters.read(self, PolicyParameters))
+            settings = parameters.read(self, PolicyParameters)
+            self._link = PolicyLink(self, settings, self._diagnostics, self._on_swapped)
         except Exception as error:  # rclpy would swallow it.
             self._refusal = str(error) if isinstance(error, InputError) else traceback.format_exc()
             return TransitionCallbackReturn.FAILURE
@@ -55,46 +81,76 @@ class PolicyNode(LifecycleNode):
         return TransitionCallbackReturn.SUCCESS
 
     def on_activate(self, state: Any) -> TransitionCallbackReturn:
-        return self._set_active(True)
+        if self._link is None:
+            return TransitionCallbackReturn.FAILURE
+        self._link.supervisor.activate()
+        return TransitionCallbackReturn.SUCCESS
 
     def on_deactivate(self, state: Any) -> TransitionCallbackReturn:
-        return self._set_active(False)
+        if self._link is not None:
+            self._link.stop()
+        return TransitionCallbackReturn.SUCCESS
 
     def on_cleanup(self, state: Any) -> TransitionCallbackReturn:
-        if self._link is not None:
-            self._link.close()
-            self._link = None
-            gc.unfreeze()
+        self.release()
         return TransitionCallbackReturn.SUCCESS
 
     on_shutdown = on_error = on_cleanup
 
-    def _set_active(self, active: bool) -> TransitionCallbackReturn:
-        if self._link is None:
-            return TransitionCallbackReturn.FAILURE
-        self._link.set_active(active)
-        return TransitionCallbackReturn.SUCCESS
+    def _serve(self, action: Callable[[PolicyLink], object], _: Any, response: Any) -> Any:
+        try:
+            if self._link is None:
+                raise InputError("the node is not configured. Configure and activate it first.")
+            response.success, response.message = True, str(action(self._link))
+        except InputError as error:
+            response.success, response.message = False, str(error)
+        return response
 
     def _report(self) -> None:
         if self._link is None:
             level = Level.ERROR if self._refusal else Level.OK
             self._diagnostics.publish([Status("Policy", level, self._refusal or "unconfigured")], {})
         else:
-            self._diagnostics.publish(self._link.report(), self._link.health.metrics)
+            self._link.report()
 
-    def _refuse_while_configured(self, changes: list[Any]) -> SetParametersResult:
-        names = [change.name for change in changes if change.name in ("use_sim_time", *PolicyParameters.model_fields)]
-        if self._link is not None and names:
-            reason = f"'{names[0]}' is read when the node is configured. Deactivate and clean up the node first."
-            return SetParametersResult(successful=False, reason=reason)
+    def _on_parameters(self, changes: list[Any]) -> SetParametersResult:
+        known = ("use_sim_time", *PolicyParameters.model_fields)
+        values = {change.name: change.value for change in changes if change.name in known}
+        if self._link is None or self._is_correcting_parameter or not values:
+            return SetParametersResult(successful=True)
+        try:
+            if fixed := sorted(values.keys() - {"policy"}):
+                raise InputError(f"'{fixed[0]}' is read when the node is configured. Deactivate and clean up first.")
+            self._link.swapper.begin(users_path(validate(PolicyParameters, values).policy))
+        except InputError as error:
+            return SetParametersResult(successful=False, reason=str(error))
         return SetParametersResult(successful=True)
+
+    def _on_swapped(self, in_charge: Path) -> None:
+        """The parameter names the policy in charge, so a refused swap sets it back."""
+        self._is_correcting_parameter = True
+        self.set_parameters([Parameter("policy", value=str(in_charge))])
+        self._is_correcting_parameter = False
+        self._report()
+
+
+def _ask(request: str, link: PolicyLink) -> str:
+    link.ask(request)
+    return f"the mode is {link.supervisor.mode.value}"
 
 
 def run(stop_signals: list[int]) -> None:
-    """Run the node until a signal comes."""
-    node = PolicyNode()
+    """Run the node until a signal comes. However it ends, the last message is the safe command."""
+    sys.setswitchinterval(_SWITCH_INTERVAL)
+    node, crash = PolicyNode(), ""
     try:
         node.start()
         spin(node, lambda: stop_signals)
+    except BaseException as error:
+        crash = f"{type(error).__name__}: {one_line(error)}"
+        raise
     finally:
-        node.destroy_node()
+        try:
+            node.release(crash)
+        finally:
+            node.destroy_node()

@@ -12,7 +12,8 @@ from rclpy.signals import SignalHandlerOptions
 
 from thrust_rl_ros.errors import InputError, one_line
 
-STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+# SIGHUP comes when an ssh connection drops, unless nohup has asked to go on.
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, *[signal.SIGHUP] * (signal.getsignal(signal.SIGHUP) != signal.SIG_IGN))
 _POLL_SECONDS = 0.1
 
 

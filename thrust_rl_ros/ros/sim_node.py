@@ -1,5 +1,6 @@
 """The simulator node: a MuJoCo robot behind the topics of a motor driver."""
 
+import math
 import time
 from collections.abc import Callable
 from functools import partial
@@ -13,11 +14,13 @@ from sensor_msgs.msg import Imu, JointState
 from thrust_rl_ros.errors import InputError
 from thrust_rl_ros.files import users_path
 from thrust_rl_ros.messages.cdr import NANOSECONDS, MalformedMessageError
-from thrust_rl_ros.messages.decode import JointSample, JointStateDecoder
 from thrust_rl_ros.messages.encode import ImuEncoder, JointStateEncoder, OdometryEncoder, encode_clock
 from thrust_rl_ros.ros import parameters, qos
+from thrust_rl_ros.ros.definitions import message_class
 from thrust_rl_ros.ros.parameters import SimParameters
 from thrust_rl_ros.ros.process import spin
+from thrust_rl_ros.safety.parameters import forward_controllers
+from thrust_rl_ros.sim.drivers import connect_driver
 from thrust_rl_ros.sim.model import load_robot
 from thrust_rl_ros.sim.robot import Noise, SimulatedRobot
 from thrust_rl_ros.sim.viewer import Viewer
@@ -42,7 +45,9 @@ class SimNode(Node):
             )
         noise = Noise(**{name: getattr(settings, f"{name}_noise") for name in Noise.__dataclass_fields__})
         model = load_robot(users_path(settings.robot))
-        self.robot = SimulatedRobot(model, settings.keyframe, settings.delay, noise, settings.seed)
+        controllers = forward_controllers(settings)
+        timeout = math.inf if controllers else settings.command_timeout or math.inf
+        self.robot = SimulatedRobot(model, settings.keyframe, settings.delay, noise, settings.seed, timeout)
         self.seconds_run = 0.0
 
         self._joints = self.create_publisher(JointState, "joint_states", qos.NEWEST)
@@ -53,13 +58,12 @@ class SimNode(Node):
             self._encode_imu, self._encode_odometry = ImuEncoder("base_link"), OdometryEncoder("odom", "base_link")
         if settings.publish_clock:
             self._sim_clock = self.create_publisher(ClockMessage, "/clock", qos.NEWEST)
-        self._decode = JointStateDecoder()
         self._last_refusal = ""
-        for topic, apply, profile in (
-            ("joint_commands", self.robot.command, qos.INPUT),
-            ("joint_gains", self.robot.set_gains, qos.LATCHED),
-        ):
-            self.create_subscription(JointState, topic, partial(self._on_message, topic, apply), profile, raw=True)
+        own_gains = (settings.driver_kp, settings.driver_kd)
+        for topic, kind, apply in connect_driver(self.robot, controllers, settings.ignore_gains, own_gains):
+            profile = qos.LATCHED if topic == "joint_gains" else qos.INPUT
+            callback = partial(self._on_message, topic, apply)
+            self.create_subscription(message_class(kind), topic, callback, profile, raw=True)
 
         steady = Clock(clock_type=ClockType.STEADY_TIME)
         if settings.viewer:
@@ -103,9 +107,9 @@ class SimNode(Node):
             )
         self._joints.publish(self._encode_joints(stamp, *robot.read_joints()))
 
-    def _on_message(self, topic: str, apply: Callable[[JointSample], None], data: bytes) -> None:
+    def _on_message(self, topic: str, apply: Callable[[bytes], None], data: bytes) -> None:
         try:
-            apply(self._decode(data))
+            apply(data)
         except (MalformedMessageError, InputError) as error:
             refusal = f"dropped a message on {topic}: {error}"
             if refusal != self._last_refusal:

@@ -14,7 +14,7 @@ from rclpy.node import Node
 from rclpy.task import Future
 from std_srvs.srv import Trigger
 
-from thrust_rl_ros.control.health import Level, Status
+from thrust_rl_ros.control.status import Level, Status
 from thrust_rl_ros.errors import InputError, one_line
 from thrust_rl_ros.files import users_path
 from thrust_rl_ros.learn.recipe_file import load_recipe

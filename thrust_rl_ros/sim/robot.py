@@ -46,8 +46,15 @@ class SimulatedRobot:
     """Holds still in its keyframe until it has gains and a first command. Joints without gains are limp."""
 
     def __init__(
-        self, robot: RobotModel, keyframe: str = "", delay: float = 0.0, noise: Noise | None = None, seed: int = 0
+        self,
+        robot: RobotModel,
+        keyframe: str = "",
+        delay: float = 0.0,
+        noise: Noise | None = None,
+        seed: int = 0,
+        timeout: float = math.inf,
     ) -> None:
+        """After `timeout` without a command, the joints are only damped."""
         self.robot = robot
         self.model = model = robot.model
         model.opt.timestep = min(model.opt.timestep, LONGEST_PHYSICS_STEP)
@@ -55,7 +62,8 @@ class SimulatedRobot:
         self.time = 0.0
         self.is_held = True
         self.fell = False
-        self._delay = delay
+        self._delay, self._timeout = delay, timeout
+        self._commanded_at = 0.0
         self._noise = noise or Noise()
         self._random = np.random.default_rng(seed)
         self._joints = {name: index for index, name in enumerate(robot.joint_names)}
@@ -91,7 +99,9 @@ class SimulatedRobot:
             if self.is_held:
                 data.time += step
                 continue
-            torque = kp * (position - data.qpos[self._qpos]) + kd * (velocity - data.qvel[self._dofs]) + effort
+            torque = -kd * data.qvel[self._dofs]
+            if data.time - self._commanded_at <= self._timeout:
+                torque = kp * (position - data.qpos[self._qpos]) + kd * (velocity - data.qvel[self._dofs]) + effort
             data.qfrc_applied[self._dofs] = np.minimum(np.maximum(torque, -limits), limits)
             before = data.time
             mujoco.mj_step(model, data)
@@ -150,6 +160,8 @@ class SimulatedRobot:
             for index, row in enumerate(rows, first_row):
                 if len(row):
                     self._servo[index, joints] = row
+            if first_row != _GAINS:
+                self._commanded_at = now
             self._rows_set.add(first_row)
             self.is_held = len(self._rows_set) < 2
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from thrust_rl_ros.control.health import Level, Status
+from thrust_rl_ros.control.status import Level, Status
 from thrust_rl_ros.learn.metrics.registry import MetricRegistry, Stream, Value
 from thrust_rl_ros.learn.recipe import Alarms
 

@@ -1,15 +1,13 @@
-"""All that the policy node decides: which samples to step on, and what to do when there are none."""
+"""Which samples to step on."""
 
 import math
 from collections.abc import Sequence
 
 import numpy as np
 
-from thrust_rl_ros.contract.state import Array, RobotState, Targets
-from thrust_rl_ros.control.inputs import CommandInput, Input, JointInput
-from thrust_rl_ros.control.runner import Runner
+from thrust_rl_ros.contract.state import Array, RobotState
+from thrust_rl_ros.control.inputs import CommandInput, ImuInput, Input, JointInput
 from thrust_rl_ros.control.schedule import Schedule
-from thrust_rl_ros.errors import InputError
 from thrust_rl_ros.messages.cdr import NANOSECONDS, MalformedMessageError
 
 # In joint periods:
@@ -21,30 +19,26 @@ _STAMP_LEAD = 0.1
 _PLAUSIBLE_STAMP_AGE = 10.0
 
 
-class ControlLoop:
-    """Steps on the first complete sample at or after each deadline. The caller passes its clock, in seconds."""
+class Sampler:
+    """Takes the first complete sample at or after each deadline. The caller passes its clock, in seconds."""
 
     def __init__(
         self,
-        runner: Runner,
+        period: float,
         joints: JointInput,
         others: Sequence[Input] = (),
         command: CommandInput | None = None,
         simulated_time: bool = False,
     ) -> None:
-        self.runner = runner
         self.joints = joints
+        self.imu = next((sensor for sensor in others if isinstance(sensor, ImuInput)), None)
         self.sensors = [joints, *others]
         self.inputs = [*self.sensors, command] if command else self.sensors
         self.command = command
-        self.schedule = Schedule(runner.spec.control_dt)
+        self.schedule = Schedule(period)
         self.simulated_time = simulated_time
         self.now = self._clock = -math.inf
-        self.index = -1
-        self.failure = ""
-        self.last_command: tuple[float, ...] = (0.0, 0.0, 0.0)
-        self._state = RobotState()
-        self._last_success = -math.inf
+        self.state = RobotState()
         self._incomplete_since = math.inf
         # One array holds the time of the step and every stamp, as the step record wants them.
         counts = np.cumsum([1, *(len(source.stamps) for source in self.inputs)])
@@ -53,20 +47,20 @@ class ControlLoop:
         for source, start, stop in zip(self.inputs, counts, counts[1:], strict=False):
             source.stamps = self.stamps[start:stop]
 
-    def receive(self, source: Input, data: bytes, clock: float) -> None:
-        """Take a serialised message. A malformed one is counted and dropped."""
-        self.tell_time(clock)
+    def receive(self, source: Input, data: bytes) -> bool:
+        """Take a serialised message that came at the time last told. A malformed one is counted and dropped."""
         try:
             stamp = source.store(data) / NANOSECONDS
         except MalformedMessageError as error:
             source.malformed += 1
             source.last_malformed = str(error)
-            return
+            return False
         # A simulator's sample may overtake the /clock message that belongs to it.
-        if self.simulated_time and self.now < stamp < clock + _STAMP_LEAD:
+        if self.simulated_time and self.now < stamp < self._clock + _STAMP_LEAD:
             self.now = stamp
         source.received += 1
         source.note_arrival(self.now)
+        return True
 
     def tell_time(self, clock: float) -> None:
         """Advance `now`. When the clock goes back, all that was known belongs to another run."""
@@ -80,9 +74,8 @@ class ControlLoop:
             self.now = clock
 
     def restart(self) -> None:
-        """Start the policy afresh at the next complete sample."""
+        """Let the next complete sample start a new grid of deadlines."""
         self.schedule.restart()
-        self._last_success = -math.inf
         self._incomplete_since = math.inf
 
     @property
@@ -95,31 +88,17 @@ class ControlLoop:
         """Whether simulated time has yet to begin."""
         return self.simulated_time and self._clock <= 0
 
-    def step(self) -> Targets | None:
-        """Run the policy if it is due and every sensor is fresh and finite."""
+    def take(self) -> bool:
+        """Renew `state`, if a step is due and its sample is complete. Whether it is fit to use is not judged."""
         if not self.is_due or self.awaits_clock or not self._has_complete_sample():
-            return None
-        now, state, runner = self.now, self._state, self.runner
+            return False
         for sensor in self.sensors:
-            if sensor.problem(now):
-                return None
-            sensor.fill(state)
-        # A history with a hole in it is something that the policy never saw in training.
-        if now - self._last_success > runner.spec.control_dt + self.joints.timeout:
-            runner.reset()
-            self.index = -1
-        if self.command:
-            self.last_command = self.command.value(now)
-        self.schedule.advance(now, self.joints.period)
+            if sensor.arrived == -math.inf:
+                return False
+            sensor.fill(self.state)
+        self.schedule.advance(self.now, self.joints.period)
         self._incomplete_since = math.inf
-        try:
-            targets = runner.act(runner.decide(state, self.last_command), state)
-        except InputError as error:
-            self.failure = str(error)
-            return None
-        self._last_success = now
-        self.index += 1
-        return targets
+        return True
 
     def sensor_age(self, time: int) -> float:
         """Return the age of the oldest sensor at ROS time `time`: by stamp, or by arrival if stamps are of no use."""

@@ -1,0 +1,173 @@
+"""The black box and whole-run recordings, read back with the libraries that others use."""
+
+import resource
+import threading
+import time
+
+import numpy as np
+import pytest
+from mcap.reader import make_reader
+from rosbags.highlevel import AnyReader
+from rosbags.typesys import Stores, get_typestore
+
+from support import TEST_FOLDER
+from support.policies import remembering
+from support.recordings import messages_of, replay
+from support.rigs import Rig
+from thrust_rl_ros import write_policy
+from thrust_rl_ros.bags import recorder as recorder_module
+from thrust_rl_ros.bags.recorder import Recorder
+from thrust_rl_ros.bags.writer import McapWriter, Topic
+from thrust_rl_ros.control.status import Level
+from thrust_rl_ros.errors import InputError
+from thrust_rl_ros.messages.encode import encode_string
+
+STORE = get_typestore(Stores.ROS2_JAZZY)
+TYPES = dict.fromkeys(("joint_states", "joint_commands", "joint_gains"), "sensor_msgs/msg/JointState")
+TYPES |= dict.fromkeys(("~/step", "~/state"), "std_msgs/msg/Float64MultiArray") | {"~/mode": "std_msgs/msg/String"}
+TOPICS = {
+    key: Topic("/" + key.replace("~", "policy"), name, STORE.generate_msgdef(name, ros_version=2)[0])
+    for key, name in TYPES.items()
+}
+
+
+def open_recorder(folder, whole_run=None):
+    return Recorder(TOPICS, ["joint_states"], ["joint_gains", "~/mode"], folder, whole_run)
+
+
+def talk(recorder, seconds, text=lambda: "x"):
+    for count in range(10 * seconds):
+        recorder.add("~/mode", encode_string(text()), count / 10)
+        recorder.tick(count / 10, list)
+
+
+class RecordedRig(Rig):
+    def __init__(self, policy, recorder, **settings):
+        self.recorder = recorder
+        super().__init__(policy, start_mode="run", **settings)
+
+    def on_sent(self, topic, data):
+        self.recorder.add(topic, data, self.now)
+
+    def give(self, topic, data):
+        if topic in self.inputs:
+            self.recorder.add(topic, data, self.now)
+        super().give(topic, data)
+
+    def watch(self):
+        super().watch()
+        self.recorder.tick(self.now, self.supervisor.cockpit.state_records)
+
+    def walk(self, seconds):
+        for _ in range(seconds):
+            self.run(1, rate=100, position=lambda t: np.sin([t, 2 * t, 3 * t]), stamp=lambda t: round(t * 1e9))
+            time.sleep(0.002)
+
+
+@pytest.fixture
+def policy(tmp_path):
+    write_policy(*remembering(), tmp_path / "policy.onnx")
+    return tmp_path / "policy.onnx"
+
+
+@pytest.mark.parametrize(("seconds", "noise"), [(3, 0), (40, 0), (40, 0.1)])
+def test_a_black_box_holds_the_last_30_s_and_replays_to_the_same_actions(tmp_path, policy, seconds, noise):
+    rig = RecordedRig(policy, open_recorder(tmp_path / "my boxes"), exploration_std=noise)
+    rig.walk(seconds)
+    rig.supervisor.ask("stop")
+    path = rig.recorder.save("emergency stop", "stop")
+    rig.recorder.close()
+    assert list(path.parent.iterdir()) == [path]
+    bag = messages_of(path)
+    steps, largest_error = replay(bag, policy)
+    assert largest_error == 0
+    assert steps == 50 * seconds if seconds < 30 else 1500 <= steps <= 1555
+    assert [message.data for message in bag["/policy/mode"]][-2:] == ["run", "damping"]
+    assert [list(message.position) for message in bag["/joint_gains"]][-2:] == [[20] * 3, [0] * 3]
+    with path.open("rb") as stream:
+        [facts] = make_reader(stream).iter_metadata()
+    assert (facts.name, facts.metadata) == (
+        "thrust_rl_ros",
+        {"version": "1", "kind": "black box", "reason": "emergency stop"},
+    )
+
+
+def test_a_black_box_of_version_1_still_replays():
+    steps, largest_error = replay(
+        messages_of(TEST_FOLDER / "data/black_box_v1.mcap"), TEST_FOLDER / "data/black_box_v1.onnx"
+    )
+    assert (steps > 50, largest_error < 1e-6) == (True, True)
+
+
+@pytest.mark.parametrize("name", ["my run #1", "run.mcap"])
+def test_a_whole_run_is_an_ordinary_bag_and_is_never_overwritten(tmp_path, policy, name):
+    rig = RecordedRig(policy, open_recorder(tmp_path, tmp_path / name))
+    rig.walk(35)
+    rig.recorder.close()
+    bag = messages_of(tmp_path / name)
+    assert (len(bag["/joint_states"]), replay(bag, policy)) == (3500, (1750, 0))
+    with next(tmp_path.rglob("*.mcap")).open("rb") as stream, AnyReader([tmp_path / name]) as reader:
+        counted = sum(1 for _ in make_reader(stream, validate_crcs=True).iter_messages())
+        assert counted == reader.message_count == sum(map(len, bag.values()))
+    with pytest.raises(InputError, match="exists, and a recording never overwrites"):
+        open_recorder(tmp_path, tmp_path / name)
+
+
+def test_after_a_jump_back_in_time_the_order_is_kept(tmp_path):
+    recorder = open_recorder(tmp_path, tmp_path / "run.mcap")
+    for count, now in enumerate([5, 6, 1, 2]):
+        recorder.add("~/mode", encode_string(str(count)), now)
+    recorder.close()
+    with (tmp_path / "run.mcap").open("rb") as stream:
+        messages = [message for _, _, message in make_reader(stream).iter_messages()]
+    assert [(each.data[8:9], each.log_time / 1e9) for each in messages] == [(b"0", 5), (b"1", 6), (b"2", 6), (b"3", 7)]
+
+
+def test_the_ring_is_bounded_in_bytes_too(tmp_path, monkeypatch):
+    monkeypatch.setattr(recorder_module, "MAX_RING_BYTES", 30_000)
+    recorder = open_recorder(tmp_path)
+    talk(recorder, 20, lambda: "x" * 1000)
+    path = recorder.save("", "request")
+    recorder.close()
+    assert 10 < len(messages_of(path)["/policy/mode"]) <= 31
+
+
+def test_a_full_disk_is_a_warning_that_leaves_no_broken_black_box(tmp_path):
+    limits, noise = resource.getrlimit(resource.RLIMIT_FSIZE), np.random.default_rng(0)
+    recorder = open_recorder(tmp_path / "boxes", tmp_path / "run.mcap")
+    resource.setrlimit(resource.RLIMIT_FSIZE, (500_000, limits[1]))
+    try:
+        talk(recorder, 20, lambda: noise.bytes(5000).hex())
+        recorder.save("", "request")
+        recorder.close()
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    status = recorder.status()
+    assert (status.level, list((tmp_path / "boxes").iterdir())) == (Level.WARN, [])
+    assert "a black box was lost: cannot write" in status.message
+    assert "run.mcap ended early: File too large" in status.message
+    assert (tmp_path / "run.mcap").stat().st_size > 100_000
+
+
+def test_a_disk_that_hangs_holds_nothing_up_and_fills_no_memory(tmp_path, monkeypatch):
+    disk_is_back, add = threading.Event(), McapWriter.add
+    monkeypatch.setattr(McapWriter, "add", lambda *arguments: (disk_is_back.wait(20), add(*arguments)))
+    recorder = open_recorder(tmp_path, tmp_path / "run.mcap")
+    talk(recorder, 100)
+    paths = [recorder.save("", "request") for _ in range(2)]
+    with pytest.raises(InputError, match="still being written"):
+        recorder.save("", "request")
+    assert "the disk is too slow" in recorder.status().message
+    disk_is_back.set()
+    recorder.close()
+    assert len(messages_of(tmp_path / "run.mcap")["/policy/mode"]) < 350
+    assert [len(messages_of(path)["/policy/mode"]) > 300 for path in paths] == [True, True]
+
+
+def test_a_folder_that_cannot_be_written_is_named_before_any_fault(tmp_path):
+    (tmp_path / "file").touch()
+    recorder = open_recorder(tmp_path / "file" / "boxes")
+    assert "no black box can be written" in recorder.status().message
+    recorder.close()
+    with pytest.raises(InputError, match="cannot write"):
+        open_recorder(tmp_path, tmp_path / "file" / "run")

@@ -1,0 +1,244 @@
+"""The supervisor in the policy node, with a simulated robot behind each kind of driver."""
+
+import signal
+import time
+
+import numpy as np
+import psutil
+import pytest
+
+from support import ROVER, TEST_FOLDER
+from support.policies import WHEELS, contract, echo, write_rover_policy
+from support.recordings import messages_of, replay
+from support.rigs import DRIVERS, QUADRUPED, WALK, joy
+from thrust_rl_ros import write_policy
+
+pytest.importorskip("mujoco")
+
+from diagnostic_msgs.msg import DiagnosticStatus
+from geometry_msgs.msg import Twist, TwistStamped, Vector3
+from rcl_interfaces.srv import GetParameters
+from sensor_msgs.msg import JointState, Joy
+from std_msgs.msg import Float64MultiArray, String
+
+from support.graph import UNGUARDED, Driver, seconds_of, values_of
+from thrust_rl_ros.ros import qos
+
+ROVER_DRIVER = ({"velocity_joints": WHEELS}, {"driver_kd": 2.0})
+
+
+class Robot:
+    """The two nodes, in simulated time. It is slowed so that a busy machine adds little delay."""
+
+    def __init__(self, graph, monkeypatch, driver, policy=WALK, model=QUADRUPED, **settings):
+        monkeypatch.setenv("PYTHONPATH", str(TEST_FOLDER), prepend=":")
+        self.graph, (shared, own) = graph, driver
+        self.modes = graph.listen(String, "policy/mode", qos.LATCHED)
+        self.truth = graph.listen(Float64MultiArray, "truth", 1)
+        self._faults = graph.node.create_publisher(String, "fault", qos.LATCHED)
+        commander = graph.node.create_publisher(Twist, "cmd_vel", 1)
+        graph.every(0.1, lambda _: commander.publish(Twist(linear=Vector3(x=0.5))))
+        timing = {"publish_clock": True, "real_time_factor": 0.5 if "effort_joints" in shared else 1}
+        timing["sensor_rate"] = 500 if "effort_joints" in shared else 250
+        self.sim = graph.start("sim", "support.faulty_sim", robot=model, **shared | own | timing)
+        settings = {"device": "cpu", "use_sim_time": True, "black_box": graph.folder / "boxes"} | shared | settings
+        self.node = graph.start("policy", policy=policy, clock_timeout=5, **settings)
+        graph.status("Safety", "no fault")
+
+    def cause(self, fault):
+        self._faults.publish(String(data=fault))
+
+    def walk(self):
+        assert self.graph.ask("clear").success
+        self.cause("none")
+        self.graph.wait_for(lambda: self.graph.ask("run").success)
+        self.cause("none")
+        self.graph.spin(1.2)
+        assert self.modes[-1].data == "run", self.node.log
+
+    def comes_to_rest(self):
+        """No joint is driven on or fights another, for half a second."""
+        self.truth.clear()
+        self.graph.wait_for(lambda: len(self.truth) > 10 and max(each.data[1] for each in self.truth[-10:]) < 1.5, 20)
+        return self.truth[-1].data
+
+
+@pytest.mark.parametrize("driver", [*DRIVERS, "velocity controller"])
+def test_each_fault_ends_safely_and_is_named_with_each_driver(graph, monkeypatch, driver):
+    files = {"driver": DRIVERS.get(driver, ROVER_DRIVER)}
+    if driver not in DRIVERS:
+        files |= {"policy": write_rover_policy(graph.folder / "rover.onnx"), "model": ROVER}
+    robot = Robot(graph, monkeypatch, **files)
+    assert [mode.data for mode in robot.modes] == ["passive"]
+    faults = {
+        "IMU stops": ("stale", "imu/data: no valid message for over 0.1 s"),
+        "one leg stops": (
+            "stale",
+            "no message for over 0.1 s has joint " + ("front_left_hip, " if driver in DRIVERS else ""),
+        ),
+        "NaN": ("values", "the velocity of front_left"),
+        "pushed over": ("tilt", "the tilt is over the limit"),
+        "emergency stop": ("stop", "emergency stop"),
+        "clock jumps back": ("time", "/clock jumped back"),
+    }
+    for fault, (guard, message) in faults.items():
+        robot.walk()
+        graph.forget_reports()
+        graph.ask("stop") if fault == "emergency stop" else robot.cause(fault)
+        status = graph.status("Safety", "fault: ", fresh=False)
+        assert (status.level, values_of(status)["guard"]) == (DiagnosticStatus.ERROR, guard), status.message
+        assert message in status.message
+        *_, torque = robot.comes_to_rest()
+        assert torque < 12, fault
+        assert (robot.modes[-1].data, graph.ask("run").success) == ("damping", False)
+
+    robot.walk()
+    topic = next((f"{key.removesuffix('_joints')}_commands" for key in files["driver"][0]), "joint_gains")
+    last = graph.listen(JointState if topic == "joint_gains" else Float64MultiArray, topic, 1)
+    graph.spin(0.5)
+    robot.node.popen.terminate()
+    graph.wait_for(lambda: robot.node.popen.poll() is not None)
+    assert (robot.node.popen.returncode, robot.comes_to_rest()[2] < 12) == (0, True)
+    if topic != "position_commands":
+        assert not any(last[-1].position if topic == "joint_gains" else last[-1].data)
+    boxes = sorted((graph.folder / "boxes").iterdir())
+    assert [box.stem.rpartition("_")[2] for box in boxes] == [guard for guard, _ in faults.values()]
+    assert "Traceback" not in robot.node.log + robot.sim.log
+
+
+def test_a_wrong_set_up_is_named(graph, monkeypatch):
+    robot = Robot(graph, monkeypatch, DRIVERS["takes gains"])
+    robot.cause("thigh and calf swapped")
+    graph.status("Observation", "front_right_thigh and front_right_calf look swapped")
+    assert "joint front_right_thigh, front_right_calf is beyond its position limit" in graph.ask("stand").message
+    robot.cause("IMU upside down")
+    graph.status("Observation", "term 'projected_gravity' is far outside its training range at z")
+    assert "IMU is upside down" in graph.ask("run").message
+    robot.walk()
+    assert replay(messages_of(graph.wait_for_file(graph.ask("save_black_box").message)), WALK)[1] == 0
+    robot.cause("gyro in degrees")
+    assert graph.status("Gyro", "as one in degrees would").level == DiagnosticStatus.WARN
+
+
+def test_after_sigkill_only_the_drivers_own_timeout_stops_the_robot(graph, monkeypatch):
+    robot = Robot(graph, monkeypatch, DRIVERS["takes gains"])
+    robot.walk()
+    robot.node.popen.kill()
+    graph.wait_for(lambda: robot.truth[-1].data[0] < 0.12 and robot.truth[-1].data[2] < 1)
+
+
+def test_after_sigkill_a_forward_controller_holds_its_last_command(graph, monkeypatch):
+    robot = Robot(graph, monkeypatch, ROVER_DRIVER, write_rover_policy(graph.folder / "rover.onnx"), ROVER)
+    robot.walk()
+    robot.node.popen.kill()
+    graph.spin(1.5)
+    assert robot.truth[-1].data[1] == pytest.approx(5, abs=0.5)
+
+
+def test_100_swaps_with_bad_files_among_them_cause_no_fall_no_gap_and_no_growth(graph, monkeypatch):
+    robot = Robot(graph, monkeypatch, DRIVERS["takes gains"])
+    good, cut, other = (graph.folder / name for name in ("copy of it.onnx", "cut.onnx", "other robot.onnx"))
+    good.write_bytes(WALK.read_bytes())
+    cut.write_bytes(WALK.read_bytes()[:50_000])
+    write_policy(echo(3), contract(), other)
+    files, process, sizes = (
+        [good, cut, WALK, good, other, WALK, graph.folder / "absent", good],
+        psutil.Process(robot.node.popen.pid),
+        [],
+    )
+    robot.walk()
+    graph.spin(35)  # The black box fills.
+    commands = graph.listen(JointState, "joint_commands")
+    robot.truth.clear()
+    in_charge = WALK
+    for count in range(100):
+        path = files[count % len(files)]
+        graph.forget_reports()
+        assert graph.set("policy", str(path)).successful
+        outcome = f"swapped to {path}" if path in (good, WALK) else f"kept the old policy: {path}"
+        in_charge = path if path in (good, WALK) else in_charge
+        status = graph.status("Swap", outcome, fresh=False)
+        assert graph.call(GetParameters, "policy/get_parameters", names=["policy"]).values[0].string_value == str(
+            in_charge
+        )
+        memory = process.memory_info()
+        sizes.append((memory.rss - memory.shared) / 1e6)
+    gaps, growth = np.diff([seconds_of(command) for command in commands]), max(sizes[-16:]) - max(sizes[16:32])
+    print(f"{len(commands)} commands, gap {1e3 * gaps.max():.0f} ms, memory {growth:+.2f} MB from {sizes[16]:.0f} MB")
+    assert (values_of(status), robot.modes[-1].data) == ({"swapped": "63", "refused": "37"}, "run")
+    assert min(each.data[0] for each in robot.truth) > 0.2
+    assert gaps.max() <= 0.04 + 1e-6
+    assert growth < 3
+
+
+def plain_node(graph, **parameters):
+    write_policy(echo(3), contract(default_position=0, action={"scale": 2}), graph.folder / "p.onnx")
+    return graph.start("policy", policy=graph.folder / "p.onnx", device="cpu", **UNGUARDED | parameters)
+
+
+@pytest.mark.parametrize("end", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP, "exception"])
+def test_however_it_ends_the_last_message_is_the_safe_command(graph, monkeypatch, end):
+    commands, gains = graph.listen(JointState, "joint_commands"), graph.listen(JointState, "joint_gains")
+    Driver(graph, imu=False)
+    monkeypatch.setenv("PYTHONPATH", str(TEST_FOLDER), prepend=":")
+    node = plain_node(graph, module="support.crashing_policy", black_box=graph.folder / "boxes")
+    graph.wait_for(lambda: len(commands) > 10 and gains)
+    assert (commands[-1].position[1], gains[-1].position[1]) == (4, 20)
+    node.popen.send_signal(signal.SIGUSR1 if end == "exception" else end)
+    graph.wait_for(lambda: node.popen.poll() is not None)
+    graph.spin(0.1)
+    assert (commands[-1].position[1], gains[-1].position[1], gains[-1].velocity[1]) == (2, 0, 0.5)
+    boxes = [box.stem.rpartition("_")[2] for box in graph.folder.glob("boxes/*")]
+    assert (node.popen.returncode, boxes) == ((1, ["exception"]) if end == "exception" else (0, []))
+
+
+def test_a_gamepad_starts_it_and_the_watchdog_stops_it_when_every_message_ends(graph):
+    modes, pressed = graph.listen(String, "policy/mode", qos.LATCHED), [9]
+    driver, gamepad = Driver(graph, imu=False), graph.node.create_publisher(Joy, "joy", 1)
+    timer = graph.every(0.05, lambda _: gamepad.publish(joy(*pressed)))
+    plain_node(graph, gamepad=True, start_mode="passive", gamepad_timeout=2, sensor_timeout=0.5)
+    graph.status("Safety", "no fault")
+    pressed.append(0)
+    graph.wait_for(lambda: modes[-1].data == "run")
+    timer.cancel(), driver.timer.cancel()
+    stopped = time.monotonic()
+    graph.wait_for(lambda: modes[-1].data == "damping")
+    assert time.monotonic() - stopped > 0.45
+    graph.status("Safety", "joint_states: no valid message for over 0.5 s")
+
+
+def test_trouble_on_the_topics_is_named_for_as_long_as_it_lasts(graph):
+    Driver(graph)
+    write_policy(echo(3), contract(observation=[{"term": "command"}]), graph.folder / "p.onnx")
+    graph.start("policy", policy=graph.folder / "p.onnx", **UNGUARDED)
+    graph.status("Connections", f"nothing subscribes to /{graph.namespace}/joint_commands")
+    graph.listen(JointState, "joint_commands")
+    node = graph.node
+    for make, destroy, message in (
+        (lambda: node.create_publisher(JointState, "joint_commands", 1), node.destroy_publisher, "a second publisher"),
+        (
+            lambda: node.create_subscription(JointState, "joint_commands", print, qos.LATCHED),
+            node.destroy_subscription,
+            "incompatible QoS",
+        ),
+        (lambda: node.create_publisher(TwistStamped, "cmd_vel", 1), node.destroy_publisher, "See cmd_vel_stamped"),
+    ):
+        assert graph.status("Connections", "no conflict").level == DiagnosticStatus.OK
+        endpoint = make()
+        status = graph.status("Connections", message)
+        assert (status.level, f"/{graph.namespace}/tester" in status.message) == (DiagnosticStatus.WARN, True)
+        destroy(endpoint)
+
+
+def test_a_full_disk_is_a_warning_and_control_goes_on(graph):
+    commands = graph.listen(JointState, "joint_commands")
+    Driver(graph, imu=False)
+    node = plain_node(graph, record=graph.folder / "run", black_box=graph.folder / "boxes")
+    graph.wait_for(lambda: len(commands) > 100)
+    psutil.Process(node.popen.pid).rlimit(psutil.RLIMIT_FSIZE, (8000, 8000))
+    assert graph.ask("save_black_box").success
+    assert graph.status("Recorder", "a black box was lost").level == DiagnosticStatus.WARN
+    graph.status("Recorder", "ended early")
+    commands.clear()
+    graph.wait_for(lambda: len(commands) > 20)
+    assert (commands[-1].position[1], node.stop()) == (4, 0)

@@ -1,0 +1,71 @@
+"""The simulator node, with a topic `fault` that names what is to go wrong. "none" heals it and sets the robot up."""
+
+import sys
+
+import mujoco
+import numpy as np
+from std_msgs.msg import Float64MultiArray, String
+
+from thrust_rl_ros.contract import rotation
+from thrust_rl_ros.messages.encode import JointStateEncoder
+from thrust_rl_ros.ros import main, qos, sim_node
+
+
+class Filter:
+    def __init__(self, publisher, passes):
+        self.publish = lambda data: passes() and publisher.publish(data)
+
+
+class FaultySim(sim_node.SimNode):
+    def __init__(self):
+        super().__init__()
+        self.fault, names = "none", self.robot.robot.joint_names
+        self._all_joints, self._fewer_joints = self._encode_joints, JointStateEncoder(names[3:])
+        self._encode_joints, self._sound_imu, self._encode_imu = self.joints, self._encode_imu, self.imu
+        self._imu = Filter(self._imu, lambda: self.fault != "IMU stops")
+        self.create_subscription(String, "fault", self.on_fault, qos.LATCHED)
+        # What the robot really does: its height, its fastest joint, and the largest torque.
+        self._truth = self.create_publisher(Float64MultiArray, "truth", qos.NEWEST)
+        self.create_timer(0.05, self.tell_truth)
+
+    def on_fault(self, message):
+        self.fault, robot = message.data, self.robot
+        if self.fault == "none":
+            upright = robot.robot.posed()
+            robot.data.qpos[:], robot.data.qvel[:], robot.data.xfrc_applied[:] = upright.qpos, 0, 0
+            mujoco.mj_forward(robot.model, robot.data)
+            # The driver forgets its last command, as one that is switched on would.
+            robot._servo[0], robot._servo[1:3] = upright.qpos[robot._qpos], 0
+        elif self.fault == "pushed over":
+            robot.data.qvel[1:4] += [2, 1, -12]
+        elif self.fault == "clock jumps back":
+            robot.time = robot.data.time = robot._commanded_at = 0.5
+            robot._in_flight.clear()
+
+    def joints(self, stamp, position, velocity, effort):
+        if self.fault == "one leg stops":
+            return self._fewer_joints(stamp, position[3:], velocity[3:], effort[3:])
+        if self.fault == "NaN":
+            velocity[1] = np.nan
+        if self.fault == "thigh and calf swapped":
+            position[[4, 5]], velocity[[4, 5]] = position[[5, 4]], velocity[[5, 4]]
+        return self._all_joints(stamp, position, velocity, effort)
+
+    def imu(self, stamp, orientation, gyro, acceleration):
+        if self.fault == "gyro in degrees":
+            gyro = np.degrees(gyro)
+        if self.fault == "IMU upside down":
+            orientation = rotation.multiply(orientation, (1, 0, 0, 0))
+            gyro, acceleration = gyro * [1, -1, -1], acceleration * [1, -1, -1]
+        return self._sound_imu(stamp, orientation, gyro, acceleration)
+
+    def tell_truth(self):
+        _, velocity, torque = self.robot.read_joints()
+        truth = [self.robot.data.qpos[2], np.abs(velocity).max(), np.abs(torque).max()]
+        self._truth.publish(Float64MultiArray(data=[float(value) for value in truth]))
+
+
+if __name__ == "__main__":
+    sim_node.SimNode = FaultySim
+    sys.argv.pop(1)
+    sys.exit(main.sim())

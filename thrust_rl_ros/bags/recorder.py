@@ -1,0 +1,213 @@
+"""The black box, and the recording of a whole run. The control thread only appends bytes; a worker does the rest."""
+
+import contextlib
+import itertools
+import math
+import os
+import queue
+import struct
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+
+import zstandard
+
+from thrust_rl_ros.bags.writer import GrowingBag, McapWriter, Topic
+from thrust_rl_ros.control.status import Status, warning_or
+from thrust_rl_ros.errors import InputError, one_line
+from thrust_rl_ros.files import MIB, atomic_stream
+from thrust_rl_ros.messages.cdr import NANOSECONDS
+
+SECONDS_KEPT = 30.0
+MAX_RING_BYTES = 128 * MIB
+STATE_TOPIC = "~/state"
+_SEGMENT_SECONDS = 1.0
+_MOST_JOBS = 30
+_MOST_SAVES = 2
+_SECONDS_TO_CLOSE = 10.0
+_MESSAGES_BETWEEN_PAUSES = 100
+_HEADER = struct.Struct("<HqI")  # The topic, the time and the length.
+
+
+class _Segment:
+    """About a second of messages. `prelude` is what a bag needs to start here."""
+
+    def __init__(self, began: int, prelude: list[tuple[int, bytes]]) -> None:
+        self.began, self.prelude = began, prelude
+        self.size = sum(len(data) for _, data in prelude)
+        self.data: bytearray | bytes = bytearray()
+
+    def pack(self) -> None:
+        self.data = zstandard.compress(self.data, 1)
+
+    def messages(self) -> Iterator[tuple[int, int, bytes]]:
+        data, offset = self.data, 0
+        data = zstandard.decompress(data) if isinstance(data, bytes) else bytes(data)
+        for count in itertools.count(1):
+            if offset == len(data):
+                return
+            topic, stamp, length = _HEADER.unpack_from(data, offset)
+            offset += _HEADER.size + length
+            yield topic, stamp, data[offset - length : offset]
+            if count % _MESSAGES_BETWEEN_PAUSES == 0:
+                time.sleep(1e-3)  # The control thread needs the interpreter too.
+
+
+class Recorder:
+    """Call its methods from one thread. None of them waits for the disk, except `close`, and none raises for it."""
+
+    def __init__(
+        self,
+        topics: Mapping[str, Topic],
+        inputs: Collection[str],
+        latched: Collection[str],
+        folder: Path,
+        whole_run: Path | None = None,
+        time_offset: int = 0,
+    ) -> None:
+        """`topics` are keyed as `add` names them. `time_offset` takes the caller's clock to the bag's, in ns."""
+        self._topics = list(topics.values())
+        self._indices = {key: index for index, key in enumerate(topics)}
+        self._inputs = {self._indices[key] for key in inputs}
+        self._latched = {self._indices[key]: b"" for key in latched}
+        self._folder = folder
+        self._offset, self._time = time_offset, 0
+        self._bag = GrowingBag(whole_run, self._topics, {"kind": "run"}) if whole_run else None
+        self._open = _Segment(-1, [])
+        self._buffer = self._open.data = bytearray()
+        self._ring: deque[_Segment] = deque()
+        self._is_trimmed = False
+        self._saves_asked = self._saves_done = 0
+        self.last_saved = ""
+        self._problems = {"black box": _why_unwritable(folder), "run": "", "backlog": ""}
+        self._jobs: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
+        self._worker = threading.Thread(target=self._work, name="recorder", daemon=True)
+        self._worker.start()
+
+    def add(self, key: str, data: bytes, now: float) -> None:
+        """Record a message."""
+        index = self._indices[key]
+        self._buffer += _HEADER.pack(index, self._bag_time(now), len(data))
+        self._buffer += data
+        if index in self._latched:
+            self._latched[index] = data
+
+    def tick(self, now: float, states: Callable[[], Sequence[bytes]]) -> None:
+        """Begin a new segment if it is time. Call it between steps, when `states` can give the policies' state."""
+        stamp = self._bag_time(now)
+        is_full = len(self._buffer) > MAX_RING_BYTES / SECONDS_KEPT
+        if is_full or stamp - self._open.began >= _SEGMENT_SECONDS * NANOSECONDS:
+            prelude = [(index, data) for index, data in self._latched.items() if data]
+            self._cut(_Segment(stamp, prelude + [(self._indices[STATE_TOPIC], state) for state in states()]))
+
+    def save(self, reason: str, label: str) -> Path:
+        """Have the black box written, and return where it will be. `label` ends the file's name."""
+        if self._saves_asked - self._saves_done >= _MOST_SAVES:
+            self._problems["black box"] = "a black box was skipped, because earlier ones are still being written"
+            raise InputError("earlier black boxes are still being written. Try again in a moment.")
+        self._saves_asked += 1
+        moment = time.strftime("%Y-%m-%d_%H-%M-%S")
+        path = self._folder / f"{moment}_{os.getpid()}-{next(_SAVES)}_{label}.mcap"
+        newest = _Segment(self._open.began, self._open.prelude)
+        newest.data = self._buffer.copy()
+        self._jobs.put(partial(self._write_black_box, path, [*self._ring, newest], self._is_trimmed, reason))
+        return path
+
+    def status(self) -> Status:
+        """Return what is recorded, and what went wrong with it."""
+        values: dict[str, object] = {"folder": self._folder, "last_black_box": self.last_saved}
+        doing = f"recording to {self._bag.path}" if self._bag else f"keeping the last {SECONDS_KEPT:g} s"
+        return warning_or("Recorder", [problem for problem in self._problems.values() if problem], doing, values)
+
+    def close(self) -> None:
+        """Write what is left, but do not wait for a disk that hangs."""
+        self._cut(_Segment(self._time, []))
+        self._jobs.put(self._close_bag)
+        self._jobs.put(None)
+        self._worker.join(_SECONDS_TO_CLOSE)
+
+    def _bag_time(self, now: float) -> int:
+        stamp = round(now * NANOSECONDS) + self._offset if now > -math.inf else self._time
+        if stamp < self._time:
+            # Readers sort by time, and would mix the run before a jump back with the run after it.
+            self._offset += self._time - stamp
+        else:
+            self._time = stamp
+        return self._time
+
+    def _cut(self, next_segment: _Segment) -> None:
+        closed, ring = self._open, self._ring
+        self._open = next_segment
+        self._buffer = next_segment.data = bytearray()
+        closed.size += len(closed.data)
+        ring.append(closed)
+        # One segment before the 30 s has the inputs that the first step in them used.
+        oldest = self._time - SECONDS_KEPT * NANOSECONDS
+        while len(ring) > 2 and (ring[2].began <= oldest or sum(each.size for each in ring) > MAX_RING_BYTES):
+            ring.popleft()
+            self._is_trimmed = True
+        if self._jobs.qsize() < _MOST_JOBS:
+            self._jobs.put(partial(self._put_away, closed))
+        elif self._bag:
+            self._problems["backlog"] = "the disk is too slow, so the recording has gaps. Use a faster one"
+
+    def _work(self) -> None:
+        while job := self._jobs.get():
+            job()
+            del job  # It may hold a whole black box.
+
+    def _put_away(self, segment: _Segment) -> None:
+        if bag := self._bag:
+            with self._stopping_on_failure(bag):
+                for message in segment.messages():
+                    bag.writer.add(*message)
+                bag.sync()
+        segment.pack()
+
+    def _close_bag(self) -> None:
+        if bag := self._bag:
+            with self._stopping_on_failure(bag):
+                bag.close()
+
+    @contextlib.contextmanager
+    def _stopping_on_failure(self, bag: GrowingBag) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, InputError) as error:
+            cause = getattr(error, "strerror", None) or one_line(error)
+            self._problems["run"] = f"the recording {bag.path} ended early: {cause}. Make room, and start a new one"
+            self._bag = None
+            with contextlib.suppress(OSError):
+                bag.close(is_whole=False)
+
+    def _write_black_box(self, path: Path, segments: list[_Segment], has_lead_in: bool, reason: str) -> None:
+        try:
+            with atomic_stream(path) as stream:
+                writer = McapWriter(stream, self._topics, {"kind": "black box", "reason": reason})
+                if has_lead_in:
+                    for topic, stamp, data in segments.pop(0).messages():
+                        if topic in self._inputs:
+                            writer.add(topic, stamp, data)
+                for topic, data in segments[0].prelude:
+                    writer.add(topic, segments[0].began, data)
+                for message in itertools.chain.from_iterable(segment.messages() for segment in segments):
+                    writer.add(*message)
+                writer.finish()
+            self.last_saved, self._problems["black box"] = str(path), ""
+        except InputError as error:
+            self._problems["black box"] = f"a black box was lost: {one_line(error)}"
+        self._saves_done += 1
+
+
+_SAVES = itertools.count(1)
+
+
+def _why_unwritable(folder: Path) -> str:
+    """Say so before the fault whose record would be lost."""
+    existing = next(each for each in (folder.absolute(), *folder.absolute().parents) if os.path.exists(each))
+    if existing.is_dir() and os.access(existing, os.W_OK | os.X_OK):
+        return ""
+    return f"no black box can be written to {folder}. Set black_box to another folder"

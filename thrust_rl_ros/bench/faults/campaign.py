@@ -1,0 +1,152 @@
+"""Plays the sequences, on every core, and adds up the verdicts."""
+
+import os
+import random
+import tempfile
+from collections import Counter
+from collections.abc import Callable, Mapping
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass, field
+from functools import partial
+from multiprocessing import get_context
+from pathlib import Path
+from typing import Any
+
+from thrust_rl_ros.bench.faults.judge import PERIOD
+from thrust_rl_ros.bench.faults.kinds import KINDS, Course
+from thrust_rl_ros.bench.faults.robot import write_fault_policy
+from thrust_rl_ros.bench.faults.world import World
+from thrust_rl_ros.control.loading import LoadedPolicy, load_policy
+from thrust_rl_ros.safety.motion import Mode
+from thrust_rl_ros.safety.parameters import PolicyParameters
+from thrust_rl_ros.validation import validate
+
+_FAULTS_IN_A_RUN = 2
+_RUNS_IN_A_BATCH = 200
+_EXAMPLES = 10
+_LONGEST_START = 0.6
+_COMBINING = [name for name, kind in KINDS.items() if kind.combines and not kind.needs]
+
+
+@dataclass
+class Tally:
+    """`faults` counts those that struck while the robot moved."""
+
+    faults: Counter[str] = field(default_factory=Counter)
+    reactions: dict[str, float] = field(default_factory=dict)
+    violations: list[str] = field(default_factory=list)
+    commands: int = 0
+
+    def note_reaction(self, kind: str, seconds: float) -> None:
+        """Keep the slowest."""
+        self.reactions[kind] = max(seconds, self.reactions.get(kind, 0.0))
+
+
+def bench_faults(
+    runs: int, seed: int, changes: Mapping[str, Any], on_progress: Callable[[float], None] = lambda runs_done: None
+) -> dict[str, Any]:
+    """Return the verdict. `changes` are parameters of the supervisor, of which the judge knows nothing."""
+    validate(PolicyParameters, dict(changes))
+    batches = [range(start, min(start + _RUNS_IN_A_BATCH, runs)) for start in range(0, runs, _RUNS_IN_A_BATCH)]
+    total, workers = Tally(), min(len(os.sched_getaffinity(0)), len(batches))
+    with tempfile.TemporaryDirectory() as folder, ProcessPoolExecutor(workers, get_context("spawn")) as pool:
+        write_fault_policy(Path(folder, "policy.onnx"))
+        play = partial(_play_batch, Path(folder, "policy.onnx"), seed, changes)
+        try:
+            for batch, tally in zip(batches, (pool.map if workers > 1 else map)(play, batches), strict=True):
+                total.faults += tally.faults
+                total.violations += tally.violations
+                total.commands += tally.commands
+                for kind, seconds in tally.reactions.items():
+                    total.note_reaction(kind, seconds)
+                on_progress(batch.stop)
+        finally:
+            pool.shutdown(cancel_futures=True)
+    return {
+        "runs": runs,
+        "seed": seed,
+        "violations": len(total.violations),
+        "examples": total.violations[:_EXAMPLES],
+        "commands": total.commands,
+        "faults": {kind: total.faults[kind] for kind in KINDS},
+        "control_period_ms": 1e3 * PERIOD,
+        "slowest_reaction_ms": {kind: round(1e3 * seconds, 3) for kind, seconds in total.reactions.items()},
+    }
+
+
+def _play_batch(path: Path, seed: int, changes: Mapping[str, Any], numbers: range) -> Tally:
+    policy, tally = load_policy(path, "cpu"), Tally()
+    for number in numbers:
+        _play(policy, random.Random(f"{seed} {number}"), number, changes, tally)
+    return tally
+
+
+def _play(policy: LoadedPolicy, dice: random.Random, number: int, changes: Mapping[str, Any], tally: Tally) -> None:
+    # The first fault goes round the kinds, so that even a short campaign has them all.
+    names = [list(KINDS)[number % len(KINDS)], *dice.choices(list(KINDS), k=_FAULTS_IN_A_RUN - 1)]
+    world = World(policy, dice, {need for name in names for need in KINDS[name].needs}, changes)
+    judge = world.judge
+    _healthy(world, 2 * PERIOD)
+    for name in names:
+        kind = KINDS[name]
+        if not _start(world, "run" in kind.needs):
+            judge.violations.append("a healthy robot did not move when asked")
+            break
+        tally.faults[name] += 1
+        courses, reactions = [kind.course(world)], len(judge.reactions)
+        if kind.combines and dice.random() < 0.2:
+            courses.append(KINDS[dice.choice(_COMBINING)].course(world))
+        _suffer(world, courses, may_ask=kind.must_stop and "run" not in kind.needs)
+        _healthy(world, dice.uniform(1.5, 3) * PERIOD)
+        for seconds in judge.reactions[reactions:]:
+            tally.note_reaction(name, seconds)
+        if kind.must_stop:
+            # The cause is gone, but the fault must stand against all but a clear.
+            world.ask(dice.choice(("run", "stand", "lie")))
+            _healthy(world, 2 * PERIOD)
+            world.ask("clear")
+            _healthy(world, dice.uniform(0, 2) * PERIOD)
+    if dice.random() < 0.3:
+        _start(world, must_run=False)
+    world.end()
+    tally.commands += judge.commands
+    tally.violations += [f"run {number} ({', '.join(names)}): {violation}" for violation in judge.violations]
+
+
+def _healthy(world: World, seconds: float) -> None:
+    end = world.now + seconds
+    while world.now < end:
+        world.publish(world.next_sample())
+
+
+def _start(world: World, must_run: bool) -> bool:
+    """Get the robot moving, and leave it anywhere on its way through the modes."""
+    dice, give_up_at = world.dice, world.now + _LONGEST_START
+    world.ask("run" if must_run else dice.choice(("run", "run", "stand")))
+    while not world.judge.is_moving or (must_run and world.supervisor.mode is not Mode.RUN):
+        if world.now > give_up_at:
+            return False
+        world.publish(world.next_sample())
+    _healthy(world, dice.uniform(0, 4) * PERIOD)
+    if not must_run and dice.random() < 0.4:
+        world.ask(dice.choice(("run", "stand", "lie")))
+        _healthy(world, dice.uniform(0, 6) * PERIOD)
+        if not world.judge.is_moving:
+            return _start(world, must_run=True)
+    return True
+
+
+def _suffer(world: World, courses: list[Course], may_ask: bool) -> None:
+    for course in courses:
+        next(course)
+    while courses:
+        sample = world.next_sample()
+        for course in courses.copy():
+            try:
+                course.send(sample)
+            except StopIteration:
+                courses.remove(course)
+        world.publish(sample)
+        # An impatient operator.
+        if may_ask and world.dice.random() < 0.05:
+            world.ask(world.dice.choice(("run", "stand", "clear")))

@@ -1,0 +1,183 @@
+"""Every kind of fault. Each is a generator: it is sent healthy samples, changes them, and ends when it has healed."""
+
+import math
+from collections.abc import Callable, Generator
+from dataclasses import dataclass
+from functools import partial
+
+from thrust_rl_ros.bench.faults import judge
+from thrust_rl_ros.bench.faults.judge import JOINTS, PERIOD
+from thrust_rl_ros.bench.faults.world import Sample, World
+
+Course = Generator[None, Sample, None]
+Change = Callable[[Sample], object]
+_NOT_FINITE = (math.nan, math.inf, -math.inf)
+
+
+@dataclass(frozen=True)
+class Kind:
+    """`needs` may hold "run", "simulated" and "gamepad". A kind that `combines` may strike with another such."""
+
+    course: Callable[[World], Course]
+    needs: tuple[str, ...] = ()
+    combines: bool = False
+    must_stop: bool = True
+
+
+def _lasting(world: World, seconds: float, change: Change) -> Course:
+    """Change every sample until `seconds` and two periods have passed: long enough for any guard to see it."""
+    end = world.now + seconds + world.dice.uniform(2, 3) * PERIOD
+    while world.now < end:
+        change((yield))
+
+
+def _briefly(world: World, change: Change) -> Course:
+    change((yield))
+    if world.dice.random() < 0.5:
+        yield from _lasting(world, 0, change)
+
+
+def _silent(topic: str, world: World) -> Course:
+    timeouts = {"joy": world.setup.gamepad_timeout, "cmd_vel": world.setup.cmd_vel_timeout + PERIOD}
+    return _lasting(world, timeouts.get(topic, world.setup.sensor_timeout), lambda sample: sample.silent.add(topic))
+
+
+def _malformed(world: World) -> Course:
+    topic = world.dice.choice(("joint_states", "imu/data", "odom"))
+    return _lasting(world, world.setup.sensor_timeout, lambda sample: sample.cut.add(topic))
+
+
+def _one_joint_silent(world: World) -> Course:
+    joint = world.dice.randrange(len(JOINTS))
+
+    def drop(sample: Sample) -> None:
+        del sample.names[joint], sample.position[joint], sample.velocity[joint]
+
+    return _lasting(world, world.setup.sensor_timeout, drop)
+
+
+def _frozen(fields: tuple[str, ...], world: World, only_one: bool = False) -> Course:
+    first = world.dice.randrange(len(JOINTS))
+    part = slice(first, first + 1) if only_one else slice(None)
+    sample = yield
+    kept = {name: getattr(sample, name)[part] for name in fields}
+
+    def repeat(later: Sample) -> None:
+        for name, values in kept.items():
+            getattr(later, name)[part] = values
+
+    yield from _lasting(world, world.setup.frozen_timeout + PERIOD, repeat)
+
+
+def _setter(name: str, place: int, value: Callable[[float], float]) -> Change:
+    def change(sample: Sample) -> None:
+        values = getattr(sample, name)
+        values[place] = value(values[place])
+
+    return change
+
+
+def _not_finite(fields: tuple[str, ...], world: World) -> Course:
+    name, bad = world.dice.choice(fields), world.dice.choice(_NOT_FINITE)
+    return _briefly(world, _setter(name, world.dice.randrange(3), lambda _: bad))
+
+
+def _set(name: str, value: object, world: World) -> Course:
+    return _briefly(world, lambda sample: setattr(sample, name, value.copy() if isinstance(value, list) else value))
+
+
+def _stretched_quaternion(world: World) -> Course:
+    factor = world.dice.choice((0.5, 0.97, 1.03, 2.0, 16384.0))
+    return _briefly(
+        world, lambda sample: setattr(sample, "orientation", [factor * each for each in sample.orientation])
+    )
+
+
+def _tilt(world: World) -> Course:
+    half, heading = world.dice.uniform(judge.TILT_LIMIT + 0.001, math.pi) / 2, world.dice.uniform(0, math.tau)
+    turned = [math.sin(half) * math.cos(heading), math.sin(half) * math.sin(heading), 0.0, math.cos(half)]
+    return _lasting(world, 0, lambda sample: setattr(sample, "orientation", turned.copy()))
+
+
+def _beyond(name: str, world: World) -> Course:
+    joint, dice = world.dice.randrange(len(JOINTS)), world.dice
+    limit = judge.POSITION_LIMIT[joint] + judge.MARGIN if name == "position" else judge.OVERSPEED * judge.SPEED_LIMIT
+    reading = dice.choice((-1, 1)) * (limit + dice.choice((0.001, 0.5, 1e6)))
+    return _lasting(world, 0, _setter(name, joint, lambda _: reading))
+
+
+def _network_fails(axis: int, world: World) -> Course:
+    return _lasting(world, 0, _setter("odometry", axis, lambda value: value + 2 * judge.BREAKS_NETWORK))
+
+
+def _wild_actions(world: World) -> Course:
+    """Within the action's limit, but far past those of torque and target rate."""
+    size = 0.6 * judge.ACTION_LIMIT
+    return _lasting(world, 4 * PERIOD, _setter("odometry", 2, lambda _: world.dice.uniform(-size, size)))
+
+
+def _slow_network(world: World) -> Course:
+    world.network_seconds = world.dice.choice((1.05 * PERIOD, 2 * PERIOD, 1.1 * world.setup.sensor_timeout))
+    yield from _lasting(world, 12 * PERIOD, lambda _: None)
+    world.network_seconds = 0.0
+
+
+def _stall(world: World) -> Course:
+    yield
+    world.pass_time(world.setup.sensor_timeout + world.dice.uniform(2.1, 50) * PERIOD)
+
+
+def _clock_jumps(direction: int, world: World) -> Course:
+    yield
+    world.clock += world.dice.uniform(0.2, 1e3) if direction > 0 else -world.dice.uniform(0.021, 0.9 * world.clock)
+    world.pass_time(0.0)
+
+
+def _clock_stops(world: World) -> Course:
+    silent = world.dice.choice((set(), {"joint_states", "imu/data", "odom"}))
+    world.is_clock_running = False
+    yield from _lasting(world, world.setup.clock_timeout, lambda sample: sample.silent.update(silent))
+    world.is_clock_running = True
+
+
+def _emergency_stop(world: World) -> Course:
+    yield
+    world.ask("stop")
+
+
+_JOINT_FIELDS, _IMU_FIELDS = ("position", "velocity"), ("orientation", "gyro")
+KINDS = {
+    "joints stop": Kind(partial(_silent, "joint_states"), combines=True),
+    "one joint stops": Kind(_one_joint_silent),
+    "IMU stops": Kind(partial(_silent, "imu/data"), combines=True),
+    "odometry stops": Kind(partial(_silent, "odom"), combines=True),
+    "malformed messages": Kind(_malformed, combines=True),
+    "joints freeze": Kind(partial(_frozen, _JOINT_FIELDS)),
+    "one joint freezes": Kind(partial(_frozen, _JOINT_FIELDS, only_one=True)),
+    "IMU freezes": Kind(partial(_frozen, _IMU_FIELDS)),
+    "odometry freezes": Kind(partial(_frozen, ("odometry",))),
+    "joint not finite": Kind(partial(_not_finite, _JOINT_FIELDS), combines=True),
+    "IMU not finite": Kind(partial(_not_finite, _IMU_FIELDS), combines=True),
+    "odometry not finite": Kind(partial(_not_finite, ("odometry",)), combines=True),
+    "velocities absent": Kind(partial(_set, "velocity", [math.nan] * len(JOINTS)), combines=True),
+    "orientation absent": Kind(partial(_set, "has_orientation", False), combines=True),
+    "zero quaternion": Kind(partial(_set, "orientation", [0.0] * 4), combines=True),
+    "non-unit quaternion": Kind(_stretched_quaternion, combines=True),
+    "tilt": Kind(_tilt, combines=True),
+    "position limit": Kind(partial(_beyond, "position"), combines=True),
+    "velocity limit": Kind(partial(_beyond, "velocity"), combines=True),
+    "inference raises": Kind(partial(_network_fails, 0), ("run",)),
+    "output not finite": Kind(partial(_network_fails, 1), ("run",)),
+    "runaway action": Kind(partial(_network_fails, 2), ("run",)),
+    "slow inference": Kind(_slow_network, ("run",)),
+    "stalled process": Kind(_stall),
+    "clock jumps back": Kind(partial(_clock_jumps, -1), ("simulated",)),
+    "clock jumps forward": Kind(partial(_clock_jumps, 1), ("simulated",)),
+    "clock stops": Kind(_clock_stops, ("simulated",)),
+    "emergency stop": Kind(_emergency_stop, combines=True),
+    "stop button": Kind(partial(_set, "presses_stop", True), ("gamepad",), combines=True),
+    "dead-man released": Kind(partial(_set, "holds_deadman", False), ("gamepad",), combines=True),
+    "gamepad stops": Kind(partial(_silent, "joy"), ("gamepad",), combines=True),
+    "cmd_vel stops": Kind(partial(_silent, "cmd_vel"), ("run",), must_stop=False),
+    "excess torque and rate": Kind(_wild_actions, ("run",), must_stop=False),
+}

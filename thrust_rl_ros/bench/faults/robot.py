@@ -1,0 +1,65 @@
+"""A policy with every kind of joint and finite limits, whose network can be made to fail through its odometry."""
+
+from pathlib import Path
+
+import numpy as np
+from onnx import TensorProto, helper, numpy_helper
+
+from thrust_rl_ros.bench.faults import judge
+from thrust_rl_ros.control.writing import write_policy
+
+_TERMS = ("linear_velocity", "command", "angular_velocity", "projected_gravity", "joint_position", "joint_velocity")
+_INPUTS, _ACTIONS = 22, 4
+
+
+def write_fault_policy(path: Path) -> None:
+    """Write it. The wheel follows vx alone, and the odometry's z is added to every other action."""
+    weights = np.random.default_rng(0).normal(0, 0.1, (_INPUTS, _ACTIONS))
+    weights[:2], weights[2], weights[:, judge.WHEEL] = 0.0, 1.0, 0.0
+    weights[3, judge.WHEEL] = 1.0
+    constants = {"weights": weights, "threshold": np.array(judge.BREAKS_NETWORK / 2), "table": np.zeros(1)}
+    tensors = [numpy_helper.from_array(value.astype(np.float32), name) for name, value in constants.items()]
+    tensors += [numpy_helper.from_array(np.array([axis], dtype=np.int64), name) for axis, name in enumerate("xy")]
+    nodes = [
+        helper.make_node("MatMul", ["obs", "weights"], ["linear"]),
+        # A large x looks past the end of a table, for which ONNX Runtime raises.
+        helper.make_node("Gather", ["obs", "x"], ["vx"], axis=1),
+        helper.make_node("Div", ["vx", "threshold"], ["place"]),
+        helper.make_node("Cast", ["place"], ["row"], to=TensorProto.INT64),
+        helper.make_node("Gather", ["table", "row"], ["zero"]),
+        # A large y overflows, and infinity times zero is NaN.
+        helper.make_node("Gather", ["obs", "y"], ["vy"], axis=1),
+        helper.make_node("Exp", ["vy"], ["growth"]),
+        helper.make_node("Mul", ["growth", "zero"], ["nothing"]),
+        helper.make_node("Add", ["linear", "nothing"], ["actions"]),
+    ]
+    inputs, outputs = [
+        [helper.make_tensor_value_info(name, TensorProto.FLOAT, [1, size])]
+        for name, size in (("obs", _INPUTS), ("actions", _ACTIONS))
+    ]
+    graph = helper.make_graph(nodes, "faults", inputs, outputs, tensors)
+    contract = {
+        "control_dt": judge.PERIOD,
+        "joint_names": judge.JOINTS,
+        "default_position": 0.0,
+        "kp": judge.KP,
+        "kd": judge.KD,
+        "damping_kd": judge.DAMPING,
+        "observation": [{"term": term} for term in _TERMS],
+        "action": {
+            "joints": judge.JOINTS[:_ACTIONS],
+            "mode": ["position", "position", "velocity", "effort"],
+            "scale": [0.25, 0.25, 10.0, 1.0],
+        },
+        "limits": {
+            "position": [(-limit, limit) for limit in judge.POSITION_LIMIT],
+            "velocity": judge.SPEED_LIMIT,
+            "torque": judge.TORQUE_LIMIT,
+            "target_rate": judge.TARGET_RATE,
+            "action": judge.ACTION_LIMIT,
+            "tilt": judge.TILT_LIMIT,
+        },
+        "stand": {"position": [0.1, 0.3, 0, 0, 0.1], "kp": 60.0, "kd": 1.0},
+        "lie": {"position": [-0.4, -0.9, 0, 0, -0.2], "kp": 60.0, "kd": 1.0},
+    }
+    write_policy(helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17)]), contract, path)

@@ -1,0 +1,202 @@
+"""Made-up sensors and clocks around the real supervisor. The judge is told of everything first."""
+
+import math
+import random
+import struct
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from thrust_rl_ros.bench.faults.judge import JOINTS, PERIOD, Judge, Setup
+from thrust_rl_ros.control.loading import LoadedPolicy
+from thrust_rl_ros.control.runner import Runner
+from thrust_rl_ros.errors import InputError
+from thrust_rl_ros.messages.cdr import NANOSECONDS, Template
+from thrust_rl_ros.messages.encode import ImuEncoder, JointStateEncoder, OdometryEncoder
+from thrust_rl_ros.safety.parameters import PolicyParameters
+from thrust_rl_ros.safety.supervisor import Clocks, Supervisor
+from thrust_rl_ros.validation import validate
+
+_CONTROLLERS: tuple[dict[str, list[str]], ...] = (
+    {},
+    {"position": ["neck", "knee", "hip"], "velocity": ["wheel"], "effort": ["tail"]},
+    {"effort": ["wheel", "neck", "tail", "knee", "hip"]},
+)
+_IMU, _ODOMETRY = ImuEncoder("imu"), OdometryEncoder("odom", "base")
+_COVARIANCE_FROM_END = -8 * 33
+
+
+@dataclass
+class Sample:
+    """What is about to be published. A fault changes it."""
+
+    names: list[str]
+    position: list[float]
+    velocity: list[float]
+    orientation: list[float]
+    gyro: list[float]
+    odometry: list[float]
+    vx: float
+    holds_deadman: bool = True
+    presses_stop: bool = False
+    has_orientation: bool = True
+    silent: set[str] = field(default_factory=set)
+    cut: set[str] = field(default_factory=set)
+
+
+class World:
+    """One supervisor with random settings. `now` is steady time, and `clock` the node's."""
+
+    def __init__(self, policy: LoadedPolicy, dice: random.Random, needs: set[str], changes: Mapping[str, Any]) -> None:
+        """`needs` may hold "simulated" and "gamepad". `changes` go to the supervisor, and not to the judge."""
+        self.dice = dice
+        self.is_simulated = "simulated" in needs or dice.random() < 0.2
+        controllers = dice.choice(_CONTROLLERS)
+        timeouts = {
+            "sensor_timeout": dice.choice((0.07, 0.07, 0.1)),
+            "frozen_timeout": dice.choice((0.085, 0.085, 0.2)),
+            "clock_timeout": dice.uniform(0.05, 0.15),
+            "cmd_vel_timeout": dice.uniform(0.05, 0.1),
+            "gamepad_timeout": dice.uniform(0.05, 0.15),
+        }
+        topics = {f"{name}_commands": [JOINTS.index(each) for each in joints] for name, joints in controllers.items()}
+        every_joint = list(range(len(JOINTS)))
+        self.setup = Setup(**timeouts, topics=topics or dict.fromkeys(("joint_gains", "joint_commands"), every_joint))
+        self.judge = Judge(self.setup)
+        settings: dict[str, Any] = {f"{name}_joints": joints for name, joints in controllers.items()} | timeouts
+        settings |= {name: dice.uniform(0.01, 0.12) for name in ("blend_seconds", "pose_seconds", "settle_seconds")}
+        settings["gamepad"] = "gamepad" in needs or dice.random() < 0.1
+        self.now = self.clock = dice.uniform(1, 100)
+        self.is_clock_running = True
+        self.network_seconds = 0.0
+        self._sample_period = dice.choice((0.005, 0.01, 0.01, 0.01, 0.02))
+        self._has_stamps = dice.random() < 0.8
+        self._next_sample, self._next_watch = self.now, self.now + dice.uniform(0, PERIOD)
+        self._phases = [dice.uniform(0, math.tau) for _ in JOINTS]
+        self._centre = dice.choice(((0.0, 0.2, 0.0, 0.0, 0.0), (-0.4, -0.9, 50.0, 0.5, -0.2)))
+        self._runner = policy.runner
+        policy.runner.decide = self._timed_decide  # type: ignore[method-assign, assignment]
+        clocks = Clocks(lambda: self.now, lambda: round(self.clock * NANOSECONDS), self.is_simulated)
+        parameters = validate(PolicyParameters, settings | dict(changes))
+        self.supervisor = Supervisor(policy, Path("faults"), parameters, clocks, self.judge.message)
+        self._inputs = {source.topic: source for source in self.supervisor.inputs}
+        self.judge.tell_time(self.now, self.clock)
+        self.supervisor.activate()
+
+    def next_sample(self) -> Sample:
+        """Let the time pass until the next sample, and return a healthy one."""
+        while self._next_watch < self._next_sample:
+            self.pass_time(self._next_watch - self.now)
+            self._next_watch = self.now + self.supervisor.watch_period
+            self.supervisor.watch()
+        self.pass_time(self._next_sample - self.now)
+        self._next_sample = self.now + self._sample_period * self.dice.uniform(0.9, 1.0)
+        waves = [math.sin(7 * self.now + phase) for phase in self._phases]
+        roll, pitch = 0.1 * waves[0], 0.1 * waves[1]
+        return Sample(
+            names=list(JOINTS),
+            position=[centre + 0.3 * wave for centre, wave in zip(self._centre, waves, strict=True)],
+            # Never near zero, so that a frozen value contradicts itself.
+            velocity=[math.copysign(0.3, wave) + 9 * wave**3 for wave in waves],
+            orientation=[roll, pitch, 0.0, math.sqrt(1 - roll * roll - pitch * pitch)],
+            gyro=[0.2, *waves[:2]],
+            odometry=[0.4, 0.1 * waves[2], 0.1 * waves[3]],
+            vx=1.0 + 0.5 * waves[4],
+        )
+
+    def pass_time(self, seconds: float) -> None:
+        """Let time pass in which the supervisor is not called."""
+        self.now += max(seconds, 0.0)
+        self.clock += max(seconds, 0.0) * self.is_clock_running
+        self.judge.tell_time(self.now, self.clock)
+
+    def publish(self, sample: Sample) -> None:
+        """Send each topic's part of a sample, in any order."""
+        topics = [topic for topic in self._inputs if topic not in sample.silent]
+        self.dice.shuffle(topics)
+        stamp = round(self.clock * NANOSECONDS) * self._has_stamps
+        for topic in topics:
+            data = self._encode(topic, sample, stamp)
+            if topic in sample.cut:
+                data = data[: self.dice.randrange(len(data) // 2)]
+            else:
+                self._tell_judge(topic, sample)
+            self.supervisor.receive(self._inputs[topic], data)
+            if self.supervisor.is_due:
+                self.supervisor.step()
+
+    def ask(self, request: str) -> None:
+        """Make a request, which may be refused."""
+        self.judge.request(request)
+        with suppress(InputError):
+            self.supervisor.ask(request)
+
+    def end(self) -> None:
+        """End the node."""
+        self.judge.request("end")
+        self.supervisor.deactivate()
+        self.judge.finish()
+
+    def _timed_decide(self, *arguments: Any) -> Any:
+        if self.network_seconds:
+            self.pass_time(self.network_seconds)
+        self.judge.network_ran(self.network_seconds)
+        return Runner.decide(self._runner, *arguments)
+
+    def _tell_judge(self, topic: str, sample: Sample) -> None:
+        judge = self.judge
+        if topic == "joint_states":
+            judge.joints(sample.names, sample.position, sample.velocity)
+        elif topic == "imu/data":
+            judge.imu(sample.orientation if sample.has_orientation else [math.nan] * 4, sample.gyro)
+        elif topic == "odom":
+            judge.odometry(sample.odometry)
+        elif topic == "cmd_vel":
+            judge.velocity_command()
+        else:
+            judge.gamepad(sample.holds_deadman)
+            if sample.presses_stop:
+                judge.request("stop")
+
+    def _encode(self, topic: str, sample: Sample, stamp: int) -> bytes:
+        if topic == "joint_states":
+            if all(map(math.isnan, sample.velocity)):
+                return _without_velocity(sample.names, sample.position, stamp)
+            return _joint_encoder(tuple(sample.names))(stamp, sample.position, sample.velocity, 0.0)
+        if topic == "imu/data":
+            data = bytearray(_IMU(stamp, sample.orientation, sample.gyro, 0.0))
+            struct.pack_into("<d", data, _COVARIANCE_FROM_END, 0.0 if sample.has_orientation else -1.0)
+            return bytes(data)
+        if topic == "odom":
+            return _ODOMETRY(stamp, 0.0, 0.0, sample.odometry, 0.0)
+        if topic == "cmd_vel":
+            return b"\0\1\0\0" + struct.pack("<d40x", sample.vx)
+        buttons = self.supervisor.parameters.buttons
+        return _joy(buttons["deadman"] if sample.holds_deadman else -1, buttons["stop"] if sample.presses_stop else -1)
+
+
+@cache
+def _joint_encoder(names: tuple[str, ...]) -> JointStateEncoder:
+    return JointStateEncoder(names)
+
+
+def _without_velocity(names: list[str], position: list[float], stamp: int) -> bytes:
+    template = Template()
+    template.header()
+    template.integer(len(names))
+    for name in names:
+        template.string(name)
+    template.views([template.sequence(count) for count in (len(names), 0, 0)])[0][:] = position
+    return template.finish(stamp)
+
+
+@cache
+def _joy(*pressed: int) -> bytes:
+    template = Template()
+    template.header()
+    for value in (0, 11, *(button in pressed for button in range(11))):
+        template.integer(value)
+    return template.finish()

@@ -1,0 +1,1 @@
+"""The supervisor: modes, guards, limits and what they report, without ROS."""

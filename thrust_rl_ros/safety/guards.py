@@ -1,0 +1,123 @@
+"""The conditions under which the robot must not move. docs/safety.md lists them."""
+
+import math
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from thrust_rl_ros.contract.state import Array
+from thrust_rl_ros.control.inputs import Fault, Input
+from thrust_rl_ros.control.sampling import Sampler
+from thrust_rl_ros.safety.envelope import Envelope
+from thrust_rl_ros.safety.frozen import FrozenSensors
+from thrust_rl_ros.safety.parameters import PolicyParameters
+from thrust_rl_ros.safety.pilot import Pilot
+
+# A limit is usually the motor's top speed, which a foot's impact passes for a moment.
+OVERSPEED = 1.2
+_UPSIDE_DOWN = math.radians(150)
+
+
+class Guards:
+    """Each method returns the first fault that a guard finds, if that guard is on."""
+
+    def __init__(self, sampler: Sampler, parameters: PolicyParameters, period: float) -> None:
+        self._sampler = sampler
+        self._parameters = parameters
+        self._period = period
+        self.off = frozenset(parameters.guards_off)
+        # Longer than a sensor's timeout, so that a sensor that stops gets the blame.
+        self._longest_gap = parameters.sensor_timeout + 2 * period
+        self._frozen = FrozenSensors(sampler, parameters.frozen_timeout)
+        self._clock, self._clock_moved = 0.0, math.inf
+
+    def on(self, faults: Iterable[Fault | None]) -> Fault | None:
+        """Return the first of these faults whose guard is on."""
+        for fault in faults:
+            if fault and fault.guard not in self.off:
+                return fault
+        return None
+
+    def position_range(self, envelope: Envelope) -> tuple[Array, Array]:
+        """Return the range in which a measured position may lie."""
+        margin = math.inf if "position" in self.off else self._parameters.position_margin
+        return envelope.low - margin, envelope.high + margin
+
+    def message(self, source: Input) -> Fault | None:
+        """Judge the message that a sensor has just sent."""
+        return self.on([_about(source, source.flaw)]) if source.flaw else None
+
+    def robot(self, envelope: Envelope, command: Array) -> Fault | None:
+        """Judge the sensors and what they show. `command` is the one in force."""
+        sampler = self._sampler
+        if sampler.awaits_clock:
+            return Fault("absent", "/clock: no time yet. Start the simulator, or unset use_sim_time")
+        return (
+            self.on(_about(sensor, sensor.problem(sampler.now)) for sensor in sampler.sensors)
+            or self.on([self._frozen.check(envelope, command)])
+            or self.limits(envelope)
+        )
+
+    def limits(self, envelope: Envelope) -> Fault | None:
+        """Judge the robot's tilt, and each joint's position and speed."""
+        return self.on(self._broken_limits(envelope))
+
+    def decision(self, pilot: Pilot) -> Fault | None:
+        """Judge the step that a policy has just taken."""
+        return self.on(self._bad_decisions(pilot))
+
+    def lateness(self, last_step: float) -> Fault | None:
+        """Judge the time since the robot was last commanded."""
+        gap = self._sampler.now - last_step
+        if gap <= self._longest_gap:
+            return None
+        message = f"no step for over {self._longest_gap:g} s. Check the CPU's load and the sensors' rates"
+        return self.on([Fault("overrun", message, f"{gap:.3f} s")])
+
+    def clock(self, clock: float, steady: float) -> tuple[Fault | None, float]:
+        """Judge simulated time. Also return how long it has stood still, if that is a fault."""
+        jump, waited = clock - self._clock, steady - self._clock_moved
+        fault, stalled = None, 0.0
+        if jump:
+            if jump < 0 or (self._clock > 0 and jump > max(self._longest_gap, 2 * waited)):
+                message = f"/clock jumped {'back' if jump < 0 else 'forward'}. Was the simulator reset?"
+                fault = self.on([Fault("time", message, f"{jump:+.3f} s")])
+            self._clock, self._clock_moved = clock, steady
+        elif waited > self._parameters.clock_timeout:
+            message = f"/clock stands still for over {self._parameters.clock_timeout:g} s. Check the simulator"
+            fault = self.on([Fault("time", message)])
+            stalled = waited if fault else 0.0
+        return fault, stalled
+
+    def _broken_limits(self, envelope: Envelope) -> Iterator[Fault]:
+        joints, imu = self._sampler.joints, self._sampler.imu
+        if imu and (tilt := imu.tilt()) > envelope.tilt:
+            advice = "Set the robot upright"
+            if tilt > _UPSIDE_DOWN:
+                advice = "The robot or its IMU is upside down: see imu_roll"
+            message = f"the tilt is over the limit of {math.degrees(envelope.tilt):.0f} degrees. {advice}"
+            yield Fault("tilt", message, f"{math.degrees(tilt):.0f} degrees")
+        low, high = self.position_range(envelope)
+        beyond = np.maximum(low - joints.position, joints.position - high)
+        if beyond[worst := beyond.argmax()] > 0:
+            advice = "Check its name, sign and zero"
+            message = f"joint {joints.chosen(beyond > 0)} is beyond its position limit. {advice}"
+            yield Fault("position", message, f"{joints.names[worst]} at {joints.position[worst]:.3g}")
+        beyond = np.abs(joints.velocity) - OVERSPEED * envelope.velocity
+        if beyond[worst := beyond.argmax()] > 0:
+            message = f"joint {joints.chosen(beyond > 0)} is faster than its velocity limit. Check its units and gains"
+            yield Fault("velocity", message, f"{joints.names[worst]} at {joints.velocity[worst]:.3g}")
+
+    def _bad_decisions(self, pilot: Pilot) -> Iterator[Fault]:
+        size, limit = np.abs(pilot.output), pilot.envelope.action
+        if size[worst := size.argmax()] > limit:
+            joint = "" if pilot.spec.action.table else f" of joint {pilot.spec.action_joints[worst]}"
+            message = f"the action{joint} ran away, past the limit of {limit:g}. See the Observation status"
+            yield Fault("action", message, f"{pilot.output[worst]:.3g}")
+        if min(pilot.durations) > self._period or pilot.durations[-1] > self._parameters.sensor_timeout:
+            message = "the policy takes longer than its control period. Check the CPU's load and the device"
+            yield Fault("overrun", message, f"{1e3 * pilot.durations[-1]:.0f} ms")
+
+
+def _about(source: Input, fault: Fault | None) -> Fault | None:
+    return fault and fault._replace(message=f"{source.topic}: {fault.message}")

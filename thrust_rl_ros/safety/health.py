@@ -1,0 +1,105 @@
+"""What the policy node reports about itself, worked out without ROS."""
+
+from thrust_rl_ros.control.inputs import CommandInput, Input
+from thrust_rl_ros.control.status import Level, Status, warning_or
+from thrust_rl_ros.safety.motion import Mode
+from thrust_rl_ros.safety.supervisor import Supervisor, describe
+
+_REPORTS_FOR_DISCOVERY = 2  # Until DDS has found the publishers, silence is no news.
+_DOING = {
+    Mode.PASSIVE: "passive: waiting for a request",
+    Mode.STAND: "standing",
+    Mode.RUN: "running",
+    Mode.LIE: "lying down",
+    Mode.DAMPING: "damping",
+}
+
+
+class Health:
+    """Reports on the time since the last report."""
+
+    def __init__(self, supervisor: Supervisor) -> None:
+        self._supervisor = supervisor
+        self._reports = 0
+        self._reported_malformed = dict.fromkeys(supervisor.inputs, 0)
+        self._standing_faults: dict[Input, str] = {}
+
+    def report(self) -> list[Status]:
+        """Return every status."""
+        supervisor = self._supervisor
+        self._reports += 1
+        return [
+            self._policy_status(),
+            self._safety_status(),
+            self._limits_status(),
+            self._device_status(),
+            supervisor.timing.report(),
+            *(self._input_status(source) for source in supervisor.inputs),
+            *supervisor.symptoms.report(supervisor.cockpit.pilot, supervisor.is_moving, supervisor.mode is Mode.RUN),
+        ]
+
+    def _policy_status(self) -> Status:
+        supervisor = self._supervisor
+        pilot, level, message = supervisor.cockpit.pilot, Level.OK, _DOING[supervisor.mode]
+        if not supervisor.is_active:
+            message = "inactive"
+        elif supervisor.parameters.dry_run:
+            level, message = Level.WARN, "dry run: commanding nothing"
+        elif pilot.exploration and supervisor.mode is Mode.RUN:
+            message = "running, with exploration"
+        values: dict[str, object] = {"mode": supervisor.mode.value, "name": pilot.spec.name}
+        values |= {"file": pilot.path.absolute(), "sha256": pilot.policy.digest}
+        values |= {"control_hz": 1 / pilot.spec.control_dt, "steps": supervisor.timing.steps}
+        return Status("Policy", level, message, values)
+
+    def _safety_status(self) -> Status:
+        supervisor = self._supervisor
+        if fault := supervisor.fault:
+            return Status("Safety", Level.ERROR, f"fault: {describe(fault)}", {"guard": fault.guard})
+        if not supervisor.is_moving and (obstacle := supervisor.obstacle()):
+            values: dict[str, object] = {"guard": obstacle.guard, "reading": obstacle.reading}
+            # A sensor's own status says what is wrong with it.
+            is_told = any(sensor.problem(supervisor.sampler.now) for sensor in supervisor.sampler.sensors)
+            is_news = self._reports > _REPORTS_FOR_DISCOVERY if supervisor.sampler.awaits_clock else not is_told
+            return Status("Safety", Level.WARN, f"cannot start: {obstacle.message}", values, is_news)
+        return Status("Safety", Level.OK, "no fault", {"guard": ""})
+
+    def _limits_status(self) -> Status:
+        supervisor = self._supervisor
+        # A robot without an IMU does not tilt.
+        unknown = [name for name in supervisor.cockpit.envelope.unknown if name != "tilt" or supervisor.sampler.imu]
+        findings = supervisor.symptoms.take_torque_finding()
+        if unknown:
+            findings.append(f"unknown limits: {', '.join(unknown)}. Add them to the policy's contract")
+        if supervisor.guards.off:
+            findings.append(f"guards switched off: {', '.join(sorted(supervisor.guards.off))}")
+        return warning_or("Limits", findings, "all known, and none met")
+
+    def _device_status(self) -> Status:
+        policy = self._supervisor.cockpit.pilot.policy
+        backend, warning = policy.runner.backend, policy.warning
+        values: dict[str, object] = {"device": backend.device, "backend": backend.value}
+        return Status("Device", Level.WARN if warning else Level.OK, warning or backend.value, values)
+
+    def _input_status(self, source: Input) -> Status:
+        now = self._supervisor.sampler.now
+        problem = source.problem(now)
+        level, message = (Level.ERROR, problem.message) if problem else (Level.OK, "fresh")
+        if source.malformed > self._reported_malformed[source]:
+            # While they keep coming the first stands for all, so that it is logged once.
+            fault = self._standing_faults.setdefault(source, source.last_malformed)
+            level, message = max(level, Level.WARN), f"dropped a malformed message: {fault}. Check its publisher"
+        else:
+            self._standing_faults.pop(source, None)
+        if level == Level.OK and isinstance(source, CommandInput) and not source.is_live(now):
+            message = f"no recent {source.message_type}: the command is zero"
+        self._reported_malformed[source] = source.malformed
+        age = now - source.oldest_arrival()
+        values: dict[str, object] = {
+            "rate_hz": 1 / source.period if source.period and age <= source.timeout else 0.0,
+            "age_ms": 1e3 * age,
+            "received": source.received,
+            "malformed": source.malformed,
+        }
+        worth_logging = source.received + source.malformed > 0 or self._reports > _REPORTS_FOR_DISCOVERY
+        return Status(f"Input {source.topic.replace('/', ' ').strip()}", level, message, values, worth_logging)

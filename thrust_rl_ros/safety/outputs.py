@@ -1,0 +1,102 @@
+"""Commands as the messages that a driver takes."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from thrust_rl_ros.contract.state import Array
+from thrust_rl_ros.control.inputs import JointInput
+from thrust_rl_ros.errors import InputError, listed, nearest
+from thrust_rl_ros.messages.encode import ArrayEncoder, JointStateEncoder
+from thrust_rl_ros.safety.envelope import EFFORT, KD, KP, POSITION, VELOCITY, Envelope, torque_of
+
+Send = Callable[[str, bytes], None]
+
+JOINT_STATE = "sensor_msgs/msg/JointState"
+ARRAY = "std_msgs/msg/Float64MultiArray"
+_SAMPLES_FOR_TORQUE = 3
+
+
+class _Controller(NamedTuple):
+    topic: str
+    joints: Array
+    encode: ArrayEncoder
+
+
+class Outputs:
+    """JointState with gains or, with `controllers`, an array for each of ros2_control's forward controllers."""
+
+    def __init__(self, joints: JointInput, controllers: dict[str, list[str]], period: float, send: Send | None) -> None:
+        """Without `send`, as in a dry run, there are no topics."""
+        self._joints, self._period = joints, period
+        self._send: Send = send or (lambda topic, data: None)
+        self._controllers = {
+            interface: _Controller(
+                f"{interface}_commands", _indices(joints, interface, names), ArrayEncoder(len(names))
+            )
+            for interface, names in controllers.items()
+        }
+        self.topics = {controller.topic: ARRAY for controller in self._controllers.values()}
+        if not controllers:
+            self.topics = {"joint_gains": JOINT_STATE, "joint_commands": JOINT_STATE}
+        if send is None:
+            self.topics = {}
+        self.has_effort = "effort" in controllers
+        self._encode_command = JointStateEncoder(joints.names)
+        self._encode_gains = JointStateEncoder(joints.names, with_effort=False)
+        self._gains = b""
+
+    def require_fit(self, envelope: Envelope) -> None:
+        """Refuse controllers that leave a driven joint out, or cannot take its targets."""
+        names, left_out = self._joints.names, envelope.is_driven & bool(self._controllers)
+        for interface, controller in self._controllers.items():
+            left_out[controller.joints] = False
+            for joint in controller.joints if interface != "effort" else ():
+                if (wanted := envelope.interfaces[joint]) != interface:
+                    raise InputError(
+                        f"joint '{names[joint]}' takes {wanted} targets, but is in {interface}_joints. "
+                        f"Move it to {wanted}_joints{'' if wanted == 'effort' else ' or effort_joints'}."
+                    )
+        if left_out.any():
+            missing = listed([names[joint] for joint in np.flatnonzero(left_out)])
+            raise InputError(f"no controller has joint {missing}. Add it to position_, velocity_ or effort_joints.")
+
+    def as_driven(self, command: Array, envelope: Envelope) -> None:
+        """Give a command the gains at work: a position or velocity controller has its own, taken to be the policy's."""
+        for interface, controller in self._controllers.items():
+            if interface != "effort":
+                joints = controller.joints
+                command[EFFORT:, joints] = np.zeros(len(joints)), envelope.kp[joints], envelope.kd[joints]
+
+    def send(self, command: Array, stamp: int, limit: Array, now: float, is_safe: bool = False) -> None:
+        """Send a command. `limit` bounds the torque of an effort controller."""
+        if not self._controllers:
+            gains = command[KP:].tobytes()
+            # A best-effort driver may lose a message, which must not be the only one that drops kp.
+            if is_safe or gains != self._gains:
+                self._send("joint_gains", self._encode_gains(stamp, command[KP], command[KD]))
+                self._gains = gains
+            self._send("joint_commands", self._encode_command(stamp, *command[: EFFORT + 1]))
+        for interface, row in (("position", POSITION), ("velocity", VELOCITY)):
+            if controller := self._controllers.get(interface):
+                self._send(controller.topic, controller.encode(command[row].take(controller.joints)))
+        if self.has_effort:
+            self.send_effort(command, limit, now, is_safe)
+
+    def send_effort(self, command: Array, limit: Array, now: float, is_safe: bool) -> None:
+        """Do the driver's PD on the newest joint state."""
+        joints, controller = self._joints, self._controllers["effort"]
+        torque = np.minimum(np.maximum(torque_of(command, joints.position, joints.velocity), -limit), limit)
+        # A torque that no longer follows its joint would spin it up, long before the sensor's timeout.
+        oldest = now - max(self._period, _SAMPLES_FOR_TORQUE * min(joints.period, joints.timeout / _SAMPLES_FOR_TORQUE))
+        is_known = (joints.changes if is_safe else joints.arrivals) >= oldest
+        is_known &= (joints.is_finite | ~joints.needed).all(axis=0)
+        self._send(controller.topic, controller.encode(np.where(is_known, torque, 0.0).take(controller.joints)))
+
+
+def _indices(joints: JointInput, interface: str, names: list[str]) -> Array:
+    for name in names:
+        if name not in joints.names:
+            raise InputError(f"{interface}_joints: the policy has no joint '{name}'. {nearest(name, joints.names)}")
+    return np.array([joints.names.index(name) for name in names])

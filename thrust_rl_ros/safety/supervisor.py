@@ -1,0 +1,309 @@
+"""Decides what the robot is commanded, and stops it when a guard finds a fault. docs/safety.md has the rules."""
+
+import math
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from thrust_rl_ros.contract.state import Array
+from thrust_rl_ros.control.inputs import Fault, Input
+from thrust_rl_ros.control.loading import LoadedPolicy
+from thrust_rl_ros.errors import InputError
+from thrust_rl_ros.messages.cdr import NANOSECONDS
+from thrust_rl_ros.messages.encode import encode_string
+from thrust_rl_ros.safety.cockpit import Cockpit
+from thrust_rl_ros.safety.envelope import KD, POSITION, ROWS
+from thrust_rl_ros.safety.gamepad import Gamepad
+from thrust_rl_ros.safety.guards import Guards
+from thrust_rl_ros.safety.motion import Mode, Motion
+from thrust_rl_ros.safety.outputs import Outputs, Send
+from thrust_rl_ros.safety.parameters import PolicyParameters
+from thrust_rl_ros.safety.pilot import Pilot
+from thrust_rl_ros.safety.sources import Deserialisers, build_sampler
+from thrust_rl_ros.safety.symptoms import Symptoms
+from thrust_rl_ros.safety.timing import Timing
+
+REQUESTS = ("stand", "run", "lie", "stop", "clear")
+_NO_MOTION = (0.0, 0.0, 0.0)
+
+
+@dataclass(frozen=True)
+class Clocks:
+    """The time, as the caller has it: `steady` in seconds, and ROS time in nanoseconds."""
+
+    steady: Callable[[], float]
+    ros: Callable[[], int]
+    simulated: bool = False
+
+
+class Supervisor:
+    """Call `receive` with every message, then `step` if `is_due`, and `watch` every `watch_period` of steady time.
+
+    All that it has to say goes to `send`, as a topic and a serialised message.
+    """
+
+    def __init__(
+        self,
+        policy: LoadedPolicy,
+        path: Path,
+        parameters: PolicyParameters,
+        clocks: Clocks,
+        send: Send,
+        deserialisers: Deserialisers | None = None,
+    ) -> None:
+        self.parameters, self._clocks, self._send = parameters, clocks, send
+        self._period = period = policy.runner.spec.control_dt
+        self.watch_period = period / 2
+        self.sampler = sampler = build_sampler(policy.runner.tables, parameters, clocks.simulated, deserialisers)
+        self.gamepad = Gamepad(parameters) if parameters.gamepad else None
+        self.inputs = [*sampler.inputs, self.gamepad] if self.gamepad else sampler.inputs
+        self.guards = Guards(sampler, parameters, period)
+        self.outputs = Outputs(sampler.joints, parameters.controllers, period, None if parameters.dry_run else send)
+        self.cockpit = Cockpit(Pilot(policy, path, sampler, parameters), sampler, self.guards, self.outputs, parameters)
+        self.symptoms = Symptoms(sampler, period)
+        self.timing = Timing()
+        self.fault: Fault | None = None
+        self.is_active = False
+        self.is_moving = False
+        self.is_commanding = False
+        self._motion = Motion(parameters)
+        self._start_mode = Mode.PASSIVE
+        self._announced: Mode | None = None
+        self._command = self._safe_command()
+        self._last_step = self._last_sent = self._clock = -math.inf
+        self._joints_followed = 0
+        self._tell_time()
+
+    @property
+    def mode(self) -> Mode:
+        """What the robot is doing."""
+        return Mode.DAMPING if self.fault else self._motion.phase.mode
+
+    @property
+    def is_due(self) -> bool:
+        """Whether `step` may have something to do."""
+        return self.is_active and (self.sampler.is_due or self._effort_is_due)
+
+    def activate(self) -> None:
+        """Take requests from now on. A fault stays."""
+        self.is_active = True
+        start_mode = Mode.RUN if self.parameters.dry_run else Mode(self.parameters.start_mode)
+        self._start_mode = Mode.PASSIVE if self.fault else start_mode
+        self._announce()
+
+    def let_go(self) -> None:
+        """Change to the safe command, without a fault. It goes on until `deactivate`."""
+        self._start_mode = Mode.PASSIVE
+        self._rest()
+
+    def deactivate(self) -> None:
+        """Send the last message: the safe command, in the form that a driver may hold for good."""
+        self.let_go()
+        if self.is_commanding:
+            # By the end of time every joint is stale, so an effort is zero.
+            self.outputs.send(self._command, self._clocks.ros(), self.cockpit.envelope.torque, math.inf, is_safe=True)
+        self.is_active = self.is_commanding = False
+
+    def ask(self, request: str) -> None:
+        """Meet one of REQUESTS, or raise InputError with the reason."""
+        self._tell_time()
+        if request == "stop":
+            self.trip(Fault("stop", "emergency stop"))
+        elif request == "clear":
+            self.fault = None
+        elif not self.is_active:
+            raise InputError("the node is not active. Activate it first.")
+        elif self.fault:
+            raise InputError(f"a fault is latched: {describe(self.fault)}. Clear it first.")
+        elif request != "lie" and not self.is_moving and (obstacle := self.obstacle()):
+            raise InputError(f"{describe(obstacle)}.")
+        else:
+            self._head_for(Mode(request))
+        self._announce()
+
+    def obstacle(self) -> Fault | None:
+        """Return why the robot must not move, if so."""
+        joints, gamepad = self.sampler.joints, self.gamepad
+        fault = self.guards.robot(self.cockpit.envelope, self._command_in_force())
+        if not fault and gamepad and self.parameters.deadman_action == "stop":
+            fault = gamepad.release(self.sampler.now)
+        if not fault and not self.is_moving and np.isnan(joints.held_position).any():
+            unknown = joints.chosen(np.isnan(joints.held_position))
+            fault = Fault("absent", f"joint_states: the position of {unknown} is unknown. Check its driver")
+        return fault
+
+    def trip(self, fault: Fault) -> None:
+        """Latch a fault, and send the safe command. Of several faults the first stands."""
+        self.fault = self.fault or fault
+        self.is_commanding |= self.is_active and not np.isnan(self.sampler.joints.held_position).any()
+        self.cockpit.drop_newcomer("a fault came while it was blended in")
+        self.let_go()
+
+    def receive(self, source: Input, data: bytes) -> None:
+        """Take a serialised message."""
+        self._tell_time()
+        if not self.sampler.receive(source, data):
+            return
+        if isinstance(source, Gamepad):
+            self._on_gamepad(source)
+        elif source.flaw and self.is_moving and source is not self.sampler.command:
+            self._trip_on(self.guards.message(source))
+
+    def step(self) -> None:
+        """Command the robot if its sample is complete. Between steps, an effort follows each joint state."""
+        started, sampler = self._clocks.steady(), self.sampler
+        if self.is_active and sampler.take():
+            if self._start_mode is not Mode.PASSIVE and not self.obstacle():
+                self._head_for(self._start_mode)
+            if self.is_moving:
+                self._check_robot()
+            if self.is_moving:
+                self._move(started)
+            else:
+                self._send_safe()
+            self.symptoms.note_imu()
+        elif self._effort_is_due:
+            self._send_effort()
+
+    def watch(self) -> None:
+        """Run the guards, whether or not messages come, and keep the safe command going."""
+        self._tell_time()
+        if self.is_moving:
+            self._check_robot()
+        if not self.is_moving:
+            if self._clocks.steady() - self._last_sent >= self.watch_period:
+                self._send_safe()
+        elif self.outputs.has_effort and self.sampler.now - self.sampler.joints.arrived > self.watch_period:
+            self._send_effort()
+
+    @property
+    def _effort_is_due(self) -> bool:
+        return self.outputs.has_effort and self.is_commanding and self.sampler.joints.received > self._joints_followed
+
+    def _tell_time(self) -> None:
+        clock, fault = self._clocks.steady(), None
+        if self._clocks.simulated:
+            simulated = self._clocks.ros() / NANOSECONDS
+            # While /clock stands still, the sensors age on the steady clock.
+            fault, stalled = self.guards.clock(simulated, clock)
+            clock = simulated + stalled
+        self.sampler.tell_time(clock)
+        if clock < self._clock:
+            self._last_step = clock
+            self._motion.shift(clock - self._clock)
+            if self.gamepad:
+                self.gamepad.forget()
+        self._clock = clock
+        if fault and self.is_moving:
+            self.trip(fault)
+
+    def _on_gamepad(self, gamepad: Gamepad) -> None:
+        for request in gamepad.requests:
+            with suppress(InputError):  # The Safety status has the reason.
+                self.ask(request)
+        if self.is_moving and self.parameters.deadman_action == "stop":
+            self._trip_on(gamepad.release(self.sampler.now))
+
+    def _head_for(self, goal: Mode) -> None:
+        self._start_mode = Mode.PASSIVE
+        self._motion.head_for(goal, self.cockpit.envelope, self.sampler.joints.position, self.sampler.now)
+        if not self.is_moving and self.mode is not Mode.PASSIVE:
+            self.is_moving, self._last_step = True, self.sampler.now
+            self._command = self._safe_command()
+            self.timing.restart()
+
+    def _check_robot(self) -> None:
+        self._trip_on(self.obstacle() or self.guards.lateness(self._last_step))
+
+    def _trip_on(self, fault: Fault | None) -> None:
+        if fault:
+            self.trip(fault)
+
+    def _move(self, started: float) -> None:
+        motion, cockpit, sampler = self._motion, self.cockpit, self.sampler
+        now, joints, last_position = sampler.now, sampler.joints, self._command[POSITION]
+        if motion.advance(now, self._command, joints.position):
+            last_position = joints.position
+            cockpit.change_phase()
+        phase, goal = motion.phase, motion.phase.pose
+        if phase.mode is Mode.PASSIVE:
+            self._rest()
+            return
+        if phase.mode is Mode.RUN:
+            goal, fault = cockpit.decide(self._velocity_command(), self._clocks.steady)
+            if goal is None:
+                self._tell_time()  # After an overrun, the joints are no longer fresh.
+                self._trip_on(fault)
+                self._record_step(0.0)
+                return
+        command, share = motion.blend(now, self._safe_command() if goal is None else goal)
+        envelope = cockpit.envelope
+        self.outputs.as_driven(command, envelope)
+        if "target_rate" not in self.guards.off:
+            envelope.bound_rates(command, last_position)
+        if "torque" not in self.guards.off:
+            self.symptoms.note_torque_limit(envelope.bound_torque(command, joints.position, joints.velocity))
+        self._command, self._last_step = command, now
+        self.is_commanding = True
+        self._send_command(int(joints.stamps[joints.stamps.argmax()]) or self._clocks.ros())
+        duration = self._clocks.steady() - started
+        self._announce()
+        if phase.mode is Mode.RUN:
+            self._record_step(0.0 if self.parameters.dry_run else share)
+            self.symptoms.note_decision(cockpit.pilot)
+        if not self.parameters.dry_run:
+            self.symptoms.note_command(command)
+        self.timing.note_step(now, duration, sampler.sensor_age(self._clocks.ros()), sampler.schedule.just_missed)
+
+    def _velocity_command(self) -> tuple[float, ...]:
+        now, source = self.sampler.now, self.sampler.command
+        if not source or self._motion.is_halting or (self.gamepad and self.gamepad.release(now)):
+            return _NO_MOTION
+        return source.value(now)
+
+    def _record_step(self, share: float) -> None:
+        self.sampler.stamps[0] = self._clocks.ros()
+        for record in self.cockpit.step_records(share):
+            self._send("~/step", record)
+
+    def _rest(self) -> None:
+        self.is_moving = False
+        self._motion.rest()
+        self._command = self._safe_command()
+        self._send_safe()
+        self._announce()
+
+    def _safe_command(self) -> Array:
+        command = np.zeros((ROWS, len(self.sampler.joints.names)))
+        command[POSITION], command[KD] = self.sampler.joints.held_position, self.cockpit.envelope.damping
+        return command
+
+    def _command_in_force(self) -> Array:
+        return self._command if self.is_moving and not self.parameters.dry_run else self._safe_command()
+
+    def _send_safe(self) -> None:
+        if self.is_commanding:
+            self._command = self._safe_command()
+            self._send_command(self._clocks.ros())
+
+    def _send_command(self, stamp: int) -> None:
+        self._last_sent, self._joints_followed = self._clocks.steady(), self.sampler.joints.received
+        self.outputs.send(self._command, stamp, self.cockpit.envelope.torque, self.sampler.now, not self.is_moving)
+
+    def _send_effort(self) -> None:
+        self._joints_followed = self.sampler.joints.received
+        self.outputs.send_effort(self._command, self.cockpit.envelope.torque, self.sampler.now, not self.is_moving)
+
+    def _announce(self) -> None:
+        if self.mode is not self._announced:
+            self._announced = self.mode
+            self._send("~/mode", encode_string(self.mode.value))
+
+
+def describe(fault: Fault) -> str:
+    """Return a fault's message with its reading."""
+    cause, _, advice = fault.message.partition(". ")
+    return (f"{cause} ({fault.reading})" if fault.reading else cause) + (advice and f". {advice}")
