@@ -81,7 +81,7 @@ class PolicyLink:
 
     def ask(self, request: str) -> None:
         """Pass a request on to the supervisor, which may refuse it."""
-        self._take_queued()
+        self._catch_up()
         self.supervisor.ask(request)
         self._notice_fault()
 
@@ -92,7 +92,7 @@ class PolicyLink:
     def report(self) -> None:
         """Publish and record the diagnostics as of now."""
         supervisor = self.supervisor
-        self._take_queued()
+        self._catch_up()
         commands = [self._publishers[topic] for topic in supervisor.outputs.topics]
         connections = connections_status(self._node, commands, self._inputs, supervisor.is_commanding)
         statuses = [*self._health.report(), connections, self.swapper.status(), self._recorder.status()]
@@ -111,8 +111,7 @@ class PolicyLink:
             seconds = _SECONDS_OF_DAMPING if supervisor.outputs.has_effort else _SECONDS_TO_DELIVER
             end = time.monotonic() + seconds
             while was_commanding and time.monotonic() < end:
-                self._take_queued()
-                supervisor.step()
+                self._catch_up()
                 supervisor.watch()
                 time.sleep(_POLL_SECONDS)
         finally:
@@ -165,17 +164,21 @@ class PolicyLink:
 
     def _watch(self) -> None:
         supervisor = self.supervisor
-        # A sensor is not stale while its messages wait in the queue.
-        self._take_queued()
-        supervisor.step()
+        self._catch_up()
         supervisor.watch()
         self._notice_fault()
         if self.swapper.poll():
             self._on_swapped(supervisor.cockpit.pilot.path)
         self._recorder.tick(self._sampler.now, supervisor.cockpit.state_records)
 
-    def _take_queued(self) -> None:
+    def _catch_up(self) -> None:
+        """A sensor is not stale while its messages wait in the queue."""
+        if self._take_queued():
+            self.supervisor.step()
+
+    def _take_queued(self) -> bool:
         """After a stall the executor hands over the oldest message first, but the policy must see the newest."""
+        took_any = False
         for source, subscription in self._inputs:
             with subscription.handle:
                 for _ in range(qos.INPUT.depth):
@@ -183,6 +186,8 @@ class PolicyLink:
                     if taken is None:
                         break
                     self._receive(source, taken[0])
+                    took_any = True
+        return took_any
 
     def _notice_fault(self) -> None:
         if self.supervisor.fault is not self._reported_fault:
