@@ -50,8 +50,9 @@ class Robot:
 
     def walk(self):
         assert self.graph.ask("clear").success
-        self.cause("none")
-        self.graph.wait_for(lambda: self.graph.ask("run").success)
+        self.cause("held")
+        self.graph.spin(0.3)
+        assert self.graph.ask("run").success, self.node.log
         self.cause("none")
         self.graph.spin(1.2)
         assert self.modes[-1].data == "run", self.node.log

@@ -1,4 +1,4 @@
-"""The simulator node, with a topic `fault` that names what is to go wrong. "none" heals it and sets the robot up."""
+"""The simulator node, with a topic `fault` that names what is to go wrong. "held" holds the robot upright."""
 
 import sys
 
@@ -30,17 +30,21 @@ class FaultySim(sim_node.SimNode):
 
     def on_fault(self, message):
         self.fault, robot = message.data, self.robot
-        if self.fault == "none":
+        vars(robot).pop("_deliver", None)
+        if self.fault == "held":
+            robot.is_held, robot._deliver = True, self.deliver_while_held
             upright = robot.robot.posed()
-            robot.data.qpos[:], robot.data.qvel[:], robot.data.xfrc_applied[:] = upright.qpos, 0, 0
+            robot.data.qpos[:], robot.data.qvel[:] = upright.qpos, 0
             mujoco.mj_forward(robot.model, robot.data)
-            # The driver forgets its last command, as one that is switched on would.
-            robot._servo[0], robot._servo[1:3] = upright.qpos[robot._qpos], 0
         elif self.fault == "pushed over":
             robot.data.qvel[1:4] += [2, 1, -12]
         elif self.fault == "clock jumps back":
             robot.time = robot.data.time = robot._commanded_at = 0.5
             robot._in_flight.clear()
+
+    def deliver_while_held(self, now):
+        type(self.robot)._deliver(self.robot, now)
+        self.robot.is_held = True
 
     def joints(self, stamp, position, velocity, effort):
         if self.fault == "one leg stops":

@@ -7,7 +7,7 @@ import numpy as np
 from thrust_rl_ros.contract.state import Array
 from thrust_rl_ros.control.inputs import Fault, FixedInput
 from thrust_rl_ros.control.sampling import Sampler
-from thrust_rl_ros.safety.envelope import KP, Envelope
+from thrust_rl_ros.safety.envelope import EFFORT, KP, POSITION, VELOCITY, Envelope
 
 # A coarse encoder at rest repeats itself too. These are changes that no sensor could miss.
 PLAIN_MOVE = 0.15
@@ -23,15 +23,22 @@ class _Stillness:
         self._timeout = timeout
         self._changes, self._noticed, self._doubted = np.full((3, channels), math.nan)
         self._stamps = np.zeros(channels, dtype=np.int64)
-        self._cues = np.zeros((cues, channels))
+        self._cues = np.full((cues, channels), math.nan)
 
-    def frozen(self, arrivals: Array, changes: Array, stamps: Array, claims: Array, cues: Array, plain: Array) -> Array:
-        """Return which channels stood still for too long, while they claimed to move or a cue changed plainly."""
+    def frozen(self, times: Array, stamps: Array, claims: Array, cues: Array | None, plain: Array | float) -> Array:
+        """Return which channels stood still for too long, while they claimed to move or a cue changed plainly.
+
+        `times` has two rows: when each channel last arrived, and when it last changed.
+        """
+        arrivals, changes = times
         new = changes != self._changes
-        self._changes[new], self._noticed[new], self._doubted[new] = changes[new], arrivals[new], math.inf
-        self._stamps[new], self._cues[:, new] = stamps[new], cues[:, new]
-        cued = (np.abs(cues - self._cues) > plain).any(axis=0)
-        np.minimum(self._doubted, arrivals, out=self._doubted, where=cued)
+        self._changes[new], self._noticed[new], self._stamps[new] = changes[new], arrivals[new], stamps[new]
+        uncued = new | (cues is None)
+        self._doubted[uncued], self._cues[:, uncued] = math.inf, math.nan
+        if cues is not None:
+            np.copyto(self._cues, cues, where=np.isnan(self._cues))
+            cued = (np.abs(cues - self._cues) > plain).any(axis=0)
+            np.minimum(self._doubted, arrivals, out=self._doubted, where=cued)
         repeats_stamp = (stamps == self._stamps) & (stamps != 0) & (arrivals > self._noticed)
         frozen: Array = arrivals > np.where(claims | repeats_stamp, changes, self._doubted) + self._timeout
         return frozen
@@ -46,25 +53,27 @@ class FrozenSensors:
         others = (sensor for sensor in sampler.sensors if isinstance(sensor, FixedInput))
         self._others = [(sensor, _Stillness(1, len(joints.names), timeout)) for sensor in others]
 
-    def check(self, envelope: Envelope, command: Array) -> Fault | None:
-        """Return the fault of a frozen sensor, if there is one. `command` is the one in force."""
+    def check(self, envelope: Envelope, command: Array | None) -> Fault | None:
+        """Return the fault of a frozen sensor, if there is one. `command` is the one that moves the robot, if any."""
         joints = self._joints
-        if (joints.arrivals > joints.changes).any():
-            interfaces = envelope.interfaces
-            plain = np.full((KP, len(interfaces)), math.inf)
-            plain[0, (interfaces == "position") & envelope.is_stiff] = PLAIN_MOVE
-            plain[1, interfaces == "velocity"] = PLAIN_SPEED_CHANGE
-            plain[2] = np.where(interfaces == "effort", PLAIN_SHARE_OF_TORQUE * envelope.torque, math.inf)
-            # Nothing can be said of a joint that is not measured.
-            plain[:, ~joints.is_finite.any(axis=0)] = math.inf
-            claims = (np.abs(joints.velocity) > PLAIN_SPEED) & joints.is_finite.all(axis=0)
-            frozen = self._of_joints.frozen(joints.arrivals, joints.changes, joints.stamps, claims, command[:KP], plain)
-            if frozen.any():
-                return Fault("frozen", f"joint_states: joint {joints.chosen(frozen)} is frozen. Check its driver")
+        if (joints.arrivals > joints.changes).any() and (frozen := self._frozen_joints(envelope, command)).any():
+            return Fault("frozen", f"joint_states: joint {joints.chosen(frozen)} is frozen. Check its driver")
         for sensor, stillness in self._others:
             if sensor.arrived > sensor.changed:
-                arrived, changed = np.array([sensor.arrived]), np.array([sensor.changed])
-                claims, plain = np.array([sensor.claims_motion]), np.array(PLAIN_MOVE)
-                if stillness.frozen(arrived, changed, sensor.stamps, claims, joints.position[:, None], plain)[0]:
+                times, claims = np.array([[sensor.arrived], [sensor.changed]]), np.array([sensor.claims_motion])
+                cues = None if command is None else joints.position[:, None]
+                if stillness.frozen(times, sensor.stamps, claims, cues, PLAIN_MOVE)[0]:
                     return Fault("frozen", f"{sensor.topic}: its values are frozen. Check its driver")
         return None
+
+    def _frozen_joints(self, envelope: Envelope, command: Array | None) -> Array:
+        joints, interfaces = self._joints, envelope.interfaces
+        plain = np.full((KP, len(interfaces)), math.inf)
+        plain[POSITION, (interfaces == "position") & envelope.is_stiff] = PLAIN_MOVE
+        plain[VELOCITY, interfaces == "velocity"] = PLAIN_SPEED_CHANGE
+        plain[EFFORT] = np.where(interfaces == "effort", PLAIN_SHARE_OF_TORQUE * envelope.torque, math.inf)
+        # Nothing can be said of a joint that is not measured.
+        plain[:, ~joints.is_finite.any(axis=0)] = math.inf
+        claims = (np.abs(joints.velocity) > PLAIN_SPEED) & joints.is_finite.all(axis=0)
+        times, cues = np.array([joints.arrivals, joints.changes]), None if command is None else command[:KP]
+        return self._of_joints.frozen(times, joints.stamps, claims, cues, plain)

@@ -47,8 +47,8 @@ class Guards:
         """Judge the message that a sensor has just sent."""
         return self.on([_about(source, source.flaw)]) if source.flaw else None
 
-    def robot(self, envelope: Envelope, command: Array) -> Fault | None:
-        """Judge the sensors and what they show. `command` is the one in force."""
+    def robot(self, envelope: Envelope, command: Array | None) -> Fault | None:
+        """Judge the sensors and what they show. `command` is the one that moves the robot, if any."""
         sampler = self._sampler
         if sampler.awaits_clock:
             return Fault("absent", "/clock: no time yet. Start the simulator, or unset use_sim_time")

@@ -12,6 +12,7 @@ from thrust_rl_ros.errors import listed
 
 _SHARE_OF_SPAN = 0.25
 _LEAST_MARGIN = 0.05  # In the signal's own units, for a value that hardly varied.
+_PAST_LIMIT = 0.2
 _SHARE_OF_FRAMES = 0.25
 _MOST_PAIRED = 12
 
@@ -24,9 +25,9 @@ def far_outside(tables: ObservationTables, statistics: Statistics, frames: Array
     positions, joints = _columns_of(tables, "joint_position")
     if not is_running:
         legal = np.array(bounds(spec.limits.position, len(spec.joint_names), ""))[:, joints]
-        legal = (legal - tables.offset[positions]) * tables.scale[positions]
-        low[positions] = np.minimum(low[positions], legal.min(axis=0) - margin[positions])
-        high[positions] = np.maximum(high[positions], legal.max(axis=0) + margin[positions])
+        legal = (legal + np.array([[-_PAST_LIMIT], [_PAST_LIMIT]]) - tables.offset[positions]) * tables.scale[positions]
+        low[positions] = np.minimum(low[positions], legal.min(axis=0))
+        high[positions] = np.maximum(high[positions], legal.max(axis=0))
     outside = ((frames < low) | (frames > high)).mean(axis=0) >= _SHARE_OF_FRAMES
     if not is_running:
         sensed = np.concatenate([_columns_of(tables, name)[0] for name in (*SENSOR_SIZES, "projected_gravity")])

@@ -127,7 +127,8 @@ class Supervisor:
     def obstacle(self) -> Fault | None:
         """Return why the robot must not move, if so."""
         joints, gamepad = self.sampler.joints, self.gamepad
-        fault = self.guards.robot(self.cockpit.envelope, self._command_in_force())
+        command = self._command if self.is_moving and not self.parameters.dry_run else None
+        fault = self.guards.robot(self.cockpit.envelope, command)
         if not fault and gamepad and self.parameters.deadman_action == "stop":
             fault = gamepad.release(self.sampler.now)
         if not fault and not self.is_moving and np.isnan(joints.held_position).any():
@@ -280,9 +281,6 @@ class Supervisor:
         command = np.zeros((ROWS, len(self.sampler.joints.names)))
         command[POSITION], command[KD] = self.sampler.joints.held_position, self.cockpit.envelope.damping
         return command
-
-    def _command_in_force(self) -> Array:
-        return self._command if self.is_moving and not self.parameters.dry_run else self._safe_command()
 
     def _send_safe(self) -> None:
         if self.is_commanding:
