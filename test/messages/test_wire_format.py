@@ -14,6 +14,7 @@ from thrust_rl_ros.messages.step_record import StepEncoder
 pytest.importorskip("rclpy")
 
 from builtin_interfaces.msg import Time
+from diagnostic_msgs.msg import DiagnosticArray
 from geometry_msgs.msg import Quaternion, Twist, TwistStamped, Vector3
 from nav_msgs.msg import Odometry
 from rclpy.serialization import deserialize_message, serialize_message
@@ -130,6 +131,16 @@ def test_the_definitions_for_a_bag_have_the_fields_of_the_standard_ones(name):
     standard, ours = get_typestore(Stores.ROS2_KILTED).fielddefs, get_types_from_msg(definition_of(name), name)
     assert name in ours
     assert {key: fields for key, (_, fields) in ours.items()} == {key: standard[key][1] for key in ours}
+
+
+@given(st.lists(st.tuples(st.integers(0, 3), TEXT, TEXT, st.dictionaries(TEXT, TEXT, max_size=3)), max_size=3), TEXT)
+def test_rclpy_reads_the_diagnostics_that_we_write(statuses, host):
+    array = deserialize_message(encode.encode_diagnostics(5, host, statuses), DiagnosticArray)
+    assert (array.header.stamp.nanosec, {each.hardware_id for each in array.status} <= {host}) == (5, True)
+    assert statuses == [
+        (ord(each.level), each.name, each.message, {pair.key: pair.value for pair in each.values})
+        for each in array.status
+    ]
 
 
 def test_big_endian_messages_decode_as_in_rclpy():

@@ -1,5 +1,6 @@
 """The supervisor in the policy node, with a simulated robot behind each kind of driver."""
 
+import itertools
 import signal
 import time
 
@@ -142,34 +143,36 @@ def test_100_swaps_with_bad_files_among_them_cause_no_fall_no_gap_and_no_growth(
     good.write_bytes(WALK.read_bytes())
     cut.write_bytes(WALK.read_bytes()[:50_000])
     write_policy(echo(3), contract(), other)
-    files, process, sizes = (
-        [good, cut, WALK, good, other, WALK, graph.folder / "absent", good],
-        psutil.Process(robot.node.popen.pid),
-        [],
-    )
-    robot.walk()
-    graph.spin(35)  # The black box fills.
-    commands = graph.listen(JointState, "joint_commands")
-    robot.truth.clear()
-    in_charge = WALK
-    for count in range(100):
-        path = files[count % len(files)]
+    files = itertools.cycle([good, cut, WALK, good, other, WALK, graph.folder / "absent", good])
+
+    def swap():
+        """Returns the node's private memory afterwards, in MB."""
+        path, before = next(files), policy_parameter(graph)
         graph.forget_reports()
         assert graph.set("policy", str(path)).successful
-        outcome = f"swapped to {path}" if path in (good, WALK) else f"kept the old policy: {path}"
-        in_charge = path if path in (good, WALK) else in_charge
-        status = graph.status("Swap", outcome, fresh=False)
-        assert graph.call(GetParameters, "policy/get_parameters", names=["policy"]).values[0].string_value == str(
-            in_charge
-        )
-        memory = process.memory_info()
-        sizes.append((memory.rss - memory.shared) / 1e6)
-    gaps, growth = np.diff([seconds_of(command) for command in commands]), max(sizes[-16:]) - max(sizes[16:32])
-    print(f"{len(commands)} commands, gap {1e3 * gaps.max():.0f} ms, memory {growth:+.2f} MB from {sizes[16]:.0f} MB")
-    assert (values_of(status), robot.modes[-1].data) == ({"swapped": "63", "refused": "37"}, "run")
+        is_good = path in (good, WALK)
+        graph.status("Swap", f"swapped to {path}" if is_good else f"kept the old policy: {path}", fresh=False)
+        assert policy_parameter(graph) == (str(path) if is_good else before)
+        memory = psutil.Process(robot.node.popen.pid).memory_info()
+        return (memory.rss - memory.shared) / 1e6
+
+    robot.walk()
+    robot.truth.clear()
+    commands, filled_at = graph.listen(JointState, "joint_commands"), time.monotonic() + 35
+    # Swaps add to the black box, which must be full of them before memory can be judged.
+    while time.monotonic() < filled_at:
+        swap()
+    sizes = [swap() for _ in range(100)]
+    gaps, growth = np.diff([seconds_of(command) for command in commands]), np.mean(sizes[-16:]) - np.mean(sizes[:16])
+    print(f"{values_of(graph.status('Swap'))}, longest gap {1e3 * gaps.max():.0f} ms, memory {growth:+.2f} MB")
+    assert robot.modes[-1].data == "run"
     assert min(each.data[0] for each in robot.truth) > 0.2
     assert gaps.max() <= 0.04 + 1e-6
-    assert growth < 3
+    assert growth < 1
+
+
+def policy_parameter(graph):
+    return graph.call(GetParameters, "policy/get_parameters", names=["policy"]).values[0].string_value
 
 
 def plain_node(graph, **parameters):

@@ -1,11 +1,13 @@
 """A wrong set-up is named, and a right one is left alone."""
 
 import math
+import subprocess
+import sys
 
 import numpy as np
 import pytest
 
-from support import MODELS
+from support import MODELS, TEST_FOLDER
 from support.conventions import WRITERS
 from support.published import IMPORTABLE, Case
 from support.rigs import DRIVERS, LEGS, WALK, Rig, SimRig, small_policy, twist
@@ -150,3 +152,21 @@ def test_chatter_is_a_large_and_fast_swing_of_the_action(tmp_path, hertz, size, 
     rig = Rig(small_policy(tmp_path), start_mode="run", guards_off="frozen")
     rig.run(2, position=lambda time: [0, size * math.cos(math.tau * hertz * (time - 1.004)), 0])
     assert rig.status("Chatter").message.startswith("the action of joint knee chatters" if chatters else "none")
+
+
+def test_nothing_is_imported_once_the_supervisor_exists():
+    """An import takes several control periods, and numpy makes some of its own on first use."""
+    script = """
+import sys
+from support.rigs import SimRig
+rig = SimRig(start_mode="run", exploration_std=0.1)
+before = set(sys.modules)
+rig.run(1), rig.statuses(), rig.supervisor.cockpit.state_records()
+rig.alter = lambda readings: readings.update(position=readings["position"][::-1], gyro=readings["gyro"] * 57)
+rig.run(1), rig.statuses()
+print(sorted(rig.complaints()), set(sys.modules) - before)
+"""
+    finished = subprocess.run(
+        [sys.executable, "-c", script], cwd=TEST_FOLDER, capture_output=True, text=True, timeout=60
+    )
+    assert finished.stdout == "['Gyro', 'Observation', 'Safety'] set()\n", finished.stderr

@@ -100,9 +100,13 @@ class Template:
         self._align(4)
         self._data += struct.pack("<I", value)
 
+    def byte(self, value: int) -> None:
+        """Append a byte."""
+        self._data.append(value)
+
     def string(self, text: str) -> None:
         """Append a string."""
-        encoded = text.encode() + b"\0"
+        encoded = text.replace("\0", "?").encode(errors="replace") + b"\0"
         self.integer(len(encoded))
         self._data += encoded
 

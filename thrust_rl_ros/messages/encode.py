@@ -1,6 +1,6 @@
 """The messages that the nodes publish, written into templates."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from numpy.typing import ArrayLike
 
@@ -83,6 +83,22 @@ def encode_string(text: str) -> bytes:
     template = Template()
     template.string(text)
     return template.finish()
+
+
+def encode_diagnostics(stamp: int, host: str, statuses: Sequence[tuple[int, str, str, Mapping[str, str]]]) -> bytes:
+    """Return a diagnostic_msgs/DiagnosticArray. Each status is a level, a name, a message and values."""
+    template = Template()
+    template.header()
+    template.integer(len(statuses))
+    for level, name, message, values in statuses:
+        template.byte(level)
+        for text in (name, message, host):
+            template.string(text)
+        template.integer(len(values))
+        for key, value in values.items():
+            template.string(key)
+            template.string(value)
+    return template.finish(stamp)
 
 
 def encode_clock(time: int) -> bytes:

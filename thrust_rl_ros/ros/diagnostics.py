@@ -3,11 +3,12 @@
 import socket
 from collections.abc import Iterable, Mapping
 
-from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus, KeyValue
+from diagnostic_msgs.msg import DiagnosticArray
 from rclpy.node import Node
 from std_msgs.msg import Float64
 
 from thrust_rl_ros.control.status import Level, Status
+from thrust_rl_ros.messages.encode import encode_diagnostics
 from thrust_rl_ros.ros import qos
 
 
@@ -22,10 +23,13 @@ class Diagnostics:
         self._metrics = {name: node.create_publisher(Float64, f"~/metrics/{name}", qos.NEWEST) for name in metrics}
         self._logged: dict[str, str] = {}
 
-    def publish(self, statuses: list[Status], metrics: Mapping[str, float]) -> DiagnosticArray:
-        """Publish, log and return a report."""
-        array = DiagnosticArray(status=[self._message(status) for status in statuses])
-        array.header.stamp = self._node.get_clock().now().to_msg()
+    def publish(self, statuses: list[Status], metrics: Mapping[str, float]) -> bytes:
+        """Publish and log a report, and return it serialised. Building message objects would take milliseconds."""
+        rows = [
+            (each.level, f"{self._prefix}: {each.name}", each.message, {k: _text(v) for k, v in each.values.items()})
+            for each in statuses
+        ]
+        array = encode_diagnostics(self._node.get_clock().now().nanoseconds, self._host, rows)
         self._publisher.publish(array)
         for name, value in metrics.items():
             self._metrics[name].publish(Float64(data=float(value)))
@@ -37,18 +41,6 @@ class Diagnostics:
         for status in statuses:
             if status.worth_logging:
                 self._log_change(status)
-
-    def _message(self, status: Status) -> DiagnosticStatus:
-        return DiagnosticStatus(
-            level=bytes([status.level]),
-            name=f"{self._prefix}: {status.name}",
-            message=status.message,
-            hardware_id=self._host,
-            values=[
-                KeyValue(key=key, value=f"{value:.3f}" if isinstance(value, float) else str(value))
-                for key, value in status.values.items()
-            ],
-        )
 
     def _log_change(self, status: Status) -> None:
         problem = "" if status.level == Level.OK else status.message
@@ -63,3 +55,7 @@ class Diagnostics:
             logger.warning(text)
         else:
             logger.info(text)
+
+
+def _text(value: object) -> str:
+    return f"{value:.3f}" if isinstance(value, float) else str(value)

@@ -10,7 +10,7 @@ from typing import Any
 from rclpy.clock import Clock, ClockType
 from rclpy.exceptions import InvalidTopicNameException
 from rclpy.node import Node
-from rclpy.serialization import deserialize_message, serialize_message
+from rclpy.serialization import deserialize_message
 
 from thrust_rl_ros.control.inputs import Fault, Input
 from thrust_rl_ros.control.loading import load_policy
@@ -97,7 +97,7 @@ class PolicyLink:
         connections = connections_status(self._node, commands, self._inputs, supervisor.is_commanding)
         statuses = [*self._health.report(), connections, self.swapper.status(), self._recorder.status()]
         report = self._diagnostics.publish(statuses, supervisor.timing.metrics)
-        self._recorder.add(recording.DIAGNOSTICS, serialize_message(report), self._sampler.now)
+        self._recorder.add(recording.DIAGNOSTICS, report, self._sampler.now)
 
     def stop(self, crash: str = "") -> None:
         """Leave the driver with the safe command, and stop commanding. `crash` is the exception that ends the node."""

@@ -1,7 +1,6 @@
 """The policy node's lifecycle, services and parameters."""
 
 import gc
-import sys
 import traceback
 from collections.abc import Callable
 from functools import partial
@@ -17,7 +16,7 @@ from std_srvs.srv import Trigger
 from thrust_rl_ros.control.status import Level, Status
 from thrust_rl_ros.errors import InputError, about, one_line
 from thrust_rl_ros.files import users_path
-from thrust_rl_ros.ros import parameters
+from thrust_rl_ros.ros import parameters, runtime
 from thrust_rl_ros.ros.diagnostics import Diagnostics
 from thrust_rl_ros.ros.policy_link import PolicyLink
 from thrust_rl_ros.ros.process import spin
@@ -27,8 +26,6 @@ from thrust_rl_ros.safety.timing import METRICS
 from thrust_rl_ros.validation import validate
 
 _REPORT_PERIOD = 1.0
-# A step gives up the interpreter several times, and by default would wait 5 ms for a worker thread each time.
-_SWITCH_INTERVAL = 1e-4
 
 
 class PolicyNode(LifecycleNode):
@@ -75,9 +72,7 @@ class PolicyNode(LifecycleNode):
             self._refusal = str(error) if isinstance(error, InputError) else traceback.format_exc()
             return TransitionCallbackReturn.FAILURE
         self._refusal = ""
-        # What exists now lives on, so later collections need not look at it.
-        gc.collect()
-        gc.freeze()
+        runtime.settle_memory()
         return TransitionCallbackReturn.SUCCESS
 
     def on_activate(self, state: Any) -> TransitionCallbackReturn:
@@ -141,7 +136,7 @@ def _ask(request: str, link: PolicyLink) -> str:
 
 def run(stop_signals: list[int]) -> None:
     """Run the node until a signal comes. However it ends, the last message is the safe command."""
-    sys.setswitchinterval(_SWITCH_INTERVAL)
+    runtime.prepare_process()
     node, crash = PolicyNode(), ""
     try:
         node.start()

@@ -15,6 +15,7 @@ _LEAST_MARGIN = 0.05  # In the signal's own units, for a value that hardly varie
 _PAST_LIMIT = 0.2
 _SHARE_OF_FRAMES = 0.25
 _MOST_PAIRED = 12
+_SENSED = (*SENSOR_SIZES, "projected_gravity")
 
 
 def far_outside(tables: ObservationTables, statistics: Statistics, frames: Array, is_running: bool) -> list[str]:
@@ -30,8 +31,10 @@ def far_outside(tables: ObservationTables, statistics: Statistics, frames: Array
         high[positions] = np.maximum(high[positions], legal.max(axis=0))
     outside = ((frames < low) | (frames > high)).mean(axis=0) >= _SHARE_OF_FRAMES
     if not is_running:
-        sensed = np.concatenate([_columns_of(tables, name)[0] for name in (*SENSOR_SIZES, "projected_gravity")])
-        outside &= np.isin(np.arange(len(outside)), sensed)
+        is_sensed = np.zeros(tables.signal_size, dtype=bool)
+        for name in _SENSED:
+            is_sensed[tables.slots[name]] = True
+        outside &= is_sensed[tables.gather]
     if not outside.any():
         return []
 
@@ -42,7 +45,7 @@ def far_outside(tables: ObservationTables, statistics: Statistics, frames: Array
     suspects = [(column, joint) for column, joint in zip(positions, joints, strict=True) if outside[column]]
     for (first, first_joint), (second, second_joint) in combinations(suspects[:_MOST_PAIRED], 2):
         pair = [first, second]
-        readings = np.median(frames[:, pair], axis=0) / tables.scale[pair] + tables.offset[pair]
+        readings = frames[:, pair].mean(axis=0) / tables.scale[pair] + tables.offset[pair]
         exchanged = (readings[::-1] - tables.offset[pair]) * tables.scale[pair]
         if ((exchanged >= low[pair]) & (exchanged <= high[pair])).all():
             findings.append(f"{spec.joint_names[first_joint]} and {spec.joint_names[second_joint]} look swapped")
@@ -66,4 +69,4 @@ def _name_of(tables: ObservationTables, term_start: int, column: int) -> str:
         return spec.action_joints[place]
     if signal == "command":
         return ("vx", "vy", "yaw rate")[place]
-    return "xyz"[place] if signal in (*SENSOR_SIZES, "projected_gravity") else f"value {column - term_start}"
+    return "xyz"[place] if signal in _SENSED else f"value {column - term_start}"

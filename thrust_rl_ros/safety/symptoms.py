@@ -4,6 +4,7 @@ from collections import deque
 from typing import Any
 
 import numpy as np
+from numpy.fft import rfft, rfftfreq  # numpy would import these on first use, in the middle of a run.
 
 from thrust_rl_ros.contract.state import Array
 from thrust_rl_ros.contract.values import each
@@ -127,13 +128,13 @@ class Symptoms:
         if len(self._outputs) < _FEWEST_STEPS or spec.action.table:
             return []
         count = len(spec.action_joints)
-        is_position = np.char.endswith(each(spec.action.mode, count, ""), "position")
+        is_position = [mode.endswith("position") for mode in each(spec.action.mode, count, "")]
         targets = np.array(self._outputs) * np.where(is_position, each(spec.action.scale, count, ""), _USUAL_SCALE)
         window = np.hanning(len(targets))[:, None]
-        power = np.square(np.abs(np.fft.rfft((targets - targets.mean(axis=0)) * window, axis=0)))
+        power = np.square(np.abs(rfft((targets - targets.mean(axis=0)) * window, axis=0)))
         power *= 2 / (len(targets) * np.square(window).sum())
         # A slow policy chatters at the fastest that it can.
-        is_fast = np.fft.rfftfreq(len(targets), spec.control_dt) >= min(_CHATTER_HZ, 0.4 / spec.control_dt)
+        is_fast = rfftfreq(len(targets), spec.control_dt) >= min(_CHATTER_HZ, 0.4 / spec.control_dt)
         fast = power[is_fast].sum(axis=0)
         joints = np.flatnonzero((fast > _CHATTER_RMS**2) & (fast > _CHATTER_SHARE * power.sum(axis=0)))
         names = listed([spec.action_joints[joint] for joint in joints])
