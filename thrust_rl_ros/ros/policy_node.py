@@ -72,6 +72,8 @@ class PolicyNode(LifecycleNode):
             self._refusal = str(error) if isinstance(error, InputError) else traceback.format_exc()
             return TransitionCallbackReturn.FAILURE
         self._refusal = ""
+        # This also pays for rclpy's first log line, which looks at every module and takes several control periods.
+        self.get_logger().info(f"loaded {settings.policy}")
         runtime.settle_memory()
         return TransitionCallbackReturn.SUCCESS
 
