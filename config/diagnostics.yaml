@@ -8,7 +8,7 @@
       path: Policy
       contains: ["policy: "]
       # These stay visible, as stale, when the node is dead.
-      expected: ["policy: Policy", "policy: Device", "policy: Timing", "policy: Input joint_states"]
+      expected: ["policy: Policy", "policy: Safety", "policy: Device", "policy: Timing", "policy: Input joint_states"]
       timeout: 5.0
     trainer:
       type: diagnostic_aggregator/GenericAnalyzer

@@ -11,7 +11,7 @@ import pytest
 from support import ROOT, doc_tables
 from support.policies import linear
 from thrust_rl_ros.learn import recipe
-from thrust_rl_ros.safety.parameters import PolicyParameters
+from thrust_rl_ros.safety.parameters import GUARDS, PolicyParameters
 from thrust_rl_ros.safety.timing import METRICS
 from thrust_rl_ros.tasks import rewards, terminations
 from thrust_rl_ros.yaml_reader import read_yaml
@@ -80,3 +80,7 @@ def test_every_recipe_key_reward_and_metric_is_documented_as_it_is():
 def test_links_to_files_lead_somewhere(page):
     targets = re.findall(r"\]\((?!https://)([^)#]+)[)#]", page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_every_guard_is_documented():
+    assert [guard for guard in GUARDS if f"`{guard}`" not in (ROOT / "docs" / "safety.md").read_text()] == []
