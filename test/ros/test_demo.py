@@ -1,5 +1,6 @@
 """`thrust-rl demo`, and that it cannot reach a robot."""
 
+import contextlib
 import json
 import os
 import signal
@@ -98,7 +99,12 @@ def test_both_processes_stay_on_loopback_whatever_the_environment_and_end_togeth
     monkeypatch.setenv("ROS_LOCALHOST_ONLY", "1")
     demo = graph.spawn([*THRUST_RL, "demo", "--policy", rover_policy, "--robot", ROVER, "--seconds", "60"])
     parent = psutil.Process(demo.popen.pid)
-    [child] = graph.wait_for(lambda: [each for each in parent.children() if len(each.net_connections()) > 1])
+
+    def is_node(process):
+        with contextlib.suppress(psutil.NoSuchProcess):  # Importing MuJoCo starts a child that ends at once.
+            return len(process.net_connections()) > 1
+
+    [child] = graph.wait_for(lambda: list(filter(is_node, parent.children())))
     graph.spin(1.5)
     for process in (parent, child, psutil.Process()):
         assert {each.laddr.ip for each in process.net_connections("inet")} == {"127.0.0.1"}

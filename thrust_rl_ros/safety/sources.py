@@ -75,8 +75,8 @@ def needed_joints(tables: ObservationTables, names: list[str], parameters: Polic
     envelope = Envelope(tables.spec, names)
     position, velocity = (tables.columns_read(name)[envelope.order] for name in ("joint_position", "joint_velocity"))
     is_damped = envelope.kd + envelope.damping + envelope.stand[KD] > 0
-    position |= envelope.is_stiff | np.isin(names, parameters.position_joints)
-    velocity |= is_damped & np.isin(names, parameters.effort_joints)
+    position |= envelope.is_stiff | [name in parameters.position_joints for name in names]
+    velocity |= is_damped & [name in parameters.effort_joints for name in names]
     return np.array([position, velocity])
 
 
