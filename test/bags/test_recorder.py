@@ -75,7 +75,7 @@ def test_a_black_box_holds_the_last_30_s_and_replays_to_the_same_actions(tmp_pat
     rig = RecordedRig(policy, open_recorder(tmp_path / "my boxes"), exploration_std=noise)
     rig.walk(seconds)
     rig.supervisor.ask("stop")
-    path = rig.recorder.save("emergency stop", "stop")
+    path = rig.recorder.save_fault("emergency stop", "stop")
     rig.recorder.close()
     assert list(path.parent.iterdir()) == [path]
     bag = messages_of(path)
@@ -127,7 +127,7 @@ def test_the_ring_is_bounded_in_bytes_too(tmp_path, monkeypatch):
     monkeypatch.setattr(recorder_module, "MAX_RING_BYTES", 30_000)
     recorder = open_recorder(tmp_path)
     talk(recorder, 20, lambda: "x" * 1000)
-    path = recorder.save("", "request")
+    path = recorder.save()
     recorder.close()
     assert 10 < len(messages_of(path)["/policy/mode"]) <= 31
 
@@ -138,7 +138,7 @@ def test_a_full_disk_is_a_warning_that_leaves_no_broken_black_box(tmp_path):
     resource.setrlimit(resource.RLIMIT_FSIZE, (500_000, limits[1]))
     try:
         talk(recorder, 20, lambda: noise.bytes(5000).hex())
-        recorder.save("", "request")
+        recorder.save()
         recorder.close()
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
@@ -154,14 +154,15 @@ def test_a_disk_that_hangs_holds_nothing_up_and_fills_no_memory(tmp_path, monkey
     monkeypatch.setattr(McapWriter, "add", lambda *arguments: (disk_is_back.wait(20), add(*arguments)))
     recorder = open_recorder(tmp_path, tmp_path / "run.mcap")
     talk(recorder, 100)
-    paths = [recorder.save("", "request") for _ in range(2)]
+    paths = [recorder.save() for _ in range(2)]
     with pytest.raises(InputError, match="still being written"):
-        recorder.save("", "request")
-    assert "the disk is too slow" in recorder.status().message
+        recorder.save()
+    paths += [recorder.save_fault("", "tilt") for _ in range(3)]
     disk_is_back.set()
     recorder.close()
+    assert (paths.pop(), recorder.status().message.count("the disk is too slow")) == (None, 2)
     assert len(messages_of(tmp_path / "run.mcap")["/policy/mode"]) < 350
-    assert [len(messages_of(path)["/policy/mode"]) > 300 for path in paths] == [True, True]
+    assert [len(messages_of(path)["/policy/mode"]) > 300 for path in paths] == [True] * 4
 
 
 def test_a_folder_that_cannot_be_written_is_named_before_any_fault(tmp_path):

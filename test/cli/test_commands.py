@@ -28,6 +28,7 @@ def test_import_prints_its_assumptions_and_inspect_the_contract(run, tmp_path):
     assert (status, "Assumed: Joint names follow" in text) == (0, True)
     status, text, _ = run("inspect", output)
     assert status == 0
+    assert "it has limits.position, limits.torque" in text
     assert ["rear_left", "1", "position", "0.5", "0.2", "13", "3.1", "10"] in [row.split() for row in text.splitlines()]
     for arguments in (("--json", "inspect", output), ("inspect", output, "--json")):
         shown = json.loads(run(*arguments)[1])

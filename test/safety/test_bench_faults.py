@@ -3,9 +3,11 @@
 import json
 import subprocess
 
+import numpy as np
 import pytest
 
 from support import THRUST_RL
+from thrust_rl_ros.bench.faults import campaign
 from thrust_rl_ros.bench.faults.campaign import bench_faults
 from thrust_rl_ros.bench.faults.kinds import KINDS
 from thrust_rl_ros.safety.outputs import Outputs
@@ -71,15 +73,39 @@ def test_other_wrong_settings_are_violations_too(changes, symptom):
     assert symptom in violations(**changes)
 
 
-def test_a_fault_that_does_not_latch_is_a_violation(monkeypatch):
-    ask = Supervisor.ask
-    monkeypatch.setattr(Supervisor, "ask", lambda self, request: (ask(self, "clear"), ask(self, request)))
-    assert "it moved unasked" in violations()
+def clearing_first(ask):
+    return lambda self, request: (ask(self, "clear"), ask(self, request))
 
 
-def test_a_command_that_is_not_finite_or_a_last_one_that_is_not_safe_is_a_violation(monkeypatch):
-    with monkeypatch.context() as patch:
-        patch.setattr(Outputs, "as_driven", lambda self, command, envelope: command[1].fill(float("nan")))
-        assert "is not finite" in violations()
-    monkeypatch.setattr(Supervisor, "deactivate", lambda self: None)
-    assert "the last message is not the safe command" in violations()
+def only_on_new_joints(send):
+    return lambda self, command, envelope, now, is_safe: (
+        now == self._joints.arrived and send(self, command, envelope, now, is_safe)
+    )
+
+
+def scaling(row, factor):
+    return lambda _: lambda self, command, envelope: np.multiply(command[row], factor, out=command[row])
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "spoil", "symptom"),
+    [
+        (Supervisor, "ask", clearing_first, "it moved unasked"),
+        (Supervisor, "trip", lambda _: lambda self, fault: self._rest(""), "without latching"),
+        (Supervisor, "deactivate", lambda _: lambda self: None, "the last message is not the safe command"),
+        (Supervisor, "watch", lambda watch: lambda self: self.is_moving and watch(self), "commands stopped"),
+        (Outputs, "send_effort", only_on_new_joints, "a torque is held"),
+        (Outputs, "as_driven", scaling(1, np.nan), "is not finite"),
+        (Outputs, "as_driven", scaling(4, 1000), "a gain is outside"),
+        (
+            Outputs,
+            "trusts_velocity",
+            lambda _: property(lambda self: True, lambda *_: None),
+            "without the safe command",
+        ),
+    ],
+)
+def test_a_supervisor_with_a_bug_is_caught(monkeypatch, owner, name, spoil, symptom):
+    monkeypatch.setattr(owner, name, spoil(getattr(owner, name, None)), raising=False)
+    monkeypatch.setattr(campaign, "_EXAMPLES", None)
+    assert symptom in " ".join(bench_faults(2 * len(KINDS), 0, {})["examples"])

@@ -70,8 +70,11 @@ def test_a_release_may_instead_zero_the_command(tmp_path):
     assert seen == [("run", 1), ("run", 0), ("run", 1)]
 
 
-def test_a_gamepad_with_too_few_buttons_is_named_and_can_still_stop(tmp_path):
+def test_nothing_starts_without_a_stop_button_that_works_and_is_up(tmp_path):
     rig = Player(tmp_path, start_mode="run", deadman_action="halt")
-    assert rig.hold(size=8) == "run"
-    assert "it has no button 9. Set button_deadman" in rig.status("Input joy").message
-    assert [rig.hold(STOP, size=8), rig.hold(STOP, CLEAR, size=8)] == ["damping"] * 2
+    assert rig.hold(size=8) == "passive"
+    assert "it has no button 9. Set button_deadman" in rig.status("Safety").message
+    assert [rig.hold(), rig.hold(STOP, size=8), rig.hold(STOP, CLEAR)] == ["run", "damping", "damping"]
+    rig.supervisor.ask("clear")
+    with pytest.raises(InputError, match="the stop button is held"):
+        rig.supervisor.ask("run")

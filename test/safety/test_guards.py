@@ -245,3 +245,61 @@ def test_the_torque_bound_only_ever_shrinks_a_command_towards_damping(targets, g
 def test_bad_settings_are_named(settings, message):
     with pytest.raises(InputError, match=message):
         validate(PolicyParameters, settings)
+
+
+@pytest.mark.parametrize(
+    ("later", "commands"), [({}, True), ({"position": [0, 2.5, 0]}, False), ({"joints": False}, False)]
+)
+def test_a_stop_sends_a_robot_that_was_never_commanded_only_to_where_it_is(tmp_path, later, commands):
+    rig = Rig(small_policy(tmp_path, limits=LIMITS))
+    rig.run(0.1)
+    rig.run(0.2, **later)
+    rig.supervisor.ask("stop")
+    assert (rig.mode, bool(rig.sent["joint_commands"])) == ("damping", commands)
+
+
+def test_a_driver_that_has_gone_does_not_find_an_old_pose_when_it_is_back(tmp_path):
+    rig = running(tmp_path)
+    rig.run(3, joints=False)
+    rig.supervisor.wind_down()
+    assert rig.now - rig.times()[-1] == pytest.approx(1.9, abs=0.03)
+    rig.sent.clear()
+    rig.run(0.1, position=0.7)
+    assert set(rig.rows("joint_commands")[:, 0].flat) == {0.7}
+
+
+def test_start_mode_does_not_start_in_the_hands_of_whoever_sets_the_robot_upright(tmp_path):
+    rig = Rig(small_policy(tmp_path), start_mode="run")
+    rig.run(0.1, orientation=[1, 0, 0, 0])
+    rig.run(0.5)
+    assert rig.modes == ["passive"]
+
+
+@pytest.mark.parametrize(
+    ("fields", "message"),
+    [
+        ({"position": 0.2, "velocity": lambda time: [0, 3 * math.sin(9 * time), 0]}, "the position of knee is frozen"),
+        ({"gyro": wobble([0, 1, 0])}, "its orientation is frozen"),
+        ({"position": 0.2, "velocity": lambda time: 0.6 * math.sin(99 * time)}, "no fault"),
+    ],
+)
+def test_a_reading_that_stands_still_while_its_rate_says_that_it_moves_is_frozen(tmp_path, fields, message):
+    rig = running(tmp_path)
+    rig.run(0.4 if "frozen" in message else 20, rate=100, **HEALTHY | fields)
+    assert message in rig.status("Safety").message
+
+
+def test_a_loaded_joint_at_rest_is_not_taken_for_frozen_at_a_change_of_mode(tmp_path):
+    sagging = {"action": {"scale": 0}, "stand": {"position": 0, "kp": 20, "kd": 1}}
+    rig = Rig(small_policy(tmp_path, **sagging), start_mode="stand")
+    rig.run(2, **HEALTHY)
+    rig.run(0.5, position=0.2, gyro=HEALTHY["gyro"])
+    rig.supervisor.ask("run")
+    rig.run(1, position=0.2, gyro=HEALTHY["gyro"])
+    assert rig.mode == "run"
+
+
+def test_a_limit_whose_value_is_not_measured_is_a_warning(tmp_path):
+    rig = running(tmp_path)
+    rig.run(0.1, **HEALTHY, velocity=[0, math.nan, 0])
+    assert rig.status("Limits").message == "the velocity of knee is not measured, so its limit is not checked"

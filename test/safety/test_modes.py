@@ -160,3 +160,19 @@ def test_the_quadruped_gets_up_walks_and_lies_down_gently(driver):
     assert rig.modes == ["passive", "stand", "run", "stand", "lie", "passive"]
     assert rig.heights[-1] < 0.1
     assert np.abs(np.diff(rig.heights[walked:])).max() / 0.002 < 0.55
+
+
+def test_a_policy_of_torques_stands_on_its_poses_gains_and_without_them_is_warned_of(tmp_path):
+    torques = {"kp": 0, "action": {"mode": "effort"}}
+    rig = Rig(small_policy(tmp_path, **torques, **POSES), start_mode="run")
+    rig.run(2.2, position=LYING)
+    assert (rig.mode, rig.rows("joint_gains")[-1, 0].tolist()) == ("stand", [50] * 3)
+    assert "stand" not in rig.status("Limits").message
+    assert "stand" in Rig(small_policy(tmp_path, **torques)).status("Limits").message
+
+
+def test_once_the_node_is_stopping_nothing_starts(rig):
+    rig.run(0.1, position=UPRIGHT)
+    rig.supervisor.wind_down()
+    with pytest.raises(InputError, match="not active"):
+        rig.supervisor.ask("run")

@@ -5,7 +5,9 @@ import math
 import numpy as np
 import pytest
 
-from support.rigs import Rig, small_policy, wobble
+from support.policies import contract, linear
+from support.rigs import DRIVERS, Rig, SimRig, small_policy, wobble
+from thrust_rl_ros import write_policy
 from thrust_rl_ros.errors import InputError
 
 MIXED = {"kp": [20, 20, 0], "action": {"mode": ["position", "position", "velocity"], "scale": 2}, "damping_kd": 3}
@@ -85,3 +87,22 @@ def test_gains_go_out_before_their_command_and_with_its_stamp_and_only_when_they
 def test_controllers_that_do_not_fit_the_policy_are_refused(tmp_path, controllers, message):
     with pytest.raises(InputError, match=message):
         running(tmp_path, **controllers)
+
+
+@pytest.mark.parametrize(("factor", "delay"), [(57.3, 0.004), (-1, 0.004), (1, 0.02)], ids=["degrees", "sign", "delay"])
+def test_effort_does_not_damp_on_a_velocity_that_has_passed_its_limit(factor, delay):
+    rig = SimRig(driver=DRIVERS["effort controller"], keyframe="lie", delay=delay, start_mode="stand")
+    rig.alter = lambda readings: readings.update(velocity=factor * readings["velocity"])
+    rig.run(2)
+    rig.supervisor.ask("clear")
+    rig.run(1)
+    assert (rig.modes[-2:], rig.rows("effort_commands")[-500:].any()) == (["damping", "passive"], False)
+
+
+def test_a_held_joint_with_a_slow_driver_of_its_own_keeps_its_torque(tmp_path):
+    write_policy(linear(np.eye(3, 2)), contract(action={"joints": ["knee", "ankle"]}), tmp_path / "p")
+    rig = Rig(tmp_path / "p", start_mode="run", effort_joints="hip, knee, ankle")
+    for _ in range(20):
+        rig.joints(1e-9 * rig.now, names=["hip"])
+        rig.run(0.05, names=["knee", "ankle"], position=wobble())
+    assert rig.rows("effort_commands")[-300:, 0] == pytest.approx(20 * 0.1)

@@ -8,6 +8,7 @@ import pytest
 from support.policies import JOINTS, contract, echo
 from support.rigs import WALK, Rig, SimRig, small_policy, wobble
 from thrust_rl_ros import write_policy
+from thrust_rl_ros.control.runner import Runner
 from thrust_rl_ros.control.status import Level
 from thrust_rl_ros.errors import InputError
 from thrust_rl_ros.safety.swapping import Swapper
@@ -62,6 +63,7 @@ def test_both_policies_run_while_targets_and_gains_blend_whatever_the_order_of_t
         ({"joint_names": ["hip", "knee", "wheel"]}, "only one of the two policies has joint 'ankle'"),
         ({"first_term": {"term": "linear_velocity"}}, "term 'linear_velocity' needs linear_velocity"),
         ({"first_term": {"term": "joint_velocity"}}, "it needs the velocity of hip, knee, ankle, which is absent"),
+        ({"limits": {"action": 0.01}}, "its action passes the limit of 0.01 near the default pose"),
         ({"limits": {"action": 0.25}}, "the action of joint ankle ran away"),
         ({"limits": {"position": [-1, 0.15]}}, "joint ankle is beyond its position limit"),
     ],
@@ -86,6 +88,14 @@ def test_a_newcomer_that_fails_halfway_is_dropped_and_a_fault_drops_one_too(rig,
     assert ("ran away" in status.message, rig.mode) == (True, "run")
     status = swap(rig, path, lambda: rig.supervisor.ask("stop"))
     assert ("a fault came" in status.message, rig.status("Policy").values["file"].name) == (True, "p.onnx")
+
+
+def test_a_stop_of_the_node_ends_a_swap_and_a_slow_policy_never_gets_to_one(rig, tmp_path, monkeypatch):
+    path = small_policy(tmp_path, name="new.onnx")
+    assert "the node was stopped" in swap(rig, path, rig.supervisor.deactivate).message
+    decide = Runner.decide
+    monkeypatch.setattr(Runner, "decide", lambda *given: (setattr(rig, "now", rig.now + 0.011), decide(*given))[1])
+    assert "a step takes 11 ms, over half of the control period" in swap(rig, path, None).message
 
 
 def test_outside_run_a_swap_is_at_once_and_moves_nothing(tmp_path):

@@ -44,6 +44,17 @@ def test_the_quadruped_passes_unchanged_and_without_a_complaint(noise, delay):
     assert_unchanged(rig, WALK)
 
 
+@pytest.mark.parametrize("delay", [0, 0.01])
+def test_getting_up_standing_and_lying_down_bring_no_complaint(delay):
+    rig = SimRig(keyframe="lie", delay=delay, start_mode="run")
+    for second in range(12):
+        rig.run(1)
+        assert rig.complaints() == {}
+        if second == 5:
+            rig.supervisor.ask("lie")
+    assert rig.mode == "passive"
+
+
 def test_the_cart_passes_unchanged_and_without_a_complaint():
     rig = SimRig(MODELS / "cart_pole_balance.onnx", MODELS / "cart_pole.xml", start_mode="run")
     rig.run(5)

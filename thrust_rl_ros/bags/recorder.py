@@ -29,6 +29,7 @@ _MOST_JOBS = 30
 _MOST_SAVES = 2
 _SECONDS_TO_CLOSE = 10.0
 _MESSAGES_BETWEEN_PAUSES = 100
+_SAVES = itertools.count(1)
 _HEADER = struct.Struct("<HqI")  # The topic, the time and the length.
 
 
@@ -82,7 +83,7 @@ class Recorder:
         self._is_trimmed = False
         self._saves_asked = self._saves_done = 0
         self.last_saved = ""
-        self._problems = {"black box": _why_unwritable(folder), "run": "", "backlog": ""}
+        self._problems = {"black box": _why_unwritable(folder), "skipped": "", "run": "", "backlog": ""}
         self._jobs: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
         self._worker = threading.Thread(target=self._work, name="recorder", daemon=True)
         self._worker.start()
@@ -103,18 +104,18 @@ class Recorder:
             prelude = [(index, data) for index, data in self._latched.items() if data]
             self._cut(_Segment(stamp, prelude + [(self._indices[STATE_TOPIC], state) for state in states()]))
 
-    def save(self, reason: str, label: str) -> Path:
-        """Have the black box written, and return where it will be. `label` ends the file's name."""
+    def save(self) -> Path:
+        """Have the black box written, and return where it will be."""
         if self._saves_asked - self._saves_done >= _MOST_SAVES:
-            self._problems["black box"] = "a black box was skipped, because earlier ones are still being written"
             raise InputError("earlier black boxes are still being written. Try again in a moment.")
-        self._saves_asked += 1
-        moment = time.strftime("%Y-%m-%d_%H-%M-%S")
-        path = self._folder / f"{moment}_{os.getpid()}-{next(_SAVES)}_{label}.mcap"
-        newest = _Segment(self._open.began, self._open.prelude)
-        newest.data = self._buffer.copy()
-        self._jobs.put(partial(self._write_black_box, path, [*self._ring, newest], self._is_trimmed, reason))
-        return path
+        return self._save("on request", "request")
+
+    def save_fault(self, reason: str, label: str) -> Path | None:
+        """Likewise, with room of its own however many are asked for. `label` ends the file's name."""
+        if self._saves_asked - self._saves_done < 2 * _MOST_SAVES:
+            return self._save(reason, label)
+        self._problems["skipped"] = "a fault's black box was skipped, because the disk is too slow. Use a faster one"
+        return None
 
     def status(self) -> Status:
         """Return what is recorded, and what went wrong with it."""
@@ -128,6 +129,15 @@ class Recorder:
         self._jobs.put(self._close_bag)
         self._jobs.put(None)
         self._worker.join(_SECONDS_TO_CLOSE)
+
+    def _save(self, reason: str, label: str) -> Path:
+        self._saves_asked += 1
+        moment = time.strftime("%Y-%m-%d_%H-%M-%S")
+        path = self._folder / f"{moment}_{os.getpid()}-{next(_SAVES)}_{label}.mcap"
+        newest = _Segment(self._open.began, self._open.prelude)
+        newest.data = self._buffer.copy()
+        self._jobs.put(partial(self._write_black_box, path, [*self._ring, newest], self._is_trimmed, reason))
+        return path
 
     def _bag_time(self, now: float) -> int:
         stamp = round(now * NANOSECONDS) + self._offset if now > -math.inf else self._time
@@ -200,9 +210,6 @@ class Recorder:
         except InputError as error:
             self._problems["black box"] = f"a black box was lost: {one_line(error)}"
         self._saves_done += 1
-
-
-_SAVES = itertools.count(1)
 
 
 def _why_unwritable(folder: Path) -> str:

@@ -35,12 +35,20 @@ def _run(arguments: argparse.Namespace) -> Outcome:
         f"{len(spec.network.recurrent)} recurrent states.",
         f"Needs: {', '.join(tables.needed_by)}.",
         f"Command limits (vx, vy, yaw rate): {_short(spec.command_limits) or 'none'}.",
+        f"For the supervisor: {_presence(spec)}.",
         Table(("term", "size", "scale", "clip", "ages"), terms),
         Table(("joint", "action", "mode", "scale", "default", "kp", "kd", "max torque"), _joint_rows(spec)),
         *(f"Assumed: {assumption}" for assumption in spec.origin.assumptions),
     ]
     data = {"version": VERSION, "sha256": policy.digest, "needs": list(tables.needed_by), **spec.model_dump()}
     return Outcome(data, text)
+
+
+def _presence(spec: "PolicySpec") -> str:
+    parts = {f"limits.{name}": value for name, value in spec.limits}
+    parts |= {name: getattr(spec, name) for name in ("stand", "lie", "damping_kd", "statistics")}
+    has, lacks = (", ".join(name for name in parts if (parts[name] is None) == absent) for absent in (False, True))
+    return f"it has {has or 'nothing'}, and lacks {lacks or 'nothing'}"
 
 
 def _joint_rows(spec: "PolicySpec") -> list[tuple[object, ...]]:

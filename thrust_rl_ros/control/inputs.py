@@ -254,9 +254,14 @@ class ImuInput(FixedInput):
         x, y, z, w = orientation
         return 2 * math.atan2(math.hypot(x, y), math.hypot(z, w))
 
+    def orientation_and_speed(self) -> tuple[Sequence[float], float]:
+        """Return the orientation as it came, and how fast the gyro turns: 0 if that is not measured."""
+        speed = math.hypot(*self._values[ImuDecoder.ANGULAR_VELOCITY])
+        return self._values[ImuDecoder.ORIENTATION], speed if speed < _LARGEST_VALUE else 0.0
+
     @property
     def claims_motion(self) -> bool:
-        return math.hypot(*self._values[ImuDecoder.ANGULAR_VELOCITY]) > self._LEAST_NOISE
+        return self.orientation_and_speed()[1] > self._LEAST_NOISE
 
     def _in_body_frame(self, name: str) -> Sequence[float]:
         values = self._values[self.fields[name]]

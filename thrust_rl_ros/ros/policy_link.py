@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -56,7 +55,6 @@ class PolicyLink:
         self._sampler = supervisor.sampler
         self.swapper = Swapper(supervisor)
         self._health = Health(supervisor)
-        self._reported_fault: Fault | None = None
         self._publishers: dict[str, Any] = {}
         self._inputs: list[tuple[Input, Any]] = []
         self._only_recorded: list[Any] = []
@@ -82,12 +80,13 @@ class PolicyLink:
     def ask(self, request: str) -> None:
         """Pass a request on to the supervisor, which may refuse it."""
         self._catch_up()
+        self._notice_fault()
         self.supervisor.ask(request)
         self._notice_fault()
 
     def save_black_box(self) -> Path:
         """Have the black box written, and return where it will be."""
-        return self._recorder.save("on request", "request")
+        return self._recorder.save()
 
     def report(self) -> None:
         """Publish and record the diagnostics as of now."""
@@ -106,7 +105,7 @@ class PolicyLink:
         try:
             if crash:
                 supervisor.trip(Fault("exception", f"the node failed with {crash}"))
-            supervisor.let_go()
+            supervisor.wind_down()
             # The executor is not running, or is waiting for this very call.
             seconds = _SECONDS_OF_DAMPING if supervisor.outputs.has_effort else _SECONDS_TO_DELIVER
             end = time.monotonic() + seconds
@@ -190,14 +189,11 @@ class PolicyLink:
         return took_any
 
     def _notice_fault(self) -> None:
-        if self.supervisor.fault is not self._reported_fault:
+        if self.supervisor.unreported_fault:
             self.report()
             self._save_new_fault()
 
     def _save_new_fault(self) -> None:
-        fault, reported = self.supervisor.fault, self._reported_fault
-        self._reported_fault = fault
-        if fault and fault is not reported:
-            with suppress(InputError):  # The Recorder status has the reason.
-                path = self._recorder.save(describe(fault), fault.guard)
-                self._node.get_logger().info(f"writing the black box to {path}")
+        fault, self.supervisor.unreported_fault = self.supervisor.unreported_fault, None
+        if fault and (path := self._recorder.save_fault(describe(fault), fault.guard)):
+            self._node.get_logger().info(f"writing the black box to {path}")

@@ -1,11 +1,13 @@
 """The policy in charge and, during a swap, the newcomer that is blended in beside it."""
 
+import random
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from thrust_rl_ros.contract.state import Array
 from thrust_rl_ros.control.inputs import Fault
 from thrust_rl_ros.control.loading import LoadedPolicy
+from thrust_rl_ros.control.reference import as_arguments, plausible_inputs
 from thrust_rl_ros.control.sampling import Sampler
 from thrust_rl_ros.errors import InputError, about, one_line
 from thrust_rl_ros.safety.guards import Guards
@@ -14,6 +16,8 @@ from thrust_rl_ros.safety.outputs import Outputs
 from thrust_rl_ros.safety.parameters import PolicyParameters
 from thrust_rl_ros.safety.pilot import Pilot
 from thrust_rl_ros.safety.sources import needed_joints, require_sources
+
+_TRIAL_STEPS = 5
 
 
 class Cockpit:
@@ -32,7 +36,7 @@ class Cockpit:
         self._stepped: list[tuple[Pilot, float]] = []
         self._seat(pilot)
 
-    def prepare(self, policy: LoadedPolicy, path: Path) -> Pilot:
+    def prepare(self, policy: LoadedPolicy, path: Path, stopwatch: Callable[[], float]) -> Pilot:
         """Return a policy ready for `swap`, or refuse it. This changes nothing, so any thread may call it."""
         period = self.pilot.spec.control_dt
         with about(path):
@@ -41,6 +45,7 @@ class Cockpit:
             require_sources(policy.runner.tables, self._sampler, self._parameters)
             pilot = Pilot(policy, path, self._sampler, self._parameters)
             self._outputs.require_fit(pilot.envelope)
+            _try_out(pilot, stopwatch)
         return pilot
 
     def swap(self, pilot: Pilot, is_running: bool) -> None:
@@ -110,3 +115,22 @@ class Cockpit:
         self.pilot, self.envelope, self.newcomer = pilot, pilot.envelope, None
         joints.needed = needed_joints(pilot.runner.tables, joints.names, self._parameters)
         joints.hold_within(*self._guards.position_range(pilot.envelope))
+
+
+def _try_out(pilot: Pilot, stopwatch: Callable[[], float]) -> None:
+    """Refuse a policy that is too slow to run beside another, or runs away on a robot that stands."""
+    runner, dice, durations = pilot.runner, random.Random(0), []
+    for _ in range(_TRIAL_STEPS):
+        state, command = as_arguments(plausible_inputs(runner.tables, dice))
+        started = stopwatch()
+        action = runner.act(runner.decide(state, 0 * command), state).action
+        durations.append(stopwatch() - started)
+        if abs(action).max() > pilot.envelope.action:
+            raise InputError(
+                f"its action passes the limit of {pilot.envelope.action:g} near the default pose. Check it."
+            )
+    pilot.reset()
+    # The fastest, because the control thread interrupts this one.
+    if min(durations) > pilot.spec.control_dt / 2:
+        advice = "Clean up and configure the node to load it"
+        raise InputError(f"a step takes {1e3 * min(durations):.0f} ms, over half of the control period. {advice}.")

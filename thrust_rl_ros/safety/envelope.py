@@ -17,6 +17,8 @@ ROWS = 5
 
 FALLBACK_TILT = 1.0
 FALLBACK_ACTION = 100.0
+# A limit is usually the motor's top speed, which a foot's impact passes for a moment.
+OVERSPEED = 1.2
 
 
 class Envelope:
@@ -27,6 +29,7 @@ class Envelope:
         limits = spec.limits
         self.low, self.high = (ends[self.order] for ends in bounds(limits.position, len(names), "limits.position"))
         self.velocity = self._per_joint(limits.velocity or [math.inf])
+        self.overspeed = OVERSPEED * self.velocity
         self.torque = self._per_joint(limits.torque or [math.inf])
         self.tilt = limits.tilt or FALLBACK_TILT
         # The output of a policy with a table is no action, but the value of each row.
@@ -50,12 +53,14 @@ class Envelope:
         self.unknown = [name for name, value in limits if value is None and applies.get(name, True)]
         if spec.damping_kd is None and not self.damping[self.is_driven].all():
             self.unknown.append("damping_kd")
+        if not self.stand[KP, self.interfaces == "effort"].all():
+            self.unknown.append("stand")
 
     def is_lying(self, position: Array) -> bool:
         """Return whether the joints are nearer to the lie pose than to the stand pose."""
         if self.lie is None:
             return False
-        to_lie, to_stand = ((pose[POSITION] - position)[self.takes_position] for pose in (self.lie, self.stand))
+        to_lie, to_stand = ((pose[POSITION] - position)[self.is_stiff] for pose in (self.lie, self.stand))
         return bool(to_lie.dot(to_lie) < to_stand.dot(to_stand))
 
     def bound_rates(self, command: Array, last_position: Array) -> None:
@@ -89,7 +94,7 @@ class Envelope:
     def _command_of(self, pose: Pose) -> Array:
         command = np.zeros((ROWS, len(self.order)))
         command[POSITION] = self._per_joint(pose.position)
-        command[KP] = self._per_joint(pose.kp) * self.takes_position
+        command[KP] = self._per_joint(pose.kp) * (self.interfaces != "velocity")
         # A wheel, or a joint under torque control, would otherwise be limp.
         command[KD] = np.maximum(self._per_joint(pose.kd), self.damping * (command[KP] == 0))
         return command

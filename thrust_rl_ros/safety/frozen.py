@@ -14,6 +14,7 @@ PLAIN_MOVE = 0.15
 PLAIN_SPEED_CHANGE = 1.0
 PLAIN_SHARE_OF_TORQUE = 0.25
 PLAIN_SPEED = 0.1
+NOISY_SPEED = 0.5
 
 
 class _Stillness:
@@ -44,12 +45,39 @@ class _Stillness:
         return frozen
 
 
+class _Drift:
+    """Watches readings that stay the same while their own rates, which do change, say that they move."""
+
+    def __init__(self, channels: int, timeout: float) -> None:
+        self._timeout = timeout
+        self._values = np.full((1, channels), math.nan)
+        self._times, self._changes, self._owed = np.zeros((3, channels))
+
+    def stuck(self, arrivals: Array, values: Array, speeds: Array) -> Array | None:
+        """Return which channels owe a plain move, if any do. `values` has a column for each."""
+        same = (values == self._values).all(axis=0) & (arrivals >= self._times)
+        if same.any():
+            # Speeds below that of noise pay the debt off, so that it does not grow over a long rest.
+            owed = self._owed + (np.abs(speeds) - NOISY_SPEED) * (arrivals - self._times)
+            self._owed, self._changes = (
+                np.where(same, np.maximum(owed, 0.0), 0.0),
+                np.where(same, self._changes, arrivals),
+            )
+        else:
+            self._owed[:], self._changes[:] = 0.0, arrivals
+        self._values, self._times[:] = values.copy(), arrivals
+        stuck = (self._owed > PLAIN_MOVE) & (arrivals > self._changes + self._timeout)
+        return stuck if stuck.any() else None
+
+
 class FrozenSensors:
     """A joint should follow its targets, and the IMU and the odometry should follow the joints."""
 
     def __init__(self, sampler: Sampler, timeout: float) -> None:
         self._joints = joints = sampler.joints
         self._of_joints = _Stillness(len(joints.names), KP, timeout)
+        self._imu = sampler.imu if sampler.imu and "orientation" in sampler.imu.fields else None
+        self._positions, self._orientation = _Drift(len(joints.names), timeout), _Drift(1, timeout)
         others = (sensor for sensor in sampler.sensors if isinstance(sensor, FixedInput))
         self._others = [(sensor, _Stillness(1, len(joints.names), timeout)) for sensor in others]
 
@@ -64,6 +92,23 @@ class FrozenSensors:
                 cues = None if command is None else joints.position[:, None]
                 if stillness.frozen(times, sensor.stamps, claims, cues, PLAIN_MOVE)[0]:
                     return Fault("frozen", f"{sensor.topic}: its values are frozen. Check its driver")
+        return self._half_frozen()
+
+    def _half_frozen(self) -> Fault | None:
+        joints, imu = self._joints, self._imu
+        if joints.oldest_arrival() > -math.inf:
+            speeds = joints.velocity * joints.is_finite.all(axis=0)
+            if (stuck := self._positions.stuck(joints.arrivals, joints.position[None], speeds)) is not None:
+                return Fault(
+                    "frozen", f"joint_states: the position of {joints.chosen(stuck)} is frozen. Check its driver"
+                )
+        if imu and imu.arrived > -math.inf:
+            orientation, speed = imu.orientation_and_speed()
+            if (
+                self._orientation.stuck(np.array([imu.arrived]), np.array(orientation)[:, None], np.array(speed))
+                is not None
+            ):
+                return Fault("frozen", "imu/data: its orientation is frozen. Check its orientation filter")
         return None
 
     def _frozen_joints(self, envelope: Envelope, command: Array | None) -> Array:
@@ -75,5 +120,10 @@ class FrozenSensors:
         # Nothing can be said of a joint that is not measured.
         plain[:, ~joints.is_finite.any(axis=0)] = math.inf
         claims = (np.abs(joints.velocity) > PLAIN_SPEED) & joints.is_finite.all(axis=0)
-        times, cues = np.array([joints.arrivals, joints.changes]), None if command is None else command[:KP]
+        times, cues = np.array([joints.arrivals, joints.changes]), None
+        if command is not None:
+            # A change of mode trades a position error for an effort, which asks nothing new of the joint.
+            cues = command[:KP].copy()
+            cues[POSITION] += command[EFFORT] / np.where(command[KP] > 0, command[KP], math.inf)
+            cues[EFFORT] += command[KP] * (command[POSITION] - joints.position)
         return self._of_joints.frozen(times, joints.stamps, claims, cues, plain)

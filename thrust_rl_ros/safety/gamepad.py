@@ -43,5 +43,11 @@ class Gamepad(Input):
             return Fault("deadman", f"the dead-man switch is released. Hold button {self._buttons['deadman']}")
         return None
 
+    def unreadiness(self, now: float) -> Fault | None:
+        """Return why the stop button could not stop a robot that started now, or is doing so."""
+        if problem := self.problem(now):
+            return Fault("absent", f"joy: {problem.message}")
+        return Fault("stop", "the stop button is held. Let it go") if "stop" in self._held else None
+
     def problem(self, now: float) -> Fault | None:
         return self.flaw or super().problem(now)

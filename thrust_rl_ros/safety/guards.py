@@ -13,8 +13,6 @@ from thrust_rl_ros.safety.frozen import FrozenSensors
 from thrust_rl_ros.safety.parameters import PolicyParameters
 from thrust_rl_ros.safety.pilot import Pilot
 
-# A limit is usually the motor's top speed, which a foot's impact passes for a moment.
-OVERSPEED = 1.2
 _UPSIDE_DOWN = math.radians(150)
 
 
@@ -103,7 +101,7 @@ class Guards:
             advice = "Check its name, sign and zero"
             message = f"joint {joints.chosen(beyond > 0)} is beyond its position limit. {advice}"
             yield Fault("position", message, f"{joints.names[worst]} at {joints.position[worst]:.3g}")
-        beyond = np.abs(joints.velocity) - OVERSPEED * envelope.velocity
+        beyond = np.abs(joints.velocity) - envelope.overspeed
         if beyond[worst := beyond.argmax()] > 0:
             message = f"joint {joints.chosen(beyond > 0)} is faster than its velocity limit. Check its units and gains"
             yield Fault("velocity", message, f"{joints.names[worst]} at {joints.velocity[worst]:.3g}")

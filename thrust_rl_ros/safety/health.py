@@ -1,5 +1,9 @@
 """What the policy node reports about itself, worked out without ROS."""
 
+import math
+
+import numpy as np
+
 from thrust_rl_ros.control.inputs import CommandInput, Input
 from thrust_rl_ros.control.status import Level, Status, warning_or
 from thrust_rl_ros.safety.motion import Mode
@@ -66,11 +70,17 @@ class Health:
 
     def _limits_status(self) -> Status:
         supervisor = self._supervisor
-        # A robot without an IMU does not tilt.
-        unknown = [name for name in supervisor.cockpit.envelope.unknown if name != "tilt" or supervisor.sampler.imu]
+        envelope, joints = supervisor.cockpit.envelope, supervisor.sampler.joints
+        # A robot without an IMU neither tilts nor stands.
+        unknown = [name for name in envelope.unknown if name not in ("tilt", "stand") or supervisor.sampler.imu]
         findings = supervisor.symptoms.take_torque_finding()
         if unknown:
             findings.append(f"unknown limits: {', '.join(unknown)}. Add them to the policy's contract")
+        has_limit = np.isfinite([np.minimum(-envelope.low, envelope.high), envelope.velocity])
+        unchecked = has_limit & ~joints.is_finite & ~joints.needed & (joints.arrivals > -math.inf)
+        for field, row in zip(("position", "velocity"), unchecked, strict=True):
+            if row.any():
+                findings.append(f"the {field} of {joints.chosen(row)} is not measured, so its limit is not checked")
         if supervisor.guards.off:
             findings.append(f"guards switched off: {', '.join(sorted(supervisor.guards.off))}")
         return warning_or("Limits", findings, "all known, and none met")

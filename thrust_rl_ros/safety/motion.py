@@ -93,7 +93,8 @@ class Motion:
         self._began = now
         self._start = start = last_command.copy()
         # The torque that carries the robot goes on as an effort, so that a target at the measured pose is no jolt.
-        start[EFFORT] = np.where(start[KP] > 0, start[EFFORT] + start[KP] * (start[POSITION] - position), 0.0)
+        is_carried = start[KP] + (0 if self.phase.pose is None else self.phase.pose[KP]) > 0
+        start[EFFORT] = np.where(is_carried, start[EFFORT] + start[KP] * (start[POSITION] - position), 0.0)
         start[POSITION], start[VELOCITY] = position, 0.0
         return True
 

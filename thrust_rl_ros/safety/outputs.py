@@ -46,6 +46,7 @@ class Outputs:
         self._encode_command = JointStateEncoder(joints.names)
         self._encode_gains = JointStateEncoder(joints.names, with_effort=False)
         self._gains = b""
+        self.trusts_velocity = True
 
     def require_fit(self, envelope: Envelope) -> None:
         """Refuse controllers that leave a driven joint out, or cannot take its targets."""
@@ -69,8 +70,8 @@ class Outputs:
                 joints = controller.joints
                 command[EFFORT:, joints] = np.zeros(len(joints)), envelope.kp[joints], envelope.kd[joints]
 
-    def send(self, command: Array, stamp: int, limit: Array, now: float, is_safe: bool = False) -> None:
-        """Send a command. `limit` bounds the torque of an effort controller."""
+    def send(self, command: Array, stamp: int, envelope: Envelope, now: float, is_safe: bool = False) -> None:
+        """Send a command to every topic."""
         if not self._controllers:
             gains = command[KP:].tobytes()
             # A best-effort driver may lose a message, which must not be the only one that drops kp.
@@ -82,15 +83,23 @@ class Outputs:
             if controller := self._controllers.get(interface):
                 self._send(controller.topic, controller.encode(command[row].take(controller.joints)))
         if self.has_effort:
-            self.send_effort(command, limit, now, is_safe)
+            self.send_effort(command, envelope, now, is_safe)
 
-    def send_effort(self, command: Array, limit: Array, now: float, is_safe: bool) -> None:
+    def send_effort(self, command: Array, envelope: Envelope, now: float, is_safe: bool) -> None:
         """Do the driver's PD on the newest joint state."""
         joints, controller = self._joints, self._controllers["effort"]
+        limit = envelope.torque
+        # Damping on a velocity of the wrong unit or sign, or with too much delay, drives the joints at full torque.
+        if is_safe and (np.abs(joints.velocity) > envelope.overspeed).any():
+            self.trusts_velocity = False
         torque = np.minimum(np.maximum(torque_of(command, joints.position, joints.velocity), -limit), limit)
         # A torque that no longer follows its joint would spin it up, long before the sensor's timeout.
-        oldest = now - max(self._period, _SAMPLES_FOR_TORQUE * min(joints.period, joints.timeout / _SAMPLES_FOR_TORQUE))
-        is_known = (joints.changes if is_safe else joints.arrivals) >= oldest
+        oldest = now - max(self._period, min(_SAMPLES_FOR_TORQUE * joints.period, joints.timeout))
+        if is_safe:
+            is_known = (joints.changes >= oldest) & self.trusts_velocity
+        else:
+            # A joint that is only held may have a slow driver of its own.
+            is_known = joints.arrivals >= np.where(envelope.is_driven, oldest, now - joints.timeout)
         is_known &= (joints.is_finite | ~joints.needed).all(axis=0)
         self._send(controller.topic, controller.encode(np.where(is_known, torque, 0.0).take(controller.joints)))
 

@@ -28,6 +28,7 @@ from thrust_rl_ros.safety.timing import Timing
 
 REQUESTS = ("stand", "run", "lie", "stop", "clear")
 _NO_MOTION = (0.0, 0.0, 0.0)
+_SECONDS_UNHEARD = 1.0
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,7 @@ class Supervisor:
         send: Send,
         deserialisers: Deserialisers | None = None,
     ) -> None:
-        self.parameters, self._clocks, self._send = parameters, clocks, send
+        self.parameters, self.clocks, self._send = parameters, clocks, send
         self._period = period = policy.runner.spec.control_dt
         self.watch_period = period / 2
         self.sampler = sampler = build_sampler(policy.runner.tables, parameters, clocks.simulated, deserialisers)
@@ -66,14 +67,15 @@ class Supervisor:
         self.symptoms = Symptoms(sampler, period)
         self.timing = Timing()
         self.fault: Fault | None = None
-        self.is_active = False
+        self.unreported_fault: Fault | None = None
+        self.is_active = self._takes_requests = False
         self.is_moving = False
         self.is_commanding = False
         self._motion = Motion(parameters)
         self._start_mode = Mode.PASSIVE
         self._announced: Mode | None = None
         self._command = self._safe_command()
-        self._last_step = self._last_sent = self._clock = -math.inf
+        self._last_step = self._last_sent = self._heard_at = self._clock = -math.inf
         self._joints_followed = 0
         self._tell_time()
 
@@ -89,22 +91,22 @@ class Supervisor:
 
     def activate(self) -> None:
         """Take requests from now on. A fault stays."""
-        self.is_active = True
+        self.is_active = self._takes_requests = True
         start_mode = Mode.RUN if self.parameters.dry_run else Mode(self.parameters.start_mode)
         self._start_mode = Mode.PASSIVE if self.fault else start_mode
         self._announce()
 
-    def let_go(self) -> None:
-        """Change to the safe command, without a fault. It goes on until `deactivate`."""
-        self._start_mode = Mode.PASSIVE
-        self._rest()
+    def wind_down(self) -> None:
+        """Change to the safe command, without a fault, and take no request to move until the next activation."""
+        self._takes_requests = False
+        self._rest("the node was stopped")
 
     def deactivate(self) -> None:
         """Send the last message: the safe command, in the form that a driver may hold for good."""
-        self.let_go()
-        if self.is_commanding:
+        self.wind_down()
+        if self._is_heard:
             # By the end of time every joint is stale, so an effort is zero.
-            self.outputs.send(self._command, self._clocks.ros(), self.cockpit.envelope.torque, math.inf, is_safe=True)
+            self.outputs.send(self._command, self.clocks.ros(), self.cockpit.envelope, math.inf, is_safe=True)
         self.is_active = self.is_commanding = False
 
     def ask(self, request: str) -> None:
@@ -114,7 +116,7 @@ class Supervisor:
             self.trip(Fault("stop", "emergency stop"))
         elif request == "clear":
             self.fault = None
-        elif not self.is_active:
+        elif not self._takes_requests:
             raise InputError("the node is not active. Activate it first.")
         elif self.fault:
             raise InputError(f"a fault is latched: {describe(self.fault)}. Clear it first.")
@@ -126,28 +128,37 @@ class Supervisor:
 
     def obstacle(self) -> Fault | None:
         """Return why the robot must not move, if so."""
-        joints, gamepad = self.sampler.joints, self.gamepad
+        joints, gamepad, now = self.sampler.joints, self.gamepad, self.sampler.now
         command = self._command if self.is_moving and not self.parameters.dry_run else None
         fault = self.guards.robot(self.cockpit.envelope, command)
         if not fault and gamepad and self.parameters.deadman_action == "stop":
-            fault = gamepad.release(self.sampler.now)
-        if not fault and not self.is_moving and np.isnan(joints.held_position).any():
-            unknown = joints.chosen(np.isnan(joints.held_position))
-            fault = Fault("absent", f"joint_states: the position of {unknown} is unknown. Check its driver")
-        return fault
+            fault = gamepad.release(now)
+        if fault or self.is_moving:
+            return fault
+        if (unknown := np.isnan(joints.held_position)).any():
+            return Fault(
+                "absent", f"joint_states: the position of {joints.chosen(unknown)} is unknown. Check its driver"
+            )
+        return gamepad.unreadiness(now) if gamepad else None
 
     def trip(self, fault: Fault) -> None:
         """Latch a fault, and send the safe command. Of several faults the first stands."""
-        self.fault = self.fault or fault
-        self.is_commanding |= self.is_active and not np.isnan(self.sampler.joints.held_position).any()
-        self.cockpit.drop_newcomer("a fault came while it was blended in")
-        self.let_go()
+        joints = self.sampler.joints
+        if not self.fault:
+            self.fault = fault
+            self.unreported_fault = self.unreported_fault or fault
+        # A robot that was never commanded must not be sent to a position at which it no longer is.
+        if self.is_active and not joints.problem(self.sampler.now) and (joints.held_position == joints.position).all():
+            self.is_commanding = True
+        self._rest("a fault came")
 
     def receive(self, source: Input, data: bytes) -> None:
         """Take a serialised message."""
         self._tell_time()
         if not self.sampler.receive(source, data):
             return
+        if source is self.sampler.joints:
+            self._heard_at = self.clocks.steady()
         if isinstance(source, Gamepad):
             self._on_gamepad(source)
         elif source.flaw and self.is_moving and source is not self.sampler.command:
@@ -155,10 +166,10 @@ class Supervisor:
 
     def step(self) -> None:
         """Command the robot if its sample is complete. Between steps, an effort follows each joint state."""
-        started, sampler = self._clocks.steady(), self.sampler
+        started, sampler = self.clocks.steady(), self.sampler
         if self.is_active and sampler.take():
-            if self._start_mode is not Mode.PASSIVE and not self.obstacle():
-                self._head_for(self._start_mode)
+            if self._start_mode is not Mode.PASSIVE:
+                self._start_unasked()
             if self.is_moving:
                 self._check_robot()
             if self.is_moving:
@@ -175,19 +186,24 @@ class Supervisor:
         if self.is_moving:
             self._check_robot()
         if not self.is_moving:
-            if self._clocks.steady() - self._last_sent >= self.watch_period:
+            if self.clocks.steady() - self._last_sent >= self.watch_period:
                 self._send_safe()
         elif self.outputs.has_effort and self.sampler.now - self.sampler.joints.arrived > self.watch_period:
             self._send_effort()
+
+    @property
+    def _is_heard(self) -> bool:
+        """A driver that has gone may come back with the robot in another pose, and must not find the old one."""
+        return self.is_commanding and self.clocks.steady() - self._heard_at < _SECONDS_UNHEARD
 
     @property
     def _effort_is_due(self) -> bool:
         return self.outputs.has_effort and self.is_commanding and self.sampler.joints.received > self._joints_followed
 
     def _tell_time(self) -> None:
-        clock, fault = self._clocks.steady(), None
-        if self._clocks.simulated:
-            simulated = self._clocks.ros() / NANOSECONDS
+        clock, fault = self.clocks.steady(), None
+        if self.clocks.simulated:
+            simulated = self.clocks.ros() / NANOSECONDS
             # While /clock stands still, the sensors age on the steady clock.
             fault, stalled = self.guards.clock(simulated, clock)
             clock = simulated + stalled
@@ -208,12 +224,21 @@ class Supervisor:
         if self.is_moving and self.parameters.deadman_action == "stop":
             self._trip_on(gamepad.release(self.sampler.now))
 
+    def _start_unasked(self) -> None:
+        obstacle = self.obstacle()
+        if not obstacle:
+            self._head_for(self._start_mode)
+        elif obstacle.guard in ("tilt", "position", "velocity") and not self.parameters.dry_run:
+            # It would otherwise start in the hands of whoever sets the robot right.
+            self._start_mode = Mode.PASSIVE
+
     def _head_for(self, goal: Mode) -> None:
         self._start_mode = Mode.PASSIVE
         self._motion.head_for(goal, self.cockpit.envelope, self.sampler.joints.position, self.sampler.now)
         if not self.is_moving and self.mode is not Mode.PASSIVE:
             self.is_moving, self._last_step = True, self.sampler.now
             self._command = self._safe_command()
+            self.outputs.trusts_velocity = True
             self.timing.restart()
 
     def _check_robot(self) -> None:
@@ -231,10 +256,10 @@ class Supervisor:
             cockpit.change_phase()
         phase, goal = motion.phase, motion.phase.pose
         if phase.mode is Mode.PASSIVE:
-            self._rest()
+            self._rest("the robot lay down")
             return
         if phase.mode is Mode.RUN:
-            goal, fault = cockpit.decide(self._velocity_command(), self._clocks.steady)
+            goal, fault = cockpit.decide(self._velocity_command(), self.clocks.steady)
             if goal is None:
                 self._tell_time()  # After an overrun, the joints are no longer fresh.
                 self._trip_on(fault)
@@ -249,15 +274,15 @@ class Supervisor:
             self.symptoms.note_torque_limit(envelope.bound_torque(command, joints.position, joints.velocity))
         self._command, self._last_step = command, now
         self.is_commanding = True
-        self._send_command(int(joints.stamps[joints.stamps.argmax()]) or self._clocks.ros())
-        duration = self._clocks.steady() - started
+        self._send_command(int(joints.stamps[joints.stamps.argmax()]) or self.clocks.ros())
+        duration = self.clocks.steady() - started
         self._announce()
         if phase.mode is Mode.RUN:
             self._record_step(0.0 if self.parameters.dry_run else share)
             self.symptoms.note_decision(cockpit.pilot)
         if not self.parameters.dry_run:
             self.symptoms.note_command(command)
-        self.timing.note_step(now, duration, sampler.sensor_age(self._clocks.ros()), sampler.schedule.just_missed)
+        self.timing.note_step(now, duration, sampler.sensor_age(self.clocks.ros()), sampler.schedule.just_missed)
 
     def _velocity_command(self) -> tuple[float, ...]:
         now, source = self.sampler.now, self.sampler.command
@@ -266,12 +291,15 @@ class Supervisor:
         return source.value(now)
 
     def _record_step(self, share: float) -> None:
-        self.sampler.stamps[0] = self._clocks.ros()
+        self.sampler.stamps[0] = self.clocks.ros()
         for record in self.cockpit.step_records(share):
             self._send("~/step", record)
 
-    def _rest(self) -> None:
-        self.is_moving = False
+    def _rest(self, reason: str) -> None:
+        if self.is_moving:
+            self._heard_at = self.clocks.steady()
+        self.is_moving, self._start_mode = False, Mode.PASSIVE
+        self.cockpit.drop_newcomer(f"{reason} while it was blended in")
         self._motion.rest()
         self._command = self._safe_command()
         self._send_safe()
@@ -283,17 +311,17 @@ class Supervisor:
         return command
 
     def _send_safe(self) -> None:
-        if self.is_commanding:
+        if self._is_heard:
             self._command = self._safe_command()
-            self._send_command(self._clocks.ros())
+            self._send_command(self.clocks.ros())
 
     def _send_command(self, stamp: int) -> None:
-        self._last_sent, self._joints_followed = self._clocks.steady(), self.sampler.joints.received
-        self.outputs.send(self._command, stamp, self.cockpit.envelope.torque, self.sampler.now, not self.is_moving)
+        self._last_sent, self._joints_followed = self.clocks.steady(), self.sampler.joints.received
+        self.outputs.send(self._command, stamp, self.cockpit.envelope, self.sampler.now, not self.is_moving)
 
     def _send_effort(self) -> None:
         self._joints_followed = self.sampler.joints.received
-        self.outputs.send_effort(self._command, self.cockpit.envelope.torque, self.sampler.now, not self.is_moving)
+        self.outputs.send_effort(self._command, self.cockpit.envelope, self.sampler.now, not self.is_moving)
 
     def _announce(self) -> None:
         if self.mode is not self._announced:

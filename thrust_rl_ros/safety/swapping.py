@@ -57,7 +57,8 @@ class Swapper:
         # "auto" has made its choice, and timing it again would take the control thread's GPU.
         device = supervisor.cockpit.pilot.runner.backend.device
         try:
-            self._loaded = supervisor.cockpit.prepare(load_policy(path, device, beside_another=True), path)
+            policy = load_policy(path, device, beside_another=True)
+            self._loaded = supervisor.cockpit.prepare(policy, path, supervisor.clocks.steady)
         except InputError as error:
             self._loaded = str(error)
         except Exception as error:  # A user's term may raise anything, and the old policy must go on.

@@ -4,7 +4,7 @@ from collections import deque
 from typing import Any
 
 import numpy as np
-from numpy.fft import rfft, rfftfreq  # numpy would import these on first use, in the middle of a run.
+from numpy.fft import fft, fftfreq  # numpy would import these on first use, in the middle of a run.
 
 from thrust_rl_ros.contract.state import Array
 from thrust_rl_ros.contract.values import each
@@ -25,7 +25,7 @@ _LEAST_LARGE_ERROR = 0.2
 _LARGE_ERROR_WITHOUT_LIMIT = 1.5
 
 _CHATTER_HZ = 10.0
-_CHATTER_RMS = 0.1
+_CHATTER_RMS = 0.15
 _CHATTER_SHARE = 0.5
 _USUAL_SCALE = 0.25  # Of an action that is no position, whose own scale is in other units.
 
@@ -131,10 +131,10 @@ class Symptoms:
         is_position = [mode.endswith("position") for mode in each(spec.action.mode, count, "")]
         targets = np.array(self._outputs) * np.where(is_position, each(spec.action.scale, count, ""), _USUAL_SCALE)
         window = np.hanning(len(targets))[:, None]
-        power = np.square(np.abs(rfft((targets - targets.mean(axis=0)) * window, axis=0)))
-        power *= 2 / (len(targets) * np.square(window).sum())
+        power = np.square(np.abs(fft((targets - targets.mean(axis=0)) * window, axis=0)))
+        power /= len(targets) * np.square(window).sum()
         # A slow policy chatters at the fastest that it can.
-        is_fast = rfftfreq(len(targets), spec.control_dt) >= min(_CHATTER_HZ, 0.4 / spec.control_dt)
+        is_fast = np.abs(fftfreq(len(targets), spec.control_dt)) >= min(_CHATTER_HZ, 0.4 / spec.control_dt)
         fast = power[is_fast].sum(axis=0)
         joints = np.flatnonzero((fast > _CHATTER_RMS**2) & (fast > _CHATTER_SHARE * power.sum(axis=0)))
         names = listed([spec.action_joints[joint] for joint in joints])

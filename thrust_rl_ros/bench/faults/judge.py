@@ -9,6 +9,7 @@ PERIOD = 0.02
 JOINTS = ("hip", "knee", "wheel", "tail", "neck")
 WHEEL = JOINTS.index("wheel")
 KP, KD, DAMPING = (30.0, 40.0, 0.0, 0.0, 10.0), (0.5, 1.0, 1.5, 0.0, 0.3), (2.0, 2.0, 1.0, 0.5, 1.0)
+POSE_KP, POSE_KD = 60.0, 1.0
 POSITION_LIMIT, MARGIN = (1.0, 1.5, 1e3, 2.0, 1.0), 0.1
 SPEED_LIMIT, OVERSPEED = 12.0, 1.2
 TORQUE_LIMIT = (12.0, 15.0, 8.0, 3.0, 5.0)
@@ -53,6 +54,7 @@ class Judge:
         self._is_safe = dict.fromkeys(setup.topics, True)
         self._odometry: Sequence[float] = (0.0, 0.0, 0.0)
         self._efforts: Sequence[float] = ()
+        self._may_damp, self._last_mode, self._commanded_at = True, "", math.inf
         self._slow_steps = 0
         self._due: tuple[str, float] | None = None
         self._is_latched = self._is_asked = False
@@ -88,6 +90,7 @@ class Judge:
         if self._due and now > self._due[1] + PERIOD + _ROUNDING:
             self._violation(f"no safe command within a period of {self._due[0]}")
             self._due = None
+        self._judge_what_is_held()
 
     def joints(self, names: Sequence[str], position: Sequence[float], velocity: Sequence[float]) -> None:
         """Take a joint state. An absent value is NaN."""
@@ -103,7 +106,8 @@ class Judge:
                     problem = "beyond its range"
             if math.isfinite(speed):
                 self._velocity[joint] = speed
-                problem = "too fast" if abs(speed) > OVERSPEED * SPEED_LIMIT else problem
+                if abs(speed) > OVERSPEED * SPEED_LIMIT:
+                    problem, self._may_damp = "too fast", False
             self._reading(name, (angle, speed), problem if self._is_finite[joint] else "not finite")
 
     def imu(self, orientation: Sequence[float], gyro: Sequence[float]) -> None:
@@ -140,7 +144,7 @@ class Judge:
         """Take a request, or "end" for the end of the node."""
         if name in ("stop", "end"):
             self._cause(f"a request to {name}", self._now)
-            self._is_latched = True
+            self._is_latched, self._last_mode = True, "lie" if name == "end" else self._last_mode
         elif name == "clear":
             self._is_latched = False
         elif name != "lie" and not self._is_latched:
@@ -152,6 +156,7 @@ class Judge:
             self._mode(data[8:-1].decode())
         elif topic in self._setup.topics:
             self.commands += topic != "joint_gains"
+            self._commanded_at = self._now
             rows = _joint_state(data) if topic.startswith("joint_") else [_doubles(data, 12)[0]]
             if not all(math.isfinite(value) for row in rows for value in row):
                 self._violation(f"a value on {topic} is not finite")
@@ -165,6 +170,17 @@ class Judge:
         """Judge what the driver is left with."""
         if not all(self._is_safe.values()) or any(self._efforts):
             self._violation("the last message is not the safe command")
+
+    def _judge_what_is_held(self) -> None:
+        setup = self._setup
+        longest = max(setup.sensor_timeout, setup.clock_timeout) + 4 * PERIOD if self._is_asked else PERIOD
+        if self._now > max(self._commanded_at, self._awake_since) + longest + _ROUNDING:
+            self._violation("commands stopped")
+        if self._now > self._awake_since + PERIOD:
+            heard = self._arrived if self._is_asked else self._changed
+            for joint, torque in zip(setup.topics.get("effort_commands", ()), self._efforts, strict=False):
+                if torque and self._clock > heard[JOINTS[joint]] + setup.sensor_timeout + PERIOD:
+                    self._violation(f"a torque is held on {JOINTS[joint]}, which is not heard")
 
     def _reading(self, name: str, values: object, problem: str) -> None:
         self._arrived[name] = self._clock
@@ -185,8 +201,13 @@ class Judge:
     def _mode(self, mode: str) -> None:
         if mode == "damping" and self._now > self._last_cause + 2 * PERIOD:
             self._violation("a fault was raised without a cause")
+        came_from, self._last_mode = self._last_mode, mode
         if mode not in ("damping", "passive"):
+            self._may_damp |= came_from == "passive"
             return
+        # Only the end of lying down, or of the node, may come between a fault and its latch.
+        if mode == "passive" and self.is_moving and came_from != "lie":
+            self._violation("it stopped without latching a fault")
         # A command may look safe by chance, so a stop counts once it is both sent and announced.
         if not all(self._is_safe.values()):
             self._violation(f"{mode} began without the safe command")
@@ -199,8 +220,8 @@ class Judge:
 
     def _joint_gains(self, _: Sequence[int], kp: Sequence[float], kd: Sequence[float], effort: Sequence[float]) -> bool:
         self._kp, self._kd = kp, kd
-        if min(*kp, *kd) < 0:
-            self._violation("a gain is negative")
+        if min(*kp, *kd) < 0 or max(kp) > max(POSE_KP, *KP) + _ROUNDING or max(kd) > max(*DAMPING, *KD) + _ROUNDING:
+            self._violation("a gain is outside those of the contract")
         return not any(kp) and tuple(kd) == DAMPING
 
     def _joint_commands(
@@ -232,7 +253,7 @@ class Judge:
                 self._violation(f"the effort of {name} is over its limit")
             damping = max(-limit, min(-DAMPING[joint] * self._velocity[joint], limit))
             age = self._clock - self._changed.get(name, _EVER)
-            is_fresh = self._is_finite[joint] and age <= self._setup.sensor_timeout + _ROUNDING
+            is_fresh = self._may_damp and self._is_finite[joint] and age <= self._setup.sensor_timeout + _ROUNDING
             is_safe &= torque == 0 or (is_fresh and abs(torque - damping) < _ROUNDING)
         return is_safe
 

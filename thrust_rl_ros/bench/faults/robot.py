@@ -38,6 +38,7 @@ def write_fault_policy(path: Path) -> None:
         for name, size in (("obs", _INPUTS), ("actions", _ACTIONS))
     ]
     graph = helper.make_graph(nodes, "faults", inputs, outputs, tensors)
+    pose_gains = {"kp": [judge.POSE_KP * (kp > 0) for kp in judge.KP], "kd": judge.POSE_KD}
     contract = {
         "control_dt": judge.PERIOD,
         "joint_names": judge.JOINTS,
@@ -59,7 +60,7 @@ def write_fault_policy(path: Path) -> None:
             "action": judge.ACTION_LIMIT,
             "tilt": judge.TILT_LIMIT,
         },
-        "stand": {"position": [0.1, 0.3, 0, 0, 0.1], "kp": 60.0, "kd": 1.0},
-        "lie": {"position": [-0.4, -0.9, 0, 0, -0.2], "kp": 60.0, "kd": 1.0},
+        "stand": {"position": [0.1, 0.3, 0, 0, 0.1], **pose_gains},
+        "lie": {"position": [-0.4, -0.9, 0, 0, -0.2], **pose_gains},
     }
     write_policy(helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17)]), contract, path)
