@@ -8,7 +8,7 @@ import psutil
 
 from thrust_rl_ros.ros.demo import run_demo
 
-_SETTLING_SECONDS = 15.0
+_SETTLING_SECONDS = 40.0  # The black box takes over 30 s to fill.
 
 
 def bench_memory(
