@@ -8,7 +8,7 @@ import onnxruntime
 import pytest
 from onnx import TensorProto, helper
 
-from support.policies import contract, echo, network, state
+from support.policies import contract, echo, network, remembering, state
 from thrust_rl_ros import Controller, write_policy
 from thrust_rl_ros.bench.humanoid import write_humanoid
 from thrust_rl_ros.contract.file import read_policy
@@ -123,3 +123,15 @@ def test_auto_leaves_a_gpu_that_is_too_slow_for_the_period(tmp_path, monkeypatch
     loaded = load_policy(tmp_path / "policy.onnx", "auto")
     assert loaded.runner.backend == Backend.CPU
     assert "a step on CUDA takes" in loaded.warning
+
+
+def test_a_policy_loaded_beside_a_running_one_can_take_over_its_state(tmp_path, device):
+    write_policy(*remembering(), tmp_path / "p")
+    first, second = (load_policy(tmp_path / "p", device, beside_another).runner for beside_another in (False, True))
+    assert second.backend is not Backend.CUDA_GRAPH
+    states = [state(joint_position=np.sin([count, 2 * count, 3 * count])) for count in range(12)]
+    for count, each in enumerate(states):
+        if count == 5:
+            second.write_state(first.read_state())
+        targets = [runner.act(runner.decide(each, (0, 0, 0)), each) for runner in (first, second)[: 1 + (count >= 5)]]
+        assert targets[-1].position == pytest.approx(targets[0].position, abs=1e-7)

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from thrust_rl_ros.contract.state import Array, RobotState
-from thrust_rl_ros.control.inputs import CommandInput, ImuInput, Input, JointInput
+from thrust_rl_ros.control.inputs import CommandInput, ImuInput, Input
+from thrust_rl_ros.control.joint_input import JointInput
 from thrust_rl_ros.control.schedule import Schedule
 from thrust_rl_ros.messages.cdr import NANOSECONDS, MalformedMessageError
 

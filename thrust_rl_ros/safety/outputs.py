@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from thrust_rl_ros.contract.state import Array
-from thrust_rl_ros.control.inputs import JointInput
+from thrust_rl_ros.control.joint_input import JointInput
 from thrust_rl_ros.errors import InputError, listed, nearest
 from thrust_rl_ros.messages.encode import ArrayEncoder, JointStateEncoder
 from thrust_rl_ros.safety.envelope import EFFORT, KD, KP, POSITION, VELOCITY, Envelope, torque_of

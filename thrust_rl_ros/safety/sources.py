@@ -8,7 +8,8 @@ import numpy as np
 
 from thrust_rl_ros.contract.observation import ObservationTables
 from thrust_rl_ros.contract.state import Array
-from thrust_rl_ros.control.inputs import CommandInput, ImuInput, Input, JointInput, OdometryInput, SignalInput
+from thrust_rl_ros.control.inputs import CommandInput, ImuInput, Input, OdometryInput, SignalInput
+from thrust_rl_ros.control.joint_input import JointInput
 from thrust_rl_ros.control.sampling import Sampler
 from thrust_rl_ros.errors import InputError
 from thrust_rl_ros.messages.decode import TwistDecoder, TwistStampedDecoder

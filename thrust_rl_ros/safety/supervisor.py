@@ -56,7 +56,7 @@ class Supervisor:
         deserialisers: Deserialisers | None = None,
     ) -> None:
         self.parameters, self.clocks, self._send = parameters, clocks, send
-        self._period = period = policy.runner.spec.control_dt
+        period = policy.runner.spec.control_dt
         self.watch_period = period / 2
         self.sampler = sampler = build_sampler(policy.runner.tables, parameters, clocks.simulated, deserialisers)
         self.gamepad = Gamepad(parameters) if parameters.gamepad else None
