@@ -27,10 +27,8 @@ class Gamepad(Input):
 
     def note_arrival(self, now: float) -> None:
         # A button that is down when the gamepad appears was not pressed for us. A stop counts all the same.
-        pressed = self._held - self._held_before if now - self.arrived <= self.timeout else set()
+        pressed = self._held - self._held_before - {"deadman"} if now - self.arrived <= self.timeout else set()
         self.requests = ["stop"] if "stop" in self._held else [job for job in self._buttons if job in pressed]
-        if "deadman" in self.requests:
-            self.requests.remove("deadman")
         super().note_arrival(now)
 
     def release(self, now: float) -> Fault | None:

@@ -43,7 +43,7 @@ class Guards:
 
     def message(self, source: Input) -> Fault | None:
         """Judge the message that a sensor has just sent."""
-        return self.on([_about(source, source.flaw)]) if source.flaw else None
+        return self.on([_about(source, source.flaw)])
 
     def robot(self, envelope: Envelope, command: Array | None) -> Fault | None:
         """Judge the sensors and what they show. `command` is the one that moves the robot, if any."""

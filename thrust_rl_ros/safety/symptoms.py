@@ -120,7 +120,9 @@ class Symptoms:
         large[np.isinf(torque)] = _LARGE_ERROR_WITHOUT_LIMIT
         lagging = is_stiff & (np.abs(self._errors).mean(axis=0) > large)
         advice = "Check its motor, sign and gains, and whether it is blocked"
-        return [f"joint {self._sampler.joints.chosen(lagging)} is far from its target. {advice}"] * int(lagging.any())
+        return (
+            [f"joint {self._sampler.joints.chosen(lagging)} is far from its target. {advice}"] if lagging.any() else []
+        )
 
     def _chatter(self, pilot: Pilot) -> list[str]:
         spec = pilot.spec
@@ -138,6 +140,5 @@ class Symptoms:
         fast = power[is_fast].sum(axis=0)
         joints = np.flatnonzero((fast > _CHATTER_RMS**2) & (fast > _CHATTER_SHARE * power.sum(axis=0)))
         names = listed([spec.action_joints[joint] for joint in joints])
-        return [f"the action of joint {names} chatters. Check the delay, the gains and the sensors' noise"] * bool(
-            names
-        )
+        advice = "Check the delay, the gains and the sensors' noise"
+        return [f"the action of joint {names} chatters. {advice}"] if names else []
