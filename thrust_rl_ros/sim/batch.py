@@ -26,7 +26,10 @@ _NO_STAGE = mujoco.mjtStage.mjSTAGE_NONE.value
 
 
 class RobotBatch:
-    """The physics of a task. `dynamics` holds each robot's added mass, friction, motor strength and delay."""
+    """The physics of a task. `dynamics` holds each robot's added mass, friction, motor strength and delay.
+
+    Those are the randomised part, on top of a calibrated model's own strength and delay.
+    """
 
     def __init__(self, task: RobotTask, robots: int, threads: int) -> None:
         self._task = task
@@ -55,7 +58,7 @@ class RobotBatch:
             if model.body_mass[self._base] * task.settings.randomise.mass[0] + task.settings.randomise.payload[0] <= 0:
                 raise InputError("randomise.payload would leave the base without mass. Raise its lower bound.")
 
-        kept = 1 + math.ceil(task.settings.randomise.delay[1] / task.spec.control_dt)
+        kept = 1 + math.ceil((task.robot.delay + task.settings.randomise.delay[1]) / task.spec.control_dt)
         self._sent = np.zeros((robots, kept, len(joints)))  # The newest command first.
         self._shares = np.zeros((robots, built.substeps, kept))
         self.dynamics = np.zeros((robots, 4))
@@ -76,7 +79,7 @@ class RobotBatch:
         # Until the first command arrives, the motors hold the pose.
         holding = task.spec.kp * position[:, self._positions]
         self._sent[robots] = holding[:, None]
-        self.batch.bind("ctrl")[robots] = holding * self.dynamics[robots, 2:3]
+        self.batch.bind("ctrl")[robots] = holding * self.dynamics[robots, 2:3] * task.robot.motor_strength
         self.batch.forward(robots)
 
     def step(self, targets: Targets) -> Array:
@@ -145,6 +148,7 @@ class RobotBatch:
             mass[:, self._base] += random.uniform(*spans.payload, count)
             centres[:, self._base] += spans.centre_of_mass * random.uniform(-1, 1, (count, 3))
         growth = np.divide(mass, model.body_mass, out=np.ones_like(mass), where=model.body_mass > 0)
+        whole_strength, whole_delay = self._task.robot.motor_strength * strength, self._task.robot.delay + delay
         values = {
             "body_mass": mass,
             "body_inertia": model.body_inertia * growth[..., None],
@@ -152,13 +156,13 @@ class RobotBatch:
             # A contact takes the larger friction of its two geoms, so the ground's changes too.
             "geom_friction": model.geom_friction * friction,
             "pair_friction": model.pair_friction * friction,
-            "actuator_biasprm": model.actuator_biasprm * strength,
-            "actuator_forcerange": model.actuator_forcerange * strength,
+            "actuator_biasprm": model.actuator_biasprm * whole_strength,
+            "actuator_forcerange": model.actuator_forcerange * whole_strength,
         }
         for name, value in values.items():
             self._varied[name][robots] = value
         self.batch.set_const(robots)
-        self._shares[robots] = strength * self._delay_shares(delay)
+        self._shares[robots] = whole_strength * self._delay_shares(whole_delay)
         added = mass.sum(axis=1) - model.body_mass.sum()
         self.dynamics[robots] = np.column_stack([added, friction.ravel(), strength.ravel(), delay.ravel()])
 

@@ -9,7 +9,7 @@ import mujoco
 import numpy as np
 
 from thrust_rl_ros.contract.state import Array
-from thrust_rl_ros.errors import InputError, about, nearest, one_line
+from thrust_rl_ros.errors import InputError, about, nearest, one_line, refuse_misspelt, refuse_newer
 from thrust_rl_ros.files import MIB, check_readable
 
 MAX_FILE_BYTES = 64 * MIB
@@ -21,6 +21,14 @@ IMU_SENSORS = {
     "thrust_rl_ros/velocity": mujoco.mjtSensor.mjSENS_VELOCIMETER,
 }
 ON_A_JOINT = (mujoco.mjtTrn.mjTRN_JOINT, mujoco.mjtTrn.mjTRN_JOINTINPARENT)
+# What a calibrated model has under <custom>, as MJCF has no place of its own for it.
+VERSION_NUMERIC, DELAY_NUMERIC, STRENGTH_NUMERIC = NUMERICS = (
+    "thrust_rl_ros/version",
+    "thrust_rl_ros/delay",
+    "thrust_rl_ros/motor_strength",
+)
+VERSION = 1
+LONGEST_DELAY = 1.0
 _SINGLE_AXIS = (mujoco.mjtJoint.mjJNT_HINGE, mujoco.mjtJoint.mjJNT_SLIDE)
 
 
@@ -29,7 +37,8 @@ class RobotModel:
     """A compiled model. Joints come in actuator order, then the passive ones, whose torque limit is zero.
 
     `base` is the id of the floating body, or None for a robot that is fixed to the world and has no IMU.
-    `spec` is the MjSpec that the model was compiled from.
+    `spec` is the MjSpec that the model was compiled from. `delay` is the time that a command takes to reach the
+    motors, and `motor_strength` a factor on their torque and on `torque_limits`, which are the nominal ones.
     """
 
     model: Any
@@ -39,6 +48,8 @@ class RobotModel:
     torque_limits: Array
     position_limits: Array
     base: int | None
+    delay: float = 0.0
+    motor_strength: float = 1.0
 
     def keyframe(self, name: str = "") -> int | None:
         """Return the id of the named keyframe; by default `home`, `start`, the first, or none."""
@@ -85,6 +96,7 @@ def load_robot(path: Path) -> RobotModel:
         ranges = {joint.name: joint for joint in spec.joints if joint.type in _SINGLE_AXIS and joint.name}
         if not ranges:
             raise InputError("the robot has no named hinge or slide joint. Give its joints names.")
+        delay, motor_strength = _calibration(model)
     limits = _actuator_limits(spec, set(ranges)) or dict.fromkeys(ranges, math.inf)
     names = [*limits, *(name for name in ranges if name not in limits)]
     ids = [model.joint(name).id for name in names]
@@ -99,7 +111,29 @@ def load_robot(path: Path) -> RobotModel:
         torque_limits=np.minimum([limits.get(name, 0.0) for name in names], at_joint),
         position_limits=np.where(model.jnt_limited[ids, None], model.jnt_range[ids], [-math.inf, math.inf]),
         base=None if base is None else int(model.site(IMU_SITE).bodyid[0]),
+        delay=delay,
+        motor_strength=motor_strength,
     )
+
+
+def _calibration(model: Any) -> tuple[float, float]:
+    """Return the delay and the motor strength."""
+    given = {numeric.name: numeric.data for numeric in map(model.numeric, range(model.nnumeric))}
+
+    def number(name: str, default: float) -> float:
+        values = given.get(name, [default])
+        if len(values) != 1 or not math.isfinite(values[0]):
+            raise InputError(f"the numeric '{name}' is not one finite number. Correct it.")
+        return float(values[0])
+
+    refuse_newer(math.ceil(number(VERSION_NUMERIC, VERSION)), VERSION)
+    refuse_misspelt(given, NUMERICS, "numeric")
+    delay, strength = number(DELAY_NUMERIC, 0.0), number(STRENGTH_NUMERIC, 1.0)
+    if not 0 <= delay <= LONGEST_DELAY:
+        raise InputError(f"the numeric '{DELAY_NUMERIC}' is {delay:g}. Give 0 to {LONGEST_DELAY:g} seconds.")
+    if strength <= 0:
+        raise InputError(f"the numeric '{STRENGTH_NUMERIC}' is {strength:g}. Give a factor above 0.")
+    return delay, strength
 
 
 def _floating_base(spec: Any) -> Any:

@@ -54,7 +54,7 @@ class SimulatedRobot:
         seed: int = 0,
         timeout: float = math.inf,
     ) -> None:
-        """After `timeout` without a command, the joints are only damped."""
+        """`delay` adds to the model's own. After `timeout` without a command, the joints are only damped."""
         self.robot = robot
         self.model = model = robot.model
         model.opt.timestep = min(model.opt.timestep, LONGEST_PHYSICS_STEP)
@@ -62,7 +62,7 @@ class SimulatedRobot:
         self.time = 0.0
         self.is_held = True
         self.fell = False
-        self._delay, self._timeout = delay, timeout
+        self._delay, self._timeout = robot.delay + delay, timeout
         self._commanded_at = 0.0
         self._noise = noise or Noise()
         self._random = np.random.default_rng(seed)
@@ -93,7 +93,7 @@ class SimulatedRobot:
         model, data, step = self.model, self.data, self.model.opt.timestep
         self.time += duration
         position, velocity, effort, kp, kd = self._servo
-        limits = self.robot.torque_limits
+        limits, strength = self.robot.torque_limits, self.robot.motor_strength
         while data.time < self.time - step / 2:
             self._deliver(data.time + step / 2)
             if self.is_held:
@@ -102,7 +102,7 @@ class SimulatedRobot:
             torque = -kd * data.qvel[self._dofs]
             if data.time - self._commanded_at <= self._timeout:
                 torque = kp * (position - data.qpos[self._qpos]) + kd * (velocity - data.qvel[self._dofs]) + effort
-            data.qfrc_applied[self._dofs] = np.minimum(np.maximum(torque, -limits), limits)
+            data.qfrc_applied[self._dofs] = strength * np.minimum(np.maximum(torque, -limits), limits)
             before = data.time
             mujoco.mj_step(model, data)
             if data.time <= before or data.warning[mujoco.mjtWarning.mjWARN_BADQACC].number:
