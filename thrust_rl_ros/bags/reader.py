@@ -1,0 +1,82 @@
+"""Reads a bag into arrays, without ROS and without changing it."""
+
+import os
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+import numpy as np
+
+from thrust_rl_ros.bags.collect import Selection, Survey
+from thrust_rl_ros.bags.contents import Bag, BagFile
+from thrust_rl_ros.bags.storage.folder import METADATA, bag_files, find_files
+from thrust_rl_ros.bags.storage.formats import opened, storage_of
+from thrust_rl_ros.contract.state import Array
+from thrust_rl_ros.errors import InputError, about, refuse_newer
+from thrust_rl_ros.bags.writer import VERSION
+
+Wanted = Mapping[str, Array | None] | Callable[[str, str], bool]
+
+
+def is_bag(path: Path) -> bool:
+    """Return whether this is a bag file, or a folder that directly holds bag files or a metadata.yaml."""
+    try:
+        if path.is_dir():
+            return (path / METADATA).is_file() or any(map(storage_of, bag_files(path)))
+        return storage_of(path) is not None
+    except (OSError, ValueError):
+        return False
+
+
+def read_bag(path: Path, decode: Wanted = {}, known: Bag | None = None) -> Bag:
+    """Index every message of a bag, and keep the values of those that `decode` asks for.
+
+    `decode` maps topics to sorted rows, or to None for all rows, or is a test of a topic's name and type. `known` is
+    an earlier result for the same path, whose index is then shared and not built again.
+    """
+    wanted = decode if callable(decode) else lambda name, _: name in decode
+    chosen = {} if callable(decode) else {name: rows for name, rows in decode.items() if rows is not None}
+    with about(path):
+        try:
+            if known is None and not chosen:
+                return _read(path, Survey(wanted))
+            known = known or _read(path, Survey(lambda *_: False))
+            rows = {
+                name: _checked(name, chosen.get(name), len(messages.received))
+                for name, messages in known.topics.items()
+                if wanted(name, messages.message_type)
+            }
+            again = _read(path, Selection(known, rows))
+        except OSError as error:
+            where = f" {os.path.basename(error.filename)}" if error.filename else ""
+            raise InputError(f"cannot read{where}: {error.strerror}. Check the path and its permissions.") from None
+    losses = list(dict.fromkeys(known.losses + again.losses))
+    return Bag(path, known.storage, known.files, again.topics, losses, known.facts)
+
+
+def _checked(name: str, rows: Array | None, count: int) -> Array:
+    rows = np.arange(count) if rows is None else np.asarray(rows, np.int64)
+    if len(rows) and (rows[0] < 0 or rows[-1] >= count or (rows[1:] <= rows[:-1]).any()):
+        raise InputError(f"{name} has {count} messages. Ask for rows below that, sorted and each once.")
+    return rows
+
+
+def _read(path: Path, collector: Survey | Selection) -> Bag:
+    listing, catalogue = find_files(path), collector.catalogue
+    files, losses = [], list(listing.losses)
+    for file in listing.files:
+        count = 0
+        with opened(file, catalogue) as (storage, batches, lost):
+            for batch in batches:
+                collector.add(batch)
+                count += len(batch.times)
+        files.append(BagFile(file.name, count, storage))
+        losses += [f"{file.name}: {sentence}" for sentence in lost]
+    found = sum(file.message_count for file in files)
+    if not losses and listing.message_count > found:
+        losses.append(f"{METADATA} counts {listing.message_count} messages, and the files hold only {found}.")
+    version = catalogue.facts.get("version", "0")
+    if not (version.isascii() and version.isdigit() and len(version) < 10):
+        raise InputError(f"the recording's version is '{version:.20}', which is no number. Copy the bag again.")
+    refuse_newer(int(version), VERSION)
+    topics, lost = collector.finish()
+    return Bag(path, files[0].storage, files, topics, losses + catalogue.renamed + lost, catalogue.facts)

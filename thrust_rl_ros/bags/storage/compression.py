@@ -1,0 +1,146 @@
+"""Unpacks chunks, messages and files, never past a limit."""
+
+import bz2
+from collections.abc import Iterator
+from typing import IO, Any, NamedTuple
+
+import numpy as np
+import zstandard
+
+from thrust_rl_ros.bags.storage.batches import BATCH_BYTES, MAX_RECORD_BYTES, DamagedError, Source
+from thrust_rl_ros.contract.state import Array
+from thrust_rl_ros.errors import InputError, explaining_missing_extras, one_line
+from thrust_rl_ros.files import MIB
+from thrust_rl_ros.messages.bulk import gather
+
+ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
+MAX_FILE_RATIO = 1000
+FREELY_UNPACKED_BYTES = 64 * MIB
+TOO_LARGE = f"it is larger than the limit of {MAX_RECORD_BYTES // MIB} MiB"
+
+_ZEROS_OF_A_WHOLE_FRAME = 8  # An empty last block and a checksum can end in zeros, but not in more than these.
+
+
+class Unpacker:
+    """Unpacks chunks or messages one after another."""
+
+    def __init__(self) -> None:
+        self._zstd = zstandard.ZstdDecompressor()
+
+    def whole(self, data: bytes, compression: str, size: int) -> bytes:
+        """Return the `size` bytes that `data` must unpack to."""
+        if size > MAX_RECORD_BYTES:
+            raise DamagedError(TOO_LARGE)
+        pieces, total = [], 0
+        for piece in self._pieces(data, compression, min(size + 1, 8 * MIB), must_end=True):
+            pieces.append(piece)
+            if (total := total + len(piece)) > size:
+                break
+        if total != size:
+            raise DamagedError("it does not unpack to the size that it states")
+        return b"".join(pieces)
+
+    def start(self, data: bytes, compression: str, step: int = MIB) -> bytes:
+        """Return what the start of a stream unpacks to, which is its whole blocks."""
+        pieces, total = [], 0
+        for piece in self._pieces(data, compression, step, must_end=False):
+            pieces.append(piece)
+            if (total := total + len(piece)) > MAX_RECORD_BYTES:
+                raise DamagedError(TOO_LARGE)
+        return b"".join(pieces)
+
+    def message(self, data: bytes) -> bytes:
+        """Return a message that was compressed by itself."""
+        try:
+            size = zstandard.frame_content_size(data)
+        except zstandard.ZstdError as error:
+            raise DamagedError(one_line(error)) from None
+        return self.start(data, "zstd", 65536) if size < 0 else self.whole(data, "zstd", size)
+
+    def _pieces(self, data: bytes, compression: str, step: int, must_end: bool) -> Iterator[bytes]:
+        try:
+            if compression in ("", "none"):
+                yield data
+            elif compression == "zstd":
+                reader = self._zstd.stream_reader(data, read_across_frames=True)
+                while piece := reader.read(step):
+                    yield piece
+            else:
+                stream = _stream(compression)
+                while not stream.eof and (piece := stream.decompress(data, step)):
+                    data = b""
+                    yield piece
+                if must_end and not stream.eof:
+                    raise DamagedError("it cannot be unpacked to its end")
+        except (zstandard.ZstdError, OSError, RuntimeError) as error:  # The last two are bz2's and lz4's.
+            raise DamagedError(f"it cannot be unpacked ({one_line(error)})") from None
+
+
+def _stream(compression: str) -> Any:
+    if compression == "bz2":
+        return bz2.BZ2Decompressor()
+    if compression != "lz4":
+        raise DamagedError(f"its compression, {compression[:20]!r}, is unknown")
+    with explaining_missing_extras():
+        import lz4.frame  # type: ignore[import-untyped]
+    return lz4.frame.LZ4FrameDecompressor()
+
+
+class Unpacked(NamedTuple):
+    """Messages, each `data[start:end]`. Those that could not be unpacked are empty."""
+
+    data: bytes
+    starts: Array
+    ends: Array
+    failures: int
+
+
+def unpacked_messages(data: bytes, starts: Array, ends: Array, encoding: str) -> Iterator[Unpacked]:
+    """Undo rosbag2's compression of single messages, if they have it. CDR never starts as zstd does."""
+    magic = int.from_bytes(ZSTD_MAGIC, "little")
+    if encoding != "cdr" or not (gather(data, starts[ends - starts >= 4], "<u4") == magic).any():
+        yield Unpacked(data, starts, ends, 0)
+        return
+    unpacker = Unpacker()
+    payloads, bounds, failures = [], [0], 0
+    for done, (start, end) in enumerate(zip(starts.tolist(), ends.tolist(), strict=True), 1):
+        payload = data[start:end]
+        try:
+            payloads.append(unpacker.message(payload) if payload.startswith(ZSTD_MAGIC) else payload)
+        except DamagedError:
+            payloads.append(b"")
+            failures += 1
+        bounds.append(bounds[-1] + len(payloads[-1]))
+        if bounds[-1] >= BATCH_BYTES or done == len(starts):
+            yield Unpacked(b"".join(payloads), np.array(bounds[:-1]), np.array(bounds[1:]), failures)
+            payloads, bounds, failures = [], [0], 0
+
+
+class _Written:
+    """A file without the zeros that a loss of power left at its end."""
+
+    def __init__(self, source: Source) -> None:
+        written = source.written_size()
+        self._source, self._position = source, 0
+        self._end = written if source.size - written > _ZEROS_OF_A_WHOLE_FRAME else source.size
+
+    def read(self, size: int) -> bytes:
+        data = self._source.read(self._position, min(size, self._end - self._position))
+        self._position += len(data)
+        return data
+
+
+def unpack_file(source: Source, target: IO[bytes]) -> None:
+    """Write out a .zstd file, or its whole blocks if it is cut off. The format within finds such a cut."""
+    limit = max(FREELY_UNPACKED_BYTES, MAX_FILE_RATIO * source.size)
+    written: Any = _Written(source)
+    reader = zstandard.ZstdDecompressor().stream_reader(written, read_across_frames=True)
+    try:
+        while piece := reader.read(MIB):
+            if target.tell() + len(piece) > limit:
+                raise InputError(
+                    f"it unpacks to more than {MAX_FILE_RATIO} times its size. If you trust it, unpack it with zstd -d."
+                )
+            target.write(piece)
+    except zstandard.ZstdError as error:
+        raise DamagedError(f"it cannot be unpacked ({one_line(error)})") from None

@@ -1,0 +1,112 @@
+"""Finds the files of a bag. metadata.yaml is only a hint, since a crash leaves none."""
+
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+from thrust_rl_ros.bags.storage.formats import storage_of
+from thrust_rl_ros.errors import InputError, listed
+from thrust_rl_ros.files import read_bytes
+from thrust_rl_ros.yaml_reader import MAX_BYTES, parse_yaml
+
+METADATA = "metadata.yaml"
+
+_BAG_NAME = re.compile(r"\.(mcap|db3|bag|bag\.active)(\.zstd?)?$")
+_FORMATS = "a rosbag2 folder, or an .mcap, .db3, .zstd or ROS 1 .bag file"
+
+
+class Listing(NamedTuple):
+    """The files to read, in order."""
+
+    files: list[Path]
+    message_count: int  # As the metadata has it, or 0.
+    losses: list[str]
+
+
+def find_files(path: Path) -> Listing:
+    """Return the files of the bag at `path`, of which there is at least one."""
+    if not path.exists():
+        raise InputError("no such file or folder. Check the path.")
+    if path.name == METADATA and path.is_file():
+        path = path.parent
+    if not path.is_dir():
+        if storage_of(path) is None:
+            raise InputError(f"this is no bag: {_why_no_bag(path)}. Give {_FORMATS}.")
+        return Listing([path], 0, [])
+    present = {file.name: file for file in bag_files(path)}
+    names, count, losses = _metadata(path / METADATA)
+    chosen = {}
+    for name in names:
+        # A file may have been packed or unpacked since the metadata was written.
+        if found := next((each for each in (name, _unpacked(name), f"{name}.zstd") if each in present), None):
+            chosen[found] = present[found]
+        else:
+            losses.append(f"{name}: {METADATA} lists it, but it is not in the folder.")
+    is_listed = bool(chosen)
+    chosen = chosen or {name: file for name, file in present.items() if not _has_unpacked_twin(name, present)}
+    for name in present:
+        if name not in chosen:
+            cause = f"{METADATA} does not list it" if is_listed else f"{_unpacked(name)} is the same file unpacked"
+            losses.append(f"{name}: it was not read, because {cause}.")
+    files = [file for file in chosen.values() if storage_of(file)]
+    faults = {name: _why_no_bag(file) for name, file in chosen.items() if file not in files}
+    if not files:
+        raise _no_bag_in(path, faults, names)
+    return Listing(files, count, losses + [f"{name}: it was skipped, because {why}." for name, why in faults.items()])
+
+
+def bag_files(folder: Path) -> list[Path]:
+    """Return the files that are bags by their names or their first bytes, with _10 after _9."""
+    files = [file for file in folder.iterdir() if not file.name.startswith(".") and _may_be_bag(file)]
+    return sorted(files, key=lambda file: re.sub(r"\d+", lambda digits: digits[0].zfill(20), file.name))
+
+
+def _may_be_bag(path: Path) -> bool:
+    try:
+        return path.is_file() and bool(_BAG_NAME.search(path.name) or storage_of(path))
+    except OSError:
+        return False
+
+
+def _unpacked(name: str) -> str:
+    return re.sub(r"\.zstd?$", "", name)
+
+
+def _has_unpacked_twin(name: str, present: dict[str, Path]) -> bool:
+    twin = _unpacked(name)
+    return twin != name and twin in present and storage_of(present[twin]) is not None
+
+
+def _metadata(path: Path) -> tuple[list[str], int, list[str]]:
+    """Return the names of the files, the number of messages, and why the metadata is of no use if it is not."""
+    if not path.exists():
+        return [], 0, []
+    try:
+        information = parse_yaml(read_bytes(path, MAX_BYTES))["rosbag2_bagfile_information"]
+        paths, count = information["relative_file_paths"], information.get("message_count")
+        if isinstance(paths, list):
+            return [re.split(r"[/\\]", each)[-1] for each in paths], count if isinstance(count, int) else 0, []
+    except (InputError, LookupError, TypeError):
+        pass
+    return [], 0, [f"{METADATA} gives no list of files that can be read, so every bag file in the folder was taken."]
+
+
+def _why_no_bag(path: Path) -> str:
+    if not path.is_file():
+        return "it is neither a file nor a folder"
+    with path.open("rb") as stream:
+        start = stream.read(16)
+    if start.startswith(b"\x28\xb5\x2f\xfd"):
+        return "it is in zstd, and its start does not unpack to a bag"
+    return f"it starts with {start!r}" if start else "it is empty"
+
+
+def _no_bag_in(folder: Path, faults: dict[str, str], listed_names: list[str]) -> InputError:
+    entries = sorted(folder.iterdir())
+    found = [f"{entry.name} ({faults[entry.name]})" if entry.name in faults else entry.name for entry in entries]
+    holds = f"It holds {listed(found)}." if found else "It is empty."
+    if listed_names:
+        return InputError(f"no bag file is in this folder. {holds} Copy {listed(listed_names)} into it again.")
+    below = [entry.name for entry in entries if any(entry.glob(METADATA)) or any(entry.glob("*.mcap"))]
+    fix = f"Give one of the bags in it: {listed(below)}." if below else f"Give {_FORMATS}."
+    return InputError(f"no bag file is in this folder. {holds} {fix}")
