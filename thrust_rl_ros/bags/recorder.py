@@ -68,15 +68,20 @@ class Recorder:
         folder: Path,
         whole_run: Path | None = None,
         time_offset: int = 0,
+        facts: Mapping[str, str] | None = None,
     ) -> None:
-        """`topics` are keyed as `add` names them. `time_offset` takes the caller's clock to the bag's, in ns."""
+        """`topics` are keyed as `add` names them. `time_offset` takes the caller's clock to the bag's, in ns.
+
+        `facts` go into the metadata of every bag.
+        """
+        self._facts = dict(facts or {})
         self._topics = list(topics.values())
         self._indices = {key: index for index, key in enumerate(topics)}
         self._inputs = {self._indices[key] for key in inputs}
         self._latched = {self._indices[key]: b"" for key in latched}
         self._folder = folder
         self._offset, self._time = time_offset, 0
-        self._bag = GrowingBag(whole_run, self._topics, {"kind": "run"}) if whole_run else None
+        self._bag = GrowingBag(whole_run, self._topics, {"kind": "run"} | self._facts) if whole_run else None
         self._open = _Segment(-1, [])
         self._buffer = self._open.data = bytearray()
         self._ring: deque[_Segment] = deque()
@@ -196,7 +201,7 @@ class Recorder:
     def _write_black_box(self, path: Path, segments: list[_Segment], has_lead_in: bool, reason: str) -> None:
         try:
             with atomic_stream(path) as stream:
-                writer = McapWriter(stream, self._topics, {"kind": "black box", "reason": reason})
+                writer = McapWriter(stream, self._topics, {"kind": "black box", "reason": reason} | self._facts)
                 if has_lead_in:
                     for topic, stamp, data in segments.pop(0).messages():
                         if topic in self._inputs:
@@ -210,6 +215,11 @@ class Recorder:
         except InputError as error:
             self._problems["black box"] = f"a black box was lost: {one_line(error)}"
         self._saves_done += 1
+
+
+def recorded_name(topic: str) -> str:
+    """Return a topic's name in a bag: the node's own, whatever the namespace and the remappings."""
+    return "/" + topic.replace("~", "policy").lstrip("/")
 
 
 def _why_unwritable(folder: Path) -> str:

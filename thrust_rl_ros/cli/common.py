@@ -7,9 +7,12 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from thrust_rl_ros.files import shipped, users_path
+
+if TYPE_CHECKING:
+    from thrust_rl_ros.bags.settings import BagSettings
 
 
 @dataclass(frozen=True)
@@ -89,6 +92,23 @@ def policy_and_robot(arguments: argparse.Namespace) -> tuple[Path, Path]:
         absent = "--robot" if arguments.policy else "--policy"
         print(f"No {absent} was given, so the shipped quadruped's is used.", file=sys.stderr)
     return arguments.policy or shipped("models/quadruped_walk.onnx"), arguments.robot or shipped("models/quadruped.xml")
+
+
+def add_bag_settings(parser: argparse.ArgumentParser) -> None:
+    """Add the key=value pairs that describe a bag."""
+    advice = (
+        "what the bag cannot say, such as imu_topic=/imu or position_joints=[hip,knee]; see docs/learn-from-bags.md"
+    )
+    parser.add_argument("overrides", nargs="*", metavar="key=value", help=advice)
+
+
+def bag_settings(arguments: argparse.Namespace) -> "BagSettings":
+    """Return those settings."""
+    from thrust_rl_ros.bags.settings import BagSettings
+    from thrust_rl_ros.overrides import apply_overrides
+    from thrust_rl_ros.validation import validate
+
+    return validate(BagSettings, apply_overrides({}, arguments.overrides))
 
 
 def seconds(text: str) -> float:

@@ -1,0 +1,1 @@
+"""What a recording says about a policy and about the simulator."""

@@ -1,0 +1,49 @@
+"""The `key=value` pairs of a command line, applied to nested data."""
+
+import os
+from collections.abc import Collection, Iterable
+from typing import Any
+
+from thrust_rl_ros.errors import InputError, about, nearest
+from thrust_rl_ros.yaml_reader import MAX_DEPTH, parse_yaml
+
+
+def apply_overrides(data: dict[str, Any], overrides: Iterable[str], paths: Collection[str] = ()) -> dict[str, Any]:
+    """Change `data`, and return it. Values are YAML, but the one value of a key in `paths` stays as it is typed."""
+    for override in overrides:
+        with about(f"override '{override:.80}'"):
+            _apply(data, override, paths)
+    return data
+
+
+def _apply(data: Any, override: str, paths: Collection[str]) -> None:
+    key, equals, text = override.partition("=")
+    *parents, last = parts = key.strip().split(".")
+    if not equals or not all(parts) or len(parts) > MAX_DEPTH:
+        raise InputError("write it as key=value, such as seed=1 or ppo.learning_rate=1e-3.")
+    if not text.strip():
+        raise InputError("it has no value. Give one, or null to remove the key.")
+    is_path = key.strip() in paths and text != "null" and not (text.startswith("[") and text.endswith("]"))
+    value = text if is_path else parse_yaml(os.fsencode(text))
+    for part in parents:
+        place = _place(data, part)
+        if isinstance(data, dict) and data.get(place) is None:
+            data[place] = {}
+        data = data[place]
+    place = _place(data, last)
+    if value is not None:
+        data[place] = value
+    elif isinstance(data, list) or place in data:
+        del data[place]
+    else:
+        raise InputError(f"the recipe has no '{last}' to remove. {nearest(last, data) if data else 'Leave this out.'}")
+
+
+def _place(container: Any, part: str) -> Any:
+    if isinstance(container, dict):
+        return part
+    if not isinstance(container, list):
+        raise InputError(f"'{part}' stands under a single value, which has no keys. Give the whole value.")
+    if not (part.isdecimal() and len(part) < 9 and int(part) < len(container)):
+        raise InputError(f"'{part}' stands under a list of {len(container)}. Give an index from 0, or the whole list.")
+    return int(part)
