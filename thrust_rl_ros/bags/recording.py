@@ -145,17 +145,19 @@ class Recording:
     def command_times(self, joint_names: Sequence[str]) -> Array:
         """Return when any of these joints was commanded."""
         if topic := self.topic("joint_commands"):
-            times = _times_of(self.publishers(topic, is_sensor=False), joint_names)
-            if not len(times):
-                raise InputError(
-                    f"{self.path}: {topic.name} commands none of {listed(joint_names)}. It has "
-                    f"{listed(topic.joint_names, _MOST_NAMES) or 'no joint'}. Use a recording of this robot."
-                )
-            return times
-        if not (controllers := self._controllers()):
+            senders = self.publishers(topic, is_sensor=False)
+        else:
+            senders = {frozenset(names): self.series(each, False) for _, each, names in self._controllers()}
+        if not senders:
             problem = "no joint commands were found, such as /joint_commands or a forward controller's"
             raise self.lack(problem, "joint_commands")
-        return np.unique(np.concatenate([self.series(topic, is_sensor=False).times for _, topic, _ in controllers]))
+        if not len(times := _times_of(senders, joint_names)):
+            commanded = listed(sorted(frozenset().union(*senders)), _MOST_NAMES) or "no joint"
+            raise InputError(
+                f"{self.path}: it has no commands for {listed(joint_names)}, only for {commanded}. "
+                "Use a recording of this robot."
+            )
+        return times
 
     def commands_at(self, times: Array, joint_names: Sequence[str]) -> Array:
         """Return the position, velocity, effort, kp and kd in force at each time. What is not known is NaN."""

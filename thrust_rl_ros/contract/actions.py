@@ -33,6 +33,7 @@ class ActionMap:
             if spec.kp[joint]:
                 raise InputError(f"joint '{spec.joint_names[joint]}' takes {mode} targets, so its kp must be 0.")
         places = thirds * joints + driven
+        self._places = places
         self._gather = np.zeros(3 * joints, dtype=np.int64)
         self._gather[places] = np.arange(len(driven))
         self._scale = np.zeros(3 * joints)
@@ -80,6 +81,23 @@ class ActionMap:
             self._previous_targets[...] = values[..., self._incremental]
         position, velocity, effort = self._thirds
         return Targets(values[position], values[velocity], values[effort], self._spec.kp, self._spec.kd, output)
+
+    def invert(self, values: Array, joint_position: Array, begins: Array) -> Array:
+        """Return the clipped actions behind one robot's targets, a row for each step; of a table, the nearest row.
+
+        `values` are positions, velocities and efforts, end to end. `begins` marks the steps after a reset.
+        """
+        previous = np.where(begins[:, None], joint_position, np.roll(values[:, : joint_position.shape[1]], 1, axis=0))
+        values = values - self._offset
+        values[:, self._relative] -= joint_position[:, self._relative]
+        values[:, self._incremental] -= previous[:, self._incremental]
+        scale = self._scale[self._places]
+        actions: Array = values[:, self._places] * np.divide(1.0, scale, out=np.zeros_like(scale), where=scale != 0)
+        if self._table is None:
+            return actions
+        rows = self.choose(np.arange(len(self._table))[:, None])[1]
+        nearest = (np.square(rows).sum(axis=1) - 2 * actions @ rows.T).argmin(axis=1)
+        return np.where(np.isfinite(actions).all(axis=1), nearest, np.nan)[:, None]
 
     def reset(self, robots: Any = ...) -> None:
         """Make the incremental targets of the chosen robots, or all, start from the measured position."""

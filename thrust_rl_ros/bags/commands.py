@@ -1,0 +1,95 @@
+"""From any controller's recorded commands to the steps and actions of a policy that would have sent them."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from thrust_rl_ros.bags.recording import Recording
+from thrust_rl_ros.contract.actions import ActionMap
+from thrust_rl_ros.contract.spec import PolicySpec
+from thrust_rl_ros.contract.state import Array
+from thrust_rl_ros.control.schedule import Schedule
+from thrust_rl_ros.messages.cdr import NANOSECONDS
+
+# In control periods:
+_FASTER = 0.75
+_SLOWER = 1.25
+_COMMANDS_AT_ONCE = 250_000
+
+
+def decision_times(recording: Recording, spec: PolicySpec) -> Array:
+    """Return times about a control period apart, at which the controller decided."""
+    period = spec.control_dt * NANOSECONDS
+    sent = recording.command_times(spec.action_joints)
+    times = _changes(recording, spec, sent) if _spacing(sent) < _FASTER * period else sent
+    if _spacing(times) < _FASTER * period:
+        return _on_schedule(sent, period)
+    if times is sent and _spacing(times) < _SLOWER * period:
+        return times
+    # A command that stands for several periods is chosen again in each, unless the controller has gone.
+    is_gap = np.diff(sent) > recording.max_gap
+    ends = np.append(sent[:-1][is_gap], sent[-1])
+    stops = np.minimum(np.append(times[1:], sent[-1]), ends[np.searchsorted(ends, times)])
+    is_last = stops < np.append(times[1:], sent[-1] + 1)
+    counts = np.where(is_last, (stops - times) // period + 1, np.maximum(np.round((stops - times) / period), 1))
+    steps = np.where(is_last, period, (stops - times) / counts)
+    counts = counts.astype(np.int64)
+    within = np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
+    return np.repeat(times, counts) + (within * np.repeat(steps, counts)).astype(np.int64)
+
+
+def commands_of(recording: Recording, spec: PolicySpec, times: Array) -> Array:
+    """Return the command that was decided at each time. That of a split controller is whole a little later."""
+    joints = spec.action_joints
+    is_split = len(recording.command_times(joints)) > len(recording.command_times(joints[:1]))
+    return recording.commands_at(times + round(is_split * spec.control_dt * NANOSECONDS / 4), spec.joint_names)
+
+
+def actions_behind(
+    commands: Array, sensors: Mapping[str, Array], spec: PolicySpec, actions: ActionMap, begins: Array
+) -> Array:
+    """Return the actions that give the torque of these commands under the contract's gains; NaN where none does."""
+    position, velocity, effort, kp, kd = np.moveaxis(commands, 1, 0)
+    has_position, has_velocity, has_effort = np.isfinite([position, velocity, effort])
+    measured, speed = sensors["joint_position"], sensors["joint_velocity"]
+    # A driver whose gains were not recorded is taken to have the contract's.
+    kp = np.where(np.isnan(kp), spec.kp, kp) * has_position
+    kd = np.where(np.isnan(kd), spec.kd, kd) * (has_position | has_velocity)
+    position, velocity, effort = np.nan_to_num([position, velocity, effort])
+    # What each part of the torque has beyond the contract's own PD law. A sensor counts only where the gains differ.
+    drive = kp * position + kd * velocity + effort
+    drive -= np.where(kp == spec.kp, 0.0, (kp - spec.kp) * measured) + np.where(
+        kd == spec.kd, 0.0, (kd - spec.kd) * speed
+    )
+    drive[(kp == 0) & (kd == 0) & ~has_effort] = np.nan
+    with np.errstate(divide="ignore", invalid="ignore"):
+        # Without a gain to go by, the target itself is all there is.
+        positions = np.where(spec.kp > 0, drive / spec.kp, np.where(has_position, position, np.nan))
+        velocities = np.where(spec.kd > 0, drive / spec.kd, np.where(has_velocity, velocity, np.nan))
+    return actions.invert(np.concatenate([positions, velocities, drive], axis=1), measured, begins)
+
+
+def _spacing(times: Array) -> float:
+    span = min(4, len(times) - 1)
+    return float(np.quantile(times[span:] - times[:-span], 0.25)) / span if span > 0 else np.inf
+
+
+def _changes(recording: Recording, spec: PolicySpec, sent: Array) -> Array:
+    """A driver's loop may repeat each target many times."""
+    changed = np.diff(sent, prepend=sent[0] - 2 * recording.max_gap) > recording.max_gap
+    for start in range(0, len(sent) - 1, _COMMANDS_AT_ONCE):
+        block = slice(start, start + _COMMANDS_AT_ONCE + 1)
+        values = np.nan_to_num(recording.commands_at(sent[block], spec.action_joints), copy=False)
+        changed[block][1:] |= (values[1:] != values[:-1]).any(axis=(1, 2))
+    return sent[changed]
+
+
+def _on_schedule(sent: Array, period: float) -> Array:
+    """Choose as the policy node chooses among its samples."""
+    offsets, spacing = (sent - sent[0]).astype(np.float64), _spacing(sent)
+    schedule, chosen, place = Schedule(period), [], 0
+    while place < len(sent):
+        chosen.append(place)
+        schedule.advance(float(offsets[place]), spacing)
+        place = int(offsets.searchsorted(schedule.next_step))
+    return sent[chosen]

@@ -1,0 +1,136 @@
+"""Recordings as a training set: rewards, episodes, and a split by episode."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from thrust_rl_ros.bags.alignment import Aligned, align
+from thrust_rl_ros.bags.decisions import run_starts
+from thrust_rl_ros.bags.picks import fetch
+from thrust_rl_ros.bags.recording import Recording
+from thrust_rl_ros.bags.settings import BagSettings
+from thrust_rl_ros.bags.topics import named_topic
+from thrust_rl_ros.contract.observation import ObservationTables
+from thrust_rl_ros.contract.state import Array
+from thrust_rl_ros.errors import InputError, about
+from thrust_rl_ros.messages.cdr import NANOSECONDS
+from thrust_rl_ros.tasks.scoring import Scoring
+from thrust_rl_ros.tasks.signals import RECORDABLE
+from thrust_rl_ros.tasks.spec import TaskSpec
+
+_REWARD_TYPES = tuple(f"std_msgs/msg/{name}" for name in ("Float64", "Float32", "Int32", "Int64"))
+
+
+@dataclass(frozen=True)
+class Experience:
+    """One row for each step. Where a row is `valid`, it and the next are a transition.
+
+    `first` is the row at which a row's history begins. `actions` has one column, the row, for a table.
+    `log_probabilities`, `intended` and `spread` are those of bags.behaviour.
+    """
+
+    frames: Array
+    privileged: Array
+    first: Array
+    actions: Array
+    log_probabilities: Array
+    intended: Array
+    spread: Array
+    rewards: Array
+    reward_terms: Array
+    valid: Array
+    terminated: Array
+    notes: list[str]
+
+    def episodes(self, valid: Array, longest: int) -> tuple[Array, Array]:
+        """Return the rows that are `valid`, and which of them end an episode. None is longer than `longest`."""
+        rows = np.flatnonzero(valid)
+        ends = self.terminated[rows] | (np.diff(rows, append=-1) != 1)
+        age = np.arange(len(rows)) - run_starts(np.roll(ends, 1))
+        return rows, ends | (age % longest == longest - 1)
+
+
+def split_by_episode(ends: Array, share: float, seed: int) -> Array:
+    """Return which steps are held out: whole episodes, of about that share of the steps, and never all."""
+    episode = np.cumsum(ends) - ends
+    lengths = np.bincount(episode)
+    order = np.random.default_rng(seed).permutation(len(lengths))
+    is_held = np.zeros(len(lengths), dtype=bool)
+    is_held[order[:-1]] = (np.cumsum(lengths[order]) - lengths[order])[:-1] < share * len(ends)
+    held: Array = is_held[episode]
+    return held
+
+
+def gather_experience(
+    bags: Sequence[Path],
+    settings: BagSettings,
+    tables: ObservationTables,
+    task: TaskSpec | None,
+    reward_topic: str | None = None,
+) -> Experience:
+    """Align and score the bags. Without a task there are no rewards, which is enough for cloning."""
+    # Rewards that come from a topic need no signals.
+    scored = task.model_copy(update={"rewards": {}}) if task and reward_topic else task
+    scoring = Scoring(scored, tables.spec) if scored else None
+    columns, notes = [], []
+    for path in bags:
+        recording = Recording(path, settings)
+        alignment = align(recording, tables)
+        for part in alignment.parts:
+            with about(path):
+                own = _columns(part, scoring, task.privileged if task else [])
+                if task and reward_topic:
+                    own["rewards"] = _paid(recording, reward_topic, part.times, tables.spec.control_dt)
+                    own["valid"] &= np.isfinite(own["rewards"])
+            own["first"] += sum(len(each["first"]) for each in columns)
+            columns.append(own)
+        notes += [f"{path.name}: {note}" for note in alignment.notes]
+        del recording, alignment
+    joined = {name: np.concatenate([own.pop(name) for own in columns]) for name in list(columns[0])}
+    if not joined["valid"].any():
+        raise InputError(
+            "every recorded step meets one of the recipe's terminations, or lacks a signal of its rewards. "
+            "Check them, and the IMU's mounting, against `thrust-rl replay`."
+        )
+    return Experience(**joined, notes=notes)
+
+
+def recorded_signals(part: Aligned) -> list[str]:
+    """Return the signals that rewards can read."""
+    return [name for name in RECORDABLE if name in part.signals and np.isfinite(part.signals[name]).any()]
+
+
+def _columns(part: Aligned, scoring: Scoring | None, privileged: list[str]) -> dict[str, Array]:
+    count = len(part.frames)
+    valid, terminated = part.leads_on.copy(), part.fails.copy()
+    rewards, terms, seen = np.zeros(count), np.zeros((count, 0)), np.zeros((count, 0))
+    if scoring:
+        scoring.require(recorded_signals(part), "this recording")
+        with np.errstate(all="ignore"):
+            signals = scoring.derive(part.signals)
+            score = scoring(signals)
+        seen = np.concatenate([seen, *(signals[name] for name in privileged)], axis=1)
+        # A step is paid for the state that it leads to.
+        rewards, terms, has_failed = (
+            np.roll(each, -1, axis=0) for each in (score.reward, score.terms.T, score.terminated)
+        )
+        is_seen = np.isfinite(seen).all(axis=1)
+        valid &= np.isfinite(rewards) & is_seen & np.roll(is_seen, -1) & ~score.terminated
+        terminated |= has_failed
+    numbers = {"privileged": seen, "actions": part.taken, "rewards": rewards, "reward_terms": terms}
+    numbers |= part.behaviour._asdict()
+    flags = {"first": run_starts(part.begins), "valid": valid, "terminated": terminated & valid}
+    return {"frames": part.frames} | flags | {name: values.astype(np.float32) for name, values in numbers.items()}
+
+
+def _paid(recording: Recording, name: str, times: Array, period: float) -> Array:
+    """Sum the messages from each step to the next. One that comes with a step's sample pays for the step before."""
+    topic = named_topic(recording.bag, name, _REWARD_TYPES, "reward_topic")
+    series = recording.series(topic, is_sensor=False)
+    values = fetch(recording.bag, {topic.name: series.rows})[topic.name].values("data", series.rows)[:, 0]
+    edges = np.searchsorted(series.times, times + round(period * NANOSECONDS / 4), side="right")
+    is_finite = np.isfinite(values)
+    sums, flaws = (np.append(0, np.cumsum(each))[edges] for each in (np.where(is_finite, values, 0), ~is_finite))
+    return np.where(np.diff(flaws, append=0) == 0, np.diff(sums, append=0), np.nan).astype(np.float32)
