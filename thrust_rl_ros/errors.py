@@ -9,6 +9,7 @@ _EXTRA_OF_MODULE = {
     "onnxruntime": "gpu",
     "mujoco": "sim",
     "psutil": "sim",
+    "scipy": "sim",
     "torch": "train",
     "gymnasium": "train",
     "matplotlib": "train",

@@ -33,7 +33,7 @@ class RobotBatch:
 
     def __init__(self, task: RobotTask, robots: int, threads: int) -> None:
         self._task = task
-        make_batch = _batch_class()
+        make_batch = batch_class()
         try:
             self._built = built = BatchModel(task)
             self.model = model = built.model
@@ -175,7 +175,8 @@ class RobotBatch:
         return shares
 
 
-def _batch_class() -> Any:
+def batch_class() -> Any:
+    """Return the class that runs many simulations, which older versions of MuJoCo lack."""
     try:
         from mujoco.batch import Batch
     except ModuleNotFoundError:

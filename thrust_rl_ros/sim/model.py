@@ -1,6 +1,8 @@
 """Any MJCF robot, made ready to be driven by joint torques."""
 
 import math
+import os
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -29,6 +31,7 @@ VERSION_NUMERIC, DELAY_NUMERIC, STRENGTH_NUMERIC = NUMERICS = (
 )
 VERSION = 1
 LONGEST_DELAY = 1.0
+_INCLUDED = re.compile(rb"""<(?:include|model)\b[^>]*?\bfile\s*=\s*["']([^"']+)""")
 _SINGLE_AXIS = (mujoco.mjtJoint.mjJNT_HINGE, mujoco.mjtJoint.mjJNT_SLIDE)
 
 
@@ -85,9 +88,9 @@ def load_robot(path: Path) -> RobotModel:
     with about(path):
         check_readable(path, MAX_FILE_BYTES)
         try:
-            spec = mujoco.MjSpec.from_file(str(path))
+            spec = read_spec(path)
             spec.compile()
-            base = _floating_base(spec)
+            base = floating_base(spec)
             if base is not None:
                 _add_imu_and_floor(spec, base)
             model = spec.compile()
@@ -116,6 +119,21 @@ def load_robot(path: Path) -> RobotModel:
     )
 
 
+def read_spec(path: Path) -> Any:
+    """Parse an MJCF file. From a relative path, MuJoCo would miss the meshes of included files."""
+    return mujoco.MjSpec.from_file(str(path.parent.resolve() / path.name))
+
+
+def model_files(path: Path) -> list[Path]:
+    """Return an MJCF file and those that it includes."""
+    files = [path.resolve()]
+    for file in files:
+        for name in _INCLUDED.findall(file.read_bytes()):
+            places = [(folder / os.fsdecode(name)).resolve() for folder in (path.parent, file.parent)]
+            files += [place for place in dict.fromkeys(places) if place.is_file() and place not in files]
+    return files
+
+
 def _calibration(model: Any) -> tuple[float, float]:
     """Return the delay and the motor strength."""
     given = {numeric.name: numeric.data for numeric in map(model.numeric, range(model.nnumeric))}
@@ -136,7 +154,7 @@ def _calibration(model: Any) -> tuple[float, float]:
     return delay, strength
 
 
-def _floating_base(spec: Any) -> Any:
+def floating_base(spec: Any) -> Any:
     """Return the free body with the most joints under it: a scene may also hold loose objects."""
     free = [body for body in spec.bodies if any(joint.type == mujoco.mjtJoint.mjJNT_FREE for joint in body.joints)]
     robots = [body for body in free if len(body.find_all("joint")) > 1]

@@ -1,0 +1,107 @@
+"""Bounded, robust least squares on the prediction error, and how well it pins each parameter down."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.optimize import least_squares
+
+from thrust_rl_ros.analysis.calibration.clips import Clip
+from thrust_rl_ros.analysis.calibration.parameters import Parameter, physics_of
+from thrust_rl_ros.analysis.calibration.replay import Replay
+from thrust_rl_ros.contract.state import Array
+from thrust_rl_ros.sim.model import RobotModel
+
+_ROUGH_CLIPS = 16
+_DELAYS_TRIED = 6
+_MOST_STEPS = 8
+_OUTLIER = 1.5  # In typical errors of a channel. Larger ones count linearly.
+# The rest is in units of each parameter's scale.
+_DIFFERENCE_STEP = 0.1  # Contacts make the error too rough for a small one.
+_ANCHOR = 1.0  # The pull towards the given model, which decides only what the data leave open.
+_PRIOR_DEVIATION = 10.0
+
+
+@dataclass(frozen=True)
+class Fit:
+    """The arrays follow the parameters."""
+
+    values: Array
+    covariance: Array
+    on_bound: Array
+    converged: bool
+
+
+def fit(robot: RobotModel, parameters: list[Parameter], clips: list[Clip]) -> Fit:
+    """Come close on a few clips, which is cheap, and finish on all."""
+    rough = _Problem(robot, parameters, clips[:_ROUGH_CLIPS])
+    return _Problem(robot, parameters, clips).solve(rough.solve(rough.with_best_delay()).values)
+
+
+class _Problem:
+    """A point holds the parameters' values over their scales."""
+
+    def __init__(self, robot: RobotModel, parameters: list[Parameter], clips: list[Clip]) -> None:
+        self._robot, self._parameters, self._replay = robot, parameters, Replay(robot, clips)
+        rows = np.array([(each.scale, each.start, each.low, each.high) for each in parameters]).T
+        self._scales, (self._given, *self._bounds) = rows[0], rows[1:] / rows[0]
+        self._newest: tuple[Array, dict[str, Array]] = (np.zeros(0), {})
+
+    def with_best_delay(self) -> Array:
+        """Return the given values with the best of some delays. A gait repeats, so the error has several valleys."""
+        points = np.tile(self._given, (_DELAYS_TRIED, 1))
+        column = [each.kind for each in self._parameters].index("delay")
+        points[:, column] = np.linspace(0, self._bounds[1][column], _DELAYS_TRIED)
+        best: Array = min(points, key=lambda point: np.abs(self._errors(point)["joint_velocity"]).mean())
+        return best * self._scales
+
+    def solve(self, values: Array) -> Fit:
+        """Start from these values, whose errors also set each channel's weight."""
+        start = np.clip(values / self._scales, *self._bounds)
+        self._typical = {name: _typical(errors) for name, errors in self._errors(start).items()}
+        solution = least_squares(
+            self._residuals,
+            start,
+            self._differences,
+            self._bounds,
+            method="dogbox",
+            loss="soft_l1",
+            f_scale=_OUTLIER,
+            ftol=2e-3,
+            xtol=2e-3,
+            max_nfev=_MOST_STEPS,
+        )
+        covariance = self._covariance(solution.fun) * np.outer(self._scales, self._scales)
+        return Fit(solution.x * self._scales, covariance, solution.active_mask != 0, solution.status > 0)
+
+    def _errors(self, point: Array) -> dict[str, Array]:
+        if not np.array_equal(point, self._newest[0]):
+            physics = physics_of(self._robot, self._parameters, point * self._scales)
+            self._newest = point.copy(), self._replay.errors(physics)
+        return self._newest[1]
+
+    def _residuals(self, point: Array) -> Array:
+        weighted = [errors / self._typical[name] for name, errors in self._errors(point).items()]
+        return np.concatenate([np.concatenate(weighted, axis=2).ravel(), _ANCHOR * (point - self._given)])
+
+    def _differences(self, point: Array) -> Array:
+        here, steps = self._residuals(point), _DIFFERENCE_STEP * np.eye(len(point))
+        self._jacobian = np.column_stack([self._residuals(point + step) - here for step in steps]) / _DIFFERENCE_STEP
+        return self._jacobian.copy()  # The solver scales it in place.
+
+    def _covariance(self, residuals: Array) -> Array:
+        """Errors within a clip are far from independent, so the scatter between clips sets the size."""
+        size, clips = len(self._parameters), len(self._replay.clips)
+        jacobian, residuals = self._jacobian[:-size], residuals[:-size]
+        weights = (1 + (residuals / _OUTLIER) ** 2) ** -0.5
+        curvature = jacobian.T @ (jacobian * weights[:, None] ** 3)
+        gradients = (jacobian * (weights * residuals)[:, None]).reshape(clips, -1, size).sum(axis=1)
+        scatter = np.trace(np.linalg.pinv(curvature) @ gradients.T @ gradients)
+        inflation = max(scatter / max(np.linalg.matrix_rank(curvature), 1), 1.0)
+        return np.linalg.inv(curvature / inflation + np.eye(size) / _PRIOR_DEVIATION**2)
+
+
+def _typical(errors: Array) -> Array:
+    """Return each channel's robust deviation. One that happens to have no error must not outweigh the rest."""
+    deviations = 1.48 * np.median(np.abs(errors), axis=(0, 1))
+    typical: Array = np.maximum(deviations, max(0.25 * deviations.mean(), 1e-6))
+    return typical

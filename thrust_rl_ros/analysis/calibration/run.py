@@ -1,0 +1,95 @@
+"""From a bag and a model to a calibrated model."""
+
+from pathlib import Path
+
+import mujoco
+import numpy as np
+
+from thrust_rl_ros.analysis.calibration.clips import FEWEST_CLIPS, choose_clips
+from thrust_rl_ros.analysis.calibration.commands import Gains
+from thrust_rl_ros.analysis.calibration.fit import fit
+from thrust_rl_ros.analysis.calibration.model_file import calibrated_xml
+from thrust_rl_ros.analysis.calibration.parameters import choose_parameters, physics_of
+from thrust_rl_ros.analysis.calibration.plot import draw
+from thrust_rl_ros.analysis.calibration.replay import Replay
+from thrust_rl_ros.analysis.calibration.result import Calibration, HeldOutError, confounded, estimates
+from thrust_rl_ros.bags.recording import Recording
+from thrust_rl_ros.bags.settings import BagSettings
+from thrust_rl_ros.errors import InputError
+from thrust_rl_ros.files import write_atomically
+from thrust_rl_ros.sim.model import RobotModel, load_robot, model_files
+
+
+def calibrate(
+    bag: Path,
+    robot: Path,
+    out: Path,
+    *,
+    settings: BagSettings | None = None,
+    seed: int = 0,
+    clips: int = 144,
+    policy: Path | None = None,
+    kp: float | None = None,
+    kd: float | None = None,
+) -> Calibration:
+    """Write the calibrated model to `out`, and a plot beside it. A third of the clips is held out.
+
+    `kp` and `kd` replace the recorded gains. Those of `policy` stand in where none were recorded.
+    """
+    if clips < FEWEST_CLIPS or seed < 0:
+        raise InputError(f"give at least {FEWEST_CLIPS} clips, and a seed of 0 or more.")
+    given, gains = load_robot(robot), Gains(policy, kp, kd)
+    _check_output(out, robot)
+    recording = Recording(bag, settings)
+    chosen, passed_over = choose_clips(recording, given, gains, clips, seed)
+    held_out, fitted = chosen[: len(chosen) // 3], chosen[len(chosen) // 3 :]
+    speeds = np.abs([clip.sensors["joint_velocity"] for clip in fitted]).mean(axis=(0, 1))
+    parameters = choose_parameters(given, speeds)
+    before = physics_of(given, parameters, np.array([parameter.start for parameter in parameters]))
+    calibrated_xml(robot, given, before, out.parent)  # A model that cannot be written is refused before the wait.
+
+    found = fit(given, parameters, fitted)
+    after = physics_of(given, parameters, found.values)
+    replay, units, plot = Replay(given, held_out), _units(given), out.with_suffix(".png")
+    predictions = {"before": replay.predict(before), "after": replay.predict(after)}
+    errors = {}
+    for name, recorded in replay.recorded.items():
+        old, new = (float(np.sqrt(np.mean((each[name] - recorded) ** 2))) for each in predictions.values())
+        errors[name] = HeldOutError(old, new, units[name])
+    write_atomically(out, calibrated_xml(robot, given, after, out.parent))
+    write_atomically(plot, draw(replay, predictions, units, given.joint_names))
+    notes = recording.notes
+    if given.base is not None and "linear_velocity" not in errors:
+        notes.append("There is no usable odometry, so the base's velocity comes from the stance legs.")
+    if not found.converged:
+        notes.append("The fit stopped before it had settled. Calibrate the result again to go on.")
+    return Calibration(
+        model=str(out),
+        plot=str(plot),
+        parameters=estimates(parameters, found),
+        confounded=confounded(parameters, found),
+        errors=errors,
+        fitted_clips=len(fitted),
+        held_out_clips=len(held_out),
+        passed_over=passed_over,
+        notes=notes,
+    )
+
+
+def _check_output(out: Path, robot: Path) -> None:
+    if out.suffix != ".xml" or out.is_dir():
+        raise InputError(f"{out}: the output is an MJCF file. Give a file name that ends in .xml.")
+    if out.exists() and any(out.samefile(file) for file in model_files(robot)):
+        raise InputError(f"{out}: this is the given robot, or a file that it includes. Choose another output.")
+
+
+def _units(robot: RobotModel) -> dict[str, str]:
+    slides = {robot.model.joint(name).type[0] == mujoco.mjtJoint.mjJNT_SLIDE for name in robot.joint_names}
+    lengths = ["m" if slide else "rad" for slide in sorted(slides)]
+    return {
+        "joint_position": " or ".join(lengths),
+        "joint_velocity": " or ".join(f"{length}/s" for length in lengths),
+        "tilt": "rad",
+        "angular_velocity": "rad/s",
+        "linear_velocity": "m/s",
+    }

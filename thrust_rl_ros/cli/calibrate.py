@@ -1,0 +1,66 @@
+"""`thrust-rl calibrate`."""
+
+import argparse
+from typing import TYPE_CHECKING, Any
+
+from thrust_rl_ros.cli.common import Outcome, Table, add_bag_settings, add_subcommand, bag_settings, count
+from thrust_rl_ros.errors import listed
+from thrust_rl_ros.files import users_path
+
+if TYPE_CHECKING:
+    from thrust_rl_ros.analysis.calibration import Calibration
+
+
+def register(subcommands: Any) -> None:
+    """Add the subcommand."""
+    summary = "fit a robot's delay, motors, joints and payload to a recording"
+    parser = add_subcommand(subcommands, "calibrate", summary, "calibrate walk.mcap --robot my.xml -o fitted.xml", _run)
+    parser.add_argument("bag", type=users_path, help="a recording of the robot in motion")
+    parser.add_argument("--robot", type=users_path, required=True, metavar="XML", help="its MJCF model")
+    parser.add_argument(
+        "-o", "--out", type=users_path, required=True, metavar="XML", help="the calibrated model; a plot goes beside it"
+    )
+    parser.add_argument("--policy", type=users_path, help="a policy file whose gains stand in where none were recorded")
+    for gain in ("kp", "kd"):
+        parser.add_argument(f"--{gain}", type=float, help=f"the driver's {gain} at all joints, whatever was recorded")
+    parser.add_argument("--clips", type=count, default=144, help="how many to use, a third held out; default: 144")
+    parser.add_argument("--seed", type=int, default=0, help="chooses the clips; default: 0")
+    add_bag_settings(parser)
+
+
+def _run(arguments: argparse.Namespace) -> Outcome:
+    from thrust_rl_ros.analysis.calibration import calibrate
+
+    options = {name: getattr(arguments, name) for name in ("seed", "clips", "policy", "kp", "kd")}
+    result = calibrate(arguments.bag, arguments.robot, arguments.out, settings=bag_settings(arguments), **options)
+    skipped = ", ".join(f"{number} that {reason}" for reason, number in result.passed_over.items())
+    values = [(name, it.before, it.value, it.uncertainty, it.unit) for name, it in result.parameters.items()]
+    errors = [(name, error.before, error.after, error.unit) for name, error in result.errors.items()]
+    verdict = f"The held-out error is {result.error_ratio:.0%} of what it was."
+    if not result.improved:
+        verdict += " That is no improvement: keep the given model. Either it is right, or it is wrong in other ways."
+    text: list[str | Table] = [
+        *result.notes,
+        f"Fitted {result.fitted_clips} clips, held out {result.held_out_clips}, passed over {skipped or 'none'}.",
+        Table(("parameter", "before", "after", "uncertainty", "unit"), values),
+        *_caveats(result),
+        Table(("held-out RMS error", "before", "after", "unit"), errors),
+        verdict,
+        f"Wrote {result.model} and {result.plot}.",
+    ]
+    return Outcome(result.to_json(), text, passed=result.improved)
+
+
+def _caveats(result: "Calibration") -> list[str]:
+    parameters = result.parameters.items()
+    groups = dict.fromkeys(it.joints for _, it in parameters if it.joints)
+    lines = [f"These joints share their values: {listed(joints)}." for joints in groups if len(joints) > 1]
+    if bounded := [name for name, it in parameters if it.on_bound]:
+        lines.append(f"On a bound: {', '.join(bounded)}.")
+    doubts = [
+        f"The data cannot tell {pair.first} from {pair.second} (correlation {pair.correlation:+.2f})."
+        for pair in result.confounded
+    ]
+    if poor := [name for name, it in parameters if it.poorly_determined]:
+        doubts.append(f"Poorly determined: {', '.join(poor)}. Record livelier motion, or raise --clips.")
+    return lines + (doubts or ["The data tell all parameters apart."])
