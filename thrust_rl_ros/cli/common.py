@@ -42,7 +42,7 @@ class Outcome:
 
         def plain(value: object) -> Text:
             text = f"{value:.4g}" if isinstance(value, float) else "-" if value is None else str(value)
-            return Text("".join(each if each.isprintable() else repr(each)[1:-1] for each in text))
+            return Text(printable(text))
 
         screen = console.Console()
         if not screen.is_terminal:
@@ -55,6 +55,11 @@ class Outcome:
                 screen.print(grid)
             else:
                 screen.print(plain(part), soft_wrap=True)
+
+
+def printable(text: str) -> str:
+    """Return text in which no terminal code acts."""
+    return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
 
 
 def add_subcommand(

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
-from thrust_rl_ros.cli.common import Outcome, add_subcommand, progress
+from thrust_rl_ros.cli.common import Outcome, add_subcommand, printable, progress
 from thrust_rl_ros.files import users_path
 
 if TYPE_CHECKING:
@@ -19,10 +19,12 @@ _WATCH_PERIOD = 0.2
 
 def register(subcommands: Any) -> None:
     """Add the subcommand."""
-    summary = "train a policy with PPO or DQN; the same command resumes a run that was stopped"
+    summary = "train with PPO, DQN or cloning, in simulation or from bags; the same command resumes a stopped run"
     parser = add_subcommand(subcommands, "train", summary, "train cartpole_ppo seed=1 --out runs/cartpole", _run)
     parser.add_argument("recipe", help="a YAML file, or the name of a shipped recipe such as quadruped_ppo")
-    parser.add_argument("overrides", nargs="*", metavar="key=value", help="such as device=cuda or ppo.epochs=5")
+    parser.add_argument(
+        "overrides", nargs="*", metavar="key=value", help="such as bags=PATH, start=PATH or ppo.epochs=5"
+    )
     parser.add_argument("--out", type=users_path, required=True, metavar="DIR", help="gets policy.onnx and the run")
 
 
@@ -38,8 +40,8 @@ def _run(arguments: argparse.Namespace) -> Outcome:
         if trainer.ranks.rank:
             trainer.train()
             return Outcome(None)
-        if trainer.note:
-            print(trainer.note, file=sys.stderr)
+        for note in filter(None, [*trainer.remarks, trainer.note]):
+            print(printable(note), file=sys.stderr)
         with progress("training", recipe.steps) as advance, _printing_problems(trainer):
             trainer.train(_Commentary(trainer, advance))
     finished = trainer.run.progress.finished
@@ -59,7 +61,7 @@ class _Commentary:
         if run.validations != self._validations:
             self._validations = run.validations
             score = self._trainer.registry.values.get("validation_return", float("nan"))
-            best = " (best)" if run.best_step == run.steps else ""
+            best = " (best)" if run.best_step == run.steps and not self._trainer.recipe.bag_share else ""
             print(f"step {run.steps}: validation return {score:.1f}{best}", file=sys.stderr)
 
 

@@ -25,7 +25,7 @@ class Dqn(nn.Module):
     def __init__(self, recipe: Recipe, problem: Problem, observation_size: int, ranks: Ranks) -> None:
         super().__init__()
         self.settings = settings = recipe.dqn
-        self._ranks, self._outputs = ranks, problem.actions.outputs
+        self._ranks, self._outputs, self._has_start = ranks, problem.actions.outputs, recipe.start is not None
         self.random = seeded(derive_seed(recipe.seed, "learner 0"))
         weights = seeded(derive_seed(recipe.seed, "weights"))
         online = Perceptron(problem.inputs, self._outputs, recipe.network, 0.1, weights)
@@ -33,7 +33,7 @@ class Dqn(nn.Module):
         self.target = copy.deepcopy(online).requires_grad_(False)
         self.to(ranks.device)
         self.optimiser = Optimiser(online.parameters(), settings.learning_rate, settings.max_gradient_norm, ranks)
-        shape = (settings.capacity, observation_size, ranks.device)
+        shape = (settings.capacity if recipe.bag_share < 1 else 1, observation_size, ranks.device)
         prioritised = settings.prioritised
         self.replay = PrioritisedReplay(*shape, settings.priority_exponent) if prioritised else UniformReplay(*shape)
         self._choices = torch.full((recipe.num_envs,), _GREEDY)
@@ -49,29 +49,9 @@ class Dqn(nn.Module):
 
     def learn(self, rollout: Rollout, progress: float) -> dict[str, float]:
         """Remember one rollout, update, and return figures about it. `progress` runs from 0 to 1."""
-        settings = self.settings
         self._remember(rollout)
         figures = {"epsilon": self._epsilon(progress), "replay_size": float(self.replay.size)}
-        if self.replay.size < settings.warm_up:
-            return figures
-        if settings.schedule == "linear":
-            self.optimiser.rate = settings.learning_rate * (1 - progress)
-        beta = settings.weight_exponent + (1 - settings.weight_exponent) * progress
-        losses = []
-        for _ in range(settings.updates):
-            batch, slots, weights = self.replay.sample(settings.batch_size, self.random, beta)
-            q_values = gather_q(self.policy.forward(batch.observations), batch.actions)
-            errors = q_values - self._targets(batch)
-            loss = mean_huber_loss(errors, settings.huber_delta, weights)
-            if self.optimiser.step(loss):
-                self.replay.report_errors(slots, errors)
-                losses.append(loss.detach())
-                last_q_values = q_values.detach()
-                if self.optimiser.taken % settings.target_period == 0:
-                    self.target.load_state_dict(self.policy.perceptron.state_dict())
-        if losses:
-            figures |= {"q_loss": float(torch.stack(losses).mean()), "q_value": float(last_q_values.mean())}
-        return figures
+        return figures if self.replay.size < self.settings.warm_up else figures | self._descend(progress)
 
     def shared_state(self) -> dict[str, Any]:
         """Return what a checkpoint keeps once."""
@@ -97,7 +77,8 @@ class Dqn(nn.Module):
         self._unfinished = []
 
     def _epsilon(self, progress: float) -> float:
-        return 1 - (1 - self.settings.final_epsilon) * min(1.0, progress / self.settings.exploration_share)
+        fallen = 1.0 if self._has_start else min(1.0, progress / self.settings.exploration_share)
+        return 1 - (1 - self.settings.final_epsilon) * fallen
 
     def _remember(self, rollout: Rollout) -> None:
         self.policy.normaliser.update(rollout.observations[rollout.valid], self._ranks)
@@ -108,6 +89,32 @@ class Dqn(nn.Module):
         # What is not finite would spoil every update that drew it, so it counts as one that was skipped.
         transitions = n_step_transitions(rollout, self.settings.n_step, self.settings.discount)
         self.optimiser.skipped += self.replay.add(transitions)
+
+    def _descend(self, progress: float) -> dict[str, float]:
+        settings = self.settings
+        if settings.schedule == "linear":
+            self.optimiser.rate = settings.learning_rate * (1 - progress)
+        beta = settings.weight_exponent + (1 - settings.weight_exponent) * progress
+        taken = []
+        for _ in range(settings.updates):
+            if step := self._step(beta):
+                taken.append(step)
+                if self.optimiser.taken % settings.target_period == 0:
+                    self.target.load_state_dict(self.policy.perceptron.state_dict())
+        if not taken:
+            return {}
+        return {"q_loss": float(torch.stack([loss for loss, _ in taken]).mean()), "q_value": float(taken[-1][1].mean())}
+
+    def _step(self, beta: float, share: float = 1.0, added: Tensor | None = None) -> tuple[Tensor, Tensor] | None:
+        """Descend on a `share` of a replayed batch's loss, plus what is `added`. Return that loss and the Q values."""
+        batch, slots, weights = self.replay.sample(self.settings.batch_size, self.random, beta)
+        q_values = gather_q(self.policy.forward(batch.observations), batch.actions)
+        errors = q_values - self._targets(batch)
+        loss = mean_huber_loss(errors, self.settings.huber_delta, weights)
+        if not self.optimiser.step(loss if added is None else added.add(loss, alpha=share)):
+            return None
+        self.replay.report_errors(slots, errors)
+        return loss.detach(), q_values.detach()
 
     @torch.no_grad()
     def _targets(self, batch: Transitions) -> Tensor:

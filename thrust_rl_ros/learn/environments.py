@@ -41,13 +41,17 @@ class Step(NamedTuple):
 class Environments:
     """`observations` is what to act on next: the history of frames, then `info["privileged"]` if there is any.
 
-    `returns` sums the rewards of the episodes in progress.
+    `returns` sums the rewards of the episodes in progress. Without `restarts`, a robot goes on after its episode.
     """
 
-    def __init__(self, problem: Problem, count: int, device: torch.device, seed: int) -> None:
+    def __init__(self, problem: Problem, count: int, device: torch.device, seed: int, restarts: bool = True) -> None:
         self.vector, self.count = problem.make(count), count
         self._problem, self._device = problem, device
-        self._mode = AutoresetMode(self.vector.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
+        mode = self.vector.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
+        self._mode: AutoresetMode | None = AutoresetMode(mode)
+        if problem.is_robot and not restarts:
+            robots: Any = self.vector
+            robots.autoreset, self._mode = False, None
         tables = problem.tables
         self._history = ObservationHistory(count, tables.term_sizes, tables.depth, tables.spec.history.fill, device)
         self._index = self._history.upload(tables.history_index[None])
@@ -79,7 +83,7 @@ class Environments:
             self._valid = ~ended
         elif shows_next_episode:
             self._restart(finished, rows)
-        elif len(finished):
+        elif len(finished) and self._mode is AutoresetMode.DISABLED:
             self._restart(finished, self._rows(*self.vector.reset(options={"reset_mask": ended})))
         episodes = [
             Episode(index, float(self.returns[index]), int(self._lengths[index]), bool(terminated[index]))

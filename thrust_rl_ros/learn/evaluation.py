@@ -19,14 +19,15 @@ _MOST_ENVIRONMENTS = 25
 def evaluate(
     policy: Policy, problem: Problem, episodes: int, seed: int, on_step: Callable[[Array, Step], None]
 ) -> list[Episode]:
-    """Run that many episodes, which the seed decides. Only steps that belong to them are `valid` for `on_step`."""
+    """Run that many episodes. The seed decides each, and their order. For `on_step`, only their steps are `valid`."""
     finished: list[Episode] = []
     while len(finished) < episodes:
         count = min(episodes - len(finished), _MOST_ROBOTS if problem.is_robot else _MOST_ENVIRONMENTS)
         device = policy.normaliser.mean.device
-        environments = Environments(problem, count, device, derive_seed(seed, str(len(finished))))
+        # Robots share one random generator, so the restart of one would change the episodes of all.
+        environments = Environments(problem, count, device, derive_seed(seed, str(len(finished))), restarts=False)
         try:
-            finished += _first_episodes(policy, problem, environments, on_step)
+            finished += sorted(_first_episodes(policy, problem, environments, on_step))
         finally:
             environments.vector.close()
     return finished

@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 __all__ = [
+    "conservative_loss",
     "double_dqn_loss",
     "double_dqn_target",
     "dqn_loss",
@@ -17,6 +18,7 @@ __all__ = [
     "huber_loss",
     "ppo_policy_loss",
     "ppo_value_loss",
+    "v_trace_advantages",
 ]
 
 
@@ -73,6 +75,11 @@ def double_dqn_loss(
     return mean_huber_loss(errors, delta, weights)
 
 
+def conservative_loss(q_values: Tensor, actions: Tensor) -> Tensor:
+    """Return the term of conservative Q-learning: the mean of logsumexp Q, less the recorded action's Q."""
+    return (q_values.logsumexp(-1) - gather_q(q_values, actions)).mean()
+
+
 def mean_huber_loss(errors: Tensor, delta: float, weights: Tensor | None) -> Tensor:
     """Return the weighted mean of `huber_loss`."""
     losses = huber_loss(errors, delta)
@@ -90,6 +97,27 @@ def generalised_advantages(
     ended = done.bool() | truncated.bool()
     for step in range(len(advantages) - 2, -1, -1):
         advantages[step].add_(advantages[step + 1].masked_fill(ended[step], 0.0), alpha=gamma * lam)
+    return advantages
+
+
+def v_trace_advantages(
+    rewards: Tensor,
+    values: Tensor,
+    next_values: Tensor,
+    done: Tensor,
+    truncated: Tensor,
+    ratios: Tensor,
+    gamma: float,
+    lam: float,
+) -> Tensor:
+    """Return V-trace's targets less `values`. With `ratios` of 1, that is `generalised_advantages`.
+
+    `ratios` are each action's probability under the policy, over that with which it was taken. They are cut at 1.
+    """
+    weights, ended = ratios.detach().clamp(max=1.0), done.bool() | truncated.bool()
+    advantages = weights * (_bootstrapped(rewards, done, next_values, gamma) - values.detach())
+    for step in range(len(advantages) - 2, -1, -1):
+        advantages[step].addcmul_(advantages[step + 1].masked_fill(ended[step], 0.0), weights[step], value=gamma * lam)
     return advantages
 
 

@@ -17,7 +17,10 @@ _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {"tanh": torch.tanh_, "rel
 
 
 class Normaliser(nn.Module):
-    """The mean, variance and range of all that it was shown. If `active`, it scales its input by them."""
+    """The mean, variance and range of all that it was shown. If `active`, it scales its input by them.
+
+    The first `frozen` columns keep the scaling that they have.
+    """
 
     count: Tensor
     mean: Tensor
@@ -29,7 +32,7 @@ class Normaliser(nn.Module):
 
     def __init__(self, size: int, active: bool = True) -> None:
         super().__init__()
-        self.active = active
+        self.active, self.frozen = active, 0
         largest = torch.finfo(torch.float32).max
         self.register_buffer("count", torch.zeros((), dtype=torch.float64))
         for name in ("mean", "variance"):
@@ -61,8 +64,8 @@ class Normaliser(nn.Module):
             torch.maximum(self.high, rows.amax(0), out=self.high)
         ranks.reduce(self.low, "MIN")
         ranks.reduce(self.high, "MAX")
-        self.shift.copy_(self.mean)
-        self.gain.copy_((self.variance + _VARIANCE_FLOOR).rsqrt())
+        self.shift[self.frozen :] = self.mean[self.frozen :]
+        self.gain[self.frozen :] = (self.variance[self.frozen :] + _VARIANCE_FLOOR).rsqrt()
 
 
 class Perceptron(nn.Module):

@@ -37,7 +37,7 @@ class Optimiser:
         """Descend, and return True. If any rank's loss or gradient is not finite, change nothing."""
         self.last_step = time.monotonic()
         # The loss rides along as a zero, which it is only if it is finite.
-        parts = [*torch.autograd.grad(loss, self._parameters), loss.detach() * 0.0]
+        parts = [*torch.autograd.grad(loss, self._parameters, materialize_grads=True), loss.detach() * 0.0]
         summed = self._ranks.reduce(torch.cat([part.reshape(-1) for part in parts]))
         norm = float(torch.linalg.vector_norm(summed)) / self._ranks.count
         if not math.isfinite(norm):
@@ -48,6 +48,11 @@ class Optimiser:
         adam([self._vector], [gradient], [first], [second], [], [step], lr=self.rate, **_ADAM)
         self.taken += 1
         return True
+
+    def forget(self) -> None:
+        """Start Adam's moments anew."""
+        for moment in self._moments.values():
+            moment.zero_()
 
     def state(self) -> dict[str, Any]:
         """Return what a checkpoint keeps."""

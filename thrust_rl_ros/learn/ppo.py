@@ -39,6 +39,9 @@ class Ppo(nn.Module):
         self.return_statistics = Normaliser(1)
         self.to(ranks.device)
         self._discounted = torch.zeros(recipe.num_envs, device=ranks.device)
+        # A new critic's first estimates would undo a policy that is already good.
+        self._warm_up_share = settings.warm_up_share if recipe.start or recipe.clones_first else 0.0
+        self._is_warming_up = False
         self.optimiser = Optimiser(self.parameters(), settings.learning_rate, settings.max_gradient_norm, ranks)
 
     def explore(self, observations: Tensor, progress: float) -> Tensor:
@@ -55,8 +58,7 @@ class Ppo(nn.Module):
     def learn(self, rollout: Rollout, progress: float) -> dict[str, float]:
         """Update on one rollout, and return figures about it. `progress` runs from 0 to 1."""
         settings = self.settings
-        if settings.schedule == "linear":
-            self.optimiser.rate = settings.learning_rate * (1 - progress)
+        self._begin_update(progress)
         with torch.no_grad():
             raw = self._estimate(rollout)
             samples, held_out = raw.split(settings.held_out, self._new_seed()) if settings.held_out else (raw, None)
@@ -66,19 +68,20 @@ class Ppo(nn.Module):
         last_epoch: list[Tensor] = []
         for epoch in range(settings.epochs):
             for batch in itertools.islice(samples.minibatches(settings.batch_size, self._new_seed()), int(batches)):
-                loss, parts = self._loss(batch)
+                loss, (log_probabilities, *losses) = self._loss(batch)
                 if self.optimiser.step(loss) and epoch == settings.epochs - 1:
-                    last_epoch.append(self._figures_of(batch, *parts))
+                    last_epoch.append(
+                        self._figures_of((log_probabilities - batch.old_log_probabilities)[:, 0], *losses)
+                    )
         figures = self._summarise(last_epoch, raw, held_out) if last_epoch else {}
-        if settings.schedule == "adaptive" and figures:
-            self._adapt_rate(figures["kl"])
+        self._adapt_rate(figures)
         # Only now, so that the update saw each observation as the policy did when it acted.
         self.policy.normaliser.update(raw.observations, self._ranks)
         return figures
 
     def shared_state(self) -> dict[str, Any]:
         """Return what a checkpoint keeps once."""
-        return {"networks": self.state_dict(), "optimiser": self.optimiser.state()}
+        return {"networks": self.state_dict(), "optimiser": self.optimiser.state(), "warming_up": self._is_warming_up}
 
     def own_state(self) -> dict[str, Any]:
         """Return what a checkpoint keeps for each rank."""
@@ -88,15 +91,26 @@ class Ppo(nn.Module):
         """Go on from a checkpoint. A rank that is new has no state of its own."""
         self.load_state_dict(shared["networks"])
         self.optimiser.restore(shared["optimiser"])
+        self._is_warming_up = shared.get("warming_up", False)
         if own is not None:
             self.random.set_state(own["random"])
             self._discounted.copy_(own["discounted"])
+
+    def _begin_update(self, progress: float) -> None:
+        if self.settings.schedule == "linear":
+            self.optimiser.rate = self.settings.learning_rate * (1 - progress)
+        was_warming_up, self._is_warming_up = self._is_warming_up, progress < self._warm_up_share
+        if was_warming_up and not self._is_warming_up:
+            self.optimiser.forget()  # The actor's moments are zero, which so late would make its first steps too long.
+
+    def _value_of(self, observations: Tensor) -> Tensor:
+        return self.critic.forward(self.policy.normaliser(observations))[..., 0]
 
     def _estimate(self, rollout: Rollout) -> Samples:
         if self.settings.scale_rewards:
             rollout = rollout._replace(rewards=self._scaled_rewards(rollout))
         return rollout.samples(
-            lambda observations: self.critic(self.policy.normaliser(observations))[..., 0],
+            self._value_of,
             lambda observations, actions: self._judge(self.policy(observations), actions)[0],
             self.settings.discount,
             self.settings.gae_lambda,
@@ -141,13 +155,14 @@ class Ppo(nn.Module):
         policy_loss = ppo_policy_loss(log_probabilities, batch.old_log_probabilities, batch.advantages, settings.clip)
         value_loss = ppo_value_loss(values, batch.old_values, batch.returns, settings.value_clip)
         loss = policy_loss.add(value_loss, alpha=settings.value_weight)
-        if settings.entropy_weight:
+        if self._is_warming_up:
+            loss = value_loss * settings.value_weight
+        elif settings.entropy_weight:
             loss = loss.sub(entropy, alpha=settings.entropy_weight)
         return loss, (log_probabilities, policy_loss, value_loss, entropy)
 
     @torch.no_grad()
-    def _figures_of(self, batch: Samples, log_probabilities: Tensor, *losses: Tensor) -> Tensor:
-        log_ratio = log_probabilities[:, 0] - batch.old_log_probabilities[:, 0]
+    def _figures_of(self, log_ratio: Tensor, *losses: Tensor) -> Tensor:
         excess = log_ratio.expm1()
         clipped = (excess.abs() > self.settings.clip).float().mean()
         return torch.stack([(excess - log_ratio).mean(), clipped, *losses])
@@ -164,12 +179,14 @@ class Ppo(nn.Module):
         unexplained = samples.advantages.var(correction=0) / samples.returns.var(correction=0)
         figures["explained_variance"] = float(1 - unexplained)
         if held_out is not None:
-            values = self.critic(self.policy.normaliser(held_out.observations))[:, 0]
+            values = self._value_of(held_out.observations)
             figures["held_out_value_loss"] = float(ppo_value_loss(values, held_out.old_values, held_out.returns))
         return figures
 
-    def _adapt_rate(self, kl: float) -> None:
-        target, (lowest, highest) = self.settings.target_kl, _RATE_BOUNDS
+    def _adapt_rate(self, figures: dict[str, float]) -> None:
+        if self.settings.schedule != "adaptive" or not figures or self._is_warming_up:
+            return
+        kl, target, (lowest, highest) = figures["kl"], self.settings.target_kl, _RATE_BOUNDS
         factor = 1 / _RATE_STEP if kl > 2 * target else _RATE_STEP if kl < target / 2 else 1.0
         start = self.settings.learning_rate
         self.optimiser.rate = min(max(self.optimiser.rate * factor, lowest * start), highest * start)

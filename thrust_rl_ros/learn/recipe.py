@@ -3,8 +3,9 @@
 import json
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
+from thrust_rl_ros.bags.settings import BagSettings
 from thrust_rl_ros.contract.spec import MAX_HISTORY
 from thrust_rl_ros.contract.values import Name
 from thrust_rl_ros.tasks.spec import TaskSpec
@@ -12,8 +13,12 @@ from thrust_rl_ros.validation import Section
 
 VERSION = 1
 _MANY = 10**7
+_ALGORITHMS = ("ppo", "dqn", "bc")
+_LARGEST_MIXED_SHARE = 0.9
 
 Activation = Literal["tanh", "relu", "elu"]
+_Path = Annotated[str, Field(min_length=1, max_length=4096)]
+_Paths = Annotated[list[_Path], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
 
 
 class Network(Section):
@@ -30,11 +35,20 @@ class _Learning(Section):
     rollout_steps: int = Field(default=128, ge=1, le=_MANY, description="Steps of each environment between updates.")
     batch_size: int = Field(default=256, ge=1, le=_MANY, description="Samples in a minibatch.")
     learning_rate: float = Field(default=3e-4, gt=0, le=1, description="Adam's rate at the start.")
-    discount: float = Field(default=0.99, ge=0, le=1, description="Gamma.")
     max_gradient_norm: float = Field(default=1.0, gt=0, description="Longer gradients are shortened to this.")
 
 
-class PpoSettings(_Learning):
+class _Reinforcement(_Learning):
+    discount: float = Field(default=0.99, ge=0, le=1, description="Gamma.")
+
+
+class BcSettings(_Learning):
+    """Behaviour cloning. Its rate falls to zero."""
+
+    learning_rate: float = Field(default=1e-3, gt=0, le=1, description="Adam's rate at the start.")
+
+
+class PpoSettings(_Reinforcement):
     """Proximal policy optimisation."""
 
     schedule: Literal["constant", "linear", "adaptive"] = Field(
@@ -56,9 +70,15 @@ class PpoSettings(_Learning):
     scale_rewards: bool = Field(default=False, description="Divide rewards by the running deviation of the return.")
     mirror: bool = Field(default=False, description="Also learn from each sample's mirror image; for a robot task.")
     held_out: float = Field(default=0.0, ge=0, le=0.5, description="Share of each rollout that only tests the critic.")
+    warm_up_share: float = Field(
+        default=0.1,
+        ge=0,
+        lt=1,
+        description="After a `start` or cloning, share of the run in which only the critic learns.",
+    )
 
 
-class DqnSettings(_Learning):
+class DqnSettings(_Reinforcement):
     """Deep Q-learning."""
 
     schedule: Literal["constant", "linear"] = Field(default="constant", description="The rate stays, or falls to zero.")
@@ -79,6 +99,21 @@ class DqnSettings(_Learning):
     prioritised: bool = Field(default=False, description="Replay transitions with a large error more often.")
     priority_exponent: float = Field(default=0.6, ge=0, le=1, description="Alpha of prioritised replay.")
     weight_exponent: float = Field(default=0.4, ge=0, le=1, description="Beta at the start; it rises to 1.")
+
+
+class FromBags(BagSettings):
+    """How to learn from `bags`, and what they cannot say themselves."""
+
+    share: float = Field(
+        default=1.0, ge=0, le=1, description="Their share of each update: 1 alone, up to 0.9 mixed, 0 only to clone."
+    )
+    held_out: float = Field(default=0.1, ge=0, le=0.5, description="Share of their episodes that is not learnt from.")
+    max_drift: float = Field(default=0.5, gt=0, description="PPO's cap on the KL from the policy that acted (nat).")
+    conservative_weight: float = Field(default=0.01, ge=0, description="Weight of DQN's conservative (CQL) term.")
+    cloning_steps: int = Field(
+        default=1_000_000, ge=1, le=10**11, description="Steps drawn for cloning, where PPO has no `start`."
+    )
+    reward_topic: Name | None = Field(default=None, description="A topic of numbers, in place of the task's rewards.")
 
 
 class Validation(Section):
@@ -103,7 +138,7 @@ class Recipe(Section):
 
     version: int = Field(default=VERSION, ge=1, description="Of the recipe format.")
     name: Name = Field(default="policy", description="The policy's name; by default that of the recipe's file.")
-    algorithm: Literal["ppo", "dqn"] = Field(description="ppo or dqn.")
+    algorithm: Literal["ppo", "dqn", "bc"] = Field(description="ppo, dqn, or bc for behaviour cloning.")
     environment: Name | None = Field(default=None, description="A Gymnasium id. Give this or `task`.")
     environment_options: dict[str, Any] = Field(default={}, description="Keyword arguments for `gymnasium.make`.")
     history: int = Field(default=1, ge=1, le=MAX_HISTORY, description="Frames of a Gymnasium environment to stack.")
@@ -115,33 +150,57 @@ class Recipe(Section):
     )
     threads: int = Field(default=1, ge=1, le=1024, description="For torch and for the physics, in each process.")
     metrics: list[Name] = Field(default=[], max_length=256, description="Installed metrics to add.")
+    bags: _Paths = Field(default=[], max_length=10_000, description="Recordings to learn from, or folders of them.")
+    start: _Path | None = Field(
+        default=None, description="A run's folder, a checkpoint or a policy file to go on from."
+    )
     task: TaskSpec | None = None
     network: Network = Network()
     ppo: PpoSettings = PpoSettings()
     dqn: DqnSettings = DqnSettings()
+    bc: BcSettings = BcSettings()
+    from_bags: FromBags = FromBags()
     validation: Validation = Validation()
     alarms: Alarms = Alarms()
 
     @property
-    def learning(self) -> PpoSettings | DqnSettings:
+    def learning(self) -> PpoSettings | DqnSettings | BcSettings:
         """The settings of the chosen algorithm."""
-        return self.ppo if self.algorithm == "ppo" else self.dqn
+        settings: PpoSettings | DqnSettings | BcSettings = getattr(self, self.algorithm)
+        return settings
+
+    @property
+    def bag_share(self) -> float:
+        """The share of each update that comes from bags."""
+        return self.from_bags.share if self.bags else 0.0
+
+    @property
+    def scores_bags(self) -> bool:
+        """Whether the bags need rewards."""
+        return self.bag_share > 0 and self.algorithm != "bc"
+
+    @property
+    def clones_first(self) -> bool:
+        """Whether PPO starts from a clone of the bags."""
+        return self.algorithm == "ppo" and bool(self.bags) and self.start is None
 
     def as_stored(self) -> dict[str, Any]:
         """Return every value that counts, defaults included, so that later defaults cannot change a stored run."""
         # pydantic's own JSON would turn an infinite option into None.
-        stored: dict[str, Any] = json.loads(json.dumps(self.model_dump(exclude={self._unused}, exclude_none=True)))
+        stored: dict[str, Any] = json.loads(json.dumps(self.model_dump(exclude=self._unused, exclude_none=True)))
         return stored
 
     @property
-    def _unused(self) -> str:
-        return "dqn" if self.algorithm == "ppo" else "ppo"
+    def _unused(self) -> set[str]:
+        used = {self.algorithm, "bc" if self.clones_first else "", "from_bags" if self.bags else ""}
+        return {*_ALGORITHMS, "from_bags"} - used
 
     @model_validator(mode="before")
     @classmethod
     def _refuse_keys_of_a_section(cls, data: Any) -> Any:
         for key in data.keys() - cls.model_fields.keys() if isinstance(data, dict) else ():
-            for section in ("dqn" if data.get("algorithm") == "dqn" else "ppo", "network", "validation", "alarms"):
+            algorithm = data.get("algorithm") if data.get("algorithm") in _ALGORITHMS else "ppo"
+            for section in (algorithm, "network", "validation", "alarms", "from_bags"):
                 if key in type(cls.model_fields[section].default).model_fields:
                     raise ValueError(f"unknown key '{key}'. Did you mean '{section}.{key}'?")
         return data
@@ -156,11 +215,27 @@ class Recipe(Section):
             raise ValueError("as a Gymnasium id, a robot would get a policy without joints. Give it as `task`.")
         if self.ppo.mirror and self.task is None:
             raise ValueError("ppo.mirror needs a robot `task`. Switch it off.")
-        if self.algorithm == "dqn" and self.dqn.warm_up > min(self.dqn.capacity, self.steps):
+        if self.algorithm == "dqn" and self.bag_share < 1 and self.dqn.warm_up > min(self.dqn.capacity, self.steps):
             raise ValueError("dqn.warm_up is larger than dqn.capacity or steps, so nothing would be learnt. Lower it.")
-        if self._unused in self.model_fields_set:
+        self._check_bags()
+        for section in sorted(self._unused & self.model_fields_set):
             raise ValueError(
-                f"the algorithm is {self.algorithm}, so the `{self._unused}` section would do nothing. "
-                f"Remove it, or add {self._unused}=null to the command."
+                f"the algorithm is {self.algorithm}, so the `{section}` section would do nothing. "
+                f"Remove it, or add {section}=null to the command."
             )
         return self
+
+    def _check_bags(self) -> None:
+        share = self.from_bags.share
+        if not self.bags and self.algorithm == "bc":
+            raise ValueError("cloning needs a recording. Add bags=PATH.")
+        if not self.bags and "from_bags" in self.model_fields_set:
+            raise ValueError("this recipe learns from bags. Add bags=PATH, or from_bags=null for the simulator alone.")
+        if self.bags and self.task is None:
+            raise ValueError("bags are a robot's recordings, and a Gymnasium id has no robot. Give a `task`.")
+        if _LARGEST_MIXED_SHARE < share < 1:
+            raise ValueError(f"from_bags.share is {share}. Give at most {_LARGEST_MIXED_SHARE}, or 1 for bags alone.")
+        if self.algorithm == "bc" and share != 1:
+            raise ValueError("cloning learns from bags alone. Remove from_bags.share.")
+        if self.bags and share == 0 and not self.clones_first:
+            raise ValueError("with from_bags.share=0, the bags only serve PPO as its start. Raise it, or remove them.")

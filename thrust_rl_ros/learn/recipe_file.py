@@ -29,7 +29,9 @@ def load_recipe(source: str | os.PathLike[str], overrides: Sequence[str] = ()) -
     with about(source):
         data = _plain(data)
         _locate_robot(data, path.parent)
+        _locate_inputs(data, path.parent)
         apply_overrides(data, overrides, _PATHS)
+        _locate_inputs(data, Path.cwd())
         if any(each.startswith(("task=", "task.robot")) for each in overrides):
             _locate_robot(data, Path.cwd())
         return recipe_from(_plain(data))
@@ -70,3 +72,14 @@ def _locate_robot(data: dict[str, Any], folder: Path) -> None:
         path = folder.absolute() / users_path(name)
         if os.path.exists(path) or name not in os.listdir(shipped("models/quadruped.xml").parent):
             task["robot"] = str(path)
+
+
+def _locate_inputs(data: dict[str, Any], folder: Path) -> None:
+    """Make the paths of the bags and the start absolute."""
+
+    def located(name: Any) -> Any:
+        # A bag's name is often a date, which a list in YAML reads as a number.
+        return str(folder.absolute() / users_path(str(name))) if name and type(name) in (str, int) else name
+
+    for key in {"bags", "start"} & data.keys():
+        data[key] = list(map(located, data[key])) if isinstance(data[key], list) else located(data[key])

@@ -24,6 +24,16 @@ class Rollout(NamedTuple):
     valid: Tensor
     next_observations: Tensor
 
+    def values(self, value_of: Callable[[Tensor], Tensor]) -> tuple[Tensor, Tensor]:
+        """Return the value of each step's observation, and that of its successor."""
+        values = value_of(self.observations)
+        next_values = values.roll(-1, dims=0)
+        # Where the next row is not the successor, the value is that of the true final observation.
+        cut = self.truncated.clone()
+        cut[-1] = True
+        next_values[cut] = value_of(self.next_observations[cut])
+        return values, next_values
+
     def samples(
         self,
         value_of: Callable[[Tensor], Tensor],
@@ -35,12 +45,7 @@ class Rollout(NamedTuple):
 
         Values and probabilities are worked out here, in one batch, by the networks that acted.
         """
-        values = value_of(self.observations)
-        next_values = values.roll(-1, dims=0)
-        # Where the next row is not the successor, the value is that of the true final observation.
-        cut = self.truncated.clone()
-        cut[-1] = True
-        next_values[cut] = value_of(self.next_observations[cut])
+        values, next_values = self.values(value_of)
         advantages = generalised_advantages(
             self.rewards, values, next_values, self.terminated, self.truncated, gamma, lam
         )

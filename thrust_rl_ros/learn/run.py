@@ -4,6 +4,7 @@ import copy
 import itertools
 import math
 import statistics
+from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -11,14 +12,20 @@ import psutil
 import torch
 
 from thrust_rl_ros.errors import InputError
+from thrust_rl_ros.learn.cloning import Cloning
 from thrust_rl_ros.learn.dqn import Dqn
+from thrust_rl_ros.learn.dqn_from_bags import DqnFromBags
 from thrust_rl_ros.learn.environments import Episode
+from thrust_rl_ros.learn.logs import open_logs
+from thrust_rl_ros.learn.networks import Policy
 from thrust_rl_ros.learn.ppo import Ppo
+from thrust_rl_ros.learn.ppo_from_bags import PpoFromBags
 from thrust_rl_ros.learn.problem import Problem
 from thrust_rl_ros.learn.ranks import Ranks
 from thrust_rl_ros.learn.recipe import Recipe
 from thrust_rl_ros.learn.resumable import training_environments
 from thrust_rl_ros.learn.sampling import derive_seed
+from thrust_rl_ros.learn.start import read_start
 
 
 @dataclass
@@ -35,6 +42,9 @@ class Progress:
     test_return: float | None = None
     test_return_std: float | None = None
     test_terminated: float | None = None
+    comparison: dict[str, Any] | None = None
+    cloned: bool = False
+    least_held_out_loss: float | None = None
 
     def note_test(self, episodes: list[Episode]) -> None:
         """Finish with the score of these episodes."""
@@ -50,25 +60,59 @@ def mean_return(episodes: list[Episode]) -> float:
 
 
 class Run:
-    """The learner, its environments, the best policy so far, and the curves' points."""
+    """The learner, its environments and bags, the best policy so far, and the curves' points.
+
+    `digest` changes with the robot's files, the bags and the start.
+    """
 
     def __init__(self, recipe: Recipe, problem: Problem, ranks: Ranks) -> None:
-        if ranks.count > 1 and recipe.algorithm != "ppo":
-            raise InputError("only PPO spreads over processes. Run DQN without torchrun.")
+        if ranks.count > 1 and (recipe.algorithm != "ppo" or recipe.bags):
+            what = "a run with bags" if recipe.bags else "DQN"
+            raise InputError(f"only PPO in a simulator spreads over processes. Run {what} without torchrun.")
         _require_memory(recipe, problem, ranks.device)
         self._recipe, self._problem, self._ranks = recipe, problem, ranks
         seed = derive_seed(recipe.seed, f"training {ranks.rank}")
         self.environments = training_environments(problem, recipe.num_envs, ranks.device, seed)
-        kind = Ppo if recipe.algorithm == "ppo" else Dqn
-        self.learner = kind(recipe, problem, self.environments.observations.shape[1], ranks)
+        self._width = width = self.environments.observations.shape[1]
+        self.start = read_start(recipe, problem, width) if recipe.start else None
+        self.logs = open_logs(recipe, problem, width, ranks.device) if recipe.bags else None
+        self.digest = " ".join(part.digest for part in (problem, self.logs, self.start) if part)
+        self.learner = self._make_learner()
+        if self.start or recipe.clones_first:
+            # Another scaling of its inputs would make it another policy.
+            self.learner.policy.normaliser.frozen = problem.inputs
+        if self.start:
+            self._adopt(self.start.policy.to(ranks.device))
+            self.learner.load_state_dict(self.start.rest, strict=False)
         self.best = copy.deepcopy(self.learner.policy)
         self.progress = Progress()
         self.points: dict[str, list[tuple[int, float]]] = {}
 
+    def clone(self, on_update: Callable[[dict[str, float]], None]) -> None:
+        """Make the policy a clone of the bags. If `on_update` raises, the run stays as it was."""
+        assert self.logs is not None
+        recipe = self._recipe
+        cloning = Cloning(recipe, self._problem, self._width, self._ranks, self.logs)
+        rounds = math.ceil(recipe.from_bags.cloning_steps / (recipe.num_envs * recipe.bc.rollout_steps))
+        for number in range(rounds):
+            on_update(cloning.learn(None, number / rounds))
+        self._adopt(cloning.policy)
+        self.progress.cloned = True
+
     def note_validation(self, score: float) -> bool:
-        """Keep the policy if it is the best so far, and return whether it is. Of equals, the later has learnt more."""
+        """Keep the policy if it is the best so far, and return whether it is. Of equals, the later has learnt more.
+
+        The simulator does not judge what was learnt from a robot's bags. There the last policy is kept, or the clone
+        that is closest to the held-out episodes.
+        """
         progress = self.progress
         is_best = math.isfinite(score) and (progress.validation_return is None or score >= progress.validation_return)
+        if self._recipe.bag_share:
+            loss = self.learner.held_out_loss() if isinstance(self.learner, Cloning) else 0.0
+            is_best = math.isfinite(score) and (
+                progress.least_held_out_loss is None or loss <= progress.least_held_out_loss
+            )
+            progress.least_held_out_loss = loss if is_best else progress.least_held_out_loss
         progress.worse_validations = 0 if is_best else progress.worse_validations + 1
         if is_best:
             progress.best_step, progress.validation_return = progress.steps, score
@@ -80,7 +124,7 @@ class Run:
         own = {"learner": self.learner.own_state(), "environments": self.environments.state()}
         return {
             "recipe": self._recipe.as_stored(),
-            "robot_digest": self._problem.digest,
+            "robot_digest": self.digest,
             "progress": asdict(self.progress),
             "learner": self.learner.shared_state(),
             "best": self.best.state_dict(),
@@ -102,12 +146,30 @@ class Run:
             self.learner.forget_episodes()
         return False
 
+    def _make_learner(self) -> Ppo | Dqn | Cloning:
+        recipe = self._recipe
+        common = (recipe, self._problem, self._width, self._ranks)
+        if self.logs is None or not recipe.bag_share:
+            return Ppo(*common) if recipe.algorithm == "ppo" else Dqn(*common)
+        if recipe.algorithm == "bc":
+            return Cloning(*common, self.logs)
+        return PpoFromBags(*common, self.logs) if recipe.algorithm == "ppo" else DqnFromBags(*common, self.logs)
+
+    def _adopt(self, policy: Policy) -> None:
+        """Its scaling and its ranges carry over. The statistics are gathered anew."""
+        own = self.learner.policy
+        own.perceptron.load_state_dict(policy.perceptron.state_dict())
+        for name in ("shift", "gain", "low", "high"):
+            getattr(own.normaliser, name).copy_(getattr(policy.normaliser, name))
+        if isinstance(self.learner, Dqn):
+            self.learner.target.load_state_dict(policy.perceptron.state_dict())
+
 
 def _require_memory(recipe: Recipe, problem: Problem, device: torch.device) -> None:
     """Refuse sizes that cannot fit, before the kernel ends the process without a word. The estimate is low."""
     widths = [problem.inputs, *recipe.network.hidden]
     rows = recipe.num_envs * recipe.learning.rollout_steps
-    batch = min(rows, recipe.ppo.batch_size) if recipe.algorithm == "ppo" else recipe.dqn.batch_size
+    batch = min(rows, recipe.ppo.batch_size) if recipe.algorithm == "ppo" else recipe.learning.batch_size
     floats = {
         f"num_envs or {recipe.algorithm}.rollout_steps": rows * (4 * problem.inputs + 8),
         "network.hidden": 4 * sum(before * after for before, after in itertools.pairwise(widths)),

@@ -13,8 +13,8 @@ from thrust_rl_ros.learn.checkpoint import read_checkpoint
 from thrust_rl_ros.learn.recipe import Recipe
 from thrust_rl_ros.learn.recipe_file import load_recipe, recipe_from
 
-# These say where and how loudly a run goes, and not which run it is. A robot is known by its digest.
-_MAY_DIFFER = ("device", "threads", "alarms", "metrics", "name", "task.robot")
+# These say where and how loudly a run goes, and not which run it is. Files are known by their digest.
+_MAY_DIFFER = ("device", "threads", "alarms", "metrics", "name", "task.robot", "bags", "start")
 
 
 class RunFolder:
@@ -38,7 +38,9 @@ class RunFolder:
             if state is not None:
                 _require_same(recipe, recipe_from(state.get("recipe", {})))
                 if state.get("robot_digest") != digest:
-                    raise InputError("it holds a run with another robot file. Choose another folder.")
+                    raise InputError(
+                        "it holds a run with another robot file, other bags or another start. Choose another folder."
+                    )
             else:
                 self._require_unused(recipe)
         remove_partial_files(self.path)
@@ -83,7 +85,7 @@ class RunFolder:
 
 def difference_between(wanted: Recipe, other: Recipe) -> str:
     """Return the first key that makes `other` another run, with both values; or nothing."""
-    return _first_difference(wanted.as_stored(), other.as_stored(), "")
+    return first_difference(wanted.as_stored(), other.as_stored())
 
 
 def _require_same(wanted: Recipe, stored: Recipe) -> None:
@@ -93,12 +95,13 @@ def _require_same(wanted: Recipe, stored: Recipe) -> None:
         )
 
 
-def _first_difference(wanted: Any, stored: Any, key: str) -> str:
+def first_difference(wanted: Any, stored: Any, key: str = "") -> str:
+    """Return the first key at which nested data differ, with both values; or nothing."""
     if wanted == stored or key in _MAY_DIFFER:
         return ""
     if not (isinstance(wanted, dict) and isinstance(stored, dict)):
         return f"{key} is {stored!r:.60} and not {wanted!r:.60}"
     found = (
-        _first_difference(wanted.get(name), stored.get(name), f"{key}.{name}".lstrip(".")) for name in wanted | stored
+        first_difference(wanted.get(name), stored.get(name), f"{key}.{name}".lstrip(".")) for name in wanted | stored
     )
     return next(filter(None, found), "")

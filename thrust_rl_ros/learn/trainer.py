@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -13,13 +14,15 @@ from thrust_rl_ros.control.status import Level, Status
 from thrust_rl_ros.errors import InputError, one_line
 from thrust_rl_ros.files import write_atomically
 from thrust_rl_ros.learn.checkpoint import write_checkpoint
-from thrust_rl_ros.learn.environments import Step
+from thrust_rl_ros.learn.comparison import compare, verdict
+from thrust_rl_ros.learn.environments import Episode, Step
 from thrust_rl_ros.learn.evaluation import evaluate
 from thrust_rl_ros.learn.export import export_policy
 from thrust_rl_ros.learn.metrics import health
 from thrust_rl_ros.learn.metrics.built_in import built_in_metrics, episode_event, step_event
 from thrust_rl_ros.learn.metrics.curves import Curves
 from thrust_rl_ros.learn.metrics.registry import Metric, MetricRegistry, Stream
+from thrust_rl_ros.learn.networks import Policy
 from thrust_rl_ros.learn.problem import open_problem
 from thrust_rl_ros.learn.ranks import Ranks, StoppedError, join_ranks
 from thrust_rl_ros.learn.recipe import Recipe
@@ -62,7 +65,10 @@ class Trainer:
                 difference = difference or "robot file differs"
                 raise InputError(f"one process has another run, whose {difference}. Give all the same files.")
         self.run = Run(recipe, self.problem, ranks)
+        if len(set(ranks.gather(self.run.digest))) > 1:
+            raise InputError("one process has another start. Give all the same files.")
         self.state, self.note = "starting", ""
+        self.remarks = self.run.logs.notes if self.run.logs else []
         self.saves_begun = self.saves_done = 0
         self._curves: Curves | None = None
         self._failed_rollouts = 0
@@ -97,7 +103,7 @@ class Trainer:
         facts |= {"best_step": progress.best_step, "best_validation_return": progress.validation_return}
         facts |= {"test_return": progress.test_return, "note": self.note or None}
         run = Status("Run", Level.OK, self.state, {key: value for key, value in facts.items() if value is not None})
-        return [run, *health.stream_statuses(self.registry), *self._alarms()]
+        return [run, *health.stream_statuses(self.registry), *self._alarms(), *self._about_inputs()]
 
     def problems(self) -> list[Status]:
         """Return the statuses that are not OK."""
@@ -112,8 +118,21 @@ class Trainer:
             health.updates_status(self.run.learner.optimiser.skipped, self._failed_rollouts),
         ]
 
+    def _about_inputs(self) -> list[Status]:
+        statuses = []
+        if self.remarks:
+            *notes, summary = self.remarks
+            statuses.append(Status("Bags", Level.OK, summary, {f"note_{n}": note for n, note in enumerate(notes, 1)}))
+        if comparison := self.run.progress.comparison:
+            level, text = (
+                Level.OK if comparison["is_better"] else Level.WARN,
+                verdict(comparison, self.recipe.bag_share > 0),
+            )
+            statuses.append(Status("Comparison", level, text.partition(". ")[0], dict(comparison)))
+        return statuses
+
     def _resume(self) -> None:
-        state = self.ranks.from_writer(lambda: self.folder.claim(self.recipe, self.problem.digest))
+        state = self.ranks.from_writer(lambda: self.folder.claim(self.recipe, self.run.digest))
         if state is not None:
             try:
                 seamless = self.run.restore(state)
@@ -126,9 +145,14 @@ class Trainer:
 
     def _loop(self, on_update: Callable[[], None]) -> None:
         progress, recipe = self.run.progress, self.recipe
+        if self.run.logs and recipe.scores_bags and recipe.bag_share == 1:
+            for event in self.run.logs.training.events():
+                self._on_step(*event)
         while self._meet_requests():
             due = min(progress.steps, recipe.steps) * recipe.validation.times // recipe.steps
-            if due > progress.validations:
+            if recipe.clones_first and not progress.cloned:
+                self._clone()
+            elif due > progress.validations:
                 self._validate(due)
             elif progress.steps < recipe.steps:
                 self._update()
@@ -153,11 +177,22 @@ class Trainer:
             self.state = "paused"
             time.sleep(0.02)
 
+    def _clone(self) -> None:
+        def on_update(figures: dict[str, float]) -> None:
+            self._keep_evaluating()
+            self.registry.update(Stream.TRAINING_STEP, figures)
+
+        self.state = "cloning"
+        with _torch_threads(self.recipe.threads):
+            self.run.clone(on_update)
+
     def _update(self) -> None:
-        progress, learner, optimiser = self.run.progress, self.run.learner, self.run.learner.optimiser
+        learner: Any = self.run.learner  # Only those that can do without a rollout get none.
+        progress, optimiser, rollout = self.run.progress, self.run.learner.optimiser, None
         started, share = time.perf_counter(), progress.steps / self.recipe.steps
         length, taken, skipped = learner.settings.rollout_steps, optimiser.taken, optimiser.skipped
-        rollout = collect(self.run.environments, lambda seen: learner.explore(seen, share), length, self._on_step)
+        if self.recipe.bag_share < 1:
+            rollout = collect(self.run.environments, lambda seen: learner.explore(seen, share), length, self._on_step)
         with _torch_threads(self.recipe.threads):
             figures = learner.learn(rollout, share)
         steps, seconds = length * self.recipe.num_envs * self.ranks.count, time.perf_counter() - started
@@ -206,11 +241,16 @@ class Trainer:
         if self.run.progress.best_step is None:
             raise _never_finite("no validation gave a finite return")
         self.state = "testing"
-        seed, count = derive_seed(self.recipe.seed, "test"), self.recipe.validation.test_episodes
-        episodes = self.ranks.from_writer(
-            lambda: evaluate(self.run.best, self.problem, count, seed, lambda *_: self._keep_evaluating())
-        )
+        episodes = self._test_episodes(self.run.best)
+        if self.run.start:
+            self.run.progress.comparison = compare(self._test_episodes(self.run.start.policy), episodes)
         self.run.progress.note_test(episodes)
+
+    def _test_episodes(self, policy: Policy) -> list[Episode]:
+        seed, count = derive_seed(self.recipe.seed, "test"), self.recipe.validation.test_episodes
+        return self.ranks.from_writer(
+            lambda: evaluate(policy, self.problem, count, seed, lambda *_: self._keep_evaluating())
+        )
 
     def _keep_evaluating(self) -> None:
         self._last_step = time.monotonic()

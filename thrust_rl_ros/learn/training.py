@@ -11,6 +11,7 @@ from thrust_rl_ros.learn.metrics.registry import Metric
 from thrust_rl_ros.learn.recipe_file import load_recipe
 
 with explaining_missing_extras():
+    from thrust_rl_ros.learn.comparison import verdict
     from thrust_rl_ros.learn.trainer import Trainer, open_trainer
 
 
@@ -33,12 +34,14 @@ def train(
 def result_of(trainer: Trainer) -> dict[str, Any]:
     """Return the facts of a run that has finished or stopped."""
     progress = asdict(trainer.run.progress)
-    del progress["validations"], progress["worse_validations"]
+    for name in ("validations", "worse_validations", "cloned", "least_held_out_loss"):
+        del progress[name]
     return progress | {
         "policy": None if progress["best_step"] is None else str(trainer.folder.policy),
         "test_episodes": trainer.recipe.validation.test_episodes,
         "skipped_updates": trainer.run.learner.optimiser.skipped,
         "device": trainer.ranks.device.type,
+        "notes": trainer.remarks,
     }
 
 
@@ -50,8 +53,13 @@ def summary_of(trainer: Trainer) -> str:
     score = "that is not finite"
     if progress.test_return is not None:
         score = f"of {progress.test_return:.1f} (deviation {progress.test_return_std:.1f})"
-    return (
-        f"Trained for {progress.steps} steps. {trainer.folder.policy} is the best validated policy, from step "
-        f"{progress.best_step}. On {trainer.recipe.validation.test_episodes} other episodes it has a mean return "
+    recipe = trainer.recipe
+    kept = "the best validated policy"
+    if recipe.bag_share:
+        kept = "the closest clone" if recipe.algorithm == "bc" else "the last policy"
+    text = (
+        f"Trained for {progress.steps} steps. {trainer.folder.policy} is {kept}, from step {progress.best_step}. "
+        f"On {recipe.validation.test_episodes} other{' simulated' * bool(recipe.bags)} episodes it has a mean return "
         f"{score}, and {progress.test_terminated:.1%} ended before the time limit."
     )
+    return f"{text} {verdict(progress.comparison, recipe.bag_share > 0)}" if progress.comparison else text

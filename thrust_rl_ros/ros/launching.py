@@ -18,7 +18,7 @@ _FLAGS = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false
 _TOPICS: tuple[str, ...] = ("joint_states", "imu/data", "odom", "cmd_vel", "joy", "joint_commands", "joint_gains")
 _TOPICS += ("position_commands", "velocity_commands", "effort_commands")
 _LAUNCHED_TOGETHER = {"policy": ("policy", "sim"), "sim": ("policy", "sim"), "trainer": ("trainer",)}
-_RECIPE_KEYS = ("seed", "device", "steps")
+_RECIPE_KEYS = ("seed", "device", "steps", "bags", "start")
 _SECONDS_TO_SAVE = "60"
 
 

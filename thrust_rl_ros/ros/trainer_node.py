@@ -58,6 +58,8 @@ class TrainerNode(Node):
         self.create_timer(_REPORT_PERIOD, self._report, clock=steady)
         self.create_timer(_REPLY_PERIOD, self._reply, clock=steady)
         self.get_logger().info(f"training {self.recipe.name} in {self.folder}{trainer.note and '; '}{trainer.note}")
+        for remark in trainer.remarks:
+            self.get_logger().info(remark)
 
         with ThreadPoolExecutor(1) as thread:
             self._training = thread.submit(trainer.train)

@@ -29,7 +29,7 @@ class RobotEnvironments(VectorEnv[Array, Array, Array]):
     """
 
     def __init__(self, task: RobotTask, num_envs: int, threads: int = 0, autoreset: bool = True) -> None:
-        self.task, self.num_envs, self._autoreset = task, num_envs, autoreset
+        self.task, self.num_envs, self.autoreset = task, num_envs, autoreset
         self.metadata = {"autoreset_mode": AutoresetMode.SAME_STEP if autoreset else AutoresetMode.DISABLED}
         self.single_observation_space = gymnasium.spaces.Box(-_LARGEST, _LARGEST, (task.tables.frame_size,))
         self.single_action_space = _action_space(task)
@@ -76,7 +76,7 @@ class RobotEnvironments(VectorEnv[Array, Array, Array]):
             self._next_push[pushed] = self._after(pushed, self.task.settings.randomise.push_seconds)
         frames, info = self._observe(signals, slice(None)), self._info(signals)
         info |= {"reward_terms": score.terms.T, "unstable": unstable}
-        if self._autoreset and (ended := terminated | truncated).any():
+        if self.autoreset and (ended := terminated | truncated).any():
             final = {"final_obs": frames, "_final_obs": ended, "final_info": info, "_final_info": ended}
             frames, first_info = self.reset(options={"reset_mask": ended})
             info = info | first_info | final

@@ -97,6 +97,12 @@ def gather_experience(
     return Experience(**joined, notes=notes)
 
 
+def methods_allowed(has_probabilities: bool, has_table: bool) -> list[str]:
+    """Return the ways in which a policy can learn from a log."""
+    methods = ["PPO on the bags"] * has_probabilities + ["DQN"] * has_table
+    return [*methods, "cloning (algorithm=bc)", "cloning as PPO's start (from_bags.share=0)", "`thrust-rl calibrate`"]
+
+
 def recorded_signals(part: Aligned) -> list[str]:
     """Return the signals that rewards can read."""
     return [name for name in RECORDABLE if name in part.signals and np.isfinite(part.signals[name]).any()]

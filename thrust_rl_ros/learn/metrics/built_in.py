@@ -34,6 +34,20 @@ _OF_ALGORITHM: dict[str, list[_Row]] = {
         ("epsilon", "Share of random actions.", "", None),
         ("replay_size", "Transitions in the replay.", "", None),
     ],
+    "bc": [
+        ("cloning_loss", "The squared error of the actions, or for a table their cross-entropy.", "", "lower"),
+        ("held_out_cloning_loss", "The same on the bags' held-out episodes.", "", "lower"),
+    ],
+}
+_OF_BAGS: dict[str, list[_Row]] = {
+    "ppo": [
+        ("drift", "KL from the policy that acted in the bags.", "nat", None),
+        ("held_out_bag_value_loss", "The critic's squared error on the bags' held-out episodes.", "", "lower"),
+    ],
+    "dqn": [
+        ("conservative_loss", "The conservative term, before its weight.", "", None),
+        ("held_out_q_loss", "The mean Huber loss on the bags' held-out episodes.", "", "lower"),
+    ],
 }
 _HELD_OUT: _Row = ("held_out_value_loss", "The critic's squared error on held-out samples.", "", "lower")
 
@@ -51,6 +65,8 @@ def episode_event(episode: Episode) -> Event:
 def built_in_metrics(recipe: Recipe, reward_names: list[str]) -> list[Metric]:
     """Return those that suit a run."""
     rows = [*_OF_ANY_UPDATE, *_OF_ALGORITHM[recipe.algorithm], *([_HELD_OUT] if recipe.ppo.held_out else [])]
+    rows += _OF_BAGS[recipe.algorithm] if recipe.scores_bags else []
+    rows += _OF_ALGORITHM["bc"] if recipe.clones_first else []
     metrics = [Metric(row[0], Stream.TRAINING_STEP, methodcaller("get", row[0]), *row[1:]) for row in rows]
     for prefix, steps, ends in (
         ("", Stream.ENVIRONMENT_STEP, Stream.EPISODE_END),
