@@ -16,7 +16,10 @@ _DELAYS_TRIED = 6
 _MOST_STEPS = 8
 _OUTLIER = 1.5  # In typical errors of a channel. Larger ones count linearly.
 # The rest is in units of each parameter's scale.
-_DIFFERENCE_STEP = 0.1  # Contacts make the error too rough for a small one.
+DEBUG = 0
+_STEP_EFFECT = 0.4
+_LONGEST_STEP = 0.5
+_FIRST_STEP = 0.1  # Contacts make the error too rough for a small one.
 _ANCHOR = 1.0  # The pull towards the given model, which decides only what the data leave open.
 _PRIOR_DEVIATION = 10.0
 
@@ -34,7 +37,8 @@ class Fit:
 def fit(robot: RobotModel, parameters: list[Parameter], clips: list[Clip]) -> Fit:
     """Come close on a few clips, which is cheap, and finish on all."""
     rough = _Problem(robot, parameters, clips[:_ROUGH_CLIPS])
-    return _Problem(robot, parameters, clips).solve(rough.solve(rough.with_best_delay()).values)
+    close = rough.solve(rough.with_best_delay(), _FIRST_STEP * np.eye(len(parameters)))
+    return _Problem(robot, parameters, clips).solve(close.values, rough.steps)
 
 
 class _Problem:
@@ -54,9 +58,12 @@ class _Problem:
         best: Array = min(points, key=lambda point: np.abs(self._errors(point)["joint_velocity"]).mean())
         return best * self._scales
 
-    def solve(self, values: Array) -> Fit:
+    def solve(self, values: Array, steps: Array) -> Fit:
         """Start from these values, whose errors also set each channel's weight."""
+        self.steps = steps
         start = np.clip(values / self._scales, *self._bounds)
+        self._replay.settle(physics_of(self._robot, self._parameters, values))
+        self._newest = (np.zeros(0), {})
         self._typical = {name: _typical(errors) for name, errors in self._errors(start).items()}
         solution = least_squares(
             self._residuals,
@@ -84,8 +91,14 @@ class _Problem:
         return np.concatenate([np.concatenate(weighted, axis=2).ravel(), _ANCHOR * (point - self._given)])
 
     def _differences(self, point: Array) -> Array:
-        here, steps = self._residuals(point), _DIFFERENCE_STEP * np.eye(len(point))
-        self._jacobian = np.column_stack([self._residuals(point + step) - here for step in steps]) / _DIFFERENCE_STEP
+        here, steps = self._residuals(point), np.maximum(self.steps, self._bounds[0] - point)
+        self._jacobian = np.linalg.solve(steps, [self._residuals(point + step) - here for step in steps]).T
+        self.steps = _even_steps(self._jacobian)
+        print(
+            point * self._scales,
+            np.sum(np.sqrt(1 + (here / _OUTLIER) ** 2) - 1) / len(here),
+            np.diag(self.steps).round(3),
+        ) if DEBUG else 0
         return self._jacobian.copy()  # The solver scales it in place.
 
     def _covariance(self, residuals: Array) -> Array:
@@ -98,6 +111,16 @@ class _Problem:
         scatter = np.trace(np.linalg.pinv(curvature) @ gradients.T @ gradients)
         inflation = max(scatter / max(np.linalg.matrix_rank(curvature), 1), 1.0)
         return np.linalg.inv(curvature / inflation + np.eye(size) / _PRIOR_DEVIATION**2)
+
+
+def _even_steps(jacobian: Array) -> Array:
+    """Return a step for each parameter, in which those before it make up for it as far as they can.
+
+    Stronger motors under a heavier body move almost alike. One at a time, the roughness of contacts would hide that.
+    """
+    steps = np.linalg.inv(np.linalg.cholesky(jacobian.T @ jacobian)) * _STEP_EFFECT * np.sqrt(len(jacobian))
+    bounded: Array = steps / np.maximum(np.abs(steps).max(axis=1, keepdims=True) / _LONGEST_STEP, 1.0)
+    return bounded
 
 
 def _typical(errors: Array) -> Array:

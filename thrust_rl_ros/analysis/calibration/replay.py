@@ -15,6 +15,7 @@ from thrust_rl_ros.sim.model import RobotModel
 from thrust_rl_ros.sim.robot import LONGEST_PHYSICS_STEP
 
 _PULL_SECONDS = 0.03
+_STEPS_PER_DEPTH = 20
 _HEIGHT_SECONDS = 0.025  # After this, the simulated contacts know the height better than the kinematics do.
 
 
@@ -35,6 +36,13 @@ class Replay:
         sensors = {name: np.array([clip.sensors[name][guided:] for clip in clips]) for name in clips[0].sensors}
         self.recorded = _signals(sensors)
         self._guide = np.stack([self._lead_in(clip, guided) for clip in clips], axis=1)
+        self._depth = 0.0
+
+    def settle(self, physics: Physics) -> None:
+        """Start as deep in the ground as these physics end. Contacts are soft, and a robot set on top would drop."""
+        self._depth = self._states.depth(
+            self._simulate(physics)[len(self._guide) :: _STEPS_PER_DEPTH].reshape(-1, self._guide.shape[2])
+        )
 
     def predict(self, physics: Physics) -> dict[str, Array]:
         """Return the counterpart of `recorded`."""
@@ -65,7 +73,9 @@ class Replay:
         qpos, qvel, applied = (batch.bind(field) for field in ("qpos", "qvel", "qfrc_applied"))
         pulled = np.concatenate([states.positions, states.speeds, states.attitude, states.angular, states.linear])
         servo = np.stack([self._commands_by_step(clip, physics.delay) for clip in self.clips], axis=2)
-        trace = [self._guide[0]]
+        guide = self._guide.copy()
+        guide[..., states.height] -= self._depth
+        trace = [guide[0]]
         for step, (drive, kp, kd) in enumerate(servo, 1):
             state = trace[-1]
             qpos[:], qvel[:] = state[:, :nq], state[:, nq:]
@@ -73,12 +83,12 @@ class Replay:
             applied[:, states.speeds - nq] = physics.motor_strength * np.clip(torque, -limits, limits)
             batch.step()
             state = np.hstack([qpos, qvel])
-            if step < len(self._guide):
+            if step < len(guide):
                 time = self._grid[step]
                 columns = np.concatenate([pulled, states.height]) if time < _HEIGHT_SECONDS else pulled
                 # The pull starts as a running mean, which forgets the first sample's noise fastest.
                 share = self._step / min(time + 2.5 * self._step, _PULL_SECONDS)
-                state[:, columns] += share * (self._guide[step] - state)[:, columns]
+                state[:, columns] += share * (guide[step] - state)[:, columns]
             trace.append(state)
         return np.array(trace)
 
@@ -89,7 +99,8 @@ class Replay:
         integral = np.concatenate([np.zeros_like(commands[:1]), integral])
         newest = np.maximum(np.searchsorted(sent, edges, side="right") - 1, 0)
         at_edges = integral[newest] + commands[newest] * (edges - sent[newest])[:, None, None]
-        return np.diff(at_edges, axis=0) / self._step
+        means: Array = np.diff(at_edges, axis=0) / self._step
+        return means
 
 
 def _signals(sensors: dict[str, Array]) -> dict[str, Array]:

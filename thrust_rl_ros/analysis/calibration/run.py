@@ -51,7 +51,10 @@ def calibrate(
     found = fit(given, parameters, fitted)
     after = physics_of(given, parameters, found.values)
     replay, units, plot = Replay(given, held_out), _units(given), out.with_suffix(".png")
-    predictions = {"before": replay.predict(before), "after": replay.predict(after)}
+    predictions = {}
+    for label, physics in (("before", before), ("after", after)):
+        replay.settle(physics)
+        predictions[label] = replay.predict(physics)
     errors = {}
     for name, recorded in replay.recorded.items():
         old, new = (float(np.sqrt(np.mean((each[name] - recorded) ** 2))) for each in predictions.values())

@@ -42,7 +42,7 @@ class States:
         self.standing_height = self._base_motion(self._rest)[0]
 
     def measured(self, sensors: dict[str, Array]) -> Array:
-        """Return a state for each of a run of samples."""
+        """Return a state for each of a short run of samples."""
         states = np.tile(self._rest, (len(sensors["joint_position"]), 1))
         states[:, self.positions], states[:, self.speeds] = sensors["joint_position"], sensors["joint_velocity"]
         if not self.floats:
@@ -55,7 +55,14 @@ class States:
             state[self.height], state[self.linear] = self._base_motion(state)
         if "linear_velocity" in sensors:
             states[:, self.linear] = _rotated(attitude, sensors["linear_velocity"] - np.cross(spin, self._imu))
+        else:
+            # While feet land and lift, they say little about the base.
+            states[:, self.linear] = np.median(states[:, self.linear], axis=0)
         return states
+
+    def depth(self, states: Array) -> float:
+        """Return how far the lowest part is typically sunk into the ground."""
+        return max(0.0, -float(np.median([self._gaps(state)[0].min() for state in states]))) if self.floats else 0.0
 
     def sensed(self, states: Array) -> dict[str, Array]:
         """Return what the sensors would read, by clip and sample."""
