@@ -35,7 +35,7 @@ setup(
         "sim": ["mujoco>=3.3", "matplotlib>=3.6", "psutil", "scipy>=1.8"],
         # Gymnasium's MuJoCo environments import imageio.
         "train": ["torch>=2.4", "gymnasium>=1.1", "imageio", "matplotlib>=3.6", "psutil", "tensorboard"],
-        "bags": ["rosbags"],
+        "bags": ["lz4", "rosbags"],
         "bench": ["psutil"],
         # Community builds of ROS 2 Kilted. Never install them over a sourced ROS.
         "ros": [

@@ -14,6 +14,8 @@ _EXTRA_OF_MODULE = {
     "gymnasium": "train",
     "matplotlib": "train",
     "tensorboard": "train",
+    "rosbags": "bags",
+    "lz4": "bags",
     "rclpy": "ros",
     "diagnostic_msgs": "ros",
     "geometry_msgs": "ros",

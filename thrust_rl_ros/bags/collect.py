@@ -33,9 +33,9 @@ _CHANGED = "the bag changed while it was read. Wait until the recording has ende
 class _Topic:
     """The values or payloads of the messages that it is given, in the order of the files."""
 
-    def __init__(self, channel: Channel, keeps: bool, layouts: list[Layout]) -> None:
+    def __init__(self, channel: Channel, keeps: bool, layouts: list[Layout], as_payloads: bool = False) -> None:
         self.channel, self.keeps = channel, keeps
-        is_bulk = channel.message_type in KINDS and channel.encoding in ("cdr", "ros1")
+        is_bulk = channel.message_type in KINDS and channel.encoding in ("cdr", "ros1") and not as_payloads
         self.decoder = BulkDecoder(channel.message_type, channel.encoding == "ros1", layouts) if is_bulk else None
         self.count = self.not_unpacked = 0
         self._pieces: list[Piece] = []
@@ -186,9 +186,9 @@ def _malformed(messages: Messages, topic: _Topic) -> list[str]:
 class Selection:
     """A pass over a bag that is already indexed, which keeps the values of chosen rows."""
 
-    def __init__(self, known: Bag, rows: dict[str, Array]) -> None:
+    def __init__(self, known: Bag, rows: dict[str, Array], as_payloads: bool) -> None:
         self.catalogue = Catalogue(self._open)
-        self._known, self._rows = known, rows
+        self._known, self._rows, self._as_payloads = known, rows, as_payloads
         self._topics: dict[str, _Topic] = {}
         self._names: list[str] = []
         self._passed = dict.fromkeys(rows, 0)
@@ -202,7 +202,7 @@ class Selection:
     def _open(self, name: str, channel: Channel) -> bool:
         self._names.append(name)
         if name in self._rows:
-            self._topics[name] = _Topic(channel, True, self._known.topics[name].layouts)
+            self._topics[name] = _Topic(channel, True, self._known.topics[name].layouts, self._as_payloads)
         return name in self._rows
 
     def add(self, batch: Batch) -> None:

@@ -7,12 +7,13 @@ from pathlib import Path
 import numpy as np
 
 from thrust_rl_ros.bags.collect import Selection, Survey
-from thrust_rl_ros.bags.contents import Bag, BagFile
+from thrust_rl_ros.bags.contents import Bag
+from thrust_rl_ros.bags.storage.batches import DamagedError
 from thrust_rl_ros.bags.storage.folder import METADATA, bag_files, find_files
-from thrust_rl_ros.bags.storage.formats import opened, storage_of
+from thrust_rl_ros.bags.storage.formats import read_file, storage_of
+from thrust_rl_ros.bags.writer import VERSION
 from thrust_rl_ros.contract.state import Array
 from thrust_rl_ros.errors import InputError, about, refuse_newer
-from thrust_rl_ros.bags.writer import VERSION
 
 Wanted = Mapping[str, Array | None] | Callable[[str, str], bool]
 
@@ -27,17 +28,18 @@ def is_bag(path: Path) -> bool:
         return False
 
 
-def read_bag(path: Path, decode: Wanted = {}, known: Bag | None = None) -> Bag:
+def read_bag(path: Path, decode: Wanted = {}, known: Bag | None = None, *, as_payloads: bool = False) -> Bag:
     """Index every message of a bag, and keep the values of those that `decode` asks for.
 
     `decode` maps topics to sorted rows, or to None for all rows, or is a test of a topic's name and type. `known` is
-    an earlier result for the same path, whose index is then shared and not built again.
+    an earlier result for the same path, whose index is then shared and not built again. `as_payloads` keeps `payloads`
+    in place of `values` for every type.
     """
     wanted = decode if callable(decode) else lambda name, _: name in decode
     chosen = {} if callable(decode) else {name: rows for name, rows in decode.items() if rows is not None}
     with about(path):
         try:
-            if known is None and not chosen:
+            if known is None and not chosen and not as_payloads:
                 return _read(path, Survey(wanted))
             known = known or _read(path, Survey(lambda *_: False))
             rows = {
@@ -45,7 +47,7 @@ def read_bag(path: Path, decode: Wanted = {}, known: Bag | None = None) -> Bag:
                 for name, messages in known.topics.items()
                 if wanted(name, messages.message_type)
             }
-            again = _read(path, Selection(known, rows))
+            again = _read(path, Selection(known, rows, as_payloads))
         except OSError as error:
             where = f" {os.path.basename(error.filename)}" if error.filename else ""
             raise InputError(f"cannot read{where}: {error.strerror}. Check the path and its permissions.") from None
@@ -62,15 +64,18 @@ def _checked(name: str, rows: Array | None, count: int) -> Array:
 
 def _read(path: Path, collector: Survey | Selection) -> Bag:
     listing, catalogue = find_files(path), collector.catalogue
-    files, losses = [], list(listing.losses)
+    files, losses, faults = [], list(listing.losses), []
     for file in listing.files:
-        count = 0
-        with opened(file, catalogue) as (storage, batches, lost):
-            for batch in batches:
-                collector.add(batch)
-                count += len(batch.times)
-        files.append(BagFile(file.name, count, storage))
-        losses += [f"{file.name}: {sentence}" for sentence in lost]
+        try:
+            read, lost = read_file(file, catalogue, collector.add)
+        except DamagedError as error:
+            faults.append(str(error) if file == path else f"{file.name}: {error}")
+            losses.append(f"{file.name}: it was skipped, because {error}.")
+        else:
+            files.append(read)
+            losses += [f"{file.name}: {sentence}" for sentence in lost]
+    if not files:
+        raise InputError(f"no message can be read: {faults[0]}. Check that it is the right file, or copy it again.")
     found = sum(file.message_count for file in files)
     if not losses and listing.message_count > found:
         losses.append(f"{METADATA} counts {listing.message_count} messages, and the files hold only {found}.")

@@ -53,13 +53,19 @@ def _twist(start: int) -> tuple[tuple[str, int, int], ...]:
     return ("linear_velocity", start, 3), ("angular_velocity", start + 3, 3)
 
 
-_SCALARS = {"Float64": "f8", "Float32": "f4", "Int32": "i4", "Int64": "i8", "Bool": "?"}
+_POSE = (("position", 0, 3), ("orientation", 3, 4))
+_SCALARS = {"Float64": "f8", "Float32": "f4", "Bool": "?"}
+_SCALARS |= {f"{name}{8 * size}": f"{name[0].lower()}{size}" for name in ("Int", "UInt") for size in (1, 2, 4, 8)}
 KINDS = {
     JOINT_STATE: _Kind(True, "f8", sequences=("position", "velocity", "effort")),
     _IMU: _Kind(True, "f8", 37, (("orientation", 0, 4), ("angular_velocity", 13, 3), ("linear_acceleration", 25, 3))),
-    "nav_msgs/msg/Odometry": _Kind(True, "f8", 85, (("position", 0, 3), ("orientation", 3, 4), *_twist(43)), 1),
+    "nav_msgs/msg/Odometry": _Kind(True, "f8", 85, (*_POSE, *_twist(43)), 1),
     "geometry_msgs/msg/Twist": _Kind(False, "f8", 6, _twist(0)),
     "geometry_msgs/msg/TwistStamped": _Kind(True, "f8", 6, _twist(0)),
+    "geometry_msgs/msg/Pose": _Kind(False, "f8", 7, _POSE),
+    "geometry_msgs/msg/PoseStamped": _Kind(True, "f8", 7, _POSE),
+    # Seconds and nanoseconds, since one float64 cannot hold a date to the nanosecond.
+    "rosgraph_msgs/msg/Clock": _Kind(False, "u4", 2, (("clock", 0, 2),)),
     "std_msgs/msg/Float64MultiArray": _Kind(False, "f8", sequences=("data",)),
     "std_msgs/msg/Float32MultiArray": _Kind(False, "f4", sequences=("data",)),
     **{f"std_msgs/msg/{name}": _Kind(False, number, 1, (("data", 0, 1),)) for name, number in _SCALARS.items()},

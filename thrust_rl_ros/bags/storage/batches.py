@@ -2,7 +2,7 @@
 
 import os
 from array import array
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import IO, NamedTuple
 
 import numpy as np
@@ -16,6 +16,7 @@ BATCH_MESSAGES = 16384
 MAX_RECORD_BYTES = 256 * MIB
 MAX_TOPICS = 10_000
 _MAX_REPORTS = 20
+_SECTOR_BYTES = 512  # Fewer zeros than this at the end of a file are taken as those of its last message.
 
 
 class DamagedError(Exception):
@@ -103,7 +104,8 @@ class Source:
         while end:
             start = max(end - 65536, 0)
             if block := self.read(start, end - start).rstrip(b"\0"):
-                return start + len(block)
+                end = start + len(block)
+                return end if self.size - end >= _SECTOR_BYTES else self.size
             end = start
         return 0
 
@@ -129,22 +131,26 @@ class Source:
         self.count += len(batch.topics)
         return batch
 
+    def joined(self, payloads: Sequence[bytes], times: Array, channels: Array) -> Batch:
+        """Return a batch of single messages."""
+        sizes = np.fromiter(map(len, payloads), np.int64, len(payloads))
+        ends = np.cumsum(sizes)
+        return self.batch(b"".join(payloads), ends - sizes, ends, times, channels)
+
     def batches(self, messages: Iterable[tuple[int, int, bytes]]) -> Iterator[Batch]:
         """Join single messages, each a channel, a time and a payload."""
         messages = iter(messages)
         while True:
-            channels, times, ends, payloads, size = array("q"), array("q"), array("q"), [], 0
+            channels, times, payloads, size = array("q"), array("q"), [], 0
             for channel, time, payload in messages:
                 channels.append(channel)
                 times.append(time)
                 payloads.append(payload)
-                ends.append(size := size + len(payload))
-                if size >= BATCH_BYTES or len(payloads) == BATCH_MESSAGES:
+                if (size := size + len(payload)) >= BATCH_BYTES or len(payloads) == BATCH_MESSAGES:
                     break
             if not payloads:
                 return
-            bounds = np.append(0, ends)
-            yield self.batch(b"".join(payloads), bounds[:-1], bounds[1:], np.asarray(times), np.asarray(channels))
+            yield self.joined(payloads, np.asarray(times), np.asarray(channels))
 
 
 def counted(messages: int) -> str:

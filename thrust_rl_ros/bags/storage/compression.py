@@ -18,7 +18,7 @@ MAX_FILE_RATIO = 1000
 FREELY_UNPACKED_BYTES = 64 * MIB
 TOO_LARGE = f"it is larger than the limit of {MAX_RECORD_BYTES // MIB} MiB"
 
-_ZEROS_OF_A_WHOLE_FRAME = 8  # An empty last block and a checksum can end in zeros, but not in more than these.
+_ZSTD_BLOCK_BYTES = 128 * 1024
 
 
 class Unpacker:
@@ -116,13 +116,20 @@ def unpacked_messages(data: bytes, starts: Array, ends: Array, encoding: str) ->
             payloads, bounds, failures = [], [0], 0
 
 
+def unpacked_start(stream: IO[bytes], size: int) -> bytes:
+    """Return the first bytes of what a .zstd file holds, or none for any other file."""
+    stream.seek(0)
+    try:
+        return zstandard.ZstdDecompressor().stream_reader(stream, read_across_frames=True, closefd=False).read(size)
+    except zstandard.ZstdError:
+        return b""
+
+
 class _Written:
     """A file without the zeros that a loss of power left at its end."""
 
     def __init__(self, source: Source) -> None:
-        written = source.written_size()
-        self._source, self._position = source, 0
-        self._end = written if source.size - written > _ZEROS_OF_A_WHOLE_FRAME else source.size
+        self._source, self._position, self._end = source, 0, source.written_size()
 
     def read(self, size: int) -> bytes:
         data = self._source.read(self._position, min(size, self._end - self._position))
@@ -130,17 +137,22 @@ class _Written:
         return data
 
 
-def unpack_file(source: Source, target: IO[bytes]) -> None:
-    """Write out a .zstd file, or its whole blocks if it is cut off. The format within finds such a cut."""
+def unpack_file(source: Source, target: IO[bytes]) -> list[str]:
+    """Write out a .zstd file, and return what was lost. One that is cut off gives its whole blocks, and no loss: the
+    format within finds such a cut.
+    """
     limit = max(FREELY_UNPACKED_BYTES, MAX_FILE_RATIO * source.size)
     written: Any = _Written(source)
     reader = zstandard.ZstdDecompressor().stream_reader(written, read_across_frames=True)
     try:
-        while piece := reader.read(MIB):
+        while piece := reader.read(_ZSTD_BLOCK_BYTES):
             if target.tell() + len(piece) > limit:
                 raise InputError(
                     f"it unpacks to more than {MAX_FILE_RATIO} times its size. If you trust it, unpack it with zstd -d."
                 )
             target.write(piece)
     except zstandard.ZstdError as error:
-        raise DamagedError(f"it cannot be unpacked ({one_line(error)})") from None
+        if not target.tell():
+            raise DamagedError(f"it cannot be unpacked ({one_line(error)})") from None
+        return [f"it cannot be unpacked past byte {target.tell()} ({one_line(error)}). Earlier values may be wrong."]
+    return []
