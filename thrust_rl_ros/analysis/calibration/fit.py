@@ -16,7 +16,6 @@ _DELAYS_TRIED = 6
 _MOST_STEPS = 8
 _OUTLIER = 1.5  # In typical errors of a channel. Larger ones count linearly.
 # The rest is in units of each parameter's scale.
-DEBUG = 0
 _STEP_EFFECT = 0.4
 _LONGEST_STEP = 0.5
 _FIRST_STEP = 0.1  # Contacts make the error too rough for a small one.
@@ -59,7 +58,7 @@ class _Problem:
         return best * self._scales
 
     def solve(self, values: Array, steps: Array) -> Fit:
-        """Start from these values, whose errors also set each channel's weight."""
+        """Start from these values, whose errors also set each channel's weight. `steps` are those of the differences."""
         self.steps = steps
         start = np.clip(values / self._scales, *self._bounds)
         self._replay.settle(physics_of(self._robot, self._parameters, values))
@@ -94,11 +93,6 @@ class _Problem:
         here, steps = self._residuals(point), np.maximum(self.steps, self._bounds[0] - point)
         self._jacobian = np.linalg.solve(steps, [self._residuals(point + step) - here for step in steps]).T
         self.steps = _even_steps(self._jacobian)
-        print(
-            point * self._scales,
-            np.sum(np.sqrt(1 + (here / _OUTLIER) ** 2) - 1) / len(here),
-            np.diag(self.steps).round(3),
-        ) if DEBUG else 0
         return self._jacobian.copy()  # The solver scales it in place.
 
     def _covariance(self, residuals: Array) -> Array:
