@@ -11,6 +11,9 @@ import pytest
 from support import ROOT
 from support.bag_files import contents_of
 from thrust_rl_ros.bags.reader import is_bag, read_bag
+from thrust_rl_ros.bags.storage.batches import Catalogue
+from thrust_rl_ros.bags.storage.folder import find_files
+from thrust_rl_ros.bags.storage.formats import read_file
 
 FOLDER = Path(os.environ.get("THRUST_RL_PUBLIC_BAGS", ROOT.parent / "shared" / "bags"))
 CASES = sorted(path.parent.name for path in FOLDER.glob("*/expected.json"))
@@ -67,7 +70,12 @@ def as_we_give_it(topic):
 
 
 def is_stored_in_receive_order(bag):
-    return all(topic.stored_at is None for topic in bag.topics.values())
+    """A Bag is sorted, so this asks the files."""
+    batches = []
+    for file in find_files(bag.path).files:
+        read_file(file, Catalogue(lambda *_: False), batches.append)
+    times = [time for batch in batches for time in batch.times.tolist()]
+    return times == sorted(times)
 
 
 @pytest.mark.parametrize("case", CASES)

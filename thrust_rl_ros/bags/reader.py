@@ -9,26 +9,20 @@ import numpy as np
 from thrust_rl_ros.bags.collect import Selection, Survey
 from thrust_rl_ros.bags.contents import Bag
 from thrust_rl_ros.bags.storage.batches import DamagedError
-from thrust_rl_ros.bags.storage.folder import METADATA, bag_files, find_files
-from thrust_rl_ros.bags.storage.formats import read_file, storage_of
+from thrust_rl_ros.bags.storage.folder import METADATA, find_files, is_bag
+from thrust_rl_ros.bags.storage.formats import read_file
 from thrust_rl_ros.bags.writer import VERSION
 from thrust_rl_ros.contract.state import Array
 from thrust_rl_ros.errors import InputError, about, refuse_newer
 
+__all__ = ["Wanted", "is_bag", "read_bag"]
+
 Wanted = Mapping[str, Array | None] | Callable[[str, str], bool]
 
 
-def is_bag(path: Path) -> bool:
-    """Return whether this is a bag file, or a folder that directly holds bag files or a metadata.yaml."""
-    try:
-        if path.is_dir():
-            return (path / METADATA).is_file() or any(map(storage_of, bag_files(path)))
-        return storage_of(path) is not None
-    except (OSError, ValueError):
-        return False
+def read_bag(path: Path, decode: __all__ = ["Wanted", "is_bag", "read_bag"]
 
-
-def read_bag(path: Path, decode: Wanted = {}, known: Bag | None = None, *, as_payloads: bool = False) -> Bag:
+Wanted = {}, known: Bag | None = None, *, as_payloads: bool = False) -> Bag:
     """Index every message of a bag, and keep the values of those that `decode` asks for.
 
     `decode` maps topics to sorted rows, or to None for all rows, or is a test of a topic's name and type. `known` is

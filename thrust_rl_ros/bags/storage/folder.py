@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
+from thrust_rl_ros.bags.storage.compression import ZSTD_MAGIC
 from thrust_rl_ros.bags.storage.formats import storage_of
 from thrust_rl_ros.errors import InputError, listed
 from thrust_rl_ros.files import read_bytes
@@ -23,6 +24,16 @@ class Listing(NamedTuple):
     losses: list[str]
 
 
+def is_bag(path: Path) -> bool:
+    """Return whether this is a bag file, a metadata.yaml, or a folder that directly holds either."""
+    try:
+        if path.is_dir():
+            return (path / METADATA).is_file() or any(map(storage_of, _bag_files(path)))
+        return (path.name == METADATA and path.is_file()) or storage_of(path) is not None
+    except (OSError, ValueError):
+        return False
+
+
 def find_files(path: Path) -> Listing:
     """Return the files of the bag at `path`, of which there is at least one."""
     if not path.exists():
@@ -33,7 +44,7 @@ def find_files(path: Path) -> Listing:
         if storage_of(path) is None:
             raise InputError(f"this is no bag: {_why_no_bag(path)}. Give {_FORMATS}.")
         return Listing([path], 0, [])
-    present = {file.name: file for file in bag_files(path)}
+    present = {file.name: file for file in _bag_files(path)}
     names, count, losses = _metadata(path / METADATA)
     chosen = {}
     for name in names:
@@ -55,7 +66,7 @@ def find_files(path: Path) -> Listing:
     return Listing(files, count, losses + [f"{name}: it was skipped, because {why}." for name, why in faults.items()])
 
 
-def bag_files(folder: Path) -> list[Path]:
+def _bag_files(folder: Path) -> list[Path]:
     """Return the files that are bags by their names or their first bytes, with _10 after _9."""
     files = [file for file in folder.iterdir() if not file.name.startswith(".") and _may_be_bag(file)]
     return sorted(files, key=lambda file: re.sub(r"\d+", lambda digits: digits[0].zfill(20), file.name))
@@ -96,7 +107,7 @@ def _why_no_bag(path: Path) -> str:
         return "it is neither a file nor a folder"
     with path.open("rb") as stream:
         start = stream.read(16)
-    if start.startswith(b"\x28\xb5\x2f\xfd"):
+    if start.startswith(ZSTD_MAGIC):
         return "it is in zstd, and its start does not unpack to a bag"
     return f"it starts with {start!r}" if start else "it is empty"
 
@@ -107,6 +118,6 @@ def _no_bag_in(folder: Path, faults: dict[str, str], listed_names: list[str]) ->
     holds = f"It holds {listed(found)}." if found else "It is empty."
     if listed_names:
         return InputError(f"no bag file is in this folder. {holds} Copy {listed(listed_names)} into it again.")
-    below = [entry.name for entry in entries if any(entry.glob(METADATA)) or any(entry.glob("*.mcap"))]
+    below = [entry.name for entry in entries if is_bag(entry)]
     fix = f"Give one of the bags in it: {listed(below)}." if below else f"Give {_FORMATS}."
     return InputError(f"no bag file is in this folder. {holds} {fix}")
