@@ -20,9 +20,7 @@ __all__ = ["Wanted", "is_bag", "read_bag"]
 Wanted = Mapping[str, Array | None] | Callable[[str, str], bool]
 
 
-def read_bag(path: Path, decode: __all__ = ["Wanted", "is_bag", "read_bag"]
-
-Wanted = {}, known: Bag | None = None, *, as_payloads: bool = False) -> Bag:
+def read_bag(path: Path, decode: Wanted = {}, known: Bag | None = None, *, as_payloads: bool = False) -> Bag:
     """Index every message of a bag, and keep the values of those that `decode` asks for.
 
     `decode` maps topics to sorted rows, or to None for all rows, or is a test of a topic's name and type. `known` is
