@@ -43,6 +43,7 @@ def _run(arguments: argparse.Namespace) -> Outcome:
         *result.notes,
         f"Fitted {result.fitted_clips} clips, held out {result.held_out_clips}, passed over {skipped or 'none'}.",
         Table(("parameter", "before", "after", "uncertainty", "unit"), values),
+        "The uncertainty is the scatter between clips. What the model cannot express adds to it, often many times.",
         *_caveats(result),
         Table(("held-out RMS error", "before", "after", "unit"), errors),
         verdict,

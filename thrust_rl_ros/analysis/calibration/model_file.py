@@ -36,6 +36,13 @@ def calibrated_xml(path: Path, robot: RobotModel, physics: Physics, folder: Path
     return ElementTree.tostring(root, encoding="unicode").encode() + b"\n"
 
 
+def picture_files(spec: Any) -> list[str]:
+    """Return the files of a model's textures and height fields."""
+    textures = [file for texture in spec.textures for file in (texture.file, *texture.cubefiles)]
+    fields = [_place(spec, spec.meshdir, field.file) for field in spec.hfields]
+    return [*fields, *(_place(spec, spec.texturedir, file) for file in textures)]
+
+
 def _apply(spec: Any, robot: RobotModel, physics: Physics) -> None:
     model, fields = spec.compile(), physics.fields
     for name in robot.joint_names:
@@ -64,15 +71,16 @@ def _apply(spec: Any, robot: RobotModel, physics: Physics) -> None:
 
 
 def _make_assets_absolute(spec: Any) -> None:
-    def place(folder: str, file: str) -> str:
-        name = Path(file).name if spec.strippath else file
-        return os.path.abspath(Path(spec.modelfiledir, folder, name)) if file else ""
-
     for mesh in spec.meshes:
-        mesh.file = place(mesh.compiler.meshdir, mesh.file)
+        mesh.file = _place(spec, mesh.compiler.meshdir, mesh.file)
     for asset in (*spec.hfields, *spec.skins):
-        asset.file = place(spec.meshdir, asset.file)
+        asset.file = _place(spec, spec.meshdir, asset.file)
     for texture in spec.textures:
-        texture.file = place(spec.texturedir, texture.file)
-        texture.cubefiles = [place(spec.texturedir, file) for file in texture.cubefiles]
+        texture.file = _place(spec, spec.texturedir, texture.file)
+        texture.cubefiles = [_place(spec, spec.texturedir, file) for file in texture.cubefiles]
     spec.strippath = False
+
+
+def _place(spec: Any, folder: str, file: str) -> str:
+    name = Path(file).name if spec.strippath else file
+    return os.path.abspath(Path(spec.modelfiledir, folder, name)) if file else ""

@@ -6,20 +6,20 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from thrust_rl_ros.analysis.calibration.clips import LEAD_IN
-from thrust_rl_ros.analysis.calibration.replay import Replay
+from thrust_rl_ros.analysis.calibration.prediction import Predictor
 from thrust_rl_ros.contract.state import Array
 
 _COLOURS = {"before": "tab:orange", "after": "tab:blue"}
 
 
 def draw(
-    replay: Replay, predictions: dict[str, dict[str, Array]], units: dict[str, str], joint_names: list[str]
+    predictor: Predictor, predictions: dict[str, dict[str, Array]], units: dict[str, str], joint_names: list[str]
 ) -> bytes:
     """Return a PNG with a column for each signal: its error over all clips, and its liveliest channel in one."""
-    figure = Figure(figsize=(3.6 * len(replay.recorded), 5.6), layout="constrained")
-    ahead = 1000 * (replay.times - LEAD_IN)
-    columns = figure.subplots(2, len(replay.recorded), sharex=True, squeeze=False).T
-    for (overall, example), (name, recorded) in zip(columns, replay.recorded.items(), strict=True):
+    figure = Figure(figsize=(3.6 * len(predictor.recorded), 5.6), layout="constrained")
+    ahead = 1000 * (predictor.times - LEAD_IN)
+    columns = figure.subplots(2, len(predictor.recorded), sharex=True, squeeze=False).T
+    for (overall, example), (name, recorded) in zip(columns, predictor.recorded.items(), strict=True):
         channel = int(recorded[0].std(axis=0).argmax())
         example.plot(ahead[0], recorded[0, :, channel], ".", color="black", markersize=4, label="recorded")
         for label, colour in _COLOURS.items():
@@ -30,7 +30,7 @@ def draw(
         overall.set_title(f"{name}\n(RMS error over {len(recorded)} held-out clips, {units[name]})", fontsize=9)
         overall.set_ylim(bottom=0)
         part = (joint_names if name.startswith("joint") else ["x", "y", "z"])[channel]
-        example.set_title(f"{part:.40}, in the clip at {replay.clips[0].start:.1f} s", fontsize=9, parse_math=False)
+        example.set_title(f"{part:.40}, in the clip at {predictor.clips[0].start:.1f} s", fontsize=9, parse_math=False)
         example.set_xlabel("time predicted ahead (ms)", fontsize=8)
         for axes in (overall, example):
             axes.tick_params(labelsize=8)

@@ -1,5 +1,6 @@
 """From a bag and a model to a calibrated model."""
 
+import os
 from pathlib import Path
 
 import mujoco
@@ -8,10 +9,10 @@ import numpy as np
 from thrust_rl_ros.analysis.calibration.clips import FEWEST_CLIPS, choose_clips
 from thrust_rl_ros.analysis.calibration.commands import Gains
 from thrust_rl_ros.analysis.calibration.fit import fit
-from thrust_rl_ros.analysis.calibration.model_file import calibrated_xml
+from thrust_rl_ros.analysis.calibration.model_file import calibrated_xml, picture_files
 from thrust_rl_ros.analysis.calibration.parameters import choose_parameters, physics_of
 from thrust_rl_ros.analysis.calibration.plot import draw
-from thrust_rl_ros.analysis.calibration.replay import Replay
+from thrust_rl_ros.analysis.calibration.prediction import Predictor
 from thrust_rl_ros.analysis.calibration.result import Calibration, HeldOutError, confounded, estimates
 from thrust_rl_ros.bags.recording import Recording
 from thrust_rl_ros.bags.settings import BagSettings
@@ -39,7 +40,7 @@ def calibrate(
     if clips < FEWEST_CLIPS or seed < 0:
         raise InputError(f"give at least {FEWEST_CLIPS} clips, and a seed of 0 or more.")
     given, gains = load_robot(robot), Gains(policy, kp, kd)
-    _check_output(out, robot)
+    plot = _checked_plot(out, robot, given)
     recording = Recording(bag, settings)
     chosen, passed_over = choose_clips(recording, given, gains, clips, seed)
     held_out, fitted = chosen[: len(chosen) // 3], chosen[len(chosen) // 3 :]
@@ -50,17 +51,17 @@ def calibrate(
 
     found = fit(given, parameters, fitted)
     after = physics_of(given, parameters, found.values)
-    replay, units, plot = Replay(given, held_out), _units(given), out.with_suffix(".png")
+    predictor, units = Predictor(given, held_out), _units(given)
     predictions = {}
     for label, physics in (("before", before), ("after", after)):
-        replay.settle(physics)
-        predictions[label] = replay.predict(physics)
+        predictor.settle(physics)
+        predictions[label] = predictor.predict(physics)
     errors = {}
-    for name, recorded in replay.recorded.items():
+    for name, recorded in predictor.recorded.items():
         old, new = (float(np.sqrt(np.mean((each[name] - recorded) ** 2))) for each in predictions.values())
         errors[name] = HeldOutError(old, new, units[name])
     write_atomically(out, calibrated_xml(robot, given, after, out.parent))
-    write_atomically(plot, draw(replay, predictions, units, given.joint_names))
+    write_atomically(plot, draw(predictor, predictions, units, given.joint_names))
     notes = recording.notes
     if given.base is not None and "linear_velocity" not in errors:
         notes.append("There is no usable odometry, so the base's velocity comes from the stance legs.")
@@ -79,11 +80,16 @@ def calibrate(
     )
 
 
-def _check_output(out: Path, robot: Path) -> None:
+def _checked_plot(out: Path, robot: Path, given: RobotModel) -> Path:
+    """Return where the plot goes, once both outputs are known to spoil no part of the given robot."""
     if out.suffix != ".xml" or out.is_dir():
         raise InputError(f"{out}: the output is an MJCF file. Give a file name that ends in .xml.")
     if out.exists() and any(out.samefile(file) for file in model_files(robot)):
         raise InputError(f"{out}: this is the given robot, or a file that it includes. Choose another output.")
+    plot = out.with_suffix(".png")
+    if plot.exists() and any(plot.samefile(file) for file in picture_files(given.spec) if os.path.exists(file)):
+        raise InputError(f"{out}: its plot would replace {plot.name}, which the robot uses. Choose another output.")
+    return plot
 
 
 def _units(robot: RobotModel) -> dict[str, str]:

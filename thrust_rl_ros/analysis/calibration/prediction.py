@@ -19,7 +19,7 @@ _STEPS_PER_DEPTH = 20
 _HEIGHT_SECONDS = 0.025  # After this, the simulated contacts know the height better than the kinematics do.
 
 
-class Replay:
+class Predictor:
     """One noisy sample is a poor start, so each robot is pulled towards the recording for a lead-in, and then let go.
 
     `recorded` has the signals after the lead-in, by clip, sample and channel, and `times` says when.
