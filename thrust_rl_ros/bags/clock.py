@@ -10,6 +10,7 @@ from thrust_rl_ros.messages.cdr import NANOSECONDS
 
 ABSENT = -1
 _LAG_BORNE = NANOSECONDS // 200
+_LEAST_BLOCK = 10
 
 
 class Series(NamedTuple):
@@ -58,25 +59,16 @@ class Clock:
         self._received, self._order = topic.received[rows], topic.order[rows]
 
     def series(self, topic: Messages, rows: Array, is_sensor: bool = True) -> Series:
-        """Date the messages of one publisher: by their stamps where those agree with this clock, else by arrival."""
+        """Date the messages of one publisher: by their stamps where those agree with this clock, else by arrival.
+
+        In doubt a sensor is dated late and a command early, so that no command is given a sample from after it.
+        """
         before = self._last_before(topic, rows)
         times = self._by_arrival(topic, rows, before)
-        if not _has_stamps(topic, rows):
-            if topic.stamps is not None and len(rows) > 1:
-                self._note(f"{topic.name} has no stamps that advance, so it is dated by when it was received")
-        else:
-            assert topic.stamps is not None
-            is_stamped = topic.stamps[rows] != 0
-            stamps = _apart(topic.stamps[rows] + self._shifts[np.maximum(before, 0)])
-            lags = times - stamps
-            early, usual, late = np.quantile(lags[is_stamped], [0.1, 0.5, 0.9], method="lower")
-            # A sensor that always comes late may have a clock that is behind, and would tell the future.
-            is_shifted = abs(usual) > self._max_gap or (is_sensor and usual > _LAG_BORNE)
-            if late - early <= self._max_gap:
-                fits = is_stamped & (np.abs(lags - usual) < NANOSECONDS)
-                times = np.where(fits, stamps + (usual if is_shifted else 0), times)
-            if self._is_stamped and max(late - early, abs(usual)) > self._max_gap:
-                self._note(f"{topic.name} is stamped by another clock, so it is dated by when it was received")
+        if _has_stamps(topic, rows):
+            times, rows = self._by_stamp(topic, rows, times, self._shifts[np.maximum(before, 0)], is_sensor)
+        elif topic.stamps is not None and len(rows) > 1:
+            self._note(f"{topic.name} has no stamps that advance, so it is dated by when it was received")
         order = np.argsort(times, kind="stable")
         return Series(times[order], rows[order])
 
@@ -93,9 +85,38 @@ class Clock:
         start, end = np.maximum(before, 0), np.minimum(before + 1, last)
         elapsed, span = topic.received[rows] - self._received[start], self._times[end] - self._times[start]
         share = elapsed / np.maximum(self._received[end] - self._received[start], 1)
-        within = np.clip((share * span).astype(np.int64), 0, np.maximum(span - 1, 0))
-        times: Array = self._times[start] + np.where(start == end, elapsed, within)
+        # A nanosecond for each message keeps those that were received at one time in their order.
+        place, places = topic.order[rows] - self._order[start], self._order[end] - self._order[start]
+        within = np.clip((share * (span - places)).astype(np.int64) + place, 0, np.maximum(span - 1, 0))
+        times: Array = self._times[start] + np.where(start == end, elapsed + place, within)
         return times
+
+    def _by_stamp(
+        self, topic: Messages, rows: Array, arrivals: Array, shifts: Array, is_sensor: bool
+    ) -> tuple[Array, Array]:
+        """Return times and rows, less the messages whose stamps cannot be believed."""
+        assert topic.stamps is not None
+        own = topic.stamps[rows]
+        is_stamped, stamps = own != 0, _apart(own + shifts)
+        early, usual, late = np.quantile((arrivals - stamps)[is_stamped], [0.1, 0.5, 0.9], method="lower")
+        if self._is_stamped and len(rows) > 1 and max(late - early, abs(usual)) > self._max_gap:
+            self._note(f"{topic.name} is stamped by another clock, so it is dated by when it was received")
+        if late - early > self._max_gap:
+            return arrivals, rows
+        # A command whose stamp is always ahead of the joint states was sent before those had reached its sender.
+        if abs(usual) > self._max_gap or (late < 0 and not is_sensor):
+            stamps += usual
+        times = np.where(is_stamped, stamps, arrivals)
+        if is_sensor:
+            times += _standing_lag(times, arrivals - times)
+            is_believed = arrivals - times <= self._max_gap
+        else:
+            # Of commands with one stamp, only the first answers the sample that has it.
+            times = np.where(np.diff(own, prepend=0) == 0, np.maximum(times, arrivals), times)
+            is_believed = times - arrivals <= self._max_gap
+        times, rows = times[is_believed], rows[is_believed]
+        is_in_order = times - np.minimum.accumulate(times[::-1])[::-1] <= self._max_gap
+        return times[is_in_order], rows[is_in_order]
 
     def _note(self, note: str) -> None:
         if note not in self.notes:
@@ -108,7 +129,15 @@ def _has_stamps(topic: Messages, rows: Array) -> bool:
         return False
     stamps = topic.stamps[rows]
     stamps = stamps[stamps != 0]
-    return bool(2 * len(stamps) > len(rows) and stamps.min() < stamps.max())
+    return bool(2 * len(stamps) > len(rows) and (len(rows) == 1 or stamps.min() < stamps.max()))
+
+
+def _standing_lag(times: Array, lags: Array) -> Array:
+    """A sensor that comes late for a whole second may have a clock that is behind, and would tell the future."""
+    size = min(max(int(NANOSECONDS / max(Series(times, times).period, 1.0)), _LEAST_BLOCK), len(lags))
+    starts = np.minimum(np.arange(0, len(lags), size), len(lags) - size)
+    least, usual = np.quantile(lags[starts[:, None] + np.arange(size)], [0.1, 0.5], axis=1, method="lower")
+    return np.repeat(np.where(least > _LAG_BORNE, usual, 0), size)[: len(lags)]
 
 
 def _apart(times: Array) -> Array:

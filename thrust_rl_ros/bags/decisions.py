@@ -1,29 +1,33 @@
 """What was sensed and chosen at each step: from the policy node's records, or from any controller's commands."""
 
 import math
-from dataclasses import dataclass
-from types import SimpleNamespace
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from thrust_rl_ros.bags.clock import ABSENT
-from thrust_rl_ros.bags.commands import actions_behind, commands_of, decision_times
+from thrust_rl_ros.bags.commands import (
+    ACTION_TOLERANCE,
+    LARGEST_INPUT,
+    LONGEST_STEP,
+    RATE_TOLERANCE,
+    actions_behind,
+    commands_of,
+    decision_times,
+)
 from thrust_rl_ros.bags.events import is_running
-from thrust_rl_ros.bags.picks import fetch
+from thrust_rl_ros.bags.picks import Fetched, fetch
 from thrust_rl_ros.bags.recording import SOURCES, Recording
-from thrust_rl_ros.bags.step_records import Records, sensors_used
-from thrust_rl_ros.bags.topics import named_topic
+from thrust_rl_ros.bags.step_records import Records, message_used, sensors_used
+from thrust_rl_ros.bags.topics import named_lack, named_topic
 from thrust_rl_ros.contract.actions import ActionMap
 from thrust_rl_ros.contract.observation import ObservationTables
 from thrust_rl_ros.contract.state import Array
+from thrust_rl_ros.contract.terms import Signal
 from thrust_rl_ros.errors import InputError, about, one_line
 from thrust_rl_ros.messages.cdr import NANOSECONDS
 
-# A sensor that is hardly faster than the policy makes single steps up to this many periods long.
-LONGEST_STEP = 1.75
-_RATE_TOLERANCE = 0.1
 _STEPS_COMPARED = 2000
-_ACTION_TOLERANCE = 1e-3
 _LEAST_AGREEMENT = 0.7  # The supervisor's limits change some commands.
 
 
@@ -46,6 +50,7 @@ class Decisions:
     taken: Array
     in_force: Array
     records: Records | None = None
+    notes: list[str] = field(default_factory=list)
 
     @property
     def index_is_known(self) -> bool:
@@ -55,10 +60,23 @@ class Decisions:
 
 def require_inputs(recording: Recording, tables: ObservationTables) -> None:
     """Refuse a recording that lacks a joint or a sensor of the contract."""
+    if lacks := input_lacks(recording, tables):
+        raise recording.refusal(lacks)
+
+
+def input_lacks(recording: Recording, tables: ObservationTables) -> list[str]:
+    """Return a cause and a fix for each joint or sensor of the contract that the recording lacks."""
     if not tables.spec.joint_names:
         raise InputError("this policy has no joints, so no robot's recording fits it. Give a robot's policy.")
     sensors = {name: reader for name, reader in tables.needed_by.items() if name in SOURCES}
-    recording.require(tables.spec.joint_names, sensors)
+    lacks = recording.lacks(tables.spec.joint_names, sensors)
+    for name, signal in tables.extras.items():
+        reader = tables.needed_by[name]
+        if signal.topic is None:
+            lacks.append(f"{reader} names no topic for '{name}', so no recording has it. Give the term a topic.")
+        elif lack := named_lack(recording.bag, signal.topic, (signal.message_type,), f"the topic of {reader}"):
+            lacks.append(lack)
+    return lacks
 
 
 def from_records(recording: Recording, records: Records, tables: ObservationTables) -> Decisions:
@@ -70,6 +88,7 @@ def from_records(recording: Recording, records: Records, tables: ObservationTabl
     if spec.action.table:
         taken = taken if taken.shape[1] == 1 else taken.argmax(axis=1)[:, None].astype(np.float64)
         taken = np.where((taken >= 0) & (taken < len(spec.action.table)), taken, math.nan)
+    taken = np.where(np.abs(taken) < LARGEST_INPUT, taken, math.nan)
     elapsed = np.diff(records.stamps("time")[:, 0], prepend=0)
     is_late = (elapsed > LONGEST_STEP * spec.control_dt * NANOSECONDS) | (elapsed < 0)
     in_force = fields["commanded"][:, 0] == 1
@@ -78,18 +97,32 @@ def from_records(recording: Recording, records: Records, tables: ObservationTabl
     )
 
 
-def from_commands(recording: Recording, tables: ObservationTables) -> Decisions:
-    """Return the steps of a policy that would have sent the recorded commands."""
+def from_commands(recording: Recording, tables: ObservationTables, heeds_modes: bool = True) -> Decisions:
+    """Return the steps of a policy that would have sent the recorded commands.
+
+    With `heeds_modes`, commands from outside the policy node's mode `run` are left out.
+    """
     spec, period = tables.spec, tables.spec.control_dt * NANOSECONDS
-    times = decision_times(recording, spec)
-    # A mode is announced just after its first command.
-    times = times[is_running(recording, times + round(period / 2))]
-    begins = np.diff(times, prepend=times[:1] - 2 * recording.max_gap - round(2 * period)) > LONGEST_STEP * period
+    sent = recording.command_times(spec.action_joints)
+    runs = is_running(recording, sent, period / 2) if heeds_modes else np.ones(len(sent), dtype=bool)
+    if not runs.any():
+        raise InputError(f"{recording.path}: the policy node never was in the mode `run`. Record it while it runs.")
+    times = decision_times(recording, spec, sent[runs])
+    # A pause shorter than max_gap is bridged by the last command, though another mode may lie in it.
+    pauses = np.cumsum(~runs)[np.searchsorted(sent, times, side="right") - 1]
+    is_kept = runs[np.searchsorted(sent, times, side="right") - 1]
+    times, pauses = times[is_kept], pauses[is_kept]
+    begins = np.append(True, (np.diff(times) > LONGEST_STEP * period) | (np.diff(pauses) > 0))
     sensors = recording.sensors_at(times, spec.joint_names) | _extras(recording, tables, times, None)
-    taken = _inverted(recording, tables, times, sensors, begins)
+    taken, is_rounded = actions_behind(commands_of(recording, spec, times), sensors, spec, begins)
     index = np.arange(len(times)) - run_starts(begins)
     command = _velocity_command(recording, tables, times)
-    return Decisions(times, begins, index, begins, sensors, command, taken, np.ones(len(times), dtype=bool))
+    steps = Decisions(times, begins, index, begins, sensors, command, taken, np.ones(len(times), dtype=bool))
+    if count := np.count_nonzero(is_rounded):
+        steps.notes.append(
+            f"{count} of {len(times)} commands are no row of the action table, and count as the nearest."
+        )
+    return steps
 
 
 def why_unfit(records: Records, tables: ObservationTables) -> str:
@@ -99,25 +132,35 @@ def why_unfit(records: Records, tables: ObservationTables) -> str:
     if size not in ((1, len(spec.action.table)) if spec.action.table else (len(spec.action_joints),)):
         return f"its actions have {size} values"
     elapsed = np.diff(records.stamps("time")[:, 0])[~records.begins[1:]] / NANOSECONDS
-    usual = elapsed[elapsed <= 2 * np.median(elapsed)].mean() if len(elapsed) else spec.control_dt
-    return f"it steps every {usual:.3g} s" if abs(usual / spec.control_dt - 1) > _RATE_TOLERANCE else ""
+    elapsed = elapsed[elapsed >= 0]
+    longest = 2 * max(np.median(elapsed), spec.control_dt) if len(elapsed) else 0
+    usual = elapsed[elapsed <= longest].mean() if len(elapsed) else spec.control_dt
+    return f"it steps every {usual:.3g} s" if abs(usual / spec.control_dt - 1) > RATE_TOLERANCE else ""
 
 
 def matches_commands(recording: Recording, decisions: Decisions, tables: ObservationTables) -> bool:
     """Return whether the contract maps the recorded actions to the recorded commands. Without any, it is believed."""
-    steps = np.flatnonzero(decisions.in_force & np.isfinite(decisions.sensors["joint_position"]).all(axis=1))
-    if not (recording.has_commands and len(steps)):
+    spec, records = tables.spec, decisions.records
+    is_known = np.isfinite(np.column_stack([decisions.sensors["joint_position"], decisions.taken])).all(axis=1)
+    steps = np.flatnonzero(decisions.in_force & is_known)[:_STEPS_COMPARED]
+    try:
+        sent = recording.command_times(spec.action_joints)
+    except InputError:  # The records need no commands, so those that cannot be read do no harm.
         return True
-    steps = steps[:_STEPS_COMPARED]
-    sent = recording.command_times(tables.spec.action_joints)
-    times = sent[np.searchsorted(sent, decisions.times[steps]).clip(max=len(sent) - 1)]
+    if records is None or not len(steps):
+        return True
     sensors = {name: values[steps] for name, values in decisions.sensors.items()}
-    inverted = _inverted(recording, tables, times, sensors, np.diff(steps, prepend=-2) > 1)
-    taken = decisions.taken[steps]
-    expected = taken if tables.spec.action.table else action_map(tables).choose(taken)[1]
-    known = np.isfinite(inverted).all(axis=1)
-    agreement = np.abs(inverted - expected)[known] < _ACTION_TOLERANCE
-    return not known.any() or bool(agreement.mean(axis=0).min() >= _LEAST_AGREEMENT)
+    expected = decisions.taken[steps] if spec.action.table else action_map(tables).choose(decisions.taken[steps])[1]
+    # The command is the first after the sample or, if an effort followed that sample, the last before the record.
+    after_sample = sent[np.searchsorted(sent, decisions.times[steps]).clip(max=len(sent) - 1)]
+    for times in (after_sample, recording.clock.arrivals(records.topic, records.rows[steps])):
+        commands = commands_of(recording, spec, times)
+        inverted, is_rounded = actions_behind(commands, sensors, spec, np.diff(steps, prepend=-2) > 1)
+        known = np.isfinite(inverted).all(axis=1)
+        agrees = (np.abs(inverted - expected) < ACTION_TOLERANCE) & ~is_rounded[:, None]
+        if not known.any() or agrees[known].mean(axis=0).min() >= _LEAST_AGREEMENT:
+            return True
+    return False
 
 
 def action_map(tables: ObservationTables) -> ActionMap:
@@ -128,13 +171,6 @@ def action_map(tables: ObservationTables) -> ActionMap:
 def run_starts(begins: Array) -> Array:
     """Return the row at which each row's run began."""
     return np.maximum.accumulate(np.where(begins, np.arange(len(begins)), 0))
-
-
-def _inverted(
-    recording: Recording, tables: ObservationTables, times: Array, sensors: dict[str, Array], begins: Array
-) -> Array:
-    commands = commands_of(recording, tables.spec, times)
-    return actions_behind(commands, sensors, tables.spec, action_map(tables), begins)
 
 
 def _velocity_command(recording: Recording, tables: ObservationTables, times: Array) -> Array:
@@ -148,7 +184,7 @@ def _velocity_command(recording: Recording, tables: ObservationTables, times: Ar
     command = np.column_stack(
         [fetched.values("linear_velocity", rows)[:, :2], fetched.values("angular_velocity", rows)[:, 2]]
     )
-    return np.where(np.isfinite(command).all(axis=1, keepdims=True), command, 0.0)
+    return np.where((np.abs(command) < LARGEST_INPUT).all(axis=1, keepdims=True), command, 0.0)
 
 
 def _extras(recording: Recording, tables: ObservationTables, times: Array, records: Records | None) -> dict[str, Array]:
@@ -158,26 +194,30 @@ def _extras(recording: Recording, tables: ObservationTables, times: Array, recor
         with about(recording.path):
             asker = f"the topic of {tables.needed_by[name]}"
             topic = named_topic(recording.bag, str(signal.topic), (signal.message_type,), asker)
-        if records:
-            readable = np.flatnonzero(topic.layout >= 0)
-            rows = np.append(readable, ABSENT)[np.searchsorted(topic.order[readable], records.order) - 1]
+        if records and f"stamp:extra/{name}" in records.fields:
+            rows = message_used(recording, records, f"extra/{name}", topic)
         else:
             age = signal.timeout * NANOSECONDS if signal.timeout else recording.max_gap
             rows = recording.series(topic).newest(times, age)[0]
-        fetched = fetch(recording.bag, {topic.name: rows})[topic.name]
-        extras[name] = values = np.full((len(rows), signal.size), math.nan)
-        for step in np.flatnonzero(rows != ABSENT):
-            try:
-                if "data" in fetched.topic.values:
-                    sizes = topic.layouts[topic.layout[rows[step]]].sizes
-                    data = fetched.values("data", rows[step : step + 1])[0]
-                    message = SimpleNamespace(data=data[: sizes[-1]] if sizes else data[0])
-                else:
-                    message = topic.deserialise(fetched.payload(rows[step]))
-                values[step] = np.ravel(signal.decode(message))
-            except Exception as error:  # It is the user's function.
-                raise InputError(
-                    f"{recording.path}: {tables.needed_by[name]} could not decode {topic.name}: {one_line(error)}. "
-                    "Check its `decode`."
-                ) from None
+        with about(recording.path), about(tables.needed_by[name]):
+            extras[name] = _decoded(
+                fetch(recording.bag, {topic.name: rows}, as_payloads=True)[topic.name], rows, signal
+            )
     return extras
+
+
+def _decoded(fetched: Fetched, rows: Array, signal: Signal) -> Array:
+    """A message that cannot be decoded is a gap. Only if none can is it an error."""
+    distinct, places = np.unique(rows, return_inverse=True)
+    values, failures = np.full((len(distinct), signal.size), math.nan), []
+    for place in np.flatnonzero(distinct != ABSENT):
+        try:
+            message = fetched.topic.deserialise(fetched.payload(distinct[place]))
+            values[place] = np.reshape(signal.decode(message), signal.size)
+        except InputError as error:
+            failures.append(str(error))
+        except Exception as error:  # It is the user's function.
+            failures.append(f"could not decode {fetched.topic.name}: {one_line(error)}. Check its `decode` and size.")
+    if failures and len(failures) == np.count_nonzero(distinct != ABSENT):
+        raise InputError(failures[0])
+    return values[places]

@@ -40,16 +40,23 @@ def read_faults(recording: Recording) -> list[RecordedFault]:
     return faults
 
 
-def is_running(recording: Recording, times: Array) -> Array:
-    """Return whether the policy node was in the mode `run`. Without its modes, that is always."""
+def is_running(recording: Recording, times: Array, lead: float = 0.0) -> Array:
+    """Return whether the policy node was in the mode `run` at these sorted times. Without its modes, that is always.
+
+    A mode is announced just after its first command, so it holds from the last of `times` that is within `lead`.
+    """
     modes = []
-    for time, data in _payloads(recording, "/policy/mode", "std_msgs/msg/String"):
+    steps = recording.topic("step")
+    node = absolute(steps.name).rpartition("/")[0] if steps else ""
+    for time, data in _payloads(recording, f"{node or '/policy'}/mode", "std_msgs/msg/String"):
         with suppress(MalformedMessageError):
             if (mode := Reader(data).string("data")) in _MODES:
                 modes.append((time, mode == "run"))
-    if not modes:
+    if not modes or not len(times):
         return np.ones(len(times), dtype=bool)
-    starts, running = zip(*sorted(modes, key=lambda mode: mode[0]), strict=True)
+    announced, running = map(np.array, zip(*sorted(modes, key=lambda mode: mode[0]), strict=True))
+    last = times[np.maximum(np.searchsorted(times, announced, side="right") - 1, 0)]
+    starts = np.where(announced - last <= lead, np.minimum(last, announced), announced)
     return np.array([False, *running])[np.searchsorted(starts, times, side="right")]
 
 

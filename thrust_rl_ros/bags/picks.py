@@ -34,15 +34,15 @@ class Fetched:
         return values
 
     def payload(self, row: int) -> bytes:
-        """Return a message of a type that is not decoded in bulk."""
+        """Return a message that was kept as it is stored."""
         return self.topic.payloads[int(np.searchsorted(self.rows, row))]
 
 
-def fetch(bag: Bag, wanted: Mapping[str, Array]) -> dict[str, Fetched]:
+def fetch(bag: Bag, wanted: Mapping[str, Array], as_payloads: bool = False) -> dict[str, Fetched]:
     """Read the bag again, and keep only these rows of these topics."""
     # The first row stands in for those that are absent.
     rows = {name: np.unique(np.append(np.maximum(chosen, 0), 0)) for name, chosen in wanted.items()}
-    topics = read_bag(bag.path, rows, known=bag).topics if rows else {}
+    topics = read_bag(bag.path, rows, known=bag, as_payloads=as_payloads).topics if rows else {}
     return {name: Fetched(topics[name], chosen) for name, chosen in rows.items()}
 
 

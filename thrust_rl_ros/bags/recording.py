@@ -13,7 +13,7 @@ from thrust_rl_ros.bags.contents import Messages
 from thrust_rl_ros.bags.picks import JointPicks, Publishers, fetch, publishers_of
 from thrust_rl_ros.bags.reader import read_bag
 from thrust_rl_ros.bags.settings import KEPT_IN_A_BAG, BagSettings
-from thrust_rl_ros.bags.topics import ROLES, find_topic, what_it_has
+from thrust_rl_ros.bags.topics import ROLES, find_topic, topic_lack, what_it_has
 from thrust_rl_ros.contract import rotation
 from thrust_rl_ros.contract.state import Array
 from thrust_rl_ros.errors import InputError, about, listed, one_line
@@ -24,6 +24,10 @@ JOINT_FIELDS = {"joint_position": "position", "joint_velocity": "velocity", "joi
 SOURCES = dict.fromkeys(JOINT_FIELDS, "joint_states") | {"linear_velocity": "odom"}
 SOURCES |= dict.fromkeys(("orientation", "angular_velocity", "linear_acceleration"), "imu")
 INTERFACES = ("position", "velocity", "effort")
+NO_COMMANDS = (
+    "there are no joint commands, such as /joint_commands or a forward controller's. "
+    "Record them, or name them with joint_commands_topic or position_commands_topic."
+)
 _MOST_NAMES = 30
 
 
@@ -67,22 +71,29 @@ class Recording:
         """Return that topic, or say what the bag has instead."""
         if topic := self.topic(role):
             return topic
-        raise self.lack(f"{reader} needs a topic such as {ROLES[role].ending}, of {ROLES[role].types[0]}", role)
+        raise self.refusal([topic_lack(role, reader)])
 
-    def lack(self, problem: str, role: str) -> InputError:
-        """Return the error for a topic that is missing."""
-        return InputError(f"{self.path}: {problem}. {what_it_has(self.bag)} Record it, or name it with {role}_topic.")
+    def refusal(self, lacks: Sequence[str]) -> InputError:
+        """Return the one error for all that is missing."""
+        return InputError(f"{self.path}: {' '.join(lacks)} {what_it_has(self.bag)}")
 
     def require(self, joint_names: Sequence[str], sensors: Mapping[str, str]) -> None:
         """Refuse a recording without these joints, or without the topic of a sensor. `sensors` says who needs each."""
-        joints = self.require_topic("joint_states", "a robot's recording")
-        if missing := [name for name in joint_names if name not in joints.joint_names]:
-            raise InputError(
-                f"{self.path}: {joints.name} has no joint {listed(missing)}. It has "
+        if lacks := self.lacks(joint_names, sensors):
+            raise self.refusal(lacks)
+
+    def lacks(self, joint_names: Sequence[str], sensors: Mapping[str, str]) -> list[str]:
+        """Return a cause and a fix for each thing that `require` would miss."""
+        readers = {SOURCES[name]: f"{reader}, for its {name}," for name, reader in reversed(list(sensors.items()))}
+        readers["joint_states"] = "a robot's recording"
+        lacks = [topic_lack(role, readers[role]) for role in ROLES if role in readers and not self.topic(role)]
+        joints = self.topic("joint_states")
+        if joints and (missing := [name for name in joint_names if name not in joints.joint_names]):
+            lacks.append(
+                f"{joints.name} has no joint {listed(missing, _MOST_NAMES)}. It has "
                 f"{listed(joints.joint_names, _MOST_NAMES) or 'none'}. Use a recording of this robot."
             )
-        for name, reader in sensors.items():
-            self.require_topic(SOURCES[name], f"{reader}, for its {name},")
+        return lacks
 
     def series(self, topic: Messages, is_sensor: bool = True) -> Series:
         """Return the readable messages of a topic without joint names, dated."""
@@ -149,8 +160,7 @@ class Recording:
         else:
             senders = {frozenset(names): self.series(each, False) for _, each, names in self._controllers()}
         if not senders:
-            problem = "no joint commands were found, such as /joint_commands or a forward controller's"
-            raise self.lack(problem, "joint_commands")
+            raise self.refusal([NO_COMMANDS])
         if not len(times := _times_of(senders, joint_names)):
             commanded = listed(sorted(frozenset().union(*senders)), _MOST_NAMES) or "no joint"
             raise InputError(

@@ -61,7 +61,12 @@ class Records:
         Of several with one stamp, the last before the record was used.
         """
         named = self.stamps(f"stamp:{label}")
-        stamps = np.zeros(len(rows), dtype=np.int64) if topic.stamps is None else topic.stamps[rows]
+        if not len(rows):
+            return [np.full(len(named), ABSENT)]
+        if topic.stamps is None:
+            # The reader has no stamps of a type that it does not know, so only the order is left to go by.
+            return [np.append(rows, ABSENT)[np.searchsorted(topic.order[rows], self.order) - 1]]
+        stamps = topic.stamps[rows]
         by_stamp = np.argsort(stamps, kind="stable")
         stamps, rows = stamps[by_stamp], rows[by_stamp]
         span = int(max(topic.order[-1], self.topic.order[-1])) + 1
@@ -103,7 +108,8 @@ def sensors_used(recording: Recording, steps: Records, joint_names: Sequence[str
     picks, dates = JointPicks.nothing(joints, joint_names, len(steps.rows)), np.zeros_like(joints.received)
     for published, series in recording.publishers(joints).items():
         dates[series.rows] = series.times
-        for rows in steps.rows_used("joint_states", joints, np.sort(series.rows)):
+        for named in steps.rows_used("joint_states", joints, np.sort(series.rows)):
+            rows = _unless_guessed(recording, steps, joints, named)
             # The last to come before the step; another recorder may have heard the step first.
             lead = steps.order - joints.order[rows]
             rank = np.where(lead > 0, -lead, lead - 2**40)
@@ -115,8 +121,22 @@ def sensors_used(recording: Recording, steps: Records, joint_names: Sequence[str
     others = {}
     for role, label in (("imu", "imu/data"), ("odom", "odom")):
         if f"stamp:{label}" in steps.fields and (topic := recording.topic(role)):
-            others[role] = steps.rows_used(label, topic, np.flatnonzero(topic.layout >= 0))[0]
+            others[role] = message_used(recording, steps, label, topic)
     return times, recording.sensors_at(times, joint_names, picks, others)
+
+
+def message_used(recording: Recording, steps: Records, label: str, topic: Messages) -> Array:
+    """Return the row of a topic without joint names that each step used, or ABSENT."""
+    return _unless_guessed(recording, steps, topic, steps.rows_used(label, topic, np.flatnonzero(topic.layout >= 0))[0])
+
+
+def _unless_guessed(recording: Recording, steps: Records, topic: Messages, rows: Array) -> Array:
+    """A stamp of zero names no message. The last before the step stands in, unless the recorder left a gap."""
+    if topic.stamps is None or (topic.stamps[rows] != 0).all():
+        return rows
+    age = recording.clock.arrivals(steps.topic, steps.rows) - recording.clock.arrivals(topic, rows)
+    is_fresh = (topic.order[rows] < steps.order) & (age <= recording.max_gap)
+    return np.where((topic.stamps[rows] != 0) | is_fresh, rows, ABSENT)
 
 
 def _read(recording: Recording, topic: Messages, wanted: str) -> list[Records]:

@@ -4,6 +4,7 @@ import re
 from typing import NamedTuple
 
 from thrust_rl_ros.bags.contents import Bag, Messages
+from thrust_rl_ros.bags.recorder import recorded_name
 from thrust_rl_ros.bags.settings import BagSettings
 from thrust_rl_ros.errors import InputError, listed
 
@@ -51,16 +52,26 @@ def find_topic(bag: Bag, settings: BagSettings, role: str) -> Messages | None:
 
 
 def named_topic(bag: Bag, name: str, types: tuple[str, ...], asker: str) -> Messages:
-    """Return a topic that the user has named. Our own bags leave out the namespace, and others have it."""
-    topics = [topic for topic in bag.topics.values() if len(topic.received)]
-    found = [topic for topic in topics if absolute(topic.name) == absolute(name)]
-    if not found and not name.startswith("/"):
-        found = [topic for topic in topics if topic.name.endswith(absolute(name))]
+    """Return a topic that the user has named."""
+    if lack := named_lack(bag, name, types, asker):
+        raise InputError(f"{lack} {what_it_has(bag)}")
+    return _named(bag, name)[0]
+
+
+def named_lack(bag: Bag, name: str, types: tuple[str, ...], asker: str) -> str:
+    """Return why there is no such topic, or nothing."""
+    found = _named(bag, name)
     if len(found) != 1:
-        raise InputError(f"{asker} is '{name}', and the bag has no one topic of that name. {what_it_has(bag)}")
+        return f"{asker} is '{name}', and the bag has no one topic of that name. Record it, or give its whole name."
     if found[0].message_type not in types:
-        raise InputError(f"{asker} is '{name}', a {found[0].message_type}. Give a topic of {' or '.join(types)}.")
-    return found[0]
+        return f"{asker} is '{name}', a {found[0].message_type}. Give a topic of {' or '.join(types)}."
+    return ""
+
+
+def topic_lack(role: str, reader: str) -> str:
+    """Return the cause and the fix for a topic that is missing."""
+    ending, types, _ = ROLES[role]
+    return f"{reader} needs a topic such as {ending}, of {types[0]}. Record it, or name it with {role}_topic."
 
 
 def absolute(name: str) -> str:
@@ -73,4 +84,11 @@ def what_it_has(bag: Bag) -> str:
     topics = [
         f"{each.name} ({each.message_type.rpartition('/')[2]})" for each in bag.topics.values() if len(each.received)
     ]
-    return f"It has {listed(topics, _MOST_LISTED) or 'no messages'}."
+    return f"The bag has {listed(topics, _MOST_LISTED) or 'no messages'}."
+
+
+def _named(bag: Bag, name: str) -> list[Messages]:
+    """Our own bags leave out the namespace, and others have it."""
+    topics, wanted = [topic for topic in bag.topics.values() if len(topic.received)], recorded_name(name)
+    found = [topic for topic in topics if absolute(topic.name) == wanted]
+    return found if found or name.startswith("/") else [topic for topic in topics if topic.name.endswith(wanted)]

@@ -35,6 +35,7 @@ _SENSOR_PERIOD = 0.005
 _SAMPLES_PER_COMMAND = 10
 _SECONDS_PER_COMMAND = (2.0, 6.0)
 _ZERO_SHARE = 0.2
+_UNBOUNDED_SPEED = 1.0  # For a policy that states no command limits.
 _SECONDS_BETWEEN_TRIES = 1.0
 
 
@@ -117,8 +118,8 @@ class _Rehearsal:
         return robot.time
 
     def _draw_command(self) -> bytes:
-        limits = self._policy.runner.spec.command_limits or [(0.0, 0.0)]
-        low, high = np.clip(np.broadcast_to(limits, (3, 2)), -10, 10).T
+        bounds = self._policy.runner.tables.command_bounds
+        low, high = np.nan_to_num(bounds, posinf=_UNBOUNDED_SPEED, neginf=-_UNBOUNDED_SPEED)
         vx, vy, yaw_rate = self._random.uniform(low, high) * (self._random.random(3) >= _ZERO_SHARE)
         return b"\0\1\0\0" + struct.pack("<6d", vx, vy, 0, 0, 0, yaw_rate)
 

@@ -9,9 +9,9 @@ import numpy as np
 from thrust_rl_ros.bags.alignment import Aligned, align
 from thrust_rl_ros.bags.decisions import run_starts
 from thrust_rl_ros.bags.picks import fetch
-from thrust_rl_ros.bags.recording import Recording
+from thrust_rl_ros.bags.recording import SOURCES, Recording
 from thrust_rl_ros.bags.settings import BagSettings
-from thrust_rl_ros.bags.topics import named_topic
+from thrust_rl_ros.bags.topics import named_topic, what_it_has
 from thrust_rl_ros.contract.observation import ObservationTables
 from thrust_rl_ros.contract.state import Array
 from thrust_rl_ros.errors import InputError, about
@@ -53,12 +53,16 @@ class Experience:
 
 
 def split_by_episode(ends: Array, share: float, seed: int) -> Array:
-    """Return which steps are held out: whole episodes, of about that share of the steps, and never all."""
+    """Return which steps are held out: whole episodes, as near to that share of the steps as they come.
+
+    It is never twice the share, so of a few long episodes none may be held out.
+    """
     episode = np.cumsum(ends) - ends
-    lengths = np.bincount(episode)
+    lengths, wanted = np.bincount(episode), min(share, 0.5) * len(ends)
     order = np.random.default_rng(seed).permutation(len(lengths))
+    order = order[lengths[order] < 2 * wanted]
     is_held = np.zeros(len(lengths), dtype=bool)
-    is_held[order[:-1]] = (np.cumsum(lengths[order]) - lengths[order])[:-1] < share * len(ends)
+    is_held[order] = np.cumsum(lengths[order]) - lengths[order] / 2 < wanted
     held: Array = is_held[episode]
     return held
 
@@ -74,13 +78,14 @@ def gather_experience(
     # Rewards that come from a topic need no signals.
     scored = task.model_copy(update={"rewards": {}}) if task and reward_topic else task
     scoring = Scoring(scored, tables.spec) if scored else None
-    columns, notes = [], []
+    columns: list[dict[str, Array]] = []
+    notes: list[str] = []
     for path in bags:
         recording = Recording(path, settings)
         alignment = align(recording, tables)
         for part in alignment.parts:
             with about(path):
-                own = _columns(part, scoring, task.privileged if task else [])
+                own = _columns(part, scoring, task.privileged if task else [], what_it_has(recording.bag))
                 if task and reward_topic:
                     own["rewards"] = _paid(recording, reward_topic, part.times, tables.spec.control_dt)
                     own["valid"] &= np.isfinite(own["rewards"])
@@ -97,10 +102,11 @@ def gather_experience(
     return Experience(**joined, notes=notes)
 
 
-def methods_allowed(has_probabilities: bool, has_table: bool) -> list[str]:
+def methods_allowed(has_probabilities: bool, has_table: bool, has_commands: bool = True) -> list[str]:
     """Return the ways in which a policy can learn from a log."""
     methods = ["PPO on the bags"] * has_probabilities + ["DQN"] * has_table
-    return [*methods, "cloning (algorithm=bc)", "cloning as PPO's start (from_bags.share=0)", "`thrust-rl calibrate`"]
+    methods += ["cloning (algorithm=bc)", "cloning as PPO's start (from_bags.share=0)"]
+    return methods + ["`thrust-rl calibrate`"] * has_commands
 
 
 def recorded_signals(part: Aligned) -> list[str]:
@@ -108,12 +114,17 @@ def recorded_signals(part: Aligned) -> list[str]:
     return [name for name in RECORDABLE if name in part.signals and np.isfinite(part.signals[name]).any()]
 
 
-def _columns(part: Aligned, scoring: Scoring | None, privileged: list[str]) -> dict[str, Array]:
+def _columns(part: Aligned, scoring: Scoring | None, privileged: list[str], topics: str) -> dict[str, Array]:
     count = len(part.frames)
     valid, terminated = part.leads_on.copy(), part.fails.copy()
     rewards, terms, seen = np.zeros(count), np.zeros((count, 0)), np.zeros((count, 0))
     if scoring:
-        scoring.require(recorded_signals(part), "this recording")
+        recorded = recorded_signals(part)
+        if lacks := [f"{reader} needs '{name}'" for name, reader in scoring.needs.items() if name not in recorded]:
+            raise InputError(
+                f"it lacks a signal: {'; '.join(lacks)}. Its signals are {', '.join(recorded)}. {topics} "
+                "Remove what needs the signal, or record it."
+            )
         with np.errstate(all="ignore"):
             signals = scoring.derive(part.signals)
             score = scoring(signals)
@@ -123,6 +134,9 @@ def _columns(part: Aligned, scoring: Scoring | None, privileged: list[str]) -> d
             np.roll(each, -1, axis=0) for each in (score.reward, score.terms.T, score.terminated)
         )
         is_seen = np.isfinite(seen).all(axis=1)
+        # A termination whose sensor has a gap would pass for no failure.
+        for name in scoring.needs.keys() & SOURCES.keys():
+            valid &= np.roll(np.isfinite(signals[name]).any(axis=1), -1)
         valid &= np.isfinite(rewards) & is_seen & np.roll(is_seen, -1) & ~score.terminated
         terminated |= has_failed
     numbers = {"privileged": seen, "actions": part.taken, "rewards": rewards, "reward_terms": terms}
