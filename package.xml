@@ -19,7 +19,8 @@
   <exec_depend>sensor_msgs</exec_depend>
   <exec_depend>std_msgs</exec_depend>
   <exec_depend>std_srvs</exec_depend>
-  <!-- onnx, ONNX Runtime, pydantic 2, rich, MuJoCo and what trains come from pip: see docs/deploy.md. -->
+  <!-- onnx, ONNX Runtime, pydantic 2, rich, mcap, zstandard, lz4, MuJoCo and what trains come from pip:
+       see docs/deploy.md. -->
   <exec_depend>python3-numpy</exec_depend>
   <exec_depend>python3-psutil</exec_depend>
   <exec_depend>python3-yaml</exec_depend>

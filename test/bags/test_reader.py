@@ -4,6 +4,7 @@ import os
 import sqlite3
 import sys
 import tempfile
+import tracemalloc
 from contextlib import closing
 
 import numpy as np
@@ -279,6 +280,19 @@ def test_other_things_that_are_no_bag_are_named(tmp_path):
 def test_a_recording_of_a_later_release_is_refused(version, text, tmp_path):
     with pytest.raises(InputError, match=text):
         read_bag(write_mcap(tmp_path / "a.mcap", run(), facts={"version": version}))
+
+
+def test_opening_a_bag_takes_memory_by_its_count_of_messages_and_not_by_their_size(tmp_path, monkeypatch):
+    monkeypatch.setattr("thrust_rl_ros.bags.storage.mcap_file.BATCH_BYTES", 128 * 1024)
+    path = write_mcap(tmp_path / "a", run() * 300, chunk_size=128 * 1024)
+    tracemalloc.start()
+    try:
+        count = read_bag(path).files[0].message_count
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert count == 25_200
+    assert peak / count < 70  # An hour of two topics at 500 Hz then takes 250 MB.
 
 
 def stored_by_others(path):

@@ -27,7 +27,7 @@ from thrust_rl_ros.messages.bulk import (
 MAX_PADDING = 64
 FREELY_PADDED_BYTES = 256 * MIB
 
-_CHANGED = "the bag changed while it was read. Wait until the recording has ended."
+_CHANGED = "the bag changed while it was read, or is damaged. Wait until the recording has ended, or copy it again."
 
 
 class _Topic:
@@ -112,7 +112,8 @@ class Survey:
                 for some_stamps, layouts in self._topics[index].take(batch.data, batch.starts[rows], batch.ends[rows]):
                     done, rows = rows[: len(layouts)], rows[len(layouts) :]
                     stamps[done], layout[done] = some_stamps, layouts
-        for column, new in zip(self._columns.values(), (batch.topics, batch.times, stamps, layout), strict=True):
+        added: tuple[Array, ...] = (batch.topics, batch.times, stamps, layout)
+        for column, new in zip(self._columns.values(), added, strict=True):
             column.frombytes(new.astype(column.typecode, copy=False).tobytes())
 
     def finish(self) -> tuple[dict[str, Messages], list[str]]:
@@ -148,7 +149,7 @@ class Survey:
         topic = np.frombuffer(self._columns.pop("topic"), np.uint16)
         bounds = np.cumsum([0, *np.bincount(topic, minlength=len(self._topics))])
         small = np.int32 if len(topic) < 2**31 else np.int64
-        place = np.argsort(np.frombuffer(self._columns["received"], np.int64), kind="stable").astype(small)
+        place: Array = np.argsort(np.frombuffer(self._columns["received"], np.int64), kind="stable").astype(small)
         order = np.argsort(topic[place], kind="stable")
         columns = {"order": order, "place": (place := place[order])}
         for key in list(self._columns):

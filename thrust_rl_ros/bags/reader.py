@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
+from types import MappingProxyType
 
 import numpy as np
 
@@ -18,9 +19,10 @@ from thrust_rl_ros.errors import InputError, about, refuse_newer
 __all__ = ["Wanted", "is_bag", "read_bag"]
 
 Wanted = Mapping[str, Array | None] | Callable[[str, str], bool]
+_NOTHING: Wanted = MappingProxyType({})
 
 
-def read_bag(path: Path, decode: Wanted = {}, known: Bag | None = None, *, as_payloads: bool = False) -> Bag:
+def read_bag(path: Path, decode: Wanted = _NOTHING, known: Bag | None = None, *, as_payloads: bool = False) -> Bag:
     """Index every message of a bag, and keep the values of those that `decode` asks for.
 
     `decode` maps topics to sorted rows, or to None for all rows, or is a test of a topic's name and type. `known` is

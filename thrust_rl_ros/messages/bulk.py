@@ -39,11 +39,11 @@ class Piece(NamedTuple):
 
 
 class _Kind(NamedTuple):
-    """A type's body: either one run of `count` numbers, or names followed by sequences."""
+    """A type's body: either one run of `length` numbers, or names followed by sequences."""
 
     has_header: bool
     number: str
-    count: int = 0
+    length: int = 0
     spans: tuple[tuple[str, int, int], ...] = ()  # The name, start and width of each field within the run.
     strings: int = 0  # Between the header and the run.
     sequences: tuple[str, ...] = ()
@@ -205,7 +205,7 @@ class BulkDecoder:
         for _ in range(kind.strings):
             cursors.skip(cursors.integer(), 1)
         number = np.dtype(cursors.order + kind.number)
-        starts = cursors.skip(kind.count * number.itemsize, number.itemsize)
+        starts = cursors.skip(kind.length * number.itemsize, number.itemsize)
         rows = np.flatnonzero(cursors.is_whole)
         starts = starts[rows]
         fields = {}

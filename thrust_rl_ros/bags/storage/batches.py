@@ -153,6 +153,12 @@ class Source:
             yield self.joined(payloads, np.asarray(times), np.asarray(channels))
 
 
+def cut_off(end: int, record: int) -> str:
+    """Return the loss of a file that ends early. A damaged length looks the same, hence the place of the record."""
+    inside = f", inside the record that starts at byte {record}" * (record < end)
+    return f"it is cut off at byte {end}{inside}. Whatever was recorded after that is lost."
+
+
 def counted(messages: int) -> str:
     """Return a number of messages in words."""
     return f"{messages} message{'s' * (messages != 1)}"

@@ -19,6 +19,8 @@ FREELY_UNPACKED_BYTES = 64 * MIB
 TOO_LARGE = f"it is larger than the limit of {MAX_RECORD_BYTES // MIB} MiB"
 
 _ZSTD_BLOCK_BYTES = 128 * 1024
+_STEP_BYTES = 2 * MIB
+_KEPT_UNMEASURED_BYTES = 16 * MIB
 
 
 class Unpacker:
@@ -31,23 +33,16 @@ class Unpacker:
         """Return the `size` bytes that `data` must unpack to."""
         if size > MAX_RECORD_BYTES:
             raise DamagedError(TOO_LARGE)
-        pieces, total = [], 0
-        for piece in self._pieces(data, compression, min(size + 1, 8 * MIB), must_end=True):
-            pieces.append(piece)
-            if (total := total + len(piece)) > size:
-                break
-        if total != size:
+        unpacked = self._within(size, data, compression, min(size + 1, _STEP_BYTES), must_end=True)
+        if unpacked is None or len(unpacked) != size:
             raise DamagedError("it does not unpack to the size that it states")
-        return b"".join(pieces)
+        return unpacked
 
-    def start(self, data: bytes, compression: str, step: int = MIB) -> bytes:
+    def start(self, data: bytes, compression: str, step: int = _STEP_BYTES) -> bytes:
         """Return what the start of a stream unpacks to, which is its whole blocks."""
-        pieces, total = [], 0
-        for piece in self._pieces(data, compression, step, must_end=False):
-            pieces.append(piece)
-            if (total := total + len(piece)) > MAX_RECORD_BYTES:
-                raise DamagedError(TOO_LARGE)
-        return b"".join(pieces)
+        if (unpacked := self._within(MAX_RECORD_BYTES, data, compression, step, must_end=False)) is None:
+            raise DamagedError(TOO_LARGE)
+        return unpacked
 
     def message(self, data: bytes) -> bytes:
         """Return a message that was compressed by itself."""
@@ -56,6 +51,17 @@ class Unpacker:
         except zstandard.ZstdError as error:
             raise DamagedError(one_line(error)) from None
         return self.start(data, "zstd", 65536) if size < 0 else self.whole(data, "zstd", size)
+
+    def _within(self, limit: int, data: bytes, compression: str, step: int, must_end: bool) -> bytes | None:
+        """Return None if it unpacks past the limit. Anything large is measured first, and kept on a second pass."""
+        pieces, total = [], 0
+        for piece in self._pieces(data, compression, step, must_end):
+            if (total := total + len(piece)) > limit:
+                return None
+            if total <= _KEPT_UNMEASURED_BYTES:
+                pieces.append(piece)
+        is_kept = total <= _KEPT_UNMEASURED_BYTES
+        return b"".join(pieces if is_kept else self._pieces(data, compression, step, must_end))
 
     def _pieces(self, data: bytes, compression: str, step: int, must_end: bool) -> Iterator[bytes]:
         try:

@@ -5,6 +5,7 @@ import struct
 import zlib
 from array import array
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +18,7 @@ from thrust_rl_ros.bags.storage.batches import (
     DamagedError,
     Source,
     counted,
+    cut_off,
 )
 from thrust_rl_ros.bags.storage.compression import TOO_LARGE, Unpacker
 from thrust_rl_ros.bags.writer import METADATA_NAME
@@ -183,7 +185,9 @@ class McapFile:
                     if not (walk := _walk(data)).end:
                         raise DamagedError("it is too short")
                     end = position + walk.end
-                    self._learn(walk.others)
+                    for record in walk.others:
+                        with suppress(DamagedError):  # Its messages are then reported as those of an unknown topic.
+                            self._learn([record])
                     yield data[: walk.end], walk.messages
                 elif opcode == _METADATA:
                     self._learn([(opcode, self._read(position + _PREFIX.size, end))])
@@ -194,7 +198,7 @@ class McapFile:
         if self._is_closed:
             source.lose("its records do not lead to its end, so messages may be missing.")
         else:
-            source.lose(f"it is cut off at byte {self._end}. Whatever was recorded after that is lost.")
+            source.lose(cut_off(self._end, position))
 
     def _last_record(self, opcode: int, position: int, end: int) -> Iterator[tuple[bytes, Array]]:
         """Save what can be saved of the record in which the file ends."""
@@ -203,12 +207,13 @@ class McapFile:
         for is_cut in (False, True) if opcode == _CHUNK else ():
             try:
                 data, messages = self._chunk(position, end, is_cut)
-            except DamagedError:
+            except DamagedError as error:
+                saved = f" That chunk was skipped, because {error}."
                 continue
-            saved = f" Its last chunk gave {counted(len(messages))}{', with no checksum to check' * is_cut}."
+            saved = f" That chunk gave {counted(len(messages))}{', with no checksum to check' * is_cut}."
             yield data, messages
             break
-        self._source.lose(f"it is cut off at byte {self._end}. Whatever was recorded after that is lost.{saved}")
+        self._source.lose(cut_off(self._end, position) + saved)
 
     def _chunk(self, position: int, end: int, is_cut: bool) -> tuple[bytes, Array]:
         fields = _Fields(self._source.read(position, _CHUNK_HEAD_BYTES))

@@ -6,7 +6,7 @@ import struct
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from thrust_rl_ros.bags.storage.batches import MAX_RECORD_BYTES, Batch, Channel, DamagedError, Source, counted
+from thrust_rl_ros.bags.storage.batches import MAX_RECORD_BYTES, Batch, Channel, DamagedError, Source, counted, cut_off
 from thrust_rl_ros.bags.storage.compression import TOO_LARGE, Unpacker
 from thrust_rl_ros.messages.cdr import NANOSECONDS
 
@@ -138,22 +138,20 @@ class Ros1File:
 
     def _messages(self, position: int, has_index: bool) -> Iterator[_Message]:
         source, last = self._source, self._index_at if has_index else self._end
-        cut_off = f"it is cut off at byte {self._end}. Whatever was recorded after that is lost."
         while position < last and position != self._index_at:
             later = bisect.bisect_right(self._chunks, position)
             next_chunk = self._chunks[later] if later < len(self._chunks) else last
             try:
                 record = self._record_at(position)
                 if not has_index and (record.end > last or self._is_open_stream(record)):
-                    saved = self._cut_chunk(record) if record.kind == _CHUNK else []
-                    source.lose(cut_off + f" Its last chunk gave {counted(len(saved))}." * (record.kind == _CHUNK))
-                    yield from saved
+                    yield from self._last_record(position, record)
                     return
                 if record.end > next_chunk:
                     raise DamagedError("it is longer than its place")
             except DamagedError as error:
                 skipped = f"the record at byte {position} is damaged, so {next_chunk - position} bytes were skipped."
-                source.lose(cut_off if isinstance(error, _CutOffError) and not has_index else skipped)
+                is_cut = isinstance(error, _CutOffError) and not has_index
+                source.lose(cut_off(self._end, position) if is_cut else skipped)
                 if next_chunk == last:
                     return
                 position = next_chunk
@@ -165,7 +163,7 @@ class Ros1File:
                 source.lose(f"the {kind} at byte {position} was skipped, because {error}.")
             position = record.end
         if position != self._index_at:
-            source.lose(cut_off)
+            source.lose(cut_off(self._end, position))
         elif not has_index:
             source.lose("its index, after the last message, is cut off or damaged. No message is lost.")
 
@@ -185,12 +183,18 @@ class Ros1File:
             raise DamagedError("it is of no known kind")
         return []
 
-    def _cut_chunk(self, record: _Record) -> list[_Message]:
-        try:
-            data = self._read(record.start, self._end)
-            return self._walk(self._unpacker.start(data, _text(record.fields, b"compression")), True)
-        except DamagedError:
-            return []
+    def _last_record(self, position: int, record: _Record) -> list[_Message]:
+        """Save what can be saved of the record in which the file ends."""
+        messages, saved = [], ""
+        if record.kind == _CHUNK:
+            try:
+                data = self._read(record.start, self._end)
+                messages = self._walk(self._unpacker.start(data, _text(record.fields, b"compression")), True)
+                saved = f" That chunk gave {counted(len(messages))}."
+            except DamagedError as error:
+                saved = f" That chunk was skipped, because {error}."
+        self._source.lose(cut_off(self._end, position) + saved)
+        return messages
 
     def _walk(self, data: bytes, is_cut: bool) -> list[_Message]:
         """Return the messages of a chunk, and learn its topics."""

@@ -27,7 +27,7 @@ from thrust_rl_ros.errors import listed, one_line
 MAGIC = b"SQLite format 3\0"
 
 _LOG_HEAD_BYTES, _FRAME_HEAD_BYTES = 32, 24
-_ROWS_AT_ONCE = 4096
+_ROW_BYTES = 128  # About what Python needs for a row without its data.
 # SQLite does not check a value's type, and may quote damaged text in its error.
 _DAMAGE = (sqlite3.DatabaseError, TypeError, UnicodeDecodeError, MemoryError)
 
@@ -71,7 +71,7 @@ class SqliteFile:
         pages = Pages(self._source)
         if pages.stated_size > self._source.size:
             problem = f"it is cut off at byte {pages.end}"
-        elif pages.end > pages.stated_size:
+        elif pages.stated_size < self._source.size:
             problem = "it was not closed"
         else:
             try:
@@ -86,35 +86,42 @@ class SqliteFile:
         with closing(sqlite3.connect(f"{self._path.absolute().as_uri()}?immutable=1", uri=True)) as database:
             database.text_factory = bytes
             # Zeros at the end may be a message's own, or pages that never reached the disk.
-            if is_suspect and database.execute("PRAGMA quick_check(1)").fetchone() != (b"ok",):
+            if is_suspect and not _is_sound(database):
                 raise sqlite3.DatabaseError("its end was never written")
             self._read_topics(database)
             needs = self._source.catalogue.needs_payloads
             needed = ",".join(str(number) for number, topic in self._source.topics.items() if needs[topic])
-            # length() does not load a blob, so images that nobody asked for stay on the disk.
+            # Neither function loads a blob, so images that nobody asked for stay on the disk. A row is skipped
+            # whether or not it is needed, since a later pass must find the same rows.
             rows = database.execute(
-                f"SELECT rowid, topic_id, timestamp, CASE WHEN topic_id NOT IN ({needed}) THEN x'' "
-                f"WHEN length(data) > {MAX_RECORD_BYTES} THEN NULL ELSE data END FROM messages ORDER BY rowid"
+                f"SELECT rowid, topic_id, timestamp, CASE WHEN typeof(data) != 'blob' OR length(data) > "
+                f"{MAX_RECORD_BYTES} THEN NULL WHEN topic_id IN ({needed}) THEN data ELSE x'' END "
+                "FROM messages ORDER BY rowid"
             )
             while batch := self._next_batch(rows):
                 yield batch
+            # SQLite passes over some damage without a word. That shows in the ids, as deleted rows also do, or in
+            # this count, which comes from the index of times.
+            (indexed,) = database.execute("SELECT count(*) FROM messages").fetchone()
+            if not self._source.count == indexed == (self._last_id or 0) and not _is_sound(database):
+                self._source.lose("it is damaged, and some of its messages are missing or may be wrong.")
 
     def _next_batch(self, cursor: sqlite3.Cursor) -> Batch | None:
-        rows, size = [], 0
+        cells: list[Any] = []  # Flat, because rows that are kept as tuples keep the garbage collector busy.
+        size = 0
         for row in cursor:  # One at a time, since any row may be a large one.
             if row[3] is None:
                 self._source.lose(f"message {row[0]} was skipped, because it has no data or {TOO_LARGE}.")
                 continue
-            rows.append(row)
-            if (size := size + len(row[3])) >= BATCH_BYTES or len(rows) == _ROWS_AT_ONCE:
+            cells += row
+            if (size := size + len(row[3]) + _ROW_BYTES) >= BATCH_BYTES:
                 break
-        if not rows:
+        if not cells:
             return None
-        *numbers, payloads = zip(*rows, strict=True)
-        ids, topics, times = (np.asarray(array("q", column)) for column in numbers)
+        ids, topics, times = (np.asarray(array("q", cells[column::4])) for column in range(3))
         if (ids[1:] <= ids[:-1]).any() or (self._last_id is not None and ids[0] <= self._last_id):
             raise sqlite3.DatabaseError("its rows are out of order")
-        batch = self._source.joined(payloads, times, topics)
+        batch = self._source.joined(cells[3::4], times, topics)
         self._last_id = int(ids[-1])
         return batch
 
@@ -155,6 +162,10 @@ class SqliteFile:
             + f"By their ids, {missing} before the last of them are missing. " * (missing > 0)
             + "Whatever was recorded after them is lost."
         )
+
+
+def _is_sound(database: sqlite3.Connection) -> bool:
+    return bool(database.execute("PRAGMA quick_check(1)").fetchone() == (b"ok",))
 
 
 def _text(value: object) -> str:

@@ -71,7 +71,8 @@ class Pages:
 
     def survey(self) -> tuple[list[list[Any]], list[tuple[Any, Any]]]:
         """Find the pages of messages. Return each topic's id, name, type and encoding, and each type's definition."""
-        topics, definitions, free = [], [], self._free_pages()
+        topics: list[list[Any]] = []
+        definitions, free = [], self._free_pages()
         for number in range(2, self.end // self._size + 2):
             for row_id, values in self._rows(number) if number not in free else ():
                 if _is_message(values):
