@@ -73,8 +73,8 @@ def test_the_stand_in_is_recovered_from_its_sensors_and_commands(walk, tmp_path,
     result = calibrate(bag, QUADRUPED, tmp_path / "fitted.xml")
     assert values_of(result) == {
         "delay": pytest.approx(0.015, abs=0.001),
-        "motor_strength": pytest.approx(0.8, abs=0.07),
-        "payload": pytest.approx(3, abs=1.1),
+        "motor_strength": pytest.approx(0.8, abs=0.08),
+        "payload": pytest.approx(3, abs=1.5),
         "damping": pytest.approx(0.05, abs=0.025),
         "friction": pytest.approx(0.2, abs=0.12),
         "armature": pytest.approx(0.01, abs=0.002),
@@ -86,6 +86,7 @@ def test_the_stand_in_is_recovered_from_its_sensors_and_commands(walk, tmp_path,
     )
     assert ("motor_strength", "payload") in [(pair.first, pair.second) for pair in result.confounded]
     written, found = load_robot(tmp_path / "fitted.xml"), values_of(result)
+    assert written.motor_strength / written.model.body_mass.sum() == pytest.approx(0.8 / 15, rel=0.04)
     assert written.model.body_mass.sum() == pytest.approx(12 + found["payload"], abs=1e-3)
     for kind, field in (("damping", "damping"), ("friction", "frictionloss"), ("armature", "armature")):
         assert getattr(written.model, f"dof_{field}") == pytest.approx([0] * 6 + [found[kind]] * 12, rel=1e-4)
