@@ -1,23 +1,77 @@
 """`thrust-rl inspect`."""
 
 import argparse
+import dataclasses
+import os
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from thrust_rl_ros.cli.common import Outcome, Table, add_subcommand
+from thrust_rl_ros.cli.common import Outcome, Table, add_bag_settings, add_subcommand, bag_settings
 from thrust_rl_ros.files import users_path
 
 if TYPE_CHECKING:
+    from thrust_rl_ros.analysis.inspection import Training
     from thrust_rl_ros.contract.spec import PolicySpec
+
+_BAG_SUFFIXES = (".mcap", ".db3", ".bag", ".active", ".zst", ".zstd")
 
 
 def register(subcommands: Any) -> None:
     """Add the subcommand."""
-    summary = "check a policy file and show its contract"
-    parser = add_subcommand(subcommands, "inspect", summary, "inspect policy.onnx", _run)
-    parser.add_argument("path", type=users_path, help="a policy file")
+    summary = "check a policy file and show its contract, or show a bag's health"
+    parser = add_subcommand(subcommands, "inspect", summary, "inspect walk.mcap --policy policy.onnx", _run)
+    parser.add_argument("path", type=users_path, help="a policy file, or a bag")
+    parser.add_argument("--policy", type=users_path, help="with a bag: say whether it can train this policy")
+    add_bag_settings(parser)
 
 
 def _run(arguments: argparse.Namespace) -> Outcome:
+    from thrust_rl_ros.bags.reader import is_bag
+
+    path = arguments.path
+    # What is meant as a bag and is none gets the reader's error, and not that of a policy file.
+    if arguments.policy or arguments.overrides or os.path.isdir(path) or path.suffix in _BAG_SUFFIXES or is_bag(path):
+        return _bag(arguments)
+    return _policy(arguments)
+
+
+def _bag(arguments: argparse.Namespace) -> Outcome:
+    from thrust_rl_ros.analysis.inspection import inspect_bag
+    from thrust_rl_ros.control.loading import load_policy
+
+    settings = bag_settings(arguments)
+    tables = load_policy(arguments.policy, "cpu").runner.tables if arguments.policy else None
+    report = inspect_bag(arguments.path, settings, tables)
+    topics = [
+        (name, each.type, each.count, each.rate_hz, each.gaps, each.longest_gap_s, each.role)
+        for name, each in report.topics.items()
+    ]
+    files = f"{len(report.files)} file{'s' * (len(report.files) > 1)}"
+    text: list[str | Table] = [
+        f"{arguments.path}: {report.messages} messages over {report.duration_s:.2f} s, in {files} of {report.storage}.",
+        *(f"Its {key}: {report.facts[key]}" for key in ("kind", "reason") if key in report.facts),
+        Table(("topic", "type", "count", "rate (Hz)", "gaps", "longest gap (s)", "read as"), topics),
+        f"Joints: {', '.join(report.joints) or 'none'}.",
+        *([f"Lost: {loss}" for loss in report.losses] or ["Nothing was lost from its files."]),
+        *(f"Note: {note}" for note in report.notes),
+        *(_verdict(report.training, arguments.policy) if report.training else ()),
+    ]
+    return Outcome(dataclasses.asdict(report), text, passed=not report.training or report.training.can_train)
+
+
+def _verdict(training: "Training", policy: Path) -> list[str]:
+    if not training.can_train:
+        return [f"It cannot train {policy}:", *(f"- {lack}" for lack in training.lacks)]
+    return [
+        f"It can train {policy}, with the actions of its {training.actions_from}.",
+        f"Steps: {training.steps}, of which {training.steps_with_probability} have a probability. "
+        f"Episodes: {training.episodes}, of which the supervisor ended {training.failures} as a failure.",
+        f"Methods: {', '.join(training.methods)}.",
+        f"Signals for rewards: {', '.join(training.signals)}.",
+    ]
+
+
+def _policy(arguments: argparse.Namespace) -> Outcome:
     from thrust_rl_ros.contract.spec import VERSION
     from thrust_rl_ros.control.loading import load_policy
 
