@@ -240,10 +240,11 @@ def test_lz4_is_needed_only_by_a_bag_that_uses_it(tmp_path, monkeypatch):
         (b"", "it is empty"),
         (b"time,hip\n0,1\n", "it starts with b'time,hip"),
         (bytes(5000), r"it starts with b'\x00"),
-        (zstandard.compress(b"some text"), "it is in zstd, and its start does not unpack to a bag"),
+        (zstandard.compress(b"some text"), "it is in zstd, and is cut off, damaged or holds something else"),
+        (zstandard.compress(b"\x89MCAP0\r\n" * 99)[:-1], "it is in zstd, and is cut off"),
         (b"#ROSBAG V1.2\n", "it starts with b'#ROSBAG V1.2"),
     ],
-    ids=range(5),
+    ids=range(6),
 )
 def test_a_file_that_is_no_bag_gets_one_message(data, cause, tmp_path):
     path = saved(tmp_path / "run.mcap", data)
@@ -314,6 +315,19 @@ def test_a_bag_that_we_write_is_the_same_to_us_mcap_and_rosbags(name, tmp_path):
     bag.close()
     assert (stored_in(bag.path), stored_by_others(bag.path)) == ((run(), []), (run(), run()))
     assert read_bag(bag.path).facts == {"version": "1", "kind": "run"}
+
+
+def test_a_run_that_is_never_closed_gives_the_chunks_that_were_synced(tmp_path):
+    bag, original = GrowingBag(tmp_path / "run", list(TOPICS.values()), {}), run(700)
+    for topic, received, payload in original:
+        bag.writer.add(list(TOPICS).index(topic), received, payload)
+    bag.sync()
+    messages, [loss] = stored_in(bag.path)
+    bag.close()
+    with (bag.path / "run_0.mcap").open("rb") as stream:
+        last_chunk = make_reader(stream).get_summary().chunk_indexes[-1]
+    assert messages == tuple(each for each in original if each.received < last_chunk.message_start_time) != ()
+    assert loss.startswith("run_0.mcap: it is cut off at byte")
 
 
 def test_the_recorders_bags_are_the_same_to_us_mcap_and_rosbags(tmp_path):

@@ -181,6 +181,11 @@ def test_a_database_that_is_cut_inside_a_long_message_gives_the_long_ones_before
     assert (messages, "its pages were searched, and gave 3 messages" in loss) == (original[:3], True)
 
 
+def test_a_database_that_is_cut_before_its_topics_is_refused(tmp_path):
+    with pytest.raises(InputError, match="no message can be read: it is cut off at byte 3000, and its list of topics"):
+        read_bag(saved(tmp_path / "a", bytes_of("db3")[:3000]))
+
+
 def test_a_lost_page_of_a_database_costs_only_its_rows(tmp_path):
     data = bytes_of("db3")
     page = data.rindex(run()[40].payload) // PAGE * PAGE

@@ -42,7 +42,7 @@ def find_files(path: Path) -> Listing:
         path = path.parent
     if not path.is_dir():
         if storage_of(path) is None:
-            raise InputError(f"this is no bag: {_why_no_bag(path)}. Give {_FORMATS}.")
+            raise InputError(f"this is no bag: {_why_no_bag(path)}. Give {_FORMATS}, or copy it again.")
         return Listing([path], 0, [])
     present = {file.name: file for file in _bag_files(path)}
     names, count, losses = _metadata(path / METADATA)
@@ -108,7 +108,7 @@ def _why_no_bag(path: Path) -> str:
     with path.open("rb") as stream:
         start = stream.read(16)
     if start.startswith(ZSTD_MAGIC):
-        return "it is in zstd, and its start does not unpack to a bag"
+        return "it is in zstd, and is cut off, damaged or holds something else"
     return f"it starts with {start!r}" if start else "it is empty"
 
 

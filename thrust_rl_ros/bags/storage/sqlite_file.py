@@ -70,7 +70,7 @@ class SqliteFile:
         """Yield the messages in the order of their ids."""
         pages = Pages(self._source)
         if pages.stated_size > self._source.size:
-            problem = f"it is cut off at byte {pages.end}"
+            problem = f"it is cut off at byte {self._source.size}"
         elif pages.stated_size < self._source.size:
             problem = "it was not closed"
         else:
