@@ -48,7 +48,7 @@ def _differences(result: "Replay") -> list[str | Table]:
     from thrust_rl_ros.analysis.replay.result import Source
 
     if not result.compared:
-        return ["No step could be compared. Record from before the policy starts, or use its black box."]
+        return ["No step could be compared. Record a run from before the policy starts."]
     sizes = f"largest difference {result.largest_difference:.3g}, RMS {result.rms_difference:.3g}"
     if (first := result.first_difference) is None:
         return [f"All {result.compared} compared steps agree to {result.tolerance:g} ({sizes})."]
@@ -71,6 +71,8 @@ def _differences(result: "Replay") -> list[str | Table]:
 
 
 def _ranges(result: "Replay") -> list[str]:
+    if not result.steps:
+        return []
     if result.out_of_range is None:
         return ["Ranges are not checked: the policy file has no statistics."]
     lines = [

@@ -58,7 +58,7 @@ def out_of_range(runs: list[Run], tables: ObservationTables) -> list[OutOfRange]
 
 def distinct_faults(reports: list[RecordedFault], runs: list[Run], start: int) -> list[Fault]:
     """A fault is reported for as long as it is latched. The same one after further steps is a new one."""
-    steps = np.sort(np.concatenate([run.times for run in runs]))
+    steps = np.sort([time for run in runs for time in run.times])
     faults: dict[tuple[int, str, str], Fault] = {}
     for report in sorted(reports):
         fault = Fault((report.time - start) / NANOSECONDS, report.guard, report.message)

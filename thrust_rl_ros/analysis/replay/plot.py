@@ -2,6 +2,7 @@
 
 import io
 import warnings
+from typing import Any
 
 import numpy as np
 from matplotlib import colormaps, rc_context
@@ -15,7 +16,7 @@ from thrust_rl_ros.contract import rotation
 from thrust_rl_ros.contract.state import Array
 
 # Names and messages come from users' files, so a dollar sign is no formula.
-_STYLE = {"text.parse_math": False, "text.usetex": False, "font.size": 8, "lines.linewidth": 1}
+_STYLE: Any = {"text.parse_math": False, "text.usetex": False, "font.size": 8, "lines.linewidth": 1}
 _MOST_LABELS = 12
 _COLOURS = colormaps["tab20"](np.r_[0:20:2, 1:20:2])
 
@@ -30,7 +31,7 @@ def draw(result: Replay, runs: list[Run], times: Array, sensors: dict[str, Array
         with np.errstate(all="ignore"):
             gravity = np.stack(rotation.projected_gravity(*sensors["orientation"].T), axis=1)
         signals |= {"gravity": (gravity, list("xyz")), "gyro (rad/s)": (sensors["angular_velocity"], list("xyz"))}
-    with rc_context(_STYLE), warnings.catch_warnings():  # type: ignore[arg-type, unused-ignore]
+    with rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
         count = len(signals) + 3 + bool(result.out_of_range)
         figure = Figure(figsize=(11, 1.6 * count), layout="constrained")
@@ -42,6 +43,7 @@ def draw(result: Replay, runs: list[Run], times: Array, sensors: dict[str, Array
         if result.out_of_range:
             for row, each in enumerate(result.out_of_range):
                 panels[-1].barh(row, np.diff(each.spans)[:, 0], left=np.array(each.spans)[:, 0], color="tab:orange")
+            panels[-1].set_ylim(-1, len(result.out_of_range))
             panels[-1].set_yticks(range(len(result.out_of_range)), [_text(each.term) for each in result.out_of_range])
             panels[-1].set_title("far outside the training range", loc="left", fontsize=8)
         _mark(panels, result, times)

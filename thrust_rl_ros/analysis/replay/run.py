@@ -60,7 +60,8 @@ def replay(
 
     if tolerance is None:
         tolerance = ACTION_TOLERANCE if source is Source.COMMANDS else _RECORD_TOLERANCE
-    errors = np.concatenate([np.abs(run.replayed - run.recorded)[run.is_compared] for run in runs])
+    by_run = [np.abs(run.replayed - run.recorded)[run.is_compared] for run in runs]
+    errors = np.concatenate(by_run) if runs else np.zeros((0, 1))
     result = Replay(
         policy=loaded.digest,
         device=runner.backend.device,
@@ -87,18 +88,20 @@ def replay(
 
     from thrust_rl_ros.analysis.replay.plot import draw
 
-    end = until or _moment_of_interest(result, runs) + _SHARE_AFTER * seconds
-    times = np.linspace(max(min(end, length) - seconds, 0), min(max(end, 1e-3), length + seconds), _PLOTTED_SAMPLES)
+    end = until or max(_moment_of_interest(result, runs, length) + _SHARE_AFTER * seconds, min(seconds, length))
+    times = np.linspace(max(min(end, length) - seconds, 0), end, _PLOTTED_SAMPLES)
     sensors = recording.sensors_at(start + (times * NANOSECONDS).astype(np.int64), runner.spec.joint_names)
     file = plot if isinstance(plot, Path) else default_plot_file(bag)
     write_atomically(file, draw(result, runs, times, sensors, runner.spec.joint_names))
     return replace(result, plot=str(file))
 
 
-def _moment_of_interest(result: Replay, runs: list[Run]) -> float:
+def _moment_of_interest(result: Replay, runs: list[Run], length: float) -> float:
     if result.faults:
         return result.faults[-1].time
-    return result.first_difference.time if result.first_difference else max(float(run.times[-1]) for run in runs)
+    if result.first_difference:
+        return result.first_difference.time
+    return max((float(run.times[-1]) for run in runs), default=length)
 
 
 def _why_not_compared(runs: list[Run]) -> list[str]:

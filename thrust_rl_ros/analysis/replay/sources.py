@@ -13,6 +13,7 @@ from thrust_rl_ros.bags.decisions import (
     require_inputs,
     why_unfit,
 )
+from thrust_rl_ros.bags.events import is_running
 from thrust_rl_ros.bags.recording import NO_COMMANDS, Recording
 from thrust_rl_ros.bags.step_records import Records, read_steps
 from thrust_rl_ros.contract.state import Array
@@ -34,7 +35,8 @@ def choose_steps(recording: Recording, policy: LoadedPolicy) -> tuple[Source, li
         for records in own:
             _require_sizes(recording, records, policy)
         notes = [f"Steps are left out: {counts}. Replay those with their own file."] if counts else []
-        notes += ["The policy commanded nothing, as in a dry run."] * _is_dry(own)
+        if _is_dry(own):
+            notes.append("The policy commanded nothing, as in a dry run.")
         return Source.OWN_RECORDS, [from_records(recording, records, tables) for records in own], notes
 
     parts, notes = [], [f"This policy made none of the recorded steps, which are {counts}."] if recorded else []
@@ -49,11 +51,14 @@ def choose_steps(recording: Recording, policy: LoadedPolicy) -> tuple[Source, li
     else:
         if parts:
             return Source.OTHER_RECORDS, parts, notes
+    if not recorded and not is_running(recording, recording.sample_times(tables.spec.joint_names)).any():
+        # The black box of a fault in another mode still has sensors to show.
+        return Source.COMMANDS, [], ["The policy node never was in the mode `run`."]
     if not recording.has_commands:
         raise recording.refusal([*notes, NO_COMMANDS])
     steps = from_commands(recording, tables, heeds_modes=not _is_dry(recorded))
     notes.append(
-        "Commands hold exploration noise and the work of limits, and do not say when a policy was reset: "
+        "Commands include blends, limits and exploration noise, and do not say when a policy was reset: "
         "its clock, memory and recurrent state start anew with each run."
     )
     return Source.COMMANDS, [steps], notes + steps.notes
