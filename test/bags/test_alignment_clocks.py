@@ -101,7 +101,9 @@ def test_simulation_time_from_zero_sets_the_pace_and_dates_commands_without_a_he
     assert episode_lengths(part) == [49]
 
 
-@pytest.mark.parametrize("order", [("imu", "joints", "command"), ("joints", "command", "imu")], ids=str)
+@pytest.mark.parametrize(
+    "order", [("imu", "joints", "command"), ("joints", "command", "imu"), ("command", "joints", "imu")], ids=str
+)
 def test_bursts_at_the_recorder_change_nothing(tmp_path, order):
     def received(topic, time):
         return WALL + -(-time // (40 * MS)) * 40 * MS + (1000 * order.index(topic) if topic in order else 0)
@@ -125,6 +127,13 @@ def test_a_jump_back_of_simulation_time_ends_the_episode_and_mixes_no_runs(tmp_p
     assert "jump back 1 times" in alignment.notes[0]
 
 
+def test_stamps_that_jump_about_give_way_to_receive_times(tmp_path):
+    log = controlled(stamp=lambda topic, time: time + WALL * (topic != "joints" or time % (10 * MS) == 0))
+    part, alignment = aligned(log.write(tmp_path / "bag.mcap"))
+    assert_is_exact(part)
+    assert "jump about" in alignment.notes[0]
+
+
 def test_a_sensor_clock_that_steps_back_near_the_end_tells_no_future(tmp_path):
     log = controlled(10, stamp=lambda topic, time: WALL + time - 300 * MS * (topic == "imu" and time > 9400 * MS))
     part, _ = aligned(log.write(tmp_path / "bag.mcap"))
@@ -133,7 +142,10 @@ def test_a_sensor_clock_that_steps_back_near_the_end_tells_no_future(tmp_path):
 
 
 def test_a_command_gets_the_joint_state_that_its_sender_had_and_not_one_still_on_its_way(tmp_path):
-    log = controlled(received=lambda topic, time: WALL + time + (12 * MS if topic == "joints" else 0))
+    log = controlled(
+        stamp=lambda topic, time: WALL + time + 1000 * (topic == "command"),
+        received=lambda topic, time: WALL + time + 12 * MS * (topic == "joints") + 1000 * (topic == "command"),
+    )
     part, _ = aligned(log.write(tmp_path / "bag.mcap"))
     assert set(ages(part, HIP)) == {15}
 
@@ -173,9 +185,10 @@ def test_no_step_has_a_sample_from_after_its_command(
         log.joints("/joint_commands", received, stamp, time / 1e9)
     part, _ = aligned(log.write(tmp_path_factory.mktemp("bag") / "bag.mcap"))
     assert part.leads_on.sum() > 75
-    # A clock that is behind by under 5 ms cannot be told from a delay, nor a drift within a second from jitter.
-    unseen = 5 + 1e3 * abs(imu_drift) if imu_drift and abs(imu_drift) < 0.1 else 0
-    if imu_offset or command_offset or imu_drift:
-        unseen += jitter
-    assert min(ages(part, HIP).min(), ages(part, CMD_VEL).min()) >= -jitter * bool(command_offset)
-    assert ages(part, GYRO).min() >= -unseen
+    # Only the order of arrival is exact. Two clocks are compared through arrivals, so no better than their jitter.
+    blur = 0 if command_offset is None else jitter
+    assert min(ages(part, HIP).min(), ages(part, CMD_VEL).min()) >= -blur
+    # A clock that is behind by under 5 ms cannot be told from a delay, nor its drift within a second from jitter.
+    if imu_offset is not None:
+        blur = jitter + (5 + 1e3 * abs(imu_drift) if 0 < abs(imu_drift) < 0.1 else 0)
+    assert ages(part, GYRO).min() >= -blur

@@ -158,7 +158,7 @@ def test_topics_are_found_in_a_namespace_and_never_guessed_among_several(bag):
     renamed = {"/joint_states": "/dog/joint_states", "/imu/data": "/dog/imu", "/joint_commands": "/dog/joint_targets"}
     log.write(bag, renamed)
     with pytest.raises(
-        InputError, match=r"several topics may be the imu: /dog/imu, /camera\. Choose one with imu_topic"
+        InputError, match=r"several topics may be the imu: /camera, /dog/imu\. Choose one with imu_topic"
     ):
         aligned(bag)
     assert episode_lengths(aligned(bag, imu_topic="imu")[0]) == [49]

@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 
 from thrust_rl_ros.bags.behaviour import Behaviour, behaviour_of
-from thrust_rl_ros.bags.commands import LARGEST_INPUT
 from thrust_rl_ros.bags.decisions import (
     Decisions,
     action_map,
@@ -18,6 +17,7 @@ from thrust_rl_ros.bags.decisions import (
     why_unfit,
 )
 from thrust_rl_ros.bags.events import RecordedFault, read_faults
+from thrust_rl_ros.bags.picks import LARGEST_INPUT
 from thrust_rl_ros.bags.recording import NO_COMMANDS, Recording
 from thrust_rl_ros.bags.step_records import Records, read_states, read_steps, state_before
 from thrust_rl_ros.bags.topics import topic_lack
@@ -152,7 +152,7 @@ def _aligned(recording: Recording, steps: Decisions, tables: ObservationTables, 
         steps = replace(steps, begins=begins, index=rows - run_starts(begins))
     begins, starts = steps.begins, run_starts(steps.begins)
     action, clipped = action_map(tables).choose(np.where(is_known[:, None], steps.taken, 0.0))
-    command = np.clip(np.where(np.abs(steps.command) < LARGEST_INPUT, steps.command, 0.0), *tables.command_bounds)
+    command = np.clip(np.nan_to_num(steps.command), *tables.command_bounds)
     own = {"step": steps.index[:, None].astype(np.float64), "last_action": _before(action, begins)}
     lasting = own | {"clipped_action": _before(clipped, begins)}
     frames, is_restored = _frames(recording, steps, source_rows, tables, inputs, command, lasting)

@@ -31,7 +31,7 @@ def behaviour_of(steps: Decisions, spec: PolicySpec) -> Behaviour:
     log_probabilities, intended = steps.records.fields["log_probability"][:, 0], steps.records.fields["output"]
     if spec.action.table:
         intended = intended if intended.shape[1] == 1 else intended.argmax(axis=1)[:, None].astype(np.float64)
-        rows, chance = len(spec.action.table), np.exp(log_probabilities)
+        rows, chance = len(spec.action.table), np.exp(np.minimum(log_probabilities, 0.0))
         spread = np.where((intended == steps.taken)[:, 0], (1 - chance) * rows / (rows - 1), chance * rows)
     else:
         squares, size = np.square(steps.taken - intended).sum(axis=1), intended.shape[1]

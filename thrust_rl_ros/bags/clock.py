@@ -11,6 +11,7 @@ from thrust_rl_ros.messages.cdr import NANOSECONDS
 ABSENT = -1
 _LAG_BORNE = NANOSECONDS // 200
 _LEAST_BLOCK = 10
+_MOST_SHIFT = 2**61  # Any stamp, and the difference of two, then fits an int64.
 
 
 class Series(NamedTuple):
@@ -44,6 +45,9 @@ class Clock:
         self.notes: list[str] = []
         self._max_gap = max_gap
         self._is_stamped = _has_stamps(topic, rows)
+        if self._is_stamped and _is_erratic(topic, rows, max_gap):
+            self._is_stamped = False
+            self.notes.append(f"the stamps of {topic.name} jump about, so time is that at which it was received")
         if self._is_stamped:
             assert topic.stamps is not None
             rows = rows[topic.stamps[rows] != 0]
@@ -98,13 +102,14 @@ class Clock:
         assert topic.stamps is not None
         own = topic.stamps[rows]
         is_stamped, stamps = own != 0, _apart(own + shifts)
-        early, usual, late = np.quantile((arrivals - stamps)[is_stamped], [0.1, 0.5, 0.9], method="lower")
+        early, usual, late = np.quantile((arrivals - stamps)[is_stamped], [0.1, 0.5, 0.9], method="lower").tolist()
         if self._is_stamped and len(rows) > 1 and max(late - early, abs(usual)) > self._max_gap:
             self._note(f"{topic.name} is stamped by another clock, so it is dated by when it was received")
         if late - early > self._max_gap:
             return arrivals, rows
-        # A command whose stamp is always ahead of the joint states was sent before those had reached its sender.
-        if abs(usual) > self._max_gap or (late < 0 and not is_sensor):
+        # A command that is always ahead of the joint states was sent before those came, unless it has their stamps.
+        is_ahead = late < 0 and not is_sensor and np.isin(stamps, self._times).mean() < 0.5
+        if abs(usual) > self._max_gap or is_ahead:
             stamps += usual
         times = np.where(is_stamped, stamps, arrivals)
         if is_sensor:
@@ -130,6 +135,15 @@ def _has_stamps(topic: Messages, rows: Array) -> bool:
     stamps = topic.stamps[rows]
     stamps = stamps[stamps != 0]
     return bool(2 * len(stamps) > len(rows) and (len(rows) == 1 or stamps.min() < stamps.max()))
+
+
+def _is_erratic(topic: Messages, rows: Array, max_gap: int) -> bool:
+    """A simulation is reset now and then. Stamps that jump back all the time, or by ages, are no clock."""
+    assert topic.stamps is not None
+    stamps = topic.stamps[rows]
+    steps = np.diff(stamps[stamps != 0])
+    jumps = steps[steps < -max_gap]
+    return bool(len(jumps) > max(1, len(steps) / 4) or -jumps.sum(dtype=np.float64) > _MOST_SHIFT)
 
 
 def _standing_lag(times: Array, lags: Array) -> Array:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from thrust_rl_ros.bags.picks import LARGEST_INPUT
 from thrust_rl_ros.bags.recording import Recording
 from thrust_rl_ros.contract.actions import ActionMap
 from thrust_rl_ros.contract.spec import PolicySpec
@@ -11,7 +12,6 @@ from thrust_rl_ros.contract.state import Array
 from thrust_rl_ros.control.schedule import Schedule
 from thrust_rl_ros.messages.cdr import NANOSECONDS
 
-LARGEST_INPUT = 1e20  # Many thousands of these together still pass the contract's own check.
 ACTION_TOLERANCE = 1e-3
 RATE_TOLERANCE = 0.1
 # In control periods:
@@ -60,7 +60,7 @@ def actions_behind(
     lacks_position = (kp > 0) & has_velocity & ~has_position
     kp = kp * has_position
     kd = np.where(np.isnan(kd), spec.kd, kd) * (has_position | has_velocity)
-    position, velocity, effort = np.nan_to_num([position, velocity, effort], posinf=0.0, neginf=0.0)
+    position, velocity, effort = np.nan_to_num([position, velocity, effort])
     # What each part of the torque has beyond the contract's own PD law. A sensor counts only where the gains differ.
     drive = kp * position + kd * velocity + effort
     drive -= np.where(kp == spec.kp, 0.0, (kp - spec.kp) * measured) + np.where(
@@ -72,7 +72,7 @@ def actions_behind(
         positions = np.where(spec.kp > 0, drive / spec.kp, np.where(has_position, position, np.nan))
         velocities = np.where(spec.kd > 0, drive / spec.kd, np.where(has_velocity, velocity, np.nan))
     targets = np.concatenate([positions, velocities, drive], axis=1)
-    targets[~(np.abs(targets) < LARGEST_INPUT)] = np.nan
+    targets[np.abs(targets) >= LARGEST_INPUT] = np.nan
     free = spec.model_copy(update={"action": spec.action.model_copy(update={"table": None})})
     exact = ActionMap(free, len(spec.action_joints)).invert(targets, measured, begins)
     if not spec.action.table:
@@ -107,6 +107,9 @@ def _changes(recording: Recording, spec: PolicySpec, sent: Array) -> Array:
         block = slice(start, start + _COMMANDS_AT_ONCE + 1)
         values = np.nan_to_num(recording.commands_at(sent[block], spec.action_joints), copy=False)
         changed[block][1:] |= (values[1:] != values[:-1]).any(axis=(1, 2))
+        # Each block costs a pass over the bag, and the first shows a controller that is faster than the policy.
+        if not start and _spacing(sent[block][changed[block]]) < _FASTER * spec.control_dt * NANOSECONDS:
+            return np.compress(changed[block], sent[block])
     return sent[changed]
 
 

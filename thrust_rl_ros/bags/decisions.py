@@ -8,7 +8,6 @@ import numpy as np
 from thrust_rl_ros.bags.clock import ABSENT
 from thrust_rl_ros.bags.commands import (
     ACTION_TOLERANCE,
-    LARGEST_INPUT,
     LONGEST_STEP,
     RATE_TOLERANCE,
     actions_behind,
@@ -88,7 +87,6 @@ def from_records(recording: Recording, records: Records, tables: ObservationTabl
     if spec.action.table:
         taken = taken if taken.shape[1] == 1 else taken.argmax(axis=1)[:, None].astype(np.float64)
         taken = np.where((taken >= 0) & (taken < len(spec.action.table)), taken, math.nan)
-    taken = np.where(np.abs(taken) < LARGEST_INPUT, taken, math.nan)
     elapsed = np.diff(records.stamps("time")[:, 0], prepend=0)
     is_late = (elapsed > LONGEST_STEP * spec.control_dt * NANOSECONDS) | (elapsed < 0)
     in_force = fields["commanded"][:, 0] == 1
@@ -184,7 +182,7 @@ def _velocity_command(recording: Recording, tables: ObservationTables, times: Ar
     command = np.column_stack(
         [fetched.values("linear_velocity", rows)[:, :2], fetched.values("angular_velocity", rows)[:, 2]]
     )
-    return np.where((np.abs(command) < LARGEST_INPUT).all(axis=1, keepdims=True), command, 0.0)
+    return np.where(np.isfinite(command).all(axis=1, keepdims=True), command, 0.0)
 
 
 def _extras(recording: Recording, tables: ObservationTables, times: Array, records: Records | None) -> dict[str, Array]:

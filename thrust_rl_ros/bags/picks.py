@@ -12,6 +12,7 @@ from thrust_rl_ros.bags.reader import read_bag
 from thrust_rl_ros.contract.state import Array
 from thrust_rl_ros.errors import InputError
 
+LARGEST_INPUT = 1e18  # Its square fits a float32.
 MAX_JOINT_SETS = 256
 NEVER = np.iinfo(np.int64).min
 
@@ -26,11 +27,12 @@ class Fetched:
     rows: Array
 
     def values(self, field: str, rows: Array, columns: Array | None = None) -> Array:
-        """Return a field of each of these rows, or one column of it. An absent row gives NaN."""
+        """Return a field of each of these rows, or one column of it. An absent row, or a wild value, gives NaN."""
         table = self.topic.values[field]
         places = np.searchsorted(self.rows, rows)
         values: Array = table[places] if columns is None else table[places, columns]
         values[rows == ABSENT] = math.nan
+        values[(values >= LARGEST_INPUT) | (values <= -LARGEST_INPUT)] = math.nan
         return values
 
     def payload(self, row: int) -> bytes:

@@ -44,7 +44,7 @@ def find_topic(bag: Bag, settings: BagSettings, role: str) -> Messages | None:
     for pattern in (f"{ending}$", f".*{ending}$", likely):
         found = [topic for topic in fitting if re.match(pattern, absolute(topic.name))]
         if len(found) > 1:
-            names = listed([topic.name for topic in found])
+            names = listed(sorted(topic.name for topic in found))
             raise InputError(f"several topics may be the {role}: {names}. Choose one with {role}_topic.")
         if found:
             return found[0]

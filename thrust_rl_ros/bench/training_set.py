@@ -51,7 +51,7 @@ def bench_training_set(
 ) -> dict[str, Any]:
     """Each size runs in a fresh process. A megabyte is 10^6 bytes, and `advance` gets the share that is done.
 
-    With `step_records` the bag has those of an exploring policy too. The bags take 0.25 MB of TMPDIR a second.
+    With `step_records` the bag has those of an exploring policy too. The bags take about 0.2 MB of TMPDIR a second.
     """
     if not 10 <= seconds <= _LONGEST_SECONDS or seed < 0:
         raise InputError(f"give a recording of 10 to {_LONGEST_SECONDS} seconds, and a seed of 0 or more.")
@@ -157,7 +157,8 @@ def _messages(role: str, template: bytes, times: Array, *fields: Array, tail: Ar
 
 def _write(path: Path, chunks: Iterator[tuple[int, int, bytes]]) -> None:
     """The library's writer takes one message at a time, which is far slower than what is measured."""
-    builder, packer = RecordBuilder(), zstandard.ZstdCompressor(level=1)
+    builder: Any = RecordBuilder()
+    packer = zstandard.ZstdCompressor(level=1)
     builder.write(MAGIC)
     records.Header("ros2", "thrust_rl_ros").write(builder)
     for number, role in enumerate(_ROLES, 1):

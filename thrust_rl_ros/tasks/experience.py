@@ -117,7 +117,7 @@ def recorded_signals(part: Aligned) -> list[str]:
 def _columns(part: Aligned, scoring: Scoring | None, privileged: list[str], topics: str) -> dict[str, Array]:
     count = len(part.frames)
     valid, terminated = part.leads_on.copy(), part.fails.copy()
-    rewards, terms, seen = np.zeros(count), np.zeros((count, 0)), np.zeros((count, 0))
+    rewards, terms, seen = (np.zeros(shape, np.float32) for shape in ([count], [count, 0], [count, 0]))
     if scoring:
         recorded = recorded_signals(part)
         if lacks := [f"{reader} needs '{name}'" for name, reader in scoring.needs.items() if name not in recorded]:
@@ -128,17 +128,16 @@ def _columns(part: Aligned, scoring: Scoring | None, privileged: list[str], topi
         with np.errstate(all="ignore"):
             signals = scoring.derive(part.signals)
             score = scoring(signals)
-        seen = np.concatenate([seen, *(signals[name] for name in privileged)], axis=1)
-        # A step is paid for the state that it leads to.
-        rewards, terms, has_failed = (
-            np.roll(each, -1, axis=0) for each in (score.reward, score.terms.T, score.terminated)
-        )
-        is_seen = np.isfinite(seen).all(axis=1)
+            seen = np.concatenate([seen, *(signals[name] for name in privileged)], axis=1, dtype=np.float32)
+            # A step is paid for the state that it leads to.
+            rewards, terms = (np.roll(each.astype(np.float32), -1, axis=0) for each in (score.reward, score.terms.T))
+        is_seen = np.asarray(np.isfinite(seen).all(axis=1))
         # A termination whose sensor has a gap would pass for no failure.
         for name in scoring.needs.keys() & SOURCES.keys():
-            valid &= np.roll(np.isfinite(signals[name]).any(axis=1), -1)
-        valid &= np.isfinite(rewards) & is_seen & np.roll(is_seen, -1) & ~score.terminated
-        terminated |= has_failed
+            is_seen &= np.isfinite(signals[name]).any(axis=1)
+        valid &= np.isfinite(rewards) & np.isfinite(terms).all(axis=1)
+        valid &= is_seen & np.roll(is_seen, -1) & ~score.terminated
+        terminated |= np.roll(score.terminated, -1)
     numbers = {"privileged": seen, "actions": part.taken, "rewards": rewards, "reward_terms": terms}
     numbers |= part.behaviour._asdict()
     flags = {"first": run_starts(part.begins), "valid": valid, "terminated": terminated & valid}
