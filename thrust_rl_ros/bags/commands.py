@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from thrust_rl_ros.bags.picks import LARGEST_INPUT
+from thrust_rl_ros.bags.picks import LARGEST_INPUT as LARGEST_INPUT
 from thrust_rl_ros.bags.recording import Recording
 from thrust_rl_ros.contract.actions import ActionMap
 from thrust_rl_ros.contract.spec import PolicySpec
@@ -53,14 +53,14 @@ def actions_behind(
     Of a table, that is the nearest row. Also return the steps at which that row is not what was commanded.
     """
     position, velocity, effort, kp, kd = np.moveaxis(commands, 1, 0)
-    has_position, has_velocity, has_effort = np.isfinite([position, velocity, effort])
+    has_position, has_velocity, has_effort = map(np.isfinite, (position, velocity, effort))
     measured, speed = sensors["joint_position"], sensors["joint_velocity"]
     # A driver whose gains were not recorded is taken to have the contract's.
     kp = np.where(np.isnan(kp), spec.kp, kp)
     lacks_position = (kp > 0) & has_velocity & ~has_position
     kp = kp * has_position
     kd = np.where(np.isnan(kd), spec.kd, kd) * (has_position | has_velocity)
-    position, velocity, effort = np.nan_to_num([position, velocity, effort])
+    position, velocity, effort = map(np.nan_to_num, (position, velocity, effort))
     # What each part of the torque has beyond the contract's own PD law. A sensor counts only where the gains differ.
     drive = kp * position + kd * velocity + effort
     drive -= np.where(kp == spec.kp, 0.0, (kp - spec.kp) * measured) + np.where(
@@ -72,6 +72,7 @@ def actions_behind(
         positions = np.where(spec.kp > 0, drive / spec.kp, np.where(has_position, position, np.nan))
         velocities = np.where(spec.kd > 0, drive / spec.kd, np.where(has_velocity, velocity, np.nan))
     targets = np.concatenate([positions, velocities, drive], axis=1)
+    del position, velocity, effort, kp, kd, positions, velocities, drive  # An hour of each takes 17 MB.
     targets[np.abs(targets) >= LARGEST_INPUT] = np.nan
     free = spec.model_copy(update={"action": spec.action.model_copy(update={"table": None})})
     exact = ActionMap(free, len(spec.action_joints)).invert(targets, measured, begins)
@@ -116,7 +117,8 @@ def _changes(recording: Recording, spec: PolicySpec, sent: Array) -> Array:
 def _last_answers(times: Array, sent: Array, samples: Array, period: float) -> Array:
     """Of several commands between two joint states, the last is the one that stays in force."""
     following = np.append(samples, np.iinfo(np.int64).max)[np.searchsorted(samples, times, side="right")]
-    return sent[np.searchsorted(sent, np.minimum(following, times + round(period / 4))) - 1]
+    last: Array = sent[np.searchsorted(sent, np.minimum(following, times + round(period / 4))) - 1]
+    return last
 
 
 def _on_schedule(sent: Array, period: float) -> Array:

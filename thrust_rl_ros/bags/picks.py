@@ -41,11 +41,13 @@ class Fetched:
 
 
 def fetch(bag: Bag, wanted: Mapping[str, Array], as_payloads: bool = False) -> dict[str, Fetched]:
-    """Read the bag again, and keep only these rows of these topics."""
+    """Read the bag again, and keep only these rows of these topics. A topic that it has kept whole is not read."""
+    whole = [name for name in wanted if bag.topics[name].payloads or (bag.topics[name].values and not as_payloads)]
+    fetched = {name: Fetched(bag.topics[name], np.arange(len(bag.topics[name].received))) for name in whole}
     # The first row stands in for those that are absent.
-    rows = {name: np.unique(np.append(np.maximum(chosen, 0), 0)) for name, chosen in wanted.items()}
+    rows = {name: np.unique(np.append(np.maximum(wanted[name], 0), 0)) for name in wanted if name not in whole}
     topics = read_bag(bag.path, rows, known=bag, as_payloads=as_payloads).topics if rows else {}
-    return {name: Fetched(topics[name], chosen) for name, chosen in rows.items()}
+    return fetched | {name: Fetched(topics[name], chosen) for name, chosen in rows.items()}
 
 
 def publishers_of(topic: Messages) -> dict[frozenset[str], Array]:

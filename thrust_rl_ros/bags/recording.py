@@ -29,13 +29,14 @@ NO_COMMANDS = (
     "Record them, or name them with joint_commands_topic or position_commands_topic."
 )
 _MOST_NAMES = 30
+_SMALL_TYPES = (*ROLES["cmd_vel"].types, "std_msgs/msg/String", "diagnostic_msgs/msg/DiagnosticArray")
 
 
 class Recording:
     """It holds the times of all messages. Their values are read when they are asked for, and only those."""
 
     def __init__(self, path: Path, settings: BagSettings | None = None) -> None:
-        self.path, self.bag = path, read_bag(path)
+        self.path, self.bag = path, read_bag(path, _is_kept_whole)
         with about(path):
             given = settings.model_dump(exclude_none=True) if settings else {}
             self.settings = validate(BagSettings, _kept_settings(self.bag.facts) | given)
@@ -212,6 +213,11 @@ class Recording:
                     )
                 found.append((row, topic, names))
         return found
+
+
+def _is_kept_whole(name: str, message_type: str) -> bool:
+    """These are small, and each would cost a pass over the bag of its own."""
+    return name.endswith(("/cmd_vel", "/mode", "/diagnostics")) and message_type in _SMALL_TYPES
 
 
 def _times_of(publishers: Publishers, joint_names: Sequence[str]) -> Array:

@@ -2,6 +2,7 @@
 
 import json
 import math
+import statistics
 import struct
 import subprocess
 import sys
@@ -34,6 +35,8 @@ from thrust_rl_ros.validation import validate
 _TARGETS = {"peak_mb": 1000, "time_ratio": 12}
 _RECIPE = "quadruped_bags_ppo"
 _LONGEST_SECONDS = 86_400
+# A short run is at the mercy of whatever else the computer does, so its figures are the mean of several.
+_RUNS = ("tenth", "tenth", "whole", "tenth", "tenth")
 _START, _SENSOR_PERIOD = 1_700_000_000 * NANOSECONDS, NANOSECONDS // 500
 _STEPS_IN_A_CHUNK = 50
 _EXPLORATION = 0.1
@@ -49,7 +52,7 @@ def bench_training_set(
     step_records: bool = False,
     advance: Callable[[float], None] = lambda done: None,
 ) -> dict[str, Any]:
-    """Each size runs in a fresh process. A megabyte is 10^6 bytes, and `advance` gets the share that is done.
+    """Each run is in a fresh process. A megabyte is 10^6 bytes, and `advance` gets the share that is done.
 
     With `step_records` the bag has those of an exploring policy too. The bags take about 0.2 MB of TMPDIR a second.
     """
@@ -63,21 +66,21 @@ def bench_training_set(
     assert task is not None
     tables = RobotTask(task).tables
     given = json.dumps([tables.spec.model_dump(mode="json"), task.model_dump(mode="json")])
-    tenth, sizes = round(seconds / 10 / tables.spec.control_dt), {}
-    for name, steps, done in (("tenth", tenth, 0.1), ("whole", 10 * tenth, 1.0)):
-        with tempfile.TemporaryDirectory(prefix="thrust_rl_") as folder:
-            bag = Path(folder, "walk.mcap")
-            try:
-                _write(bag, _chunks(tables, steps, np.random.default_rng(seed), step_records))
-            except OSError as error:
-                raise InputError(f"cannot write {bag}: {error.strerror}. Set TMPDIR to a folder with room.") from None
+    steps = {"tenth": (short := round(seconds / 10 / tables.spec.control_dt)), "whole": 10 * short}
+    runs: dict[str, list[dict[str, float]]] = {size: [] for size in steps}
+    with tempfile.TemporaryDirectory(prefix="thrust_rl_") as folder:
+        for done, size in enumerate(_RUNS, 1):
+            if not (bag := Path(folder, f"{size}.mcap")).exists():
+                _write(bag, _chunks(tables, steps[size], np.random.default_rng(seed), step_records))
             command = [sys.executable, "-c", _CHILD, str(bag), given]
             measured = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
             # Without records, the first steps lack their history. The last step has no successor.
-            if measured["steps"] != steps - 1 - (not step_records) * tables.depth:
-                raise RuntimeError(f"a bag of {steps} steps gave {measured['steps']} transitions")
-            sizes[name] = {"seconds": steps * tables.spec.control_dt, "bag_mb": bag.stat().st_size / 1e6} | measured
-        advance(done)
+            if measured["steps"] != steps[size] - 1 - (not step_records) * tables.depth:
+                raise RuntimeError(f"a bag of {steps[size]} steps gave {measured['steps']} transitions")
+            written = {"seconds": steps[size] * tables.spec.control_dt, "bag_mb": bag.stat().st_size / 1e6}
+            runs[size].append(written | measured)
+            advance(done / len(_RUNS))
+    sizes = {size: {key: statistics.mean(run[key] for run in own) for key in own[0]} for size, own in runs.items()}
     whole = sizes["whole"]
     figures = {"peak_mb": whole["peak_mb"], "time_ratio": whole["cpu_seconds"] / sizes["tenth"]["cpu_seconds"]}
     passed = all(figures[name] <= target for name, target in _TARGETS.items())
@@ -164,10 +167,13 @@ def _write(path: Path, chunks: Iterator[tuple[int, int, bytes]]) -> None:
     for number, role in enumerate(_ROLES, 1):
         records.Schema(number, b"", "ros2msg", ROLES[role].types[0]).write(builder)
         records.Channel(number, ROLES[role].ending, "cdr", {}, number).write(builder)
-    with path.open("wb") as stream:
-        for first, last, data in chunks:
-            records.Chunk("zstd", packer.compress(data), last, first, zlib.crc32(data), len(data)).write(builder)
-            stream.write(builder.end())
-        records.DataEnd(0).write(builder)
-        records.Footer(0, 0, 0).write(builder)
-        stream.write(builder.end() + MAGIC)
+    try:
+        with path.open("wb") as stream:
+            for first, last, data in chunks:
+                records.Chunk("zstd", packer.compress(data), last, first, zlib.crc32(data), len(data)).write(builder)
+                stream.write(builder.end())
+            records.DataEnd(0).write(builder)
+            records.Footer(0, 0, 0).write(builder)
+            stream.write(builder.end() + MAGIC)
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}. Set TMPDIR to a folder with room.") from None
