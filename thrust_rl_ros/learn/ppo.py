@@ -17,6 +17,7 @@ from thrust_rl_ros.learn.recipe import Recipe
 from thrust_rl_ros.learn.rollout import Rollout
 from thrust_rl_ros.learn.sampling import Samples, derive_seed, seeded
 
+_RAMP_SHARE = 0.1
 _RATE_STEP = 1.3
 _RATE_BOUNDS = (0.01, 10.0)  # As multiples of the recipe's rate.
 
@@ -33,14 +34,16 @@ class Ppo(nn.Module):
         weights = seeded(derive_seed(recipe.seed, "weights"))
         actor = Perceptron(problem.inputs, self._outputs, recipe.network, 0.01, weights)
         self.policy = Policy(Normaliser(observation_size, recipe.network.normalise), actor)
-        self.critic = Perceptron(observation_size, 1, recipe.network, 1.0, weights)
+        has_start = bool(recipe.start or recipe.clones_first)
+        # A warm-up is too short to unlearn large random values.
+        self.critic = Perceptron(observation_size, 1, recipe.network, 0.01 if has_start else 1.0, weights)
         if not self._discrete:
             self.log_std = nn.Parameter(torch.full((self._outputs,), math.log(settings.initial_std)))
         self.return_statistics = Normaliser(1)
         self.to(ranks.device)
         self._discounted = torch.zeros(recipe.num_envs, device=ranks.device)
         # A new critic's first estimates would undo a policy that is already good.
-        self._warm_up_share = settings.warm_up_share if recipe.start or recipe.clones_first else 0.0
+        self._warm_up_share = settings.warm_up_share if has_start else 0.0
         self._is_warming_up = False
         self.optimiser = Optimiser(self.parameters(), settings.learning_rate, settings.max_gradient_norm, ranks)
 
@@ -97,11 +100,17 @@ class Ppo(nn.Module):
             self._discounted.copy_(own["discounted"])
 
     def _begin_update(self, progress: float) -> None:
-        if self.settings.schedule == "linear":
-            self.optimiser.rate = self.settings.learning_rate * (1 - progress)
+        settings, optimiser = self.settings, self.optimiser
         was_warming_up, self._is_warming_up = self._is_warming_up, progress < self._warm_up_share
-        if was_warming_up and not self._is_warming_up:
-            self.optimiser.forget()  # The actor's moments are zero, which so late would make its first steps too long.
+        share = 1 - progress if settings.schedule == "linear" else 1.0
+        if self._warm_up_share and not self._is_warming_up:
+            # Adam's first steps are as long as its rate allows, which would undo a policy that is already good.
+            share *= min(1.0, max(_RATE_BOUNDS[0], (progress - self._warm_up_share) / _RAMP_SHARE))
+        actor_begins = was_warming_up and not self._is_warming_up
+        if settings.schedule != "adaptive" or actor_begins:
+            optimiser.rate = settings.learning_rate * share
+        if actor_begins:
+            optimiser.forget()  # The actor's moments are zero, which so late would make its first steps too long.
 
     def _value_of(self, observations: Tensor) -> Tensor:
         return self.critic.forward(self.policy.normaliser(observations))[..., 0]
@@ -109,12 +118,21 @@ class Ppo(nn.Module):
     def _estimate(self, rollout: Rollout) -> Samples:
         if self.settings.scale_rewards:
             rollout = rollout._replace(rewards=self._scaled_rewards(rollout))
+        self._level(self.critic, rollout)
         return rollout.samples(
             self._value_of,
             lambda observations, actions: self._judge(self.policy(observations), actions)[0],
             self.settings.discount,
             self.settings.gae_lambda,
         )
+
+    def _level(self, critic: Perceptron, rollout: Rollout) -> None:
+        """Start a new critic at a trained policy's mean value, which would take all of its warm-up to reach."""
+        if self._is_warming_up and not (bias := critic.biases[-1]).any():
+            kept = rollout.valid & rollout.rewards.isfinite()
+            lost = 1 - self.settings.discount * ~rollout.terminated[kept]
+            reward, loss = self._ranks.reduce(torch.stack([rollout.rewards[kept].sum(), lost.sum()]))
+            bias.copy_((reward / loss).nan_to_num(0.0, 0.0, 0.0))
 
     def _scaled_rewards(self, rollout: Rollout) -> Tensor:
         returns = rollout.rewards.nan_to_num(0.0, 0.0, 0.0)

@@ -1,5 +1,6 @@
 """PPO on recorded steps, alone or beside the simulator's: correct for who acted, descend, and stay close to them."""
 
+import copy
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ from torch.distributions import Normal
 from thrust_rl_ros.learn.cloning import show_log
 from thrust_rl_ros.learn.logs import Behaviour, Log, Logs
 from thrust_rl_ros.learn.losses import gather_q, ppo_policy_loss, ppo_value_loss, v_trace_advantages
+from thrust_rl_ros.learn.optimiser import Optimiser
 from thrust_rl_ros.learn.ppo import Ppo
 from thrust_rl_ros.learn.problem import Problem
 from thrust_rl_ros.learn.ranks import Ranks
@@ -17,10 +19,7 @@ from thrust_rl_ros.learn.recipe import Recipe
 from thrust_rl_ros.learn.rollout import Rollout
 from thrust_rl_ros.learn.sampling import Samples
 
-_PENALTY_BOUNDS = (1e-3, 100.0)
-_PENALTY_STEP = 1.3
-_NEAR_THE_CAP = 0.9
-_HALVINGS = 6
+_HALVINGS = 8
 
 
 class _Recorded(NamedTuple):
@@ -35,34 +34,35 @@ class _Recorded(NamedTuple):
 class PpoFromBags(Ppo):
     """On a recorded step, a continuous policy is judged with the noise that the robot had, and not its own."""
 
-    penalty: Tensor
-
     def __init__(self, recipe: Recipe, problem: Problem, observation_size: int, ranks: Ranks, logs: Logs) -> None:
         super().__init__(recipe, problem, observation_size, ranks)
         self._logs, self._share, self._max_drift = logs, recipe.bag_share, recipe.from_bags.max_drift
         per_simulated = 1.0 if self._share == 1 else self._share / (1 - self._share)
         self._stretches = max(1, round(recipe.num_envs * per_simulated))
         self._batch_size = max(1, round(self.settings.batch_size * per_simulated))
-        self.register_buffer("penalty", torch.tensor(_PENALTY_BOUNDS[0], device=ranks.device))
+        # The robot is not the simulator, so one critic could not be right about both.
+        self.bag_critic = self.critic if self._share == 1 else copy.deepcopy(self.critic)
+        settings = self.settings
+        self.optimiser = Optimiser(self.parameters(), settings.learning_rate, settings.max_gradient_norm, ranks)
 
     def learn(self, rollout: Rollout | None, progress: float) -> dict[str, float]:
         """Update on stretches drawn from the bags, and on the simulator's rollout if there is one."""
         log, length = self._logs.training, self.settings.rollout_steps
         show_log(self.policy.normaliser, log, self._ranks)
+        self._begin_update(progress)
         before, drift_before = self._actor_vector(), self._drift_on(log)
         recorded = self._corrected(log, log.draw(length, self._stretches, self.random), rollout is None)
         self._batches = self._minibatches(recorded)
         if rollout is None:
-            figures = self._learn_from_bags_alone(recorded.samples, progress)
+            figures = self._learn_from_bags_alone(recorded.samples)
         else:
             figures = super().learn(rollout, progress)
-        figures["drift"] = self._hold_to_cap(before, max(self._max_drift, drift_before))
+        figures["drift"] = self._hold_to_cap(before, max(self._cap_at(progress), drift_before))
         if held_out := self._logs.held_out:
             figures["held_out_bag_value_loss"] = self._value_loss_on(held_out)
         return figures
 
-    def _learn_from_bags_alone(self, samples: Samples, progress: float) -> dict[str, float]:
-        self._begin_update(progress)
+    def _learn_from_bags_alone(self, samples: Samples) -> dict[str, float]:
         last_epoch = []
         for epoch in range(self.settings.epochs):
             for _ in range(0, samples.size, self._batch_size):
@@ -85,8 +85,11 @@ class PpoFromBags(Ppo):
         rewards = rollout.rewards
         if settings.scale_rewards:
             rewards = self._scaled_rewards(rollout) if measures_returns else rewards * self.return_statistics.gain
+        self._level(self.bag_critic, rollout._replace(rewards=rewards))
         observations = self.policy.normaliser(rollout.observations)
-        values, next_values = rollout.values(self._value_of)
+        values, next_values = rollout.values(
+            lambda seen: self.bag_critic.forward(self.policy.normaliser(seen))[..., 0]
+        )
         log_probabilities = self._distribution(observations, rollout.actions, behaviour)[0]
         ratios = (log_probabilities - behaviour.log_probabilities).exp()
         ends = (rollout.terminated, rollout.truncated)
@@ -119,27 +122,29 @@ class PpoFromBags(Ppo):
 
     def _recorded_loss(self, batch: _Recorded) -> tuple[Tensor, tuple[Tensor, ...]]:
         samples, settings = batch.samples, self.settings
-        log_probabilities, entropy, drift = self._distribution(samples.observations, samples.actions, batch.behaviour)
-        values = self.critic.forward(samples.observations).squeeze(-1)
+        log_probabilities, entropy, _ = self._distribution(samples.observations, samples.actions, batch.behaviour)
+        values = self.bag_critic.forward(samples.observations).squeeze(-1)
         policy_loss = ppo_policy_loss(
             log_probabilities, samples.old_log_probabilities, samples.advantages, settings.clip
         )
         value_loss = ppo_value_loss(values, samples.old_values, samples.returns, settings.value_clip)
         loss = value_loss * settings.value_weight
         if not self._is_warming_up:
-            loss = loss + policy_loss + self.penalty / self._share * drift
+            loss = loss + policy_loss
         return loss, (log_probabilities, policy_loss, value_loss, entropy)
 
     def _loss(self, batch: Samples) -> tuple[Tensor, tuple[Tensor, ...]]:
         simulated, parts = super()._loss(batch)
         return torch.lerp(simulated, self._recorded_loss(next(self._batches))[0], self._share), parts
 
+    def _cap_at(self, progress: float) -> float:
+        """The cap is reached only at the end. A policy that got there early would go on to learn the log's noise."""
+        return self._max_drift * (max(0.0, progress - self._warm_up_share) / (1 - self._warm_up_share)) ** 2
+
     @torch.no_grad()
     def _hold_to_cap(self, before: Tensor, cap: float) -> float:
-        """The penalty steers along the cap. What still went past it is taken back."""
+        """Shorten the update until the drift is within the cap, and return the drift."""
         after, drift = self._actor_vector(), self._drift_on(self._logs.training)
-        factor = _PENALTY_STEP if drift > _NEAR_THE_CAP * self._max_drift else 1 / _PENALTY_STEP
-        self.penalty.mul_(factor).clamp_(*_PENALTY_BOUNDS)
         for kept in [*(0.5 ** (1 + halving) for halving in range(_HALVINGS)), 0.0]:
             if drift <= cap:
                 break
