@@ -17,6 +17,7 @@ from thrust_rl_ros.learn.recipe import Recipe
 from thrust_rl_ros.learn.rollout import Rollout
 from thrust_rl_ros.learn.sampling import Samples, derive_seed, seeded
 
+_WARM_UP_EPOCHS, _WARM_UP_BATCH = 6, 256
 _RAMP_SHARE = 0.1
 _RATE_STEP = 1.3
 _RATE_BOUNDS = (0.01, 10.0)  # As multiples of the recipe's rate.
@@ -44,7 +45,7 @@ class Ppo(nn.Module):
         self._discounted = torch.zeros(recipe.num_envs, device=ranks.device)
         # A new critic's first estimates would undo a policy that is already good.
         self._warm_up_share = settings.warm_up_share if has_start else 0.0
-        self._is_warming_up = False
+        self._is_warming_up, self._rollout_size = False, recipe.num_envs * settings.rollout_steps
         self.optimiser = Optimiser(self.parameters(), settings.learning_rate, settings.max_gradient_norm, ranks)
 
     def explore(self, observations: Tensor, progress: float) -> Tensor:
@@ -66,6 +67,7 @@ class Ppo(nn.Module):
             raw = self._estimate(rollout)
             samples, held_out = raw.split(settings.held_out, self._new_seed()) if settings.held_out else (raw, None)
             samples = self._prepared(samples)
+        self._warm_up(self.critic, samples)
         # Steps spent on resets are left out, so ranks may differ by a few samples.
         [batches] = self._ranks.agree([math.ceil(samples.size / settings.batch_size)], "MIN")
         last_epoch: list[Tensor] = []
@@ -133,6 +135,15 @@ class Ppo(nn.Module):
             lost = 1 - self.settings.discount * ~rollout.terminated[kept]
             reward, loss = self._ranks.reduce(torch.stack([rollout.rewards[kept].sum(), lost.sum()]))
             bias.copy_((reward / loss).nan_to_num(0.0, 0.0, 0.0))
+
+    def _warm_up(self, critic: Perceptron, samples: Samples) -> None:
+        """A critic that lags makes the actor short-sighted, so it catches up in many small steps of its own."""
+        passes = _WARM_UP_EPOCHS * self._rollout_size // _WARM_UP_BATCH + 1
+        for _ in range(passes if self._is_warming_up else 0):
+            drawn = torch.randint(max(1, samples.size), (min(samples.size, _WARM_UP_BATCH),), generator=self.random)
+            batch = samples.rows(drawn.to(samples.returns.device))
+            values = critic.forward(batch.observations).squeeze(-1)
+            self.optimiser.step(ppo_value_loss(values, batch.old_values, batch.returns))
 
     def _scaled_rewards(self, rollout: Rollout) -> Tensor:
         returns = rollout.rewards.nan_to_num(0.0, 0.0, 0.0)

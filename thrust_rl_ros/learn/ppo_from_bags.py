@@ -52,6 +52,7 @@ class PpoFromBags(Ppo):
         self._begin_update(progress)
         before, drift_before = self._actor_vector(), self._drift_on(log)
         recorded = self._corrected(log, log.draw(length, self._stretches, self.random), rollout is None)
+        self._warm_up(self.bag_critic, recorded.samples)
         self._batches = self._minibatches(recorded)
         if rollout is None:
             figures = self._learn_from_bags_alone(recorded.samples)
