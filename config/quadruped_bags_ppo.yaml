@@ -2,19 +2,21 @@
 # The rewards and the critic need only joint states, an IMU and odometry.
 version: 1
 algorithm: ppo
-steps: 400000
-num_envs: 256
+steps: 250000
+num_envs: 64
 threads: 2
 network: {hidden: [128, 128], activation: elu}
 ppo:
-  rollout_steps: 24
+  # Minutes of data make a rough critic, so advantages are measured returns over a short horizon.
+  rollout_steps: 96
+  discount: 0.93
+  gae_lambda: 1
   batch_size: 1536
   epochs: 3
   learning_rate: 5e-4
-  discount: 0.95
   initial_std: 0.3
-  warm_up_share: 0.2
-from_bags: {share: 1, max_drift: 0.5}
+  mirror: true
+from_bags: {share: 1, max_drift: 0.3}
 validation: {times: 2, episodes: 64, test_episodes: 128}
 
 task:
@@ -38,20 +40,18 @@ task:
     lie: {position: [0, 1.35, -2.7, 0, 1.35, -2.7, 0, 1.35, -2.7, 0, 1.35, -2.7], kp: 50, kd: 1.5}
     damping_kd: 2
   commands: {forward: [-0.65, 1.15], sideways: [-0.55, 0.55], turn: [-1.25, 1.25], seconds: [2, 6], zero_share: 0.2}
+  feet: [front_left_foot, front_right_foot, rear_left_foot, rear_right_foot]
+  gait: {offsets: [0, 0.5, 0.5, 0]}
+  # The cap on drift keeps the gait, so the rewards are mostly those of tracking.
   rewards:
-    track_linear_velocity: {weight: 2, width: 0.5}
-    track_linear_velocity_finely: {term: track_linear_velocity, weight: 1.5, width: 0.18}
-    track_turn_rate: {weight: 1.5, width: 0.5}
-    track_turn_rate_finely: {term: track_turn_rate, weight: 0.5, width: 0.2}
+    track_linear_velocity: {weight: 3, width: 0.5}
+    track_linear_velocity_finely: {term: track_linear_velocity, weight: 3, width: 0.2}
+    track_turn_rate: {weight: 1.5, width: 0.4}
     alive: 2
-    vertical_speed: -1
-    roll_pitch_rate: -0.03
     tilt: -5
-    hips: {term: joint_deviation, weight: -0.5, joints: [front_left_hip, front_right_hip, rear_left_hip, rear_right_hip]}
     joint_deviation: -0.1
     joint_limit: -5
-    action_change: -0.015
-    standing_motion: -0.02
+    action_change: -0.01
   floor_rewards: true
   terminations:
     tilted: {angle: 1.0}

@@ -3,6 +3,7 @@
 import argparse
 from typing import Any
 
+from thrust_rl_ros.cli import bench_learning
 from thrust_rl_ros.cli.common import (
     Outcome,
     Table,
@@ -42,31 +43,7 @@ def register(subcommands: Any) -> None:
     faults.add_argument("--seed", type=int, default=0, metavar="N", help="of the sequences; default: 0")
     faults.add_argument("--guards-off", default="", metavar="NAMES", help="see what happens without these guards")
 
-    bags = add_subcommand(benchmarks, "bags", "time reading a bag into arrays beside rosbags", "bench bags", _bags)
-    bags.add_argument("--messages", type=count, default=200_000, metavar="N", help="in each bag; default: 200000")
-    bags.add_argument("--rounds", type=count, default=3, metavar="N", help="how often the sides alternate; default: 3")
-    bags.add_argument("--seed", type=int, default=0, metavar="N", help="of the values; default: 0")
-
-
-def _bags(arguments: argparse.Namespace) -> Outcome:
-    from thrust_rl_ros.bench.bags import bench_reading
-
-    with progress("reading", arguments.rounds) as advance:
-        reading = bench_reading(arguments.messages, arguments.rounds, arguments.seed, advance)
-    rows = [
-        (
-            name,
-            round(each["rosbags_per_second"]),
-            round(each["ours_per_second"]),
-            each["ratio"],
-            f"{each['ratio_min']:.1f} to {each['ratio_max']:.1f}",
-            each["target"],
-        )
-        for name, each in reading["storages"].items()
-    ]
-    text = f"Messages per CPU second, file to arrays. Medians over {arguments.rounds} rounds of {arguments.messages}."
-    table = Table(("storage", "rosbags", "thrust_rl_ros", "ratio", "spread", "target"), rows)
-    return Outcome({"reading": reading}, [text, table])
+    bench_learning.register(benchmarks)
 
 
 def _faults(arguments: argparse.Namespace) -> Outcome:

@@ -88,9 +88,7 @@ class PpoFromBags(Ppo):
             rewards = self._scaled_rewards(rollout) if measures_returns else rewards * self.return_statistics.gain
         self._level(self.bag_critic, rollout._replace(rewards=rewards))
         observations = self.policy.normaliser(rollout.observations)
-        values, next_values = rollout.values(
-            lambda seen: self.bag_critic.forward(self.policy.normaliser(seen))[..., 0]
-        )
+        values, next_values = rollout.values(lambda seen: self.bag_critic.forward(self.policy.normaliser(seen))[..., 0])
         log_probabilities = self._distribution(observations, rollout.actions, behaviour)[0]
         ratios = (log_probabilities - behaviour.log_probabilities).exp()
         ends = (rollout.terminated, rollout.truncated)

@@ -38,6 +38,8 @@ _ZERO_SHARE = 0.2
 _UNBOUNDED_SPEED = 1.0  # For a policy that states no command limits.
 _SECONDS_BETWEEN_TRIES = 1.0
 
+_Place = Callable[[SimulatedRobot, np.random.Generator], None]
+
 
 def record_rehearsal(
     policy: Path,
@@ -50,12 +52,13 @@ def record_rehearsal(
     noise: Noise | None = None,
     odometry: bool = True,
     longest_try: float = math.inf,
+    place: _Place = lambda robot, random: None,
     has_failed: Callable[[SimulatedRobot], bool] = lambda robot: robot.fell,
 ) -> list[float]:
     """Write an .mcap file of `seconds` under random commands, and return how long each try lasted.
 
-    After a fault or a failure there is a gap, and the robot starts anew. `exploration` is the noise's standard
-    deviation or, for a policy with a table, epsilon.
+    After a fault or a failure there is a gap, and the robot starts anew, as `place` puts it. `exploration` is the
+    noise's standard deviation or, for a policy with a table, epsilon.
     """
     store = get_typestore(Stores.ROS2_HUMBLE)
     definitions = {name: store.generate_msgdef(name, ros_version=2)[0] for name in set(_TYPES.values())}
@@ -65,7 +68,7 @@ def record_rehearsal(
         rehearsal = _Rehearsal(policy, robot, writer, seed, exploration, noise, odometry)
         tries: list[float] = []
         while (left := seconds - sum(tries)) > _SENSOR_PERIOD:
-            tries.append(rehearsal.try_once(min(left, longest_try), has_failed))
+            tries.append(rehearsal.try_once(min(left, longest_try), place, has_failed))
         writer.finish()
     return tries
 
@@ -90,9 +93,10 @@ class _Rehearsal:
         self._encoders = JointStateEncoder(self._model.joint_names), ImuEncoder("imu"), OdometryEncoder("odom", "imu")
         self._time = 0
 
-    def try_once(self, seconds: float, has_failed: Callable[[SimulatedRobot], bool]) -> float:
+    def try_once(self, seconds: float, place: _Place, has_failed: Callable[[SimulatedRobot], bool]) -> float:
         self._time += round(_SECONDS_BETWEEN_TRIES * NANOSECONDS)
         self._robot = robot = SimulatedRobot(self._model, noise=self._noise, seed=int(self._random.integers(2**31)))
+        place(robot, self._random)
         self._driver = {topic: apply for topic, _, apply in connect_driver(robot, {}, False, (0.0, 0.0))}
         clocks = Clocks(lambda: self._time / NANOSECONDS, lambda: self._time)
         self._supervisor = supervisor = Supervisor(self._policy, self._path, self._parameters, clocks, self._send)

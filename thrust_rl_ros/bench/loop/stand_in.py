@@ -16,6 +16,7 @@ from thrust_rl_ros.sim.model import NUMERICS, VERSION
 from thrust_rl_ros.sim.robot import Noise
 
 NOISE = Noise(joint_position=0.002, joint_velocity=0.1, orientation=0.005, angular_velocity=0.03, linear_velocity=0.05)
+PHYSICS_DT = 0.005
 _DELAY, _MOTOR_STRENGTH, _FRICTION = 0.015, 0.8, 0.2
 # Calibration spreads a payload over the base, so it cannot model where this one sits.
 _PAYLOAD = {"type": "box", "size": "0.06 0.04 0.02", "pos": "0.04 0.015 0.07", "mass": "3"}
@@ -37,13 +38,13 @@ def write_stand_in(path: Path) -> None:
     write_atomically(path, ElementTree.tostring(root))
 
 
-def score(policy: Path, robot: Path, episodes: int) -> dict[str, float]:
-    """Return the mean error of the planar velocity, and the falls. Every policy gets the same commands and noise."""
+def score(policy: Path, robot: Path, episodes: int, seed: int = 0) -> dict[str, float]:
+    """Return the mean error of the planar velocity, and the falls. The seed decides the commands and the noise."""
     noise = {name: value for name, value in vars(NOISE).items() if name != "linear_velocity"}
     overrides = [f"start={policy}", f"task.robot={robot}", f"task.randomise={{noise: {noise}}}", "threads=1"]
     overrides += [
         f"task.episode_seconds={_SECONDS}",
-        "task.physics_dt=0.005",
+        f"task.physics_dt={PHYSICS_DT}",
         "task.privileged=[linear_velocity,command]",
     ]
     recipe = load_recipe("quadruped_ppo", [*overrides, "ppo.mirror=false", "task.rewards={alive: 1}"])
@@ -53,5 +54,6 @@ def score(policy: Path, robot: Path, episodes: int) -> dict[str, float]:
         seen = step.info["privileged"][step.valid]
         errors.append(np.linalg.norm(seen[:, :2] - seen[:, 3:5], axis=1))
 
-    ended = evaluate(read_start(recipe, problem, problem.inputs + 6).policy, problem, episodes, _SEED, on_step)
-    return {"error": float(np.concatenate(errors).mean()), "falls": sum(episode.terminated for episode in ended)}
+    ended = evaluate(read_start(recipe, problem, problem.inputs + 6).policy, problem, episodes, _SEED + seed, on_step)
+    falls = sum(episode.terminated for episode in ended)
+    return {"error": float(np.concatenate(errors).mean()), "falls": falls, "episodes": episodes}
