@@ -60,6 +60,23 @@ def test_advantages_stop_at_both_kinds_of_end_and_bootstrap_only_at_a_time_limit
     assert values(advantages) == [1 + 0.4 * 8, 8, 1 - 0.4 * 4, -4, 1]
 
 
+def test_v_trace_cuts_its_ratios_at_one_and_is_gae_on_policy():
+    rewards, estimates, following = tensor([1.0, 2, 3, 4, 5]), tensor([2.0, 4, 6, 8, 10]), tensor([4.0, 20, 8, 99, 12])
+    steps = (rewards, estimates, following, tensor([0, 0, 0, 1, 0]), tensor([0, 1, 0, 0, 0]))
+    advantages = losses.v_trace_advantages(*steps, tensor([0.5, 3, 1, 0.25, 0]), 0.5, 0.8)
+    assert values(advantages) == [0.5 * (1 + 0.4 * 8), 8, 1 - 0.4, -1, 0]
+    on_policy = losses.v_trace_advantages(*steps, torch.ones(5), 0.5, 0.8)
+    assert values(on_policy) == losses.generalised_advantages(*steps, 0.5, 0.8).tolist()
+
+
+def test_the_conservative_term_raises_the_recorded_action_and_lowers_the_others():
+    q_values = tensor([[0, math.log(3)], [1, 1]], requires_grad=True)
+    loss = losses.conservative_loss(q_values, tensor([0, 1]))
+    assert values(loss) == (math.log(4) + math.log(2)) / 2
+    loss.backward()
+    assert values(q_values.grad.flatten()) == [-0.375, 0.375, 0.25, -0.25]
+
+
 def test_the_surrogate_is_clipped_only_where_the_policy_would_gain():
     new = tensor([1.5, 0.5, 1.5, 0.5, 1.1]).log().requires_grad_()
     loss = losses.ppo_policy_loss(new, torch.zeros(5), tensor([2.0, 2, -2, -2, 1]), clip=0.2)

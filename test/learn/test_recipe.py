@@ -21,7 +21,7 @@ PPO, DQN, QUADRUPED, CART = "cartpole_ppo", "cartpole_dqn", "quadruped_ppo", "ca
 
 @pytest.mark.parametrize("name", shipped_recipes())
 def test_a_shipped_recipe_fits_its_environment_and_survives_being_stored(name):
-    recipe = load_recipe(name)
+    recipe = load_recipe(name, ["bags=walk.mcap"] * ("bags" in name))
     assert open_problem(recipe).tables.spec.name == name
     assert recipe_from(json.loads(json.dumps(recipe.as_stored()))).as_stored() == recipe.as_stored()
 

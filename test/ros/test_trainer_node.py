@@ -5,6 +5,7 @@ from std_msgs.msg import Float64
 from std_srvs.srv import Trigger
 
 from support.graph import values_of
+from support.slider import Slider
 from support.training import SHORT, run_trainer, short
 from thrust_rl_ros import Controller
 from thrust_rl_ros.learn.checkpoint import read_checkpoint
@@ -70,6 +71,17 @@ def test_the_node_trains_the_same_policy_as_the_command(graph):
     assert node.popen.wait(30) == 0
     expected = run_trainer(short("quadruped_ppo"), graph.folder / "plain").folder.policy
     assert (graph.folder / "my run" / "policy.onnx").read_bytes() == expected.read_bytes()
+
+
+def test_the_node_learns_from_a_bag_and_reports_its_comparison(graph):
+    slider = Slider(graph.folder)
+    start = slider.policy("aside", [1.0])
+    overrides = f"bags='{slider.record('a walk', start, 0.5)}' start='{start}'"
+    node = graph.start("trainer", recipe=str(slider.recipe_file), overrides=overrides)
+    assert trainer_status(graph, "Comparison", "The new policy is better").level == OK
+    assert "30 episodes" in trainer_status(graph, "Bags").message
+    assert 0 < float(values_of(trainer_status(graph, "Training step", "measuring"))["drift"]) <= 0.5
+    assert node.popen.wait(30) == 0
 
 
 @pytest.mark.parametrize(

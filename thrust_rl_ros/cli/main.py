@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from thrust_rl_ros.cli import bench, calibrate, demo, import_, inspect, replay, train
+from thrust_rl_ros.cli.common import printable
 from thrust_rl_ros.errors import InputError, NodeExitedError, explaining_missing_extras
 
 
@@ -39,19 +40,24 @@ def main(argv: Sequence[str] | None = None) -> int:
     except OSError as error:
         if error.filename is None:
             raise
-        print(f"error: {error.filename}: {error.strerror}. Check the path.", file=sys.stderr)
+        _complain(f"{error.filename}: {error.strerror}. Check the path.")
         return 2
     except InputError as error:
-        print(f"error: {error}", file=sys.stderr)
+        _complain(str(error))
         return 2
     except NodeExitedError as error:
         if error.status == 2:
             return 2
-        print(f"error: {error}", file=sys.stderr)
+        _complain(str(error))
         return 1
     except KeyboardInterrupt:
         return 130
     return 128 + outcome.signal if outcome.signal else 0 if outcome.passed else 1
+
+
+def _complain(text: str) -> None:
+    """A message may quote names from a file."""
+    print("error:", "\n".join(map(printable, text.split("\n"))), file=sys.stderr)
 
 
 @contextmanager

@@ -59,7 +59,7 @@ class Log:
 
     def blocks(self) -> Iterator[Tensor]:
         """Yield every place."""
-        yield from torch.arange(self.size).split(_ROWS_AT_ONCE)
+        yield from torch.split(torch.arange(self.size), _ROWS_AT_ONCE)
 
     def observations(self, places: Tensor, ahead: int = 0) -> Tensor:
         """Return the history of frames, then what only a critic sees. Where that is not needed, it is zero."""
@@ -120,7 +120,7 @@ class Log:
 
 
 class Logs(NamedTuple):
-    """A run's bags. Of a single episode, nothing is `held_out`."""
+    """A run's bags. Of a few long episodes, none may be `held_out`."""
 
     training: Log
     held_out: Log | None

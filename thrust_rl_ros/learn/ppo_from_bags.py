@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -54,10 +54,7 @@ class PpoFromBags(Ppo):
         recorded = self._corrected(log, log.draw(length, self._stretches, self.random), rollout is None)
         self._warm_up(self.bag_critic, recorded.samples)
         self._batches = self._minibatches(recorded)
-        if rollout is None:
-            figures = self._learn_from_bags_alone(recorded.samples)
-        else:
-            figures = super().learn(rollout, progress)
+        figures = self._learn_from_bags_alone(recorded.samples) if rollout is None else super().learn(rollout, progress)
         figures["drift"] = self._hold_to_cap(before, max(self._cap_at(progress), drift_before))
         if held_out := self._logs.held_out:
             figures["held_out_bag_value_loss"] = self._value_loss_on(held_out)
@@ -103,9 +100,8 @@ class PpoFromBags(Ppo):
 
     def _minibatches(self, recorded: _Recorded) -> Iterator[_Recorded]:
         while True:
-            yield from map(
-                recorded.rows, torch.randperm(recorded.samples.size, generator=self.random).split(self._batch_size)
-            )
+            order = torch.randperm(recorded.samples.size, generator=self.random)
+            yield from map(recorded.rows, torch.split(order, self._batch_size))
 
     def _distribution(self, normalised: Tensor, actions: Tensor, behaviour: Behaviour) -> tuple[Tensor, Tensor, Tensor]:
         """Return each action's log probability, the mean entropy, and the drift: KL(behaviour || policy)."""
@@ -115,7 +111,7 @@ class PpoFromBags(Ppo):
             chances = epsilon / self._outputs + (1 - epsilon) * nn.functional.one_hot(behaviour.intended, self._outputs)
             drift = (torch.xlogy(chances, chances) - chances * logs).sum(-1).mean()
             return gather_q(logs, actions), -(logs.exp() * logs).sum(-1).mean(), drift
-        noise = Normal(0.0, behaviour.spread[..., None], validate_args=False)
+        noise: Any = Normal(0.0, behaviour.spread[..., None], validate_args=False)
         drift = ((outputs - behaviour.intended) / noise.scale).square().sum(-1).mean() / 2
         return noise.log_prob(actions - outputs).sum(-1), noise.entropy().mean() * self._outputs, drift
 
@@ -148,7 +144,7 @@ class PpoFromBags(Ppo):
             if drift <= cap:
                 break
             parameters = list(self.policy.parameters())
-            parts = torch.lerp(before, after, kept).split([parameter.numel() for parameter in parameters])
+            parts = torch.split(torch.lerp(before, after, kept), [parameter.numel() for parameter in parameters])
             for parameter, part in zip(parameters, parts, strict=True):
                 parameter.copy_(part.view_as(parameter))
             drift = self._drift_on(self._logs.training)

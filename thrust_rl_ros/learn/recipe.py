@@ -107,7 +107,7 @@ class FromBags(BagSettings):
     share: float = Field(
         default=1.0, ge=0, le=1, description="Their share of each update: 1 alone, up to 0.9 mixed, 0 only to clone."
     )
-    held_out: float = Field(default=0.1, ge=0, le=0.5, description="Share of their episodes that is not learnt from.")
+    held_out: float = Field(default=0.1, ge=0, le=0.5, description="Share not learnt from, in whole episodes.")
     max_drift: float = Field(default=0.5, gt=0, description="PPO's cap on the KL from the policy that acted (nat).")
     conservative_weight: float = Field(default=0.01, ge=0, description="Weight of DQN's conservative (CQL) term.")
     cloning_steps: int = Field(

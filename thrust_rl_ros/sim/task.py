@@ -1,8 +1,6 @@
 """A recipe's task, checked against its robot."""
 
 import hashlib
-import os
-import re
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +11,7 @@ from thrust_rl_ros.contract.observation import ObservationTables
 from thrust_rl_ros.contract.spec import PolicySpec
 from thrust_rl_ros.errors import InputError, about
 from thrust_rl_ros.files import shipped, users_path
-from thrust_rl_ros.sim.model import RobotModel, load_robot
+from thrust_rl_ros.sim.model import RobotModel, load_robot, model_files
 from thrust_rl_ros.sim.stance import Stance
 from thrust_rl_ros.tasks.scoring import Scoring
 from thrust_rl_ros.tasks.signals import OF_FEET, OF_THE_POLICY, RECORDABLE, SIMULATED_ONLY
@@ -22,7 +20,6 @@ from thrust_rl_ros.validation import require_unique, validate
 
 _WITHOUT_A_BASE = (*OF_THE_POLICY, "joint_position", "joint_velocity", "joint_effort", "dynamics")
 _RANGE_TOLERANCE = 0.01
-_INCLUDED = re.compile(rb"""<(?:include|model)\b[^>]*?\bfile\s*=\s*["']([^"']+)""")
 
 
 class RobotTask:
@@ -116,10 +113,4 @@ def _limits(robot: RobotModel, joints: list[int]) -> dict[str, Any]:
 
 def _digest(path: Path) -> str:
     """Hash an MJCF file and those that it includes. The compiled model would change with MuJoCo's version."""
-    digest, files = hashlib.sha256(), [path.resolve()]
-    for file in files:
-        digest.update(text := file.read_bytes())
-        for name in _INCLUDED.findall(text):
-            places = [(folder / os.fsdecode(name)).resolve() for folder in (path.parent, file.parent)]
-            files += [place for place in dict.fromkeys(places) if place.is_file() and place not in files]
-    return digest.hexdigest()
+    return hashlib.sha256(b"".join(file.read_bytes() for file in model_files(path))).hexdigest()

@@ -67,9 +67,10 @@ def _record(bag: Path, seconds: float, epsilons: list[float], longest_mean: floa
     record = partial(record_rehearsal, policy, robot, bag, seed=seed, noise=_NOISE, **hooks)
     for epsilon in epsilons:
         is_last = epsilon == epsilons[-1]
-        if is_last or statistics.fmean(record(seconds * _PROBE_SHARE, exploration=epsilon)) <= 1.2 * longest_mean:
-            if (mean := statistics.fmean(record(seconds, exploration=epsilon))) <= longest_mean:
-                break
+        if not is_last and statistics.fmean(record(seconds * _PROBE_SHARE, exploration=epsilon)) > 1.2 * longest_mean:
+            continue
+        if (mean := statistics.fmean(record(seconds, exploration=epsilon))) <= longest_mean:
+            break
     return {"epsilon": epsilon, "recorded": mean}
 
 

@@ -97,8 +97,12 @@ def _ending(event: Event) -> str:
     return f"{'terminated' if event['terminated'] else 'time limit'} after {event['length']} steps"
 
 
-def _term(column: int) -> Callable[[Event], float]:
-    return lambda event: event["info"]["reward_terms"][:, column].sum() / len(event["rewards"])
+def _term(column: int) -> Callable[[Event], float | None]:
+    def mean(event: Event) -> float | None:
+        terms = event["info"]["reward_terms"]  # Rewards from a bag's topic have none.
+        return terms[:, column].sum() / len(event["rewards"]) if terms.shape[1] else None
+
+    return mean
 
 
 def _unstable(event: Event) -> float:
