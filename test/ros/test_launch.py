@@ -8,6 +8,7 @@ import pytest
 from support import ROVER
 from support.policies import WHEELS, contract, echo, write_rover_policy
 from support.recordings import messages_of
+from support.slider import Slider
 from thrust_rl_ros import Controller, write_policy
 from thrust_rl_ros.yaml_reader import read_yaml
 
@@ -86,6 +87,20 @@ def test_the_trainer_reports_and_ends_with_a_policy(graph, exit_statuses):
     recipe = read_yaml(graph.folder / "my run: #1" / "recipe.yaml")
     assert (exit_statuses, recipe["seed"], recipe["steps"], recipe["network"]["hidden"]) == ([0], 3, 8000, [8, 8])
     assert Controller.load(graph.folder / "my run: #1" / "policy.onnx", "cpu").spec.name == "cartpole_ppo"
+
+
+@launch_pytest.fixture
+def bags_launch(graph, exit_statuses):
+    slider = Slider(graph.folder)
+    start = slider.policy("old one", [1.0])
+    arguments = {"recipe": slider.recipe_file, "bags": slider.record("walk: #1", start, 0.5), "start": start}
+    return including("train.launch.py", exit_statuses, namespace=graph.namespace, out=graph.folder / "run", **arguments)
+
+
+@pytest.mark.launch(fixture=bags_launch)
+def test_the_trainer_takes_bags_and_a_start(graph, exit_statuses):
+    graph.status("Comparison", "is better", node="trainer")
+    assert graph.wait_for(lambda: exit_statuses) == [0]
 
 
 @pytest.mark.launch(fixture=policy_launch)

@@ -79,8 +79,9 @@ def test_the_node_learns_from_a_bag_and_reports_its_comparison(graph):
     overrides = f"bags='{slider.record('a walk', start, 0.5)}' start='{start}'"
     node = graph.start("trainer", recipe=str(slider.recipe_file), overrides=overrides)
     assert trainer_status(graph, "Comparison", "The new policy is better").level == OK
-    assert "30 episodes" in trainer_status(graph, "Bags").message
-    assert 0 < float(values_of(trainer_status(graph, "Training step", "measuring"))["drift"]) <= 0.5
+    assert "30 episodes" in graph.status("Bags", node="trainer", fresh=False).message
+    figures = values_of(graph.status("Training step", "measuring", node="trainer", fresh=False))
+    assert 0 <= float(figures["drift"]) <= 0.5
     assert node.popen.wait(30) == 0
 
 

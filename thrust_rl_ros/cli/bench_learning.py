@@ -88,7 +88,7 @@ def _loop(arguments: argparse.Namespace) -> Outcome:
     ]
     targets = result["starts"]["unrandomised"]["targets"]
     text: list[str | Table] = [
-        f"The robot is simulated. Errors are those of its planar velocity, over {arguments.seeds} seeds.",
+        f"The robot is simulated. Errors are those of its planar velocity, over {arguments.seeds} seed(s).",
         Table(("start", "training", "error (m/s)", "spread", "gap closed", "falls"), rows),
         *(f"From the unrandomised start, {name}: {'yes' if is_met else 'NO'}." for name, is_met in targets.items()),
     ]
@@ -105,8 +105,8 @@ def _cart(arguments: argparse.Namespace) -> Outcome:
         for name, log in result["logs"].items()
     ]
     text = (
-        f"The cart is simulated. Seconds upright, over {arguments.seeds} seeds. Undisturbed, the shipped policy lasts "
-        f"{result['undisturbed']:.2f}, and DQN's target is {result['target']:.0%} of that."
+        f"The cart is simulated. Seconds upright, over {arguments.seeds} seed(s). Undisturbed, the shipped policy "
+        f"lasts {result['undisturbed']:.2f}, and DQN's target is {result['target']:.0%} of that."
     )
     table = Table(("recorded from", "epsilon", "as recorded", "DQN", "cloning"), rows)
     return Outcome(result, [text, table], result["passed"])

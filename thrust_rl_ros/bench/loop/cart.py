@@ -2,14 +2,13 @@
 
 import statistics
 from collections.abc import Callable
-from concurrent.futures import as_completed
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from thrust_rl_ros.bench.loop.workplace import kept, workplace
+from thrust_rl_ros.bench.loop.workplace import kept, wait_for, workplace
 from thrust_rl_ros.files import shipped
 from thrust_rl_ros.learn.evaluation import evaluate
 from thrust_rl_ros.learn.problem import open_problem
@@ -34,11 +33,8 @@ def bench_cart(out: Path, seeds: int, jobs: int, scale: float, advance: Callable
     """`scale` shortens every part, to try the command out. `advance` gets the share that is done."""
     with workplace(out, {"benchmark": "cart", "scale": scale}, jobs) as pool:
         undisturbed = _time_upright(shipped("models/cart_pole_balance.onnx"), scale)
-        trial = partial(pool.submit, _trial, out, scale, undisturbed)
-        trials = {log: [trial(log, seed) for seed in range(seeds)] for log in LOGS}
-        for done, future in enumerate(as_completed([each for own in trials.values() for each in own]), 1):
-            future.result()
-            advance(done / (len(LOGS) * seeds))
+        trials = {log: [pool.submit(_trial, out, scale, undisturbed, log, n) for n in range(seeds)] for log in LOGS}
+        wait_for([each for own in trials.values() for each in own], advance)
     logs = {
         log: {name: [future.result()[name] for future in own] for name in ("epsilon", "recorded", *_METHODS)}
         for log, own in trials.items()
@@ -63,13 +59,15 @@ def _trial(out: Path, scale: float, undisturbed: float, log: str, seed: int) -> 
 def _record(bag: Path, seconds: float, epsilons: list[float], longest_mean: float, seed: int) -> dict[str, Any]:
     """Record at the least epsilon whose tries are short enough. A short probe passes over those that are far off."""
     policy, robot = shipped("models/cart_pole_balance.onnx"), shipped("models/cart_pole.xml")
-    hooks: dict[str, Any] = {"place": _place, "has_failed": _has_failed, "longest_try": _LONGEST_TRY}
-    record = partial(record_rehearsal, policy, robot, bag, seed=seed, noise=_NOISE, **hooks)
+    hooks: dict[str, Any] = {"place": _place, "has_failed": _has_failed, "longest_try": _LONGEST_TRY, "noise": _NOISE}
+
+    def mean_try(length: float, epsilon: float) -> float:
+        return statistics.fmean(record_rehearsal(policy, robot, bag, length, seed=seed, exploration=epsilon, **hooks))
+
     for epsilon in epsilons:
-        is_last = epsilon == epsilons[-1]
-        if not is_last and statistics.fmean(record(seconds * _PROBE_SHARE, exploration=epsilon)) > 1.2 * longest_mean:
+        if epsilon != epsilons[-1] and mean_try(seconds * _PROBE_SHARE, epsilon) > 1.2 * longest_mean:
             continue
-        if (mean := statistics.fmean(record(seconds, exploration=epsilon))) <= longest_mean:
+        if (mean := mean_try(seconds, epsilon)) <= longest_mean:
             break
     return {"epsilon": epsilon, "recorded": mean}
 

@@ -2,14 +2,14 @@
 
 import statistics
 from collections.abc import Callable
-from concurrent.futures import as_completed
+from concurrent.futures import Future
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from thrust_rl_ros.analysis.calibration.run import calibrate
 from thrust_rl_ros.bench.loop.stand_in import NOISE, PHYSICS_DT, score, write_stand_in
-from thrust_rl_ros.bench.loop.workplace import kept, workplace
+from thrust_rl_ros.bench.loop.workplace import kept, wait_for, workplace
 from thrust_rl_ros.files import shipped
 from thrust_rl_ros.learn.recipe_file import load_recipe
 from thrust_rl_ros.learn.training import train
@@ -37,12 +37,11 @@ def bench_loop(out: Path, seeds: int, jobs: int, scale: float, advance: Callable
     with workplace(out, {"benchmark": "loop", "scale": scale}, jobs) as pool:
         write_stand_in(out / "stand_in.xml")
         first = pool.submit(_train_unrandomised, out / "unrandomised" / "start", scale)
-        trial = partial(pool.submit, run_trial, out, scale)
-        trials = {"shipped": [trial("shipped", shipped("models/quadruped_walk.onnx"), seed) for seed in range(seeds)]}
-        trials["unrandomised"] = [trial("unrandomised", first.result(), seed) for seed in range(seeds)]
-        for done, future in enumerate(as_completed([each for own in trials.values() for each in own]), 1):
-            future.result()
-            advance(done / (len(STARTS) * seeds))
+        trials: dict[str, list[Future[dict[str, dict[str, Any]]]]] = {}
+        for start in reversed(STARTS):  # The shipped policy's trials run while the other start is trained.
+            policy = shipped("models/quadruped_walk.onnx") if start == "shipped" else first.result()
+            trials[start] = [pool.submit(run_trial, out, scale, start, policy, seed) for seed in range(seeds)]
+        wait_for([each for own in trials.values() for each in own], advance)
     starts = {start: summarise([future.result() for future in trials[start]]) for start in STARTS}
     return {"simulated": True, "seeds": seeds, "starts": starts, "passed": all(starts[STARTS[0]]["targets"].values())}
 

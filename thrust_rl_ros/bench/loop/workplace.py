@@ -3,7 +3,7 @@
 import json
 import multiprocessing
 from collections.abc import Callable, Iterator
-from concurrent.futures import Executor, ProcessPoolExecutor
+from concurrent.futures import Executor, Future, ProcessPoolExecutor, as_completed
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -23,6 +23,13 @@ def kept(path: Path, compute: Callable[[], dict[str, Any]]) -> dict[str, Any]:
     except ValueError:
         raise InputError(f"{path} is damaged. Delete it, and it is worked out again.") from None
     return stored
+
+
+def wait_for(trials: list[Future[Any]], advance: Callable[[float], None]) -> None:
+    """Raise the first error as soon as it happens. `advance` gets the share that is done."""
+    for done, trial in enumerate(as_completed(trials), 1):
+        trial.result()
+        advance(done / len(trials))
 
 
 @contextmanager
