@@ -10,6 +10,7 @@ import pytest
 
 from support import ROOT, doc_tables
 from support.policies import linear
+from thrust_rl_ros.bags.settings import BagSettings
 from thrust_rl_ros.learn import recipe
 from thrust_rl_ros.safety.parameters import GUARDS, PolicyParameters
 from thrust_rl_ros.safety.timing import METRICS
@@ -69,7 +70,8 @@ def test_the_training_examples_run(page, tmp_path, monkeypatch):
 
 def test_every_recipe_key_reward_and_metric_is_documented_as_it_is():
     sections = (recipe.Recipe, recipe.Network, recipe.PpoSettings, recipe.DqnSettings, recipe.Validation, recipe.Alarms)
-    tables = [("recipes.md", doc_tables.keys_of(section)) for section in sections]
+    tables = [("recipes.md", doc_tables.keys_of(section)) for section in (*sections, recipe.BcSettings)]
+    tables += [("recipes.md", doc_tables.keys_of(recipe.FromBags, without=BagSettings.model_fields))]
     tables += [("robot-tasks.md", doc_tables.functions_of(rewards, "reward")), ("metrics.md", doc_tables.metrics())]
     tables += [("robot-tasks.md", doc_tables.functions_of(terminations, "termination"))]
     for page, table in tables:

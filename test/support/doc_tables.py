@@ -13,13 +13,13 @@ def table(titles, rows):
     return "".join(f"| {' | '.join(row)} |\n" for row in (titles, ["---"] * len(titles), *rows))
 
 
-def keys_of(model):
+def keys_of(model, without=()):
     return table(
         ("key", "default", "meaning"),
         [
             (f"`{name}`", "required" if field.is_required() else f"`{json.dumps(field.default)}`", field.description)
             for name, field in model.model_fields.items()
-            if field.description
+            if field.description and name not in without
         ],
     )
 
@@ -39,16 +39,21 @@ def functions_of(module, title):
 
 
 def metrics():
-    recipes = (load_recipe("cartpole_ppo", ["ppo.held_out=0.1"]), load_recipe("cartpole_dqn"))
-    ppo, dqn = ({metric.name: metric for metric in built_in_metrics(recipe, [])} for recipe in recipes)
+    runs = {
+        "PPO": ["cartpole_ppo", "ppo.held_out=0.1"],
+        "DQN": ["cartpole_dqn"],
+        "PPO with bags": ["quadruped_bags_ppo", "bags=walk", "start=old.onnx"],
+        "DQN with bags": ["cart_pole_bags_dqn", "bags=walk"],
+        "cloning": ["cart_pole_bags_dqn", "bags=walk", "algorithm=bc", "dqn=null"],
+    }
+    found = {}
+    for run, (name, *overrides) in runs.items():
+        for metric in built_in_metrics(load_recipe(name, overrides), []):
+            found.setdefault(metric.name, (metric, []))[1].append(run)
     rows = [
-        (
-            f"`{name}`",
-            metric.stream.value + " (PPO)" * (name not in dqn) + " (DQN)" * (name not in ppo),
-            metric.description,
-        )
+        (f"`{name}`", stream.value + f" ({own[0]})" * (len(own) < len(runs)), metric.description)
         for stream in (Stream.TRAINING_STEP, Stream.ENVIRONMENT_STEP, Stream.EPISODE_END)
-        for name, metric in (ppo | dqn).items()
+        for name, (metric, own) in found.items()
         if metric.stream is stream
     ]
     return table(("name", "stream", "meaning"), rows)
