@@ -13,7 +13,7 @@ from rosbags.typesys import Stores, get_typestore
 from support import TEST_FOLDER
 from support.policies import ACCUMULATOR_PORTS, JOINTS, accumulator, contract, echo, linear, remembering
 from support.recordings import rewritten
-from support.rigs import Rig, small_policy, wobble
+from support.rigs import RecordedRig, small_policy, wobble
 from thrust_rl_ros import write_policy
 from thrust_rl_ros.analysis.replay import replay
 from thrust_rl_ros.analysis.replay.result import Source
@@ -42,28 +42,15 @@ POLICIES = {
 }
 
 
-class Robot(Rig):
+class Robot(RecordedRig):
     """Its joints are sampled 100 times a second, and its policy steps on every other sample."""
 
     def __init__(self, policy, bag, **settings):
         self.bag = bag
-        self.recorder = Recorder(TOPICS, ["joint_states", "imu/data"], ["joint_gains", "~/mode"], bag.parent, bag)
-        super().__init__(policy, **{"start_mode": "run"} | settings)
+        recorder = Recorder(TOPICS, ["joint_states", "imu/data"], ["joint_gains", "~/mode"], bag.parent, bag)
+        super().__init__(policy, recorder, **settings)
         if exploration := self.supervisor.cockpit.pilot.exploration:
             exploration.generator = np.random.default_rng(0)
-
-    def on_sent(self, topic, data):
-        super().on_sent(topic, data)
-        self.recorder.add(topic, data, self.now)
-
-    def give(self, topic, data):
-        if topic in self.inputs:
-            self.recorder.add(topic, data, self.now)
-        super().give(topic, data)
-
-    def watch(self):
-        super().watch()
-        self.recorder.tick(self.now, self.supervisor.cockpit.state_records)
 
     def walk(self, seconds, **fields):
         usual = {"position": lambda t: 0.3 * np.sin([t, 2 * t, 3 * t]), "gyro": wobble((0, 0, 0))}

@@ -13,7 +13,7 @@ from rosbags.typesys import Stores, get_typestore
 from support import TEST_FOLDER
 from support.policies import remembering
 from support.recordings import messages_of, replay
-from support.rigs import Rig
+from support.rigs import RecordedRig
 from thrust_rl_ros import write_policy
 from thrust_rl_ros.bags import recorder as recorder_module
 from thrust_rl_ros.bags.recorder import Recorder
@@ -41,23 +41,7 @@ def talk(recorder, seconds, text=lambda: "x"):
         recorder.tick(count / 10, list)
 
 
-class RecordedRig(Rig):
-    def __init__(self, policy, recorder, **settings):
-        self.recorder = recorder
-        super().__init__(policy, start_mode="run", **settings)
-
-    def on_sent(self, topic, data):
-        self.recorder.add(topic, data, self.now)
-
-    def give(self, topic, data):
-        if topic in self.inputs:
-            self.recorder.add(topic, data, self.now)
-        super().give(topic, data)
-
-    def watch(self):
-        super().watch()
-        self.recorder.tick(self.now, self.supervisor.cockpit.state_records)
-
+class Robot(RecordedRig):
     def walk(self, seconds):
         for _ in range(seconds):
             self.run(1, rate=100, position=lambda t: np.sin([t, 2 * t, 3 * t]), stamp=lambda t: round(t * 1e9))
@@ -72,7 +56,7 @@ def policy(tmp_path):
 
 @pytest.mark.parametrize(("seconds", "noise"), [(3, 0), (40, 0), (40, 0.1)])
 def test_a_black_box_holds_the_last_30_s_and_replays_to_the_same_actions(tmp_path, policy, seconds, noise):
-    rig = RecordedRig(policy, open_recorder(tmp_path / "my boxes"), exploration_std=noise)
+    rig = Robot(policy, open_recorder(tmp_path / "my boxes"), exploration_std=noise)
     rig.walk(seconds)
     rig.supervisor.ask("stop")
     path = rig.recorder.save_fault("emergency stop", "stop")
@@ -101,7 +85,7 @@ def test_a_black_box_of_version_1_still_replays():
 
 @pytest.mark.parametrize("name", ["my run #1", "run.mcap"])
 def test_a_whole_run_is_an_ordinary_bag_and_is_never_overwritten(tmp_path, policy, name):
-    rig = RecordedRig(policy, open_recorder(tmp_path, tmp_path / name))
+    rig = Robot(policy, open_recorder(tmp_path, tmp_path / name))
     rig.walk(35)
     rig.recorder.close()
     bag = messages_of(tmp_path / name)

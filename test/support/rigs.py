@@ -196,3 +196,22 @@ class SimRig(Rig):
 
     def complaints(self):
         return {name: status.message for name, status in self.statuses().items() if status.level}
+
+
+class RecordedRig(Rig):
+    def __init__(self, policy, recorder, **settings):
+        self.recorder = recorder
+        super().__init__(policy, **{"start_mode": "run"} | settings)
+
+    def on_sent(self, topic, data):
+        super().on_sent(topic, data)
+        self.recorder.add(topic, data, self.now)
+
+    def give(self, topic, data):
+        if topic in self.inputs:
+            self.recorder.add(topic, data, self.now)
+        super().give(topic, data)
+
+    def watch(self):
+        super().watch()
+        self.recorder.tick(self.now, self.supervisor.cockpit.state_records)
