@@ -9,7 +9,7 @@ from thrust_rl_ros.yaml_reader import MAX_DEPTH, parse_yaml
 
 
 def apply_overrides(data: dict[str, Any], overrides: Iterable[str], paths: Collection[str] = ()) -> dict[str, Any]:
-    """Change `data`, and return it. Values are YAML, but the one value of a key in `paths` stays as it is typed."""
+    """Change `data`, and return it. Values are YAML, but those of a key in `paths` stay as they are typed."""
     for override in overrides:
         with about(f"override '{override:.80}'"):
             _apply(data, override, paths)
@@ -20,11 +20,10 @@ def _apply(data: Any, override: str, paths: Collection[str]) -> None:
     key, equals, text = override.partition("=")
     *parents, last = parts = key.strip().split(".")
     if not equals or not all(parts) or len(parts) > MAX_DEPTH:
-        raise InputError("write it as key=value, such as seed=1 or ppo.learning_rate=1e-3.")
+        raise InputError("write it as key=value, such as seed=1 or ppo.learning_rate=1e-3, and a list as key=[a,b].")
     if not text.strip():
         raise InputError("it has no value. Give one, or null to remove the key.")
-    is_path = key.strip() in paths and text != "null" and not (text.startswith("[") and text.endswith("]"))
-    value = text if is_path else parse_yaml(os.fsencode(text))
+    value = _as_paths(text) if key.strip() in paths and text != "null" else parse_yaml(os.fsencode(text))
     for part in parents:
         place = _place(data, part)
         if isinstance(data, dict) and data.get(place) is None:
@@ -37,6 +36,15 @@ def _apply(data: Any, override: str, paths: Collection[str]) -> None:
         del data[place]
     else:
         raise InputError(f"the recipe has no '{last}' to remove. {nearest(last, data) if data else 'Leave this out.'}")
+
+
+def _as_paths(text: str) -> Any:
+    """YAML would read a name such as 2025_01_02 as a number, so a list is YAML only if it has quotes."""
+    if not (text.startswith("[") and text.endswith("]")):
+        return text
+    if {'"', "'"} & set(text):
+        return parse_yaml(os.fsencode(text))
+    return [name.strip() for name in text[1:-1].split(",") if name.strip()]
 
 
 def _place(container: Any, part: str) -> Any:

@@ -354,3 +354,11 @@ def test_the_benchmark_times_two_sides_that_build_the_same_arrays():
     assert {name: each["ratio"] > 1 for name, each in storages.items()} == dict.fromkeys(
         ("mcap", "mcap_zstd", "sqlite3"), True
     )
+
+
+def test_separate_runs_in_one_folder_are_not_merged_without_a_word(tmp_path):
+    for name in ("monday.mcap", "tuesday.mcap"):
+        (tmp_path / name).write_bytes((TEST_FOLDER / "data" / "black_box_v1.mcap").read_bytes())
+    assert read_bag(tmp_path).losses == [
+        "Its 2 files were read as one recording. If they are separate runs, give one of them."
+    ]

@@ -113,9 +113,48 @@ def test_a_clone_can_start_ppo_in_the_simulator_without_probabilities(slider, tm
 
 
 def test_ppo_is_refused_a_log_without_probabilities_and_told_what_it_allows(slider, tmp_path):
-    with pytest.raises(InputError, match=r"have none\. Record with exploration_std above 0.*allow cloning"):
+    with pytest.raises(InputError, match=r"no usable step has one.*exploration_std above 0.*allow cloning"):
         run_trainer(slider.recipe(f"bags={slider.calm}", f"start={slider.aside}"), tmp_path / "run")
     assert not (tmp_path / "run").exists()
+
+
+def test_probabilities_of_a_policy_with_other_gains_are_refused_for_that_reason(slider, tmp_path):
+    with pytest.raises(InputError, match=r"no usable step has one\. noisy.mcap: The step records of .* are left out"):
+        run_trainer(slider.recipe(f"bags={slider.noisy}", "task.policy.kp=50"), tmp_path)
+
+
+def test_a_start_that_did_not_make_the_bags_is_refused(slider, tmp_path):
+    recipe = slider.recipe(f"bags={slider.noisy}", f"start={slider.policy('middle', [0.0])}")
+    with pytest.raises(InputError, match=r"its drift is (2|1\.99|2\.0\d), .* is 0.5\. Start from the policy that rec"):
+        run_trainer(recipe, tmp_path / "run")
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_confident_table_policy_can_learn_though_its_softmax_is_not_epsilon_greedy(slider, tmp_path):
+    start = slider.policy("confident", [0.0, 0, 6], TABLE)
+    trainer = run_trainer(slider.recipe(TABLE, f"bags={slider.table_noisy}", f"start={start}"), tmp_path)
+    assert trainer.run.learner.drift_at_start > 1
+    assert trainer.run.progress.comparison["is_better"]
+
+
+def test_a_folder_stands_for_every_recording_in_it_once(slider, tmp_path):
+    names = ["run_1.mcap", "run_2.mcap", "monday/monday_0.mcap", "week 2/2025_01_02/box.mcap"]
+    for name in names:
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(slider.noisy, tmp_path / name)
+    (tmp_path / "monday" / "up").symlink_to(tmp_path)
+    once, bags = "from_bags.held_out=0", f"bags=[{tmp_path}, {tmp_path}/monday/../run_1.mcap]"
+    assert logs_of(slider, bags, once).training.size == 4 * logs_of(slider, f"bags={slider.noisy}", once).training.size
+    (tmp_path / "week 2" / "damaged.mcap").write_text("?")
+    with pytest.raises(InputError, match=r"damaged\.mcap: this is no bag"):
+        logs_of(slider, bags)
+
+
+@pytest.mark.parametrize(
+    ("text", "names"), [("[2025_01_02, 010,2025-01-02]", ["2025_01_02", "010", "2025-01-02"]), ("['a,b']", ["a,b"])]
+)
+def test_names_in_a_list_of_bags_stay_as_they_are_typed(text, names, slider):
+    assert [bag.rpartition("/")[2] for bag in slider.recipe(f"bags={text}").bags] == names
 
 
 def test_steps_without_a_probability_are_left_out_and_counted(slider, tmp_path):

@@ -38,6 +38,51 @@ def test_a_run_starts_as_the_policy_that_it_was_given(name, trained, slider, tmp
     assert has_the_critic is (name != "policy.onnx")
 
 
+@pytest.mark.parametrize("change", ["ppo.discount=0.5", "task.rewards.alive=1", "task.privileged=[joint_effort]"])
+def test_a_critic_of_other_returns_is_not_kept_and_less_noise_can_be_asked_for(change, trained, slider, tmp_path):
+    with open_trainer(slider.recipe(f"start={trained.folder.path}", change, "ppo.initial_std=0.05"), tmp_path) as run:
+        learner = run.run.learner
+    assert not learner.critic.biases[-1].any()
+    assert learner.log_std.exp().item() == pytest.approx(0.05)
+
+
+SAFEGUARDS = [
+    "task.policy.limits={position: [-0.5, 0.5], velocity: 5, torque: 20, target_rate: 10, action: 3}",
+    "task.policy.stand={position: 0, kp: 9, kd: 1}",
+    "task.policy.lie={position: 0.1, kp: 9, kd: 1}",
+    "task.policy.damping_kd=3",
+    "task.policy.command_limits=[-0.2, 0.2]",
+    "task.policy.observation=[{term: joint_position}, {term: command}]",
+]
+
+
+@pytest.mark.parametrize("name", ["checkpoint.pt", "policy.onnx"])
+def test_the_new_policy_is_as_guarded_as_the_old_unless_the_recipe_says_otherwise(name, slider, tmp_path):
+    def spec_of(folder, *overrides):
+        trainer = run_trainer(slider.recipe("steps=512", *overrides), tmp_path / folder)
+        return Controller.load(trainer.folder.policy, "cpu").spec, trainer
+
+    old, _ = spec_of("old", *SAFEGUARDS)
+    common = [f"start={tmp_path / 'old' / name}", SAFEGUARDS[-1], "task.commands={forward: [-0.1, 1]}"]
+    new, trainer = spec_of("new", *common)
+    assert (new.limits, new.stand, new.lie, new.damping_kd) == (old.limits, old.stand, old.lie, old.damping_kd)
+    assert np.array(new.command_limits).tolist() == [[-0.1, 0.2], [0, 0], [0, 0]]
+    assert "keeps the start's command_limits, limits.position, limits.velocity" in trainer.remarks[0]
+    assert "Safeguards" not in [status.name for status in trainer.statuses()]
+
+    new, trainer = spec_of("looser", *common, "task.policy.limits={velocity: 50, action: 3}")
+    assert (new.limits.velocity, new.limits.torque) == ([50], [20])
+    assert "has the recipe's limits.velocity, and not the start's" in summary_of(trainer)
+    assert "Safeguards" in [status.name for status in trainer.problems()]
+
+
+@pytest.mark.parametrize("name", ["checkpoint.pt", "policy.onnx"])
+def test_a_start_for_another_robot_is_refused(name, trained, slider, tmp_path):
+    (other := tmp_path / "other.xml").write_text(slider.robot.read_text().replace("rail", "lift"))
+    with pytest.raises(InputError, match=r"its joint_names is \['rail'\] and not \['lift'\]"):
+        run_trainer(slider.recipe(f"start={trained.folder.path / name}", f"task.robot={other}"), tmp_path / "run")
+
+
 def test_only_the_critic_learns_during_the_warm_up(slider, tmp_path):
     outputs, explained = [], []
 
@@ -67,8 +112,7 @@ def test_the_shipped_bag_recipes_take_the_shipped_policies(recipe, policy, tmp_p
     path = MODELS / f"{policy}.onnx"
     with open_trainer(load_recipe(recipe, [f"start={path}", "from_bags=null", "num_envs=1"]), tmp_path) as trainer:
         ours, theirs = trainer.problem.tables.spec, Controller.load(path, "cpu").spec
-    safety = ("stand", "lie", "limits", "damping_kd", "command_limits")
-    assert [getattr(ours, name) for name in safety] == [getattr(theirs, name) for name in safety]
+    assert (ours.limits, trainer.remarks) == (theirs.limits, [])
 
 
 def test_a_gymnasium_run_can_go_on_from_another(tmp_path):
@@ -124,12 +168,19 @@ def episodes(returns, terminated=False):
     [([1, 12, 23], True), ([0, 10, 20], False), ([9, 4, 23], False), ([-1, 9, 19], False), ([np.nan, 99, 99], False)],
 )
 def test_only_a_gain_beyond_chance_is_better(new, is_better):
-    comparison = compare(episodes([0, 10, 20]), episodes(new))
+    comparison = compare(episodes([0, 10, 20]), episodes(new), True)
     assert comparison["is_better"] is is_better
     assert ("NOT better" in verdict(comparison, learnt_from_bags=False)) is not is_better
 
 
 def test_gains_are_paired_and_one_episode_proves_nothing():
-    comparison = compare(episodes([0, 100], terminated=True), episodes([2, 104]))
+    comparison = compare(episodes([0, 100], terminated=True), episodes([2, 104]), True)
     assert [comparison[name] for name in ("gain", "gain_error", "old_terminated", "new_terminated")] == [3, 1, 1, 0]
-    assert not compare(episodes([0]), episodes([100]))["is_better"]
+    assert "raise validation.test_episodes" in verdict(compare(episodes([0]), episodes([100]), True), False)
+
+
+def test_a_robot_that_earns_more_but_falls_more_is_not_better():
+    old, new = episodes([100] * 100), episodes([120] * 90) + episodes([30] * 10, terminated=True)
+    assert "NOT better" in (text := verdict(compare(old, new, ends_are_failures=True), False))
+    assert "fails more often" in text
+    assert compare(old, new, ends_are_failures=False)["is_better"]

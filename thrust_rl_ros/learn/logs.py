@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from thrust_rl_ros.bags.reader import is_bag
 from thrust_rl_ros.bags.settings import BagSettings
+from thrust_rl_ros.bags.storage.folder import find_bags
 from thrust_rl_ros.contract.state import Array
 from thrust_rl_ros.errors import InputError
 from thrust_rl_ros.learn.environments import Episode, Step
@@ -133,15 +133,18 @@ def open_logs(recipe: Recipe, problem: Problem, width: int, device: torch.device
     settings = recipe.from_bags
     described = BagSettings(**{name: getattr(settings, name) for name in BagSettings.model_fields})
     task = recipe.task if recipe.scores_bags else None
-    experience = gather_experience(_bags_in(recipe.bags), described, problem.tables, task, settings.reward_topic)
+    experience = gather_experience(
+        find_bags(map(Path, recipe.bags)), described, problem.tables, task, settings.reward_topic
+    )
     valid, notes = experience.valid, experience.notes
     if recipe.algorithm == "ppo" and recipe.scores_bags:
         valid = valid & np.isfinite(experience.log_probabilities)
         if not valid.any():
             knob = "exploration_epsilon" if problem.actions.discrete else "exploration_std"
             raise InputError(
-                f"PPO needs the probability of each recorded action, and these bags have none. Record with {knob} "
-                f"above 0. As they are, they allow {', '.join(methods_allowed(False, problem.actions.discrete))}."
+                " ".join(["PPO needs the probability of each recorded action, and no usable step has one.", *notes[:3]])
+                + f" It takes step records of a policy with this recipe's gains and actions, made with {knob} above 0. "
+                f"As they are, the bags allow {', '.join(methods_allowed(False, problem.actions.discrete))}."
             )
         if left_out := int(experience.valid.sum() - valid.sum()):
             notes.append(f"{left_out} steps have no recorded probability, so PPO leaves them out.")
@@ -154,12 +157,3 @@ def open_logs(recipe: Recipe, problem: Problem, width: int, device: torch.device
     )
     digest = hashlib.sha256(rows.tobytes() + experience.actions[rows].tobytes()).hexdigest()
     return Logs(training, held_out if held_out.size else None, notes, digest)
-
-
-def _bags_in(names: list[str]) -> list[Path]:
-    """A folder that is no bag stands for the bags in it."""
-    bags = []
-    for path in map(Path, names):
-        inside = sorted(filter(is_bag, path.iterdir())) if path.is_dir() and not is_bag(path) else []
-        bags += inside or [path]
-    return list(dict.fromkeys(bags))

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.distributions import Normal
 
+from thrust_rl_ros.errors import InputError
 from thrust_rl_ros.learn.cloning import show_log
 from thrust_rl_ros.learn.logs import Behaviour, Log, Logs
 from thrust_rl_ros.learn.losses import gather_q, ppo_policy_loss, ppo_value_loss, v_trace_advantages
@@ -34,6 +35,8 @@ class _Recorded(NamedTuple):
 class PpoFromBags(Ppo):
     """On a recorded step, a continuous policy is judged with the noise that the robot had, and not its own."""
 
+    drift_at_start: Tensor
+
     def __init__(self, recipe: Recipe, problem: Problem, observation_size: int, ranks: Ranks, logs: Logs) -> None:
         super().__init__(recipe, problem, observation_size, ranks)
         self._logs, self._share, self._max_drift = logs, recipe.bag_share, recipe.from_bags.max_drift
@@ -42,8 +45,23 @@ class PpoFromBags(Ppo):
         self._batch_size = max(1, round(self.settings.batch_size * per_simulated))
         # The robot is not the simulator, so one critic could not be right about both.
         self.bag_critic = self.critic if self._share == 1 else copy.deepcopy(self.critic)
+        self.register_buffer("drift_at_start", torch.zeros((), device=ranks.device))
         settings = self.settings
         self.optimiser = Optimiser(self.parameters(), settings.learning_rate, settings.max_gradient_norm, ranks)
+
+    def check_start(self, is_a_clone: bool) -> None:
+        """Refuse a policy that the cap would keep from moving at all."""
+        drift = self._drift_on(self._logs.training)
+        if self._discrete:
+            # A softmax differs from epsilon-greedy even where both come from one network.
+            self.drift_at_start.fill_(drift)
+        elif not drift < self._max_drift:
+            remedy = "Raise from_bags.cloning_steps" if is_a_clone else "Start from the policy that recorded them"
+            raise InputError(
+                f"the {'clone' if is_a_clone else 'start'} is far from the policy that acted in the bags: its drift is "
+                f"{drift:.3g}, and from_bags.max_drift is {self._max_drift:g}. {remedy}, and give only one "
+                "policy's bags."
+            )
 
     def learn(self, rollout: Rollout | None, progress: float) -> dict[str, float]:
         """Update on stretches drawn from the bags, and on the simulator's rollout if there is one."""
@@ -134,7 +152,8 @@ class PpoFromBags(Ppo):
 
     def _cap_at(self, progress: float) -> float:
         """The cap is reached only at the end. A policy that got there early would go on to learn the log's noise."""
-        return self._max_drift * (max(0.0, progress - self._warm_up_share) / (1 - self._warm_up_share)) ** 2
+        share = max(0.0, progress - self._warm_up_share) / (1 - self._warm_up_share)
+        return float(self.drift_at_start) + self._max_drift * share**2
 
     @torch.no_grad()
     def _hold_to_cap(self, before: Tensor, cap: float) -> float:

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import gymnasium
@@ -11,6 +11,7 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, VectorEnv
 
+from thrust_rl_ros.contract.actions import ActionMap
 from thrust_rl_ros.contract.observation import ObservationTables
 from thrust_rl_ros.contract.spec import PolicySpec
 from thrust_rl_ros.contract.state import Array
@@ -73,6 +74,12 @@ class Problem:
     def is_robot(self) -> bool:
         """Whether the policy drives joints."""
         return bool(self.tables.spec.joint_names)
+
+    def under(self, spec: PolicySpec) -> "Problem":
+        """Return it with the tables of a robot's contract that has other limits. Its environments stay."""
+        if not self.is_robot:
+            return self
+        return replace(self, tables=ObservationTables(spec, ActionMap(spec, self.actions.outputs).size))
 
 
 def open_problem(recipe: Recipe) -> Problem:

@@ -24,6 +24,7 @@ from thrust_rl_ros.learn.problem import Problem
 from thrust_rl_ros.learn.ranks import Ranks
 from thrust_rl_ros.learn.recipe import Recipe
 from thrust_rl_ros.learn.resumable import training_environments
+from thrust_rl_ros.learn.safeguards import Safeguards, keep_safeguards
 from thrust_rl_ros.learn.sampling import derive_seed
 from thrust_rl_ros.learn.start import read_start
 
@@ -75,6 +76,9 @@ class Run:
         self.environments = training_environments(problem, recipe.num_envs, ranks.device, seed)
         self._width = width = self.environments.observations.shape[1]
         self.start = read_start(recipe, problem, width) if recipe.start else None
+        self.safeguards = Safeguards(problem.tables.spec, [], [])
+        if self.start and recipe.task:
+            self.safeguards = keep_safeguards(problem.tables.spec, self.start.spec, recipe.task.policy)
         self.logs = open_logs(recipe, problem, width, ranks.device) if recipe.bags else None
         self.digest = " ".join(part.digest for part in (problem, self.logs, self.start) if part)
         self.learner = self._make_learner()
@@ -124,6 +128,7 @@ class Run:
         own = {"learner": self.learner.own_state(), "environments": self.environments.state()}
         return {
             "recipe": self._recipe.as_stored(),
+            "contract": self.safeguards.spec.model_dump(mode="json"),
             "robot_digest": self.digest,
             "progress": asdict(self.progress),
             "learner": self.learner.shared_state(),
@@ -163,6 +168,8 @@ class Run:
             getattr(own.normaliser, name).copy_(getattr(policy.normaliser, name))
         if isinstance(self.learner, Dqn):
             self.learner.target.load_state_dict(policy.perceptron.state_dict())
+        if isinstance(self.learner, PpoFromBags):
+            self.learner.check_start(is_a_clone=self.start is None)
 
 
 def _require_memory(recipe: Recipe, problem: Problem, device: torch.device) -> None:

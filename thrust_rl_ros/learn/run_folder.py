@@ -95,12 +95,17 @@ def _require_same(wanted: Recipe, stored: Recipe) -> None:
         )
 
 
+def _brief(value: Any) -> str:
+    text = repr(value)
+    return text if len(text) <= 60 else f"{text[:57]}..."
+
+
 def first_difference(wanted: Any, stored: Any, key: str = "") -> str:
     """Return the first key at which nested data differ, with both values; or nothing."""
     if wanted == stored or key in _MAY_DIFFER:
         return ""
     if not (isinstance(wanted, dict) and isinstance(stored, dict)):
-        return f"{key} is {stored!r:.60} and not {wanted!r:.60}"
+        return f"{key} is {_brief(stored)} and not {_brief(wanted)}"
     found = (
         first_difference(wanted.get(name), stored.get(name), f"{key}.{name}".lstrip(".")) for name in wanted | stored
     )

@@ -1,6 +1,7 @@
 """The policy that a run starts from: that of a checkpoint, or one of our policy files."""
 
 import hashlib
+import math
 import zipfile
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -27,14 +28,16 @@ from thrust_rl_ros.validation import validate
 
 # These decide what the network's inputs and outputs mean.
 _MEANING = {"control_dt", "joint_names", "default_position", "kp", "kd", "observation", "history", "action"}
+_CRITIC = ("critic.", "return_statistics.")
 _ACTIVATIONS = ("Tanh", "Relu", "Elu")
 
 
 @dataclass(frozen=True)
 class Start:
-    """`rest` holds what else of a PPO learner carries over: its noise and, if its inputs are the same, its critic."""
+    """`rest` holds what else of a PPO learner carries over: its noise and, if it still fits, its critic."""
 
     policy: Policy
+    spec: PolicySpec
     rest: dict[str, Tensor] = field(default_factory=dict)
 
     @property
@@ -70,10 +73,10 @@ def read_start(recipe: Recipe, problem: Problem, observation_size: int) -> Start
                 ):
                     bound[: policy.inputs] = torch.tensor(values)[columns]
             try:
-                compare_with_torch(stored.reference, policy, problem)
+                compare_with_torch(stored.reference, policy, problem.under(stored.spec))
             except RuntimeError:
                 raise _no_perceptron("as a perceptron, its weights do not give its reference actions") from None
-        return Start(policy)
+        return Start(policy, stored.spec)
 
 
 def _from_checkpoint(state: dict[str, Any], recipe: Recipe, problem: Problem, policy: Policy) -> Start:
@@ -84,11 +87,10 @@ def _from_checkpoint(state: dict[str, Any], recipe: Recipe, problem: Problem, po
         raise InputError(
             f"it was trained on {theirs.environment or 'a robot'} with history={theirs.history}. Use the same."
         )
-    if theirs.task and recipe.task:
-        # The robot's file may have changed, as by calibration, so what that file supplies is taken to be the same.
-        spec = problem.tables.spec
-        supplied = {"joint_names": spec.joint_names, "default_position": spec.default_position}
-        _require_same_meaning(*(validate(PolicySpec, supplied | task.policy) for task in (recipe.task, theirs.task)))
+    if "contract" not in state:
+        raise InputError("it does not say which joints it is for. Give that run's policy.onnx.")
+    spec = validate(PolicySpec, state["contract"])
+    _require_same_meaning(problem.tables.spec, spec)
     _require_same_shape(recipe.network, theirs.network)
     best, networks = state["best"], state["learner"]["networks"]
     policy.perceptron.load_state_dict(_under(best, "perceptron."))
@@ -97,8 +99,17 @@ def _from_checkpoint(state: dict[str, Any], recipe: Recipe, problem: Problem, po
     for name in ("shift", "gain", "low", "high"):
         kept = slice(None if is_alike else policy.inputs)
         getattr(policy.normaliser, name)[kept] = best[f"normaliser.{name}"][kept]
-    carried = ("log_std", "critic.", "return_statistics.") if is_alike else ("log_std",)
-    return Start(policy, {name: values for name, values in networks.items() if name.startswith(carried)})
+    has_critic = is_alike and _valued(theirs) == _valued(recipe)
+    rest = {name: values for name, values in networks.items() if has_critic and name.startswith(_CRITIC)}
+    if "log_std" in networks:
+        rest["log_std"] = networks["log_std"].clamp(max=math.log(recipe.ppo.initial_std))
+    return Start(policy, spec, rest)
+
+
+def _valued(recipe: Recipe) -> tuple[Any, ...]:
+    """Return what decides the returns that a critic learns."""
+    rewards = (recipe.task.rewards, recipe.task.floor_rewards) if recipe.task else recipe.environment_options
+    return rewards, recipe.from_bags.reward_topic, recipe.ppo.discount, recipe.ppo.scale_rewards
 
 
 def _under(state: dict[str, Tensor], prefix: str) -> dict[str, Tensor]:
@@ -114,7 +125,7 @@ def _require_same_meaning(wanted: PolicySpec, given: PolicySpec) -> None:
 
     if difference := first_difference(meaning(wanted), meaning(given)):
         raise InputError(
-            f"its {difference}, as in the recipe. Make task.policy the same; `thrust-rl inspect` shows it."
+            f"it does not fit the recipe: its {difference}. Make task.policy the same, or start from another policy."
         )
 
 

@@ -68,7 +68,7 @@ class Trainer:
         if len(set(ranks.gather(self.run.digest))) > 1:
             raise InputError("one process has another start. Give all the same files.")
         self.state, self.note = "starting", ""
-        self.remarks = self.run.logs.notes if self.run.logs else []
+        self.remarks = [*self.run.safeguards.notes, *(self.run.logs.notes if self.run.logs else [])]
         self.saves_begun = self.saves_done = 0
         self._curves: Curves | None = None
         self._failed_rollouts = 0
@@ -120,8 +120,10 @@ class Trainer:
 
     def _about_inputs(self) -> list[Status]:
         statuses = []
-        if self.remarks:
-            *notes, summary = self.remarks
+        if warning := self.run.safeguards.warning:
+            statuses.append(Status("Safeguards", Level.WARN, warning, {}))
+        if self.run.logs:
+            *notes, summary = self.run.logs.notes
             statuses.append(Status("Bags", Level.OK, summary, {f"note_{n}": note for n, note in enumerate(notes, 1)}))
         if comparison := self.run.progress.comparison:
             level, text = (
@@ -243,7 +245,8 @@ class Trainer:
         self.state = "testing"
         episodes = self._test_episodes(self.run.best)
         if self.run.start:
-            self.run.progress.comparison = compare(self._test_episodes(self.run.start.policy), episodes)
+            old = self._test_episodes(self.run.start.policy)
+            self.run.progress.comparison = compare(old, episodes, ends_are_failures=self.problem.is_robot)
         self.run.progress.note_test(episodes)
 
     def _test_episodes(self, policy: Policy) -> list[Episode]:
@@ -272,7 +275,7 @@ class Trainer:
         self.saves_done += 1
 
     def _export(self) -> None:
-        write_atomically(self.folder.policy, export_policy(self.run.best, self.problem))
+        write_atomically(self.folder.policy, export_policy(self.run.best, self.problem, self.run.safeguards.spec))
 
 
 @contextmanager

@@ -62,4 +62,5 @@ def summary_of(trainer: Trainer) -> str:
         f"On {recipe.validation.test_episodes} other{' simulated' * bool(recipe.bags)} episodes it has a mean return "
         f"{score}, and {progress.test_terminated:.1%} ended before the time limit."
     )
-    return f"{text} {verdict(progress.comparison, recipe.bag_share > 0)}" if progress.comparison else text
+    compared = progress.comparison and verdict(progress.comparison, recipe.bag_share > 0)
+    return " ".join(part for part in (text, compared, trainer.run.safeguards.warning) if part)

@@ -91,7 +91,7 @@ def gather_experience(
                     own["valid"] &= np.isfinite(own["rewards"])
             own["first"] += sum(len(each["first"]) for each in columns)
             columns.append(own)
-        notes += [f"{path.name}: {note}" for note in alignment.notes]
+        notes += [f"{path.name}: {note.removeprefix(f'{path.name}: ')}" for note in alignment.notes]
         del recording, alignment
     joined = {name: np.concatenate([own.pop(name) for own in columns]) for name in list(columns[0])}
     if not joined["valid"].any():

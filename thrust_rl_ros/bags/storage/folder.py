@@ -1,6 +1,8 @@
 """Finds the files of a bag. metadata.yaml is only a hint, since a crash leaves none."""
 
+import os
 import re
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,6 +15,7 @@ from thrust_rl_ros.yaml_reader import MAX_BYTES, parse_yaml
 METADATA = "metadata.yaml"
 
 _BAG_NAME = re.compile(r"\.(mcap|db3|bag|bag\.active)(\.zstd?)?$")
+_MAX_FOLDERS = 10_000
 _FORMATS = "a rosbag2 folder, or an .mcap, .db3, .zstd or ROS 1 .bag file"
 
 
@@ -32,6 +35,33 @@ def is_bag(path: Path) -> bool:
         return (path.name == METADATA and path.is_file()) or storage_of(path) is not None
     except (OSError, ValueError):
         return False
+
+
+def find_bags(paths: Iterable[Path]) -> list[Path]:
+    """Return each recording once. A folder that is not one recording stands for all that lie in it, at any depth."""
+    bags: dict[str, Path] = {}
+    for path in paths:
+        for bag in list(_recordings_in(path, set())) or [path]:
+            bags.setdefault(os.path.realpath(bag.parent if bag.name == METADATA else bag), bag)
+    return list(bags.values())
+
+
+def _recordings_in(folder: Path, seen: set[str]) -> Iterator[Path]:
+    """Files are the splits of one recording only by rosbag2's names: separate runs may share their times."""
+    if not os.path.isdir(folder) or (place := os.path.realpath(folder)) in seen:
+        return
+    seen.add(place)
+    if len(seen) > _MAX_FOLDERS:
+        raise InputError(f"{folder} lies among over {_MAX_FOLDERS} folders. Give the folders of the bags.")
+    files = {file.name: file for file in _bag_files(folder)}
+    split = re.compile(re.escape(os.path.basename(place)) + r"_\d+\.")
+    if (folder / METADATA).is_file() or (files and all(map(split.match, files))):
+        yield folder
+    else:
+        yield from (file for name, file in files.items() if not _has_unpacked_twin(name, files))
+    for inner in sorted(folder.iterdir()):
+        if not inner.name.startswith("."):
+            yield from _recordings_in(inner, seen)
 
 
 def find_files(path: Path) -> Listing:
@@ -63,6 +93,10 @@ def find_files(path: Path) -> Listing:
     faults = {name: _why_no_bag(file) for name, file in chosen.items() if file not in files}
     if not files:
         raise _no_bag_in(path, faults, names)
+    if not is_listed and len({re.sub(r"_\d+\.[a-z].*", "", file.name) for file in files}) > 1:
+        losses.append(
+            f"Its {len(files)} files were read as one recording. If they are separate runs, give one of them."
+        )
     return Listing(files, count, losses + [f"{name}: it was skipped, because {why}." for name, why in faults.items()])
 
 
