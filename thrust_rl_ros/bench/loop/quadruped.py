@@ -28,6 +28,7 @@ ROWS = {
 _SECONDS, _EXPLORATION, _EPISODES, _CLIPS = 600, 0.3, 256, 144
 _GAP_TO_CLOSE = 0.7
 _RETRAIN = ["quadruped_ppo", "steps=1000000", "ppo.initial_std=0.3", "task.commands.seconds=[1,3]"]
+_RETRAIN += [f"task.physics_dt={PHYSICS_DT}"]  # The recipe's coarse step would blur what calibration has found.
 # The stand-in scores each policy, so a run's own episodes are kept few.
 _BRIEF = ["threads=1", "validation={times: 1, episodes: 8, test_episodes: 8}"]
 
@@ -63,7 +64,7 @@ def run_trial(out: Path, scale: float, start: str, policy: Path, seed: int) -> d
         "control": ["quadruped_bags_ppo", "from_bags=null"],
         "mixed": ["quadruped_bags_ppo", f"bags={bag}", "from_bags.share=0.5"],
         "calibrated": [*_RETRAIN, f"task.robot={model}"],
-        "ceiling": [*_RETRAIN, f"task.robot={stand_in}", f"task.physics_dt={PHYSICS_DT}"],
+        "ceiling": [*_RETRAIN, f"task.robot={stand_in}"],
     }
     common = [f"start={policy}", f"seed={seed}", *_BRIEF, *["task.randomise=null"] * (start == "unrandomised")]
 
