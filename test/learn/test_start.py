@@ -24,9 +24,7 @@ SEEN = torch.linspace(-1, 1, 30).reshape(10, 3)
 
 @pytest.fixture(scope="module")
 def trained(slider, tmp_path_factory):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("thrust_rl_ros.learn.metrics.curves.Curves.draw", lambda *_: None)
-        return run_trainer(slider.recipe("steps=1024"), tmp_path_factory.mktemp("earlier run"))
+    return run_trainer(slider.recipe("steps=1024"), tmp_path_factory.mktemp("earlier run"))
 
 
 @pytest.mark.parametrize("name", ["", "checkpoint.pt", "policy.onnx"])

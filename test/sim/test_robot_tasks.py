@@ -85,7 +85,7 @@ def test_the_trainer_and_the_controller_compute_the_same_observations(name, over
     perceptron = Perceptron(problem.inputs, problem.actions.outputs, Network(hidden=[]), 0.5, seeded(0))
     policy = Policy(Normaliser(size, active=False), perceptron).requires_grad_(False)
     policy.normaliser.update(environments.observations, Ranks(CPU))
-    (tmp_path / "policy.onnx").write_bytes(export_policy(policy, problem, problem.tables.spec))
+    (tmp_path / "policy.onnx").write_bytes(export_policy(policy, problem))
     controllers, episodes = [Controller.load(tmp_path / "policy.onnx", "cpu") for _ in range(3)], 0
     for _ in range(50):
         robots, outputs = environments.vector, []

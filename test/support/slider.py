@@ -56,7 +56,7 @@ class Slider:
         policy = Policy(Normaliser(problem.inputs), network)
         with join_ranks("cpu") as ranks:
             policy.normaliser.update(torch.tensor([[-0.1, -0.1, -2], [0.3, 0.3, 2]]), ranks)
-        (path := self.folder / f"{name}.onnx").write_bytes(export_policy(policy, problem, problem.tables.spec))
+        (path := self.folder / f"{name}.onnx").write_bytes(export_policy(policy, problem))
         return path
 
     def record(self, name, policy, exploration, seconds=30):

@@ -10,7 +10,7 @@ from onnx import TensorProto, helper, numpy_helper
 from thrust_rl_ros.contract.actions import ActionMap
 from thrust_rl_ros.contract.file import ReferenceStep, decode_policy
 from thrust_rl_ros.contract.frames import FrameBuilder
-from thrust_rl_ros.contract.spec import PolicySpec, Statistics
+from thrust_rl_ros.contract.spec import Statistics
 from thrust_rl_ros.contract.state import Array
 from thrust_rl_ros.control.reference import TOLERANCE, as_arguments
 from thrust_rl_ros.control.writing import policy_bytes
@@ -23,9 +23,8 @@ IR_VERSION = 8
 OPSET = 17
 
 
-def export_policy(policy: Policy, problem: Problem, spec: PolicySpec) -> bytes:
-    """Return the bytes of the policy file. `spec` is the problem's contract, with the safeguards to export."""
-    problem = problem.under(spec)
+def export_policy(policy: Policy, problem: Problem) -> bytes:
+    """Return the bytes of the policy file."""
     policy = copy.deepcopy(policy).cpu()
     spec = problem.tables.spec.model_copy(update={"statistics": _statistics(policy.normaliser, problem)})
     data = policy_bytes(_network(policy, problem), spec)

@@ -275,7 +275,8 @@ class Trainer:
         self.saves_done += 1
 
     def _export(self) -> None:
-        write_atomically(self.folder.policy, export_policy(self.run.best, self.problem, self.run.safeguards.spec))
+        guarded = self.problem.under(self.run.safeguards.spec)
+        write_atomically(self.folder.policy, export_policy(self.run.best, guarded))
 
 
 @contextmanager

@@ -58,7 +58,7 @@ def _recordings_in(folder: Path, seen: set[str]) -> Iterator[Path]:
     if (folder / METADATA).is_file() or (files and all(map(split.match, files))):
         yield folder
     else:
-        yield from (file for name, file in files.items() if not _has_unpacked_twin(name, files))
+        yield from _without_packed_copies(files).values()
     for inner in sorted(folder.iterdir()):
         if not inner.name.startswith("."):
             yield from _recordings_in(inner, seen)
@@ -84,7 +84,7 @@ def find_files(path: Path) -> Listing:
         else:
             losses.append(f"{name}: {METADATA} lists it, but it is not in the folder.")
     is_listed = bool(chosen)
-    chosen = chosen or {name: file for name, file in present.items() if not _has_unpacked_twin(name, present)}
+    chosen = chosen or _without_packed_copies(present)
     for name in present:
         if name not in chosen:
             cause = f"{METADATA} does not list it" if is_listed else f"{_unpacked(name)} is the same file unpacked"
@@ -115,6 +115,10 @@ def _may_be_bag(path: Path) -> bool:
 
 def _unpacked(name: str) -> str:
     return re.sub(r"\.zstd?$", "", name)
+
+
+def _without_packed_copies(present: dict[str, Path]) -> dict[str, Path]:
+    return {name: file for name, file in present.items() if not _has_unpacked_twin(name, present)}
 
 
 def _has_unpacked_twin(name: str, present: dict[str, Path]) -> bool:
