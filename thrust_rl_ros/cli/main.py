@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from thrust_rl_ros.cli import bench, calibrate, demo, import_, inspect, replay, train
+from thrust_rl_ros.cli import bench, calibrate, check, demo, import_, inspect, replay, train
 from thrust_rl_ros.cli.common import printable
 from thrust_rl_ros.errors import InputError, NodeExitedError, explaining_missing_extras
 
@@ -18,7 +18,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="thrust-rl", description="Run and train reinforcement-learning policies.")
     parser.add_argument("--json", action="store_true", help="print one JSON object, and nothing else")
     subcommands = parser.add_subparsers(title="subcommands", metavar="SUBCOMMAND", required=True)
-    for module in (demo, import_, inspect, replay, train, calibrate, bench):
+    for module in (demo, import_, inspect, check, replay, train, calibrate, bench):
         module.register(subcommands)
     arguments, unknown = parser.parse_known_args(argv)
     # argparse leaves over the key=value pairs that follow an option.

@@ -1,7 +1,6 @@
-"""The supervisor on a simulated robot, without ROS and faster than real time, recorded as the policy node would."""
+"""A supervised, simulated robot under random commands, recorded as the policy node would."""
 
 import math
-import struct
 from collections.abc import Callable
 from pathlib import Path
 
@@ -10,17 +9,17 @@ from rosbags.typesys import Stores, get_typestore
 
 from thrust_rl_ros.bags.recorder import recorded_name
 from thrust_rl_ros.bags.writer import McapWriter, Topic
+from thrust_rl_ros.contract.state import Array
 from thrust_rl_ros.control.loading import load_policy
 from thrust_rl_ros.files import atomic_stream
 from thrust_rl_ros.messages.cdr import NANOSECONDS
-from thrust_rl_ros.messages.encode import ImuEncoder, JointStateEncoder, OdometryEncoder, encode_diagnostics
+from thrust_rl_ros.messages.encode import encode_diagnostics
 from thrust_rl_ros.safety.health import Health
 from thrust_rl_ros.safety.outputs import ARRAY, JOINT_STATE
 from thrust_rl_ros.safety.parameters import PolicyParameters
-from thrust_rl_ros.safety.supervisor import Clocks, Supervisor
-from thrust_rl_ros.sim.drivers import connect_driver
 from thrust_rl_ros.sim.model import load_robot
 from thrust_rl_ros.sim.robot import Noise, SimulatedRobot
+from thrust_rl_ros.sim.supervised import SupervisedRobot
 from thrust_rl_ros.validation import validate
 
 _TYPES = dict.fromkeys(("joint_states", "joint_commands", "joint_gains"), JOINT_STATE) | {
@@ -90,66 +89,46 @@ class _Rehearsal:
         key = "exploration_epsilon" if self._policy.runner.spec.action.table else "exploration_std"
         self._parameters = validate(PolicyParameters, {"start_mode": "run", key: exploration})
         self._indices = {key: index for index, key in enumerate(_TYPES)}
-        self._encoders = JointStateEncoder(self._model.joint_names), ImuEncoder("imu"), OdometryEncoder("odom", "imu")
         self._time = 0
 
     def try_once(self, seconds: float, place: _Place, has_failed: Callable[[SimulatedRobot], bool]) -> float:
-        self._time += round(_SECONDS_BETWEEN_TRIES * NANOSECONDS)
-        self._robot = robot = SimulatedRobot(self._model, noise=self._noise, seed=int(self._random.integers(2**31)))
+        robot = SimulatedRobot(self._model, noise=self._noise, seed=int(self._random.integers(2**31)))
         place(robot, self._random)
-        self._driver = {topic: apply for topic, _, apply in connect_driver(robot, {}, False, (0.0, 0.0))}
-        clocks = Clocks(lambda: self._time / NANOSECONDS, lambda: self._time)
-        self._supervisor = supervisor = Supervisor(self._policy, self._path, self._parameters, clocks, self._send)
-        self._inputs = {source.topic: source for source in supervisor.inputs}
+        loop = SupervisedRobot(
+            self._policy,
+            self._path,
+            robot,
+            self._parameters,
+            now=self._time + round(_SECONDS_BETWEEN_TRIES * NANOSECONDS),
+            odometry=self._has_odometry,
+            overhear=self._record,
+        )
+        supervisor = loop.supervisor
         if exploration := supervisor.cockpit.pilot.exploration:
             exploration.generator = self._random
-        supervisor.activate()
         next_command, failed_at, sample = 0.0, math.inf, 0
         # The policy takes one more step after a failure, so that its records show it.
         while robot.time < min(seconds, failed_at + self._policy.runner.spec.control_dt) and not supervisor.fault:
             if robot.time >= next_command:
                 command, next_command = self._draw_command(), robot.time + self._random.uniform(*_SECONDS_PER_COMMAND)
-            if sample % _SAMPLES_PER_COMMAND == 0 and "cmd_vel" in self._inputs:
-                self._receive("cmd_vel", command)
-            self._sample()
+            if sample % _SAMPLES_PER_COMMAND == 0:
+                loop.command(command)
+            loop.sample(_SENSOR_PERIOD)
             sample += 1
             if has_failed(robot):
                 failed_at = min(failed_at, robot.time)
+        self._time = loop.now
         report = [(int(each.level), each.name, each.message, each.values) for each in Health(supervisor).report()]
         texts = [(*status[:3], {key: str(value) for key, value in status[3].items()}) for status in report]
-        self._record("/diagnostics", encode_diagnostics(self._time, "simulation", texts))
+        self._record("/diagnostics", self._time, encode_diagnostics(self._time, "simulation", texts))
         supervisor.deactivate()
         return robot.time
 
-    def _draw_command(self) -> bytes:
+    def _draw_command(self) -> Array:
         bounds = self._policy.runner.tables.command_bounds
         low, high = np.nan_to_num(bounds, posinf=_UNBOUNDED_SPEED, neginf=-_UNBOUNDED_SPEED)
-        vx, vy, yaw_rate = self._random.uniform(low, high) * (self._random.random(3) >= _ZERO_SHARE)
-        return b"\0\1\0\0" + struct.pack("<6d", vx, vy, 0, 0, 0, yaw_rate)
+        command: Array = self._random.uniform(low, high) * (self._random.random(3) >= _ZERO_SHARE)
+        return command
 
-    def _sample(self) -> None:
-        robot, (joints, imu, odometry) = self._robot, self._encoders
-        robot.advance(_SENSOR_PERIOD)
-        self._time = now = self._time + round(_SENSOR_PERIOD * NANOSECONDS)
-        if self._model.base is not None:
-            body = robot.read_body()
-            self._receive("imu/data", imu(now, body.orientation, body.angular_velocity, body.linear_acceleration))
-            if self._has_odometry:
-                # An estimator's position drifts, so there is none here for a reader to lean on.
-                self._receive("odom", odometry(now, 0.0, body.orientation, body.linear_velocity, body.angular_velocity))
-        self._receive("joint_states", joints(now, *robot.read_joints()))
-        if self._supervisor.is_due:
-            self._supervisor.step()
-
-    def _receive(self, key: str, data: bytes) -> None:
-        self._record(key, data)
-        if key in self._inputs:
-            self._supervisor.receive(self._inputs[key], data)
-
-    def _send(self, key: str, data: bytes) -> None:
-        self._record(key, data)
-        if key in self._driver:
-            self._driver[key](data)
-
-    def _record(self, key: str, data: bytes) -> None:
-        self._writer.add(self._indices[key], self._time, data)
+    def _record(self, topic: str, time: int, data: bytes) -> None:
+        self._writer.add(self._indices[topic], time, data)

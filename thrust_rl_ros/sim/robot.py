@@ -3,6 +3,7 @@
 import math
 from collections import deque
 from dataclasses import dataclass
+from typing import Any
 
 import mujoco
 import numpy as np
@@ -18,6 +19,10 @@ LONGEST_PHYSICS_STEP = 0.002
 FALLEN_TILT = math.radians(60)
 FALLEN_HEIGHT_SHARE = 0.35
 _GAINS = 3  # The row of kp in the servo table.
+
+
+class UnstableError(InputError):
+    """The physics has diverged."""
 
 
 @dataclass(frozen=True)
@@ -53,12 +58,16 @@ class SimulatedRobot:
         noise: Noise | None = None,
         seed: int = 0,
         timeout: float = math.inf,
+        start: Any = None,
     ) -> None:
-        """`delay` adds to the model's own. After `timeout` without a command, the joints are only damped."""
+        """`delay` adds to the model's own. After `timeout` without a command, the joints are only damped.
+
+        `start` is an MjData to run on, in place of the keyframe's.
+        """
         self.robot = robot
         self.model = model = robot.model
         model.opt.timestep = min(model.opt.timestep, LONGEST_PHYSICS_STEP)
-        self.data = robot.posed(keyframe)
+        self.data = robot.posed(keyframe) if start is None else start
         self.time = 0.0
         self.is_held = True
         self.fell = False
@@ -106,7 +115,7 @@ class SimulatedRobot:
             before = data.time
             mujoco.mj_step(model, data)
             if data.time <= before or data.warning[mujoco.mjtWarning.mjWARN_BADQACC].number:
-                raise InputError("the simulation became unstable. Shorten the model's timestep, or lower the gains.")
+                raise UnstableError("the simulation became unstable. Shorten the model's timestep, or lower the gains.")
         if not self.is_held:
             mujoco.mj_forward(model, data)
             if self.robot.base is not None:

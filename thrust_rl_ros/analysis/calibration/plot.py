@@ -1,12 +1,11 @@
 """A picture of the held-out predictions."""
 
-import io
-
 import numpy as np
 from matplotlib.figure import Figure
 
 from thrust_rl_ros.analysis.calibration.clips import LEAD_IN
 from thrust_rl_ros.analysis.calibration.prediction import Predictor
+from thrust_rl_ros.analysis.pictures import png
 from thrust_rl_ros.contract.state import Array
 
 _COLOURS = {"before": "tab:orange", "after": "tab:blue"}
@@ -35,6 +34,4 @@ def draw(
         for axes in (overall, example):
             axes.tick_params(labelsize=8)
     columns[0][1].legend(fontsize=8)
-    picture = io.BytesIO()
-    figure.savefig(picture, format="png", dpi=90)
-    return picture.getvalue()
+    return png(figure)

@@ -1,22 +1,17 @@
 """A picture of some seconds of a replay: the sensors, the actions, and what was found."""
 
-import io
-import warnings
-from typing import Any
-
 import numpy as np
-from matplotlib import colormaps, rc_context
+from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from thrust_rl_ros.analysis.pictures import label, plain_style, png
 from thrust_rl_ros.analysis.replay.result import Replay
 from thrust_rl_ros.analysis.replay.stepping import Run
 from thrust_rl_ros.bags.commands import LARGEST_INPUT
 from thrust_rl_ros.contract import rotation
 from thrust_rl_ros.contract.state import Array
 
-# Names and messages come from users' files, so a dollar sign is no formula.
-_STYLE: Any = {"text.parse_math": False, "text.usetex": False, "font.size": 8, "lines.linewidth": 1}
 _MOST_LABELS = 12
 _COLOURS = colormaps["tab20"](np.r_[0:20:2, 1:20:2])
 
@@ -31,8 +26,7 @@ def draw(result: Replay, runs: list[Run], times: Array, sensors: dict[str, Array
         with np.errstate(all="ignore"):
             gravity = np.stack(rotation.projected_gravity(*sensors["orientation"].T), axis=1)
         signals |= {"gravity": (gravity, list("xyz")), "gyro (rad/s)": (sensors["angular_velocity"], list("xyz"))}
-    with rc_context(_STYLE), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")
+    with plain_style():
         count = len(signals) + 3 + bool(result.out_of_range)
         figure = Figure(figsize=(11, 1.6 * count), layout="constrained")
         panels = list(figure.subplots(count, sharex=True))
@@ -44,13 +38,11 @@ def draw(result: Replay, runs: list[Run], times: Array, sensors: dict[str, Array
             for row, each in enumerate(result.out_of_range):
                 panels[-1].barh(row, np.diff(each.spans)[:, 0], left=np.array(each.spans)[:, 0], color="tab:orange")
             panels[-1].set_ylim(-1, len(result.out_of_range))
-            panels[-1].set_yticks(range(len(result.out_of_range)), [_text(each.term) for each in result.out_of_range])
+            panels[-1].set_yticks(range(len(result.out_of_range)), [label(each.term) for each in result.out_of_range])
             panels[-1].set_title("far outside the training range", loc="left", fontsize=8)
         _mark(panels, result, times)
         panels[-1].set(xlim=(times[0], times[-1]), xlabel="time in the recording (s)")
-        picture = io.BytesIO()
-        figure.savefig(picture, format="png", dpi=90)
-    return picture.getvalue()
+        return png(figure)
 
 
 def _steps(panels: list[Axes], runs: list[Run], times: Array, tolerance: float) -> None:
@@ -70,7 +62,7 @@ def _steps(panels: list[Axes], runs: list[Run], times: Array, tolerance: float) 
 def _lines(axes: Axes, times: Array, values: Array, names: list[str], style: str = "-") -> None:
     axes.set_prop_cycle(color=_COLOURS)
     lines = axes.plot(times, np.where(np.abs(values) < LARGEST_INPUT, values, np.nan), style)
-    if labels := [_text(name) for name in names[:_MOST_LABELS]]:
+    if labels := [label(name) for name in names[:_MOST_LABELS]]:
         columns = 1 + (len(labels) > _MOST_LABELS // 2)
         axes.legend(lines[: len(labels)], labels, loc="center left", bbox_to_anchor=(1, 0.5), ncols=columns, fontsize=7)
 
@@ -83,10 +75,5 @@ def _mark(panels: list[Axes], result: Replay, times: Array) -> None:
     for time, colour, _ in marks:
         for axes in panels:
             axes.axvline(time, color=colour, alpha=0.6)
-    captions = [f"{colour} line at {time:.2f} s: {_text(text, 110)}" for time, colour, text in marks[-3:]]
+    captions = [f"{colour} line at {time:.2f} s: {label(text, 110)}" for time, colour, text in marks[-3:]]
     panels[0].set_title("\n".join(captions), loc="left", fontsize=9)
-
-
-def _text(text: str, longest: int = 24) -> str:
-    shown = "".join(each if each.isprintable() else " " for each in text[:longest])
-    return shown + "..." * (len(text) > longest)

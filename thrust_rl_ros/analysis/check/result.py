@@ -1,0 +1,72 @@
+"""What a check found."""
+
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
+
+Ending = Literal["ok", "not_followed", "fell", "fault", "no_start", "unstable"]
+
+
+@dataclass(frozen=True)
+class Run:
+    """One run at one command. `achieved` is the mean of vx, vy and yaw rate, if a floating base lasted to the end."""
+
+    name: str
+    command: list[float] | None
+    achieved: list[float] | None
+    seconds: float
+    largest_tilt: float | None
+    outcome: Ending
+    reason: str
+
+    @property
+    def held(self) -> bool:
+        """Whether the robot stayed up and the supervisor let it run, wherever it went."""
+        return self.outcome in ("ok", "not_followed")
+
+
+@dataclass(frozen=True)
+class Level:
+    """The worst of the runs at one value of a sweep."""
+
+    value: float
+    outcome: Ending
+    largest_tilt: float
+
+
+@dataclass(frozen=True)
+class Margin:
+    """The last value that `held`, and the first that `failed`: None if the sweep's range ended first.
+
+    `lost_command` is the first value at which the robot stayed up but did not follow. `basis` says what was varied.
+    """
+
+    unit: str
+    held: float
+    failed: float | None
+    reason: str
+    lost_command: float | None
+    basis: str
+    levels: list[Level]
+
+
+@dataclass(frozen=True)
+class Check:
+    """`policy` is the digest of the file as it was checked, and `stored_as` that with the new statistics."""
+
+    passed: bool
+    verdict: str
+    likely_causes: list[str]
+    policy: str
+    seconds: float
+    seed: int
+    runs: list[Run]
+    swept_run: str | None
+    margins: dict[str, Margin]
+    warnings: list[str]
+    notes: list[str]
+    plot: str | None = None
+    stored_as: str | None = None
+
+    def to_json(self) -> dict[str, Any]:
+        """Return what --json prints."""
+        return asdict(self)

@@ -1,0 +1,106 @@
+"""From a policy and a robot to a verdict, margins and a plot."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from thrust_rl_ros.analysis.check import statistics
+from thrust_rl_ros.analysis.check.commands import choose_commands
+from thrust_rl_ros.analysis.check.conditions import Conditions
+from thrust_rl_ros.analysis.check.history import why_history_looks_reversed
+from thrust_rl_ros.analysis.check.plot import draw
+from thrust_rl_ros.analysis.check.plot_file import plot_file
+from thrust_rl_ros.analysis.check.result import Check, Margin, Run
+from thrust_rl_ros.analysis.check.subject import Subject, load_subject
+from thrust_rl_ros.analysis.check.sweeps import Sweep, find_margin, plan_sweeps, shown
+from thrust_rl_ros.analysis.check.trial import Trial, try_once
+from thrust_rl_ros.analysis.check.verdict import distinct_warnings, likely_causes, verdict_on
+from thrust_rl_ros.errors import InputError
+from thrust_rl_ros.files import write_atomically
+
+_SECONDS = (2.0, 600.0)
+_SECONDS_AFTER_CLIP = 1.0
+
+# Gets a stage's name, the share of that stage that is done, and what is tried next.
+OnProgress = Callable[[str, float, str], None]
+
+
+def check(
+    policy: Path,
+    robot: Path,
+    *,
+    commands: Sequence[Sequence[float]] = (),
+    seconds: float = 6.0,
+    seed: int = 0,
+    sweeps: bool = True,
+    plot: Path | None = None,
+    store_statistics: bool = False,
+    on_progress: OnProgress = lambda stage, share, doing: None,
+) -> Check:
+    """Judge the policy by its nominal runs and, if it passes, find its margins. `seconds` is the length of a run."""
+    if not _SECONDS[0] <= seconds <= _SECONDS[1] or seed < 0:
+        raise InputError(f"give runs of {_SECONDS[0]:g} to {_SECONDS[1]:g} seconds, and a seed of 0 or more.")
+    subject = load_subject(policy, robot)
+    chosen, plot = choose_commands(subject, commands), plot_file(plot, subject)
+    if store_statistics:
+        statistics.require_no_statistics(subject)
+    seconds = max(seconds, _clip_seconds(subject))
+
+    trials: list[Trial] = []
+    for name, command in chosen.items():
+        on_progress("commands", len(trials) / len(chosen), name)
+        trials.append(try_once(subject, name, command, seconds, Conditions()))
+    runs = [trial.run for trial in trials]
+    reversal = why_history_looks_reversed(subject, trials, seconds)
+    result = Check(
+        passed=all(run.outcome == "ok" for run in runs) and not reversal,
+        verdict=verdict_on(subject, runs, reversal),
+        likely_causes=[reversal] if reversal else likely_causes(subject, runs),
+        policy=subject.policy.digest,
+        seconds=seconds,
+        seed=seed,
+        runs=runs,
+        swept_run=None,
+        margins={},
+        warnings=distinct_warnings([text for trial in trials for text in trial.warnings], subject.spec.joint_names),
+        notes=subject.notes(),
+        plot=str(plot),
+    )
+    if sweeps:
+        result = _with_margins(result, subject, trials, on_progress)
+    write_atomically(plot, draw(result, subject, trials))
+    if store_statistics and not result.passed:
+        result.notes.append("No statistics were stored, because the check failed.")
+    elif store_statistics:
+        seen = statistics.survey(subject, seconds, seed, partial(on_progress, "statistics"))
+        result = replace(result, stored_as=statistics.store(subject, statistics.statistics_of(trials + seen)))
+    return result
+
+
+def _clip_seconds(subject: Subject) -> float:
+    motion = getattr(subject.spec, "motion", None)
+    return math.ceil(motion.frames * subject.spec.control_dt + _SECONDS_AFTER_CLIP) if motion else 0.0
+
+
+def _with_margins(result: Check, subject: Subject, trials: list[Trial], on_progress: OnProgress) -> Check:
+    if not result.passed or subject.robot.base is None:
+        why = "a fixed robot cannot fall" if result.passed else "the nominal runs failed"
+        return replace(result, notes=[*result.notes, f"The sweeps were skipped, because {why}."])
+    nominal = next((trial for trial in trials if any(trial.run.command or ())), trials[0])
+    name = nominal.run.name
+
+    def attempt(conditions: Conditions) -> Run:
+        return try_once(subject, name, nominal.command, result.seconds, conditions).run
+
+    def margin_of(sweep: Sweep) -> Margin:
+        def announce(place: int) -> None:
+            on_progress(sweep.name, place / len(sweep.values), shown(sweep.values[place], sweep.unit))
+
+        return find_margin(sweep, attempt, announce)
+
+    sweeps = plan_sweeps(subject.robot, nominal.friction, result.seconds, result.seed)
+    margins = {sweep.name: margin_of(sweep) for sweep in sweeps}
+    notes = [] if "friction" in margins else ["Friction was not swept, because the robot met next to none."]
+    return replace(result, swept_run=name, margins=margins, notes=[*result.notes, *notes])

@@ -1,0 +1,115 @@
+"""`thrust-rl check`."""
+
+import argparse
+import math
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+from thrust_rl_ros.cli.common import Outcome, Table, add_subcommand, seconds
+from thrust_rl_ros.files import users_path
+
+if TYPE_CHECKING:
+    from thrust_rl_ros.analysis.check import Check
+
+_QUANTITIES = {"delay": "{} of delay", "friction": "a friction of {}", "payload": "{} of payload"}
+_QUANTITIES |= {"noise": "{} the sensor noise", "push": "pushes of {}"}
+
+
+def register(subcommands: Any) -> None:
+    """Add the subcommand."""
+    summary = "try a policy in MuJoCo under the supervisor, and find its margins"
+    parser = add_subcommand(subcommands, "check", summary, "check policy.onnx --robot my.xml", _run)
+    parser.add_argument("policy", type=users_path, help="a policy file")
+    parser.add_argument("--robot", type=users_path, required=True, metavar="XML", help="its robot's MJCF model")
+    parser.add_argument(
+        "--command",
+        type=float,
+        nargs=3,
+        action="append",
+        dest="commands",
+        metavar=("VX", "VY", "YAW"),
+        help="try this in place of the usual commands; may be repeated",
+    )
+    parser.add_argument("--seconds", type=seconds, default=6.0, help="of each run; default: 6, or a motion's length")
+    parser.add_argument("--seed", type=int, default=0, help="of the noise and the pushes; default: 0")
+    parser.add_argument("--no-sweeps", action="store_false", dest="sweeps", help="give the verdict, without margins")
+    parser.add_argument("--plot", type=users_path, metavar="PNG", help="default: NAME_check.png")
+    parser.add_argument(
+        "--store-statistics", action="store_true", help="after a pass, write what the policy saw into its file"
+    )
+
+
+def _run(arguments: argparse.Namespace) -> Outcome:
+    from thrust_rl_ros.analysis.check import check
+
+    options = {name: getattr(arguments, name) for name in ("seconds", "seed", "sweeps", "plot", "store_statistics")}
+    with _progress() as show:
+        result = check(
+            arguments.policy, arguments.robot, commands=arguments.commands or (), on_progress=show, **options
+        )
+    text: list[str | Table] = [
+        _runs(result),
+        *_margins(result),
+        *(f"The supervisor warns: {warning}." for warning in result.warnings),
+        *result.notes,
+        f"Wrote {result.plot}.",
+    ]
+    if result.stored_as:
+        text.append(
+            f"Stored the statistics in {arguments.policy}. Its sha256, by which recordings name it, "
+            f"was {result.policy} and is now {result.stored_as}."
+        )
+    text += ["", result.verdict]
+    if result.likely_causes:
+        text += ["Likely causes:", *(f"- {cause}" for cause in result.likely_causes)]
+    return Outcome(result.to_json(), text, passed=result.passed)
+
+
+@contextmanager
+def _progress() -> Iterator[Callable[[str, float, str], None]]:
+    """Show a bar on a terminal's standard error, and else a line for each thing that is tried."""
+    from rich.console import Console
+    from rich.progress import Progress
+
+    console = Console(stderr=True)
+    if not console.is_terminal:
+        yield lambda stage, share, doing: print(f"Trying {stage}: {doing}", file=sys.stderr, flush=True)
+        return
+    with Progress(*Progress.get_default_columns()[:3], console=console, transient=True, refresh_per_second=4) as bar:
+        task = bar.add_task("Loading", total=1.0)
+        yield lambda stage, share, doing: bar.update(task, completed=share, description=f"{f'{stage}: {doing}':<24}")
+
+
+def _runs(result: "Check") -> Table:
+    def velocities(values: list[float] | None) -> str | None:
+        return None if values is None else " ".join(f"{round(value, 2) + 0.0:5.2f}" for value in values)
+
+    rows = [
+        (
+            run.name,
+            velocities(run.command),
+            velocities(run.achieved),
+            None if run.largest_tilt is None else round(math.degrees(run.largest_tilt)),
+            run.reason or f"ran for {run.seconds:.3g} s",
+        )
+        for run in result.runs
+    ]
+    return Table(("run", "vx, vy, yaw rate", "achieved", "tilt (deg)", "result"), rows)
+
+
+def _margins(result: "Check") -> list[str]:
+    from thrust_rl_ros.analysis.check.sweeps import shown
+
+    lines = []
+    for name, margin in result.margins.items():
+        held = _QUANTITIES[name].format(shown(margin.held, margin.unit))
+        line = f"- Holds to at least {held}, where the sweep ends."
+        if margin.failed is not None:
+            line = f"- Holds to {held}. At {shown(margin.failed, margin.unit)}, {margin.reason}."
+        if margin.lost_command is not None:
+            line += f" It first lost the command at {shown(margin.lost_command, margin.unit)}."
+        lines += [line, f"  ({margin.basis})"]
+    title = f"Margins, one at a time, in runs of {result.seconds:g} s like '{result.swept_run}' (seed {result.seed}):"
+    return [title, *lines, ""] if lines else []
