@@ -169,11 +169,10 @@ def test_commands_stay_within_the_limits_and_an_untrained_one_is_pointed_out(qui
 
 
 def test_a_policy_without_a_command_fails_if_the_robot_ends_on_its_belly(quick, tmp_path):
-    shipped = read_policy(WALK).spec
-    for pose, outcome in ((shipped.stand, "ok"), (shipped.lie, "fell")):
-        fields = contract(joint_names=LEGS, default_position=pose.position, kp=40, kd=3, action={"scale": 0})
-        write_policy(echo(12), fields, tmp_path / "p.onnx")
-        result = quick(tmp_path / "p.onnx", edited(QUADRUPED, tmp_path, "0 0 0.315  1", "0 0 0.31  1"))
+    for thigh, outcome in ((0.8, "ok"), (1.22, "fell")):
+        fields = contract(joint_names=LEGS, default_position=[0, thigh, -2 * thigh] * 4, kp=60, kd=4)
+        write_policy(echo(12), fields | {"action": {"scale": 0}}, tmp_path / "p.onnx")
+        result = quick(tmp_path / "p.onnx")
         assert result.runs[0].outcome == outcome
     assert "collapsed" in result.verdict
 
