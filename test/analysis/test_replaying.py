@@ -101,13 +101,13 @@ def dropping(**counts):
 
 @pytest.mark.parametrize("explores", [False, True])
 @pytest.mark.parametrize("kind", POLICIES)
-def test_a_whole_run_and_a_black_box_from_mid_run_give_their_actions(tmp_path, monkeypatch, kind, explores):
+def test_a_whole_run_and_a_black_box_from_mid_run_give_their_actions(tmp_path, monkeypatch, kind, explores, device):
     monkeypatch.setattr(recorder_module, "SECONDS_KEPT", 1.0)
     noise = {"exploration_epsilon" if kind == "discrete" else "exploration_std": 0.3 * explores}
     policy = policy_of(kind, tmp_path)
-    robot = Robot(policy, tmp_path / "run.mcap", **noise).walk(4.5)
+    robot = Robot(policy, tmp_path / "run.mcap", device=device, **noise).walk(4.5)
     box = robot.recorder.save()
-    whole, part = on_cpu(robot.finish(), policy), on_cpu(box, policy)
+    whole, part = (replay(bag, policy, device=device) for bag in (robot.finish(), box))
     assert (whole.compared, whole.largest_difference, whole.runs, whole.notes) == (225, 0, 1, [])
     assert (50 < part.compared == part.steps < 150, part.largest_difference, part.reproduced) == (True, 0, True)
 

@@ -2,6 +2,7 @@ import importlib.metadata
 import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import onnxruntime
@@ -135,3 +136,16 @@ def test_a_policy_loaded_beside_a_running_one_can_take_over_its_state(tmp_path, 
             second.write_state(first.read_state())
         targets = [runner.act(runner.decide(each, (0, 0, 0)), each) for runner in (first, second)[: 1 + (count >= 5)]]
         assert targets[-1].position == pytest.approx(targets[0].position, abs=1e-7)
+
+
+def test_a_policy_is_not_disturbed_by_others_that_another_thread_loads(tmp_path, device):
+    write_humanoid(path := tmp_path / "humanoid.onnx", seed=0)
+    running, on_cpu = Controller.load(path, device), Controller.load(path, "cpu")
+    steps = [as_arguments(step.inputs) for step in read_policy(path).reference]
+    expected = np.array([on_cpu.step(*step).action for step in steps])
+    with ThreadPoolExecutor(1) as loader:
+        loading_others = loader.submit(lambda: [load_policy(path, device, True).runner.backend for _ in range(3)])
+        while not loading_others.done():
+            running.reset()
+            np.testing.assert_allclose([running.step(*step).action for step in steps], expected, rtol=0, atol=1e-5)
+    assert loading_others.result() == [Backend.CUDA if device == "cuda" else Backend.CPU] * 3

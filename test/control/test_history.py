@@ -80,3 +80,16 @@ def test_the_history_stays_in_two_fixed_buffers_on_the_device(backend):
     runner.reset()
     assert places() == before
     assert [device for device, _ in set(before)] == [backend.device] * 2
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_a_history_in_the_networks_own_order_is_read_and_written_by_age(backend):
+    first, second = (
+        echoing_runner([1, 1], {"layout": "term_major"}, [{"history_length": 3}] * 2, 6, backend) for _ in range(2)
+    )
+    samples = [RobotState(extra={"t0": [step], "t1": [10 * step]}) for step in range(1, 5)]
+    for sample in samples[:3]:
+        first.act(first.decide(sample, (0, 0, 0)), sample)
+    assert list(first.read_state()["history"]) == [3, 30, 2, 20]
+    second.write_state(first.read_state())
+    assert list(second.decide(samples[3], (0, 0, 0))) == [2, 3, 4, 20, 30, 40]

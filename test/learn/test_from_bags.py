@@ -95,9 +95,9 @@ def test_the_conservative_term_holds_down_actions_that_the_log_lacks(slider, tmp
 
 
 @pytest.mark.parametrize("own_records", [True, False])
-def test_cloning_needs_only_commands(own_records, slider, tmp_path):
+def test_cloning_needs_only_commands(own_records, slider, tmp_path, device):
     bag = rewritten(slider.calm, tmp_path / "other.mcap", without=() if own_records else ["/policy/step"])
-    trainer = run_trainer(slider.recipe(f"bags={bag}", *CLONING, "steps=16384"), tmp_path / "run")
+    trainer = run_trainer(slider.recipe(f"bags={bag}", *CLONING, "steps=16384", f"device={device}"), tmp_path / "run")
     assert target_of(trainer.folder.policy, 0.25) == pytest.approx(target_of(slider.aside, 0.25), abs=0.01)
 
 
@@ -214,6 +214,14 @@ def test_a_run_with_bags_that_is_stopped_ends_bit_for_bit_like_one_that_is_not(n
         run_trainer(recipe, tmp_path / "stopped", stop_at)
     straight, stopped = (read_checkpoint(tmp_path / folder / "checkpoint.pt") for folder in ("straight", "stopped"))
     assert (differences(straight, stopped), stopped["progress"]["finished"]) == ([], True)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", [*LEARNERS, "cloning"])
+def test_a_run_with_bags_moves_between_the_gpu_and_the_cpu(name, slider, tmp_path):
+    for device, stop_at in (("cuda", 300), ("cpu", 1000), ("cuda", None)):
+        trainer = run_trainer(slider.recipe(*runs(slider)[name], "steps=1536", f"device={device}"), tmp_path, stop_at)
+    assert (trainer.run.progress.finished, trainer.run.learner.optimiser.skipped) == (True, 0)
 
 
 def test_a_run_knows_its_bags_by_what_they_hold(slider, tmp_path):

@@ -47,8 +47,9 @@ def test_ppo_learns_continuous_actions_and_exports_them_within_their_bounds(extr
 
 
 @pytest.mark.parametrize("extra", [["dqn.double=false", "dqn.n_step=1"], ["dqn.prioritised=true"]])
-def test_each_kind_of_dqn_learns_and_exports_the_environments_own_action_numbers(extra, tmp_path):
-    run_trainer(on_toy("dqn", "Pick", "steps=4000", "dqn.learning_rate=1e-2", "dqn.discount=0.3", *extra), tmp_path)
+def test_each_kind_of_dqn_learns_and_exports_the_environments_own_action_numbers(extra, tmp_path, device):
+    settings = ["steps=4000", "dqn.learning_rate=1e-2", "dqn.discount=0.3", f"device={device}"]
+    run_trainer(on_toy("dqn", "Pick", *settings, *extra), tmp_path)
     assert act(tmp_path / "policy.onnx", [[-0.5], [0.5]]).tolist() == [5, 6]
 
 

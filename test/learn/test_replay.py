@@ -69,3 +69,15 @@ def test_epsilon_is_the_share_of_random_actions_however_long_they_are_held(hold)
     *_, before, last = (learner.explore(seen, 1.0) != learner.policy(seen).argmax(-1) for _ in range(40))
     assert float(last.float().mean()) == pytest.approx(0.4 / 2, abs=0.03)  # Half of them are the best one anyway.
     assert float(last[before].float().mean()) == pytest.approx(1 - 0.8 / hold, abs=0.06)
+
+
+def test_the_highest_draw_never_lands_on_an_empty_slot(device, monkeypatch):
+    """A GPU sums in parallel, so rounding can make a running total rise where only zeros are added."""
+    replay, random = PrioritisedReplay(40_000, 1, torch.device(device), alpha=0.5), torch.Generator().manual_seed(0)
+    monkeypatch.setattr(torch, "rand", lambda *shape, generator: torch.zeros(shape))
+    for _ in range(100):
+        replay.add(numbered(range(397), device))
+        errors = torch.randn(replay.size, generator=random)
+        replay.report_errors(torch.arange(replay.size, device=device), errors.to(device))
+        _, slots, weights = replay.sample(4, random, beta=1.0)
+        assert (int(slots.max()) < replay.size, bool(weights.isfinite().all())) == (True, True)

@@ -28,9 +28,10 @@ def trained(slider, tmp_path_factory):
 
 
 @pytest.mark.parametrize("name", ["", "checkpoint.pt", "policy.onnx"])
-def test_a_run_starts_as_the_policy_that_it_was_given(name, trained, slider, tmp_path):
-    with open_trainer(slider.recipe(f"start={trained.folder.path / name}", "seed=1"), tmp_path) as trainer:
-        learner, earlier = trainer.run.learner, trained.run
+def test_a_run_starts_as_the_policy_that_it_was_given(name, trained, slider, tmp_path, device):
+    recipe = slider.recipe(f"start={trained.folder.path / name}", "seed=1", f"device={device}")
+    with open_trainer(recipe, tmp_path) as trainer:
+        learner, earlier = trainer.run.learner.cpu(), trained.run
     assert torch.allclose(learner.policy(SEEN), earlier.best(SEEN), atol=1e-6)
     has_the_critic = torch.equal(learner.critic.weights[0], earlier.learner.critic.weights[0])
     assert has_the_critic is (name != "policy.onnx")

@@ -52,7 +52,7 @@ def test_a_validation_that_a_stop_cuts_short_is_done_again(tmp_path):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("name", ["acrobot_dqn", "quadruped_ppo"])
+@pytest.mark.parametrize("name", SHORT)
 def test_a_run_moves_between_the_gpu_and_the_cpu(name, tmp_path):
     for device, stop_at in (("cuda", 300), ("cpu", 600), ("cuda", None)):
         trainer = run_trainer(short(name, f"device={device}"), tmp_path, stop_at)

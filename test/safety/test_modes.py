@@ -101,9 +101,9 @@ def test_run_takes_back_a_request_to_stand_without_a_restart(tmp_path):
 
 
 @pytest.mark.parametrize("pause", [("stand",), ("stop", "clear")])
-def test_history_recurrent_state_and_last_action_are_reset_at_every_start(tmp_path, pause):
+def test_history_recurrent_state_and_last_action_are_reset_at_every_start(tmp_path, pause, device):
     write_policy(*remembering(), tmp_path / "p")
-    rig = Rig(tmp_path / "p", settle_seconds=0, pose_seconds=0.1, guards_off="frozen")
+    rig = Rig(tmp_path / "p", settle_seconds=0, pose_seconds=0.1, guards_off="frozen", device=device)
     starts = []
     for _ in range(2):
         rig.run(0.1, position=0.3)
@@ -148,8 +148,8 @@ def test_a_dry_run_runs_unasked_and_commands_nothing_even_on_a_fault(tmp_path):
 
 
 @pytest.mark.parametrize("driver", DRIVERS)
-def test_the_quadruped_gets_up_walks_and_lies_down_gently(driver):
-    rig = SimRig(driver=DRIVERS[driver], keyframe="lie")
+def test_the_quadruped_gets_up_walks_and_lies_down_gently(driver, device):
+    rig = SimRig(driver=DRIVERS[driver], keyframe="lie", device=device)
     rig.run(0.1)
     rig.supervisor.ask("run")
     rig.run(5.3, (0.5, 0, 0))

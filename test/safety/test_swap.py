@@ -105,9 +105,10 @@ def test_outside_run_a_swap_is_at_once_and_moves_nothing(tmp_path):
     assert (rig.status("Policy").values["file"].name, rig.sent["joint_commands"]) == ("new.onnx", [])
 
 
-def test_the_quadruped_walks_on_through_swaps_at_every_phase_of_its_gait():
-    rig = SimRig(start_mode="run", delay=0.02)
+def test_the_quadruped_walks_on_through_swaps_at_every_phase_of_its_gait(device):
+    rig = SimRig(start_mode="run", delay=0.02, device=device)
     for count in range(20):
         rig.run(0.1 + 0.02 * count, (0.8, 0, 0))
         assert swap(rig, WALK, lambda: rig.run(0.02, (0.8, 0, 0))).level == Level.OK
     assert (rig.mode, rig.robot.fell, min(rig.heights) > 0.25) == ("run", False, True)
+    assert rig.status("Device").values["device"] == device

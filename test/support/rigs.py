@@ -80,7 +80,8 @@ class Rig:
         self.sent, self.in_order = defaultdict(list), []
         self.parameters = validate(PolicyParameters, parameters)
         clocks = Clocks(lambda: self.now, lambda: round((self.now + self.clock_offset) * 1e9), simulated)
-        self.supervisor = Supervisor(load_policy(policy, "cpu"), policy, self.parameters, clocks, self.on_sent)
+        loaded = load_policy(policy, parameters.get("device", "cpu"))
+        self.supervisor = Supervisor(loaded, policy, self.parameters, clocks, self.on_sent)
         self.health = Health(self.supervisor)
         self.inputs = {source.topic: source for source in self.supervisor.inputs}
         self.names = self.supervisor.sampler.joints.names
