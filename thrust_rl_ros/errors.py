@@ -30,6 +30,10 @@ class InputError(ValueError):
     """Something that the user can fix. The message names the cause and the fix."""
 
 
+class MisfitError(InputError):
+    """A contract's sizes are not those of its network."""
+
+
 class NodeExitedError(Exception):
     """A node in a child process ended early. With status 2, it has said why on standard error."""
 

@@ -35,7 +35,7 @@ def _apply(data: Any, override: str, paths: Collection[str]) -> None:
     elif isinstance(data, list) or place in data:
         del data[place]
     else:
-        raise InputError(f"the recipe has no '{last}' to remove. {nearest(last, data) if data else 'Leave this out.'}")
+        raise InputError(f"there is no '{last}' to remove. {nearest(last, data) if data else 'Leave this out.'}")
 
 
 def _as_paths(text: str) -> Any:

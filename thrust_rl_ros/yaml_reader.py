@@ -77,6 +77,17 @@ _Loader.add_implicit_resolver(
 )
 
 
+class _Dumper(yaml.SafeDumper):
+    """Quotes the text that `_Loader` would take for a number."""
+
+    yaml_implicit_resolvers = _Loader.yaml_implicit_resolvers
+
+
+def format_yaml(document: dict[str, Any]) -> str:
+    """Return plain data as YAML for people to edit."""
+    return yaml.dump(document, Dumper=_Dumper, sort_keys=False, default_flow_style=None, width=120, allow_unicode=True)
+
+
 def parse_yaml(data: bytes) -> Any:
     """Parse one document."""
     try:

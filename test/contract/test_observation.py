@@ -2,9 +2,9 @@ import math
 
 import numpy as np
 import pytest
+from scipy.spatial.transform import Rotation
 
 from support.policies import DEFAULT, contract, controller, echo, state
-from support.users_terms import matrix
 from thrust_rl_ros import RobotState
 from thrust_rl_ros.contract.frames import FrameBuilder
 from thrust_rl_ros.contract.observation import ObservationTables
@@ -66,7 +66,7 @@ def test_gravity_agrees_with_the_rotation_matrix():
     for quaternion in np.random.default_rng(0).normal(size=(20, 4)):
         unit = quaternion / np.linalg.norm(quaternion)
         frame = builder({"term": "projected_gravity"}).build(state(orientation=unit), (0, 0, 0))
-        assert frame == pytest.approx(matrix(unit).T @ [0, 0, -1], abs=1e-6)
+        assert frame == pytest.approx(Rotation.from_quat(unit).as_matrix().T @ [0, 0, -1], abs=1e-6)
 
 
 def test_the_command_is_limited_before_its_clip_and_scale():

@@ -9,7 +9,8 @@ from support.policies import WHEELS, linear, network
 from thrust_rl_ros import RobotState
 from thrust_rl_ros.control.loading import load_policy
 from thrust_rl_ros.errors import InputError
-from thrust_rl_ros.importers.convert import find_policy, import_policy
+from thrust_rl_ros.importers.convert import import_policy
+from thrust_rl_ros.importers.finding import find_policy
 
 pytest.importorskip("mujoco")
 
@@ -93,7 +94,7 @@ def test_empty_motor_slots_are_skipped(tmp_path):
             "joint_pos_real:",
             "unknown observation term 'joint_pos_real'. Did you mean 'joint_pos_rel'",
         ),
-        ("JointPositionAction", "JointEffortAction", "unknown action 'JointEffortAction'"),
+        ("JointPositionAction", "BowAction", "unknown action 'BowAction'"),
         ("step_dt: 2e-2\n", "", "step_dt: this is missing"),
         ("[10, 11, 12, 13]", "[10, 11]", "stiffness has 2 values"),
         ("[1, 3, 0, 2]", "[1, 1, 0, 2]", "'1' occurs twice in joint_ids_map"),
@@ -167,9 +168,9 @@ def test_a_term_that_the_dialect_lacks_comes_from_the_users_package(tmp_path):
         ({"observation_names": "joint_pos,height_scan"}, "unknown observation term 'height_scan'"),
         ({"joint_stiffness": ""}, "lacks 'joint_stiffness'"),
         ({"action_scale": "big"}, "'action_scale' must hold numbers"),
-        ({"command_names": "motion"}, "tracks a motion clip"),
+        ({"command_names": "motion"}, "lacks 'anchor_body_name'"),
         ({"observation_terms_scale": "1.0"}, "1 entries for 2 terms"),
-        ({"joint_names": "front_left,front_right,rear_left,tail"}, "rover.xml: the robot has no joint 'tail'"),
+        ({"joint_names": "front_left,front_right,rear_left,tail"}, "no joint tail.*--rename 'tail=rear_right'"),
     ],
 )
 def test_bad_mjlab_metadata_is_named(tmp_path, changes, message):
@@ -182,13 +183,13 @@ def test_a_policy_is_found_from_either_file_or_any_folder_above(tmp_path, monkey
     run = write_unitree(tmp_path / "my robot")
     monkeypatch.chdir(run / "params")
     for source in (tmp_path, run, run / "exported", run / "exported" / "policy.onnx", type(run)("deploy.yaml")):
-        assert find_policy(source)[1] == run / "params" / "deploy.yaml"
+        assert find_policy(source)[1].main == run / "params" / "deploy.yaml"
 
 
 def test_no_policy_several_and_a_cut_off_one_are_told_apart(tmp_path):
     with pytest.raises(InputError, match="no such file or folder"):
         find_policy(tmp_path / "absent")
-    with pytest.raises(InputError, match=r"found no policy.*deploy.yaml.*mjlab"):
+    with pytest.raises(InputError, match=r"found no policy.*unitree_rl_lab.*mjlab"):
         find_policy(tmp_path)
     first, second = write_mjlab(tmp_path / "a" / "run.onnx"), write_mjlab(tmp_path / "b" / "run.onnx")
     with pytest.raises(InputError, match="holds 2 policies"):
@@ -206,7 +207,7 @@ def test_only_an_earlier_import_is_ever_overwritten(tmp_path):
     assert source.read_bytes() == before
     imported(tmp_path)
     with pytest.raises(InputError, match="already"):
-        find_policy(tmp_path / "out.onnx")
+        import_policy(tmp_path / "out.onnx", tmp_path / "again.onnx")
 
 
 def test_unitree_settings_are_never_dropped_in_silence(tmp_path):

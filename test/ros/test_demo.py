@@ -14,7 +14,7 @@ from onnx import helper
 
 from support import CART_POLE, ROVER, THRUST_RL
 from support.policies import contract, linear, network, write_rover_policy
-from support.published import IMPORTABLE, Case
+from support.published import NAMES, WALKERS, Case
 from thrust_rl_ros import write_policy
 from thrust_rl_ros.errors import InputError
 from thrust_rl_ros.importers.convert import import_policy
@@ -33,15 +33,15 @@ def rover_policy(tmp_path):
     return write_rover_policy(tmp_path / "rover policy.onnx")
 
 
-@pytest.mark.parametrize("name", IMPORTABLE)
-def test_a_published_policy_walks_four_metres(tmp_path, name):
+@pytest.mark.parametrize("name", NAMES)
+def test_a_published_policy_stays_up_and_a_walker_goes_four_metres(tmp_path, name):
     case = Case(name)
     import_policy(case.folder / "upstream", tmp_path / "policy.onnx", case.robot)
     finished = run(tmp_path / "policy.onnx", case.robot)
     result = json.loads(finished.stdout)
     assert (finished.returncode, result["fell"]) == (0, False)
     assert result["seconds"] == pytest.approx(10, abs=0.02)
-    assert result["distance_m"] >= 4
+    assert (result["distance_m"] >= 4) == (name in WALKERS)
 
 
 def test_the_rover_drives_at_half_a_metre_a_second(rover_policy):

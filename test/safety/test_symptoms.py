@@ -8,8 +8,7 @@ import numpy as np
 import pytest
 
 from support import MODELS, TEST_FOLDER
-from support.conventions import WRITERS
-from support.published import IMPORTABLE, Case
+from support.published import WALKERS, Case
 from support.rigs import DRIVERS, LEGS, WALK, Rig, SimRig, small_policy, twist
 from thrust_rl_ros import Controller, RobotState
 from thrust_rl_ros.contract import rotation
@@ -18,7 +17,6 @@ from thrust_rl_ros.messages.encode import OdometryEncoder
 
 pytest.importorskip("mujoco")
 
-from thrust_rl_ros.sim.model import load_robot
 from thrust_rl_ros.sim.robot import Noise
 
 NOISE = Noise(joint_position=0.01, joint_velocity=0.5, orientation=0.02, angular_velocity=0.1)
@@ -62,16 +60,11 @@ def test_the_cart_passes_unchanged_and_without_a_complaint():
     assert_unchanged(rig, MODELS / "cart_pole_balance.onnx")
 
 
-@pytest.mark.parametrize("name", [*IMPORTABLE, *(name for name in WRITERS if "spinkick" not in name)])
+@pytest.mark.parametrize("name", WALKERS)
 def test_a_published_walkers_trace_passes_unchanged_and_without_a_complaint(tmp_path, name):
     case, path = Case(name), tmp_path / "policy.onnx"
-    trace, robot = case.trace, load_robot(case.robot)
-    names = list(trace["joint_names"])
-    if name in IMPORTABLE:
-        import_policy(case.folder / "upstream", path, case.robot)
-    else:
-        ranges = robot.position_limits[[robot.joint_names.index(joint) for joint in names]]
-        WRITERS[name](case, path, limits={"position": ranges, "torque": case.facts["torque_limit"]})
+    trace, names = case.trace, list(case.trace["joint_names"])
+    import_policy(case.folder / "upstream", path, case.robot)
     rig, alone, expected = Rig(path), Controller.load(path, "cpu"), []
     order = [names.index(joint) for joint in rig.names]
     assert np.isfinite(rig.supervisor.cockpit.envelope.torque).all()

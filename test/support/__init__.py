@@ -12,8 +12,6 @@ TERM_PACKAGE_DIST_INFO = "users_terms-1.0.dist-info"
 TERM_PACKAGE_ENTRY_POINTS = """[thrust_rl_ros.terms]
 smoothed_range = support.users_terms:SmoothedRange
 careless = support.users_terms:Careless
-clip_reference = support.users_terms:ClipReference
-anchor_orientation = support.users_terms:AnchorOrientation
 [thrust_rl_ros.rewards]
 lean = support.users_terms:lean
 [thrust_rl_ros.metrics]

@@ -9,7 +9,14 @@ from support import ROOT
 from thrust_rl_ros import RobotState
 
 FOLDER = ROOT.parent / "shared" / "policies"
-IMPORTABLE = ["unitree_rl_lab_g1_history", "mjlab_anymal_c_metadata"]
+WALKERS = [
+    "unitree_rl_lab_g1_history",
+    "mjlab_anymal_c_metadata",
+    "playground_g1_phase",
+    "rl_sar_go2w_wheeled",
+    "unitree_rl_gym_g1_lstm",
+]
+NAMES = [*WALKERS, "beyondmimic_g1_spinkick"]
 
 
 class Case:

@@ -24,6 +24,7 @@ from thrust_rl_ros.bags.topics import topic_lack
 from thrust_rl_ros.contract.frames import SMALLEST_QUATERNION_SQUARE, FrameBuilder
 from thrust_rl_ros.contract.observation import ObservationTables
 from thrust_rl_ros.contract.state import SENSOR_SIZES, Array, RobotState
+from thrust_rl_ros.contract.term_catalog import CLOCKS
 from thrust_rl_ros.errors import InputError, listed
 from thrust_rl_ros.messages.cdr import NANOSECONDS
 
@@ -284,7 +285,7 @@ def _before(values: Array, begins: Array, at_start: float = 0.0) -> Array:
 
 
 def _clocks(tables: ObservationTables) -> list[str]:
-    return [term.label for term in tables.spec.observation if term.term in ("gait_phase", "step_count")]
+    return [term.label for term in tables.spec.observation if term.term in CLOCKS]
 
 
 def _why_empty(parts: list[Decisions], tables: ObservationTables) -> str:

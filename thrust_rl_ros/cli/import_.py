@@ -1,36 +1,93 @@
 """`thrust-rl import`."""
 
 import argparse
+import sys
 from typing import Any
 
-from thrust_rl_ros.cli.common import Outcome, add_subcommand, seconds
+from thrust_rl_ros.cli.common import Outcome, add_subcommand, count, printable, seconds
 from thrust_rl_ros.files import users_path
 
 
 def register(subcommands: Any) -> None:
     """Add the subcommand."""
-    summary = "convert a policy from unitree_rl_lab or mjlab into one policy file"
+    summary = "convert a policy from another framework into one policy file"
     parser = add_subcommand(subcommands, "import", summary, "import logs/run --robot robot.xml -o policy.onnx", _run)
-    parser.add_argument("source", type=users_path, help="the policy's main file, or a folder above it")
-    parser.add_argument(
-        "-o", "--output", type=users_path, required=True, metavar="FILE", help="the policy file to write"
+    parser.description = (
+        f"{summary}. It reads rl_sar, quadruped_ros2_control, unitree_rl_gym,\n"
+        "unitree_rl_lab, unitree_rl_mjlab, Isaac Lab, mjlab, MuJoCo Playground, BeyondMimic, and any network with a\n"
+        "contract in YAML. A TorchScript file is a program, and is run: import only those that you trust."
     )
-    parser.add_argument("--robot", type=users_path, metavar="XML", help="an MJCF model, for joint names and limits")
-    parser.add_argument("--control-dt", type=seconds, metavar="SECONDS", help="the control period used in training")
+    add = parser.add_argument
+    add("source", type=users_path, help="the policy's main file, or a folder above it")
+    add("-o", "--output", type=users_path, required=True, metavar="FILE", help="the policy file to write")
+    add("--robot", type=users_path, metavar="XML", help="an MJCF model, for joint names and limits")
+    add("--control-dt", type=seconds, metavar="SECONDS", help="the control period used in training")
+    add("--joints", type=_names, metavar="A,B,...", help="the joints in order, where the files leave that open")
+    add("--rename", action="append", default=[], metavar="OLD=NEW", help="rename joints; * on both sides is any text")
+    add("--set", action="append", default=[], metavar="KEY=VALUE", help="set a key of the contract, such as kp=40")
+    add(
+        "--extra",
+        action="append",
+        default=[],
+        type=_term,
+        metavar="TERM=SIZE",
+        help="feed an unknown term from a topic",
+    )
+    add("--float32", action="store_true", help="convert TorchScript to float32, which is faster than float64")
+    describe = parser.add_mutually_exclusive_group().add_argument
+    describe("--contract", type=users_path, metavar="YAML", help="the contract of a bare network")
+    describe("--preset", metavar="NAME", help="the task of a bare network, such as playground_g1")
+
+
+def _names(text: str) -> list[str]:
+    names = text.strip("[]").replace(",", " ").split()
+    if not names or len(set(names)) < len(names):
+        raise argparse.ArgumentTypeError("give each joint's name once, with commas between them")
+    return [name.strip("'\"") for name in names]
+
+
+def _term(text: str) -> tuple[str, int]:
+    name, _, size = text.rpartition("=")
+    if not (name and size.strip().isdecimal()):
+        raise argparse.ArgumentTypeError("give the term's name and its number of values, as in height_scan=187")
+    return name.strip(), count(size)
 
 
 def _run(arguments: argparse.Namespace) -> Outcome:
     from thrust_rl_ros.contract.file import read_policy
     from thrust_rl_ros.importers.convert import import_policy
 
-    import_policy(arguments.source, arguments.output, arguments.robot, arguments.control_dt)
-    file = read_policy(arguments.output)
-    spec = file.spec
-    return Outcome(
-        {"output": str(arguments.output), "sha256": file.digest, **spec.origin.model_dump()},
-        [
-            f"Wrote {arguments.output}: {spec.origin.framework}, "
-            f"{len(spec.joint_names)} joints at {1 / spec.control_dt:g} Hz.",
-            *(f"Assumed: {assumption}" for assumption in spec.origin.assumptions),
-        ],
+    imported = import_policy(
+        arguments.source,
+        arguments.output,
+        arguments.robot,
+        arguments.control_dt,
+        contract=arguments.contract,
+        preset=arguments.preset,
+        joints=arguments.joints,
+        rename=arguments.rename,
+        extra=dict(arguments.extra),
+        changes=arguments.set,
+        float32=arguments.float32,
+        announce=lambda text: print(printable(text), file=sys.stderr, flush=True),
     )
+    spec, source, comparison = imported.spec, imported.source, imported.comparison
+    data = {
+        "output": str(arguments.output),
+        "sha256": read_policy(arguments.output).digest,
+        "network": str(source.network),
+        "torchscript": source.is_torchscript,
+        "compared_steps": comparison.steps,
+        "largest_difference": comparison.difference,
+        "warnings": imported.warnings,
+    }
+    size = f"{len(spec.joint_names)} joints at {1 / spec.control_dt:g} Hz"
+    text = [
+        f"Wrote {arguments.output} from {source.main}: {spec.origin.framework}, {size}.",
+        f"Over {comparison.steps} steps its actions are within {comparison.difference:.1g} of those of "
+        f"{source.network.name}{', a TorchScript program that was run' * source.is_torchscript}.",
+        *(f"Assumed: {assumption}" for assumption in spec.origin.assumptions),
+        *(f"Warning: {warning}" for warning in imported.warnings),
+        "Try it with `thrust-rl check` before the robot moves.",
+    ]
+    return Outcome(data | spec.origin.model_dump(), text)

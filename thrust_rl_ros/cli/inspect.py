@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from thrust_rl_ros.cli.common import Outcome, Table, add_bag_settings, add_subcommand, bag_settings
+from thrust_rl_ros.errors import InputError
 from thrust_rl_ros.files import users_path
 
 if TYPE_CHECKING:
@@ -22,6 +23,8 @@ def register(subcommands: Any) -> None:
     parser = add_subcommand(subcommands, "inspect", summary, "inspect walk.mcap --policy policy.onnx", _run)
     parser.add_argument("path", type=users_path, help="a policy file, or a bag")
     parser.add_argument("--policy", type=users_path, help="with a bag: say whether it can train this policy")
+    advice = "write a policy's contract to this file, to be edited and imported again"
+    parser.add_argument("--contract", type=users_path, metavar="YAML", help=advice)
     add_bag_settings(parser)
 
 
@@ -31,6 +34,8 @@ def _run(arguments: argparse.Namespace) -> Outcome:
     path = arguments.path
     # What is meant as a bag and is none gets the reader's error, and not that of a policy file.
     if arguments.policy or arguments.overrides or os.path.isdir(path) or path.suffix in _BAG_SUFFIXES or is_bag(path):
+        if arguments.contract:
+            raise InputError("--contract writes the contract of a policy file. Give only that file, or leave it out.")
         return _bag(arguments)
     return _policy(arguments)
 
@@ -89,13 +94,20 @@ def _policy(arguments: argparse.Namespace) -> Outcome:
         f"{len(spec.network.recurrent)} recurrent states.",
         f"Needs: {', '.join(tables.needed_by)}.",
         f"Command limits (vx, vy, yaw rate): {_short(spec.command_limits) or 'none'}.",
+        *([f"It follows a motion clip of {spec.motion.frames} steps."] if spec.motion else ()),
         f"For the supervisor: {_presence(spec)}.",
         Table(("term", "size", "scale", "clip", "ages"), terms),
         Table(("joint", "action", "mode", "scale", "default", "kp", "kd", "max torque"), _joint_rows(spec)),
         *(f"Assumed: {assumption}" for assumption in spec.origin.assumptions),
     ]
-    data = {"version": VERSION, "sha256": policy.digest, "needs": list(tables.needed_by), **spec.model_dump()}
-    return Outcome(data, text)
+    if arguments.contract:
+        from thrust_rl_ros.importers.contract_yaml import write_contract
+
+        write_contract(spec, arguments.path, arguments.contract)
+        text.append(f"Wrote {arguments.contract}. Edit it, and give it to `thrust-rl import`.")
+    data = {"version": VERSION, "sha256": policy.digest, "needs": list(tables.needed_by)}
+    clip = spec.motion and {"frames": spec.motion.frames}
+    return Outcome(data | spec.model_dump(exclude={"motion"}) | {"motion": clip}, text)
 
 
 def _presence(spec: "PolicySpec") -> str:

@@ -7,7 +7,7 @@ import numpy as np
 from thrust_rl_ros.contract.spec import PolicySpec
 from thrust_rl_ros.contract.state import Array, Targets
 from thrust_rl_ros.contract.values import bounds, each
-from thrust_rl_ros.errors import InputError
+from thrust_rl_ros.errors import InputError, MisfitError
 
 _THIRD_OF_MODE = {"position": 0, "relative_position": 0, "incremental_position": 0, "velocity": 1, "effort": 2}
 
@@ -24,7 +24,7 @@ class ActionMap:
         self.size = output_size if self._table is None else self._table.shape[1]
         if joints and self.size != len(driven):
             what = "the network gives" if self._table is None else "each row of action.table has"
-            raise InputError(f"{what} {self.size} values for {len(driven)} driven joints. Correct action.joints.")
+            raise MisfitError(f"{what} {self.size} values for {len(driven)} driven joints. Correct action.joints.")
         self._action_bounds = bounds(action.clip, self.size, "action.clip") if action.clip else None
 
         modes = np.array(each(action.mode, len(driven), "action.mode"), dtype=str)

@@ -8,7 +8,7 @@ import onnx
 from thrust_rl_ros.contract.observation import MAX_VALUES, ObservationTables
 from thrust_rl_ros.contract.spec import PolicySpec
 from thrust_rl_ros.contract.state import Array
-from thrust_rl_ros.errors import InputError, nearest
+from thrust_rl_ros.errors import InputError, MisfitError, nearest
 from thrust_rl_ros.validation import require_unique
 
 
@@ -58,7 +58,7 @@ class NetworkPorts:
                     for term, size in zip(tables.spec.observation, tables.term_sizes, strict=True)
                     if term.input == name
                 )
-                raise InputError(
+                raise MisfitError(
                     f"the contract does not fit its network: input '{tensor.name}' takes {tensor.size} values, "
                     f"but the terms give {len(index)} ({sizes}). Correct the terms or their history."
                 )

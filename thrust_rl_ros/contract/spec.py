@@ -13,6 +13,7 @@ from thrust_rl_ros.validation import Strict, require_unique
 VERSION = 1
 MAX_JOINTS = 512
 MAX_HISTORY = 1000
+MAX_CLIP_FRAMES = 30_000
 
 Layout = Literal["frame_major", "term_major"]
 Fill = Literal["first_frame", "zeros"]
@@ -121,6 +122,29 @@ class Statistics(Strict):
     high: Numbers
 
 
+class Motion(Strict):
+    """A clip to follow, with a row for each control step. The anchor is one body, in the clip's own world."""
+
+    joint_position: list[list[float]] = Field(min_length=1, max_length=MAX_CLIP_FRAMES)
+    joint_velocity: list[list[float]]
+    anchor_position: list[tuple[float, float, float]]
+    anchor_orientation: list[tuple[float, float, float, float]]
+
+    @property
+    def frames(self) -> int:
+        """The clip's length in control steps. After it, the last row repeats."""
+        return len(self.joint_position)
+
+    @model_validator(mode="after")
+    def _check(self) -> "Motion":
+        for name, rows in self:
+            if len(rows) != self.frames:
+                raise ValueError(f"{name} has {len(rows)} rows. Give {self.frames}, as joint_position has.")
+        if not all(map(any, self.anchor_orientation)):
+            raise ValueError("a row of anchor_orientation is all zeros. Give unit quaternions as x, y, z, w.")
+        return self
+
+
 class Origin(Strict):
     """Where the policy came from, and which facts were assumed and not read."""
 
@@ -147,6 +171,7 @@ class PolicySpec(Strict):
     lie: Pose | None = None
     damping_kd: Amounts | None = None
     statistics: Statistics | None = None
+    motion: Motion | None = None
     origin: Origin = Origin()
 
     @property
@@ -190,4 +215,7 @@ class PolicySpec(Strict):
         for what, values in per_joint.items():
             if isinstance(values, list):
                 each(values, len(self.joint_names), what)
+        clip = self.motion.joint_position + self.motion.joint_velocity if self.motion else []
+        if any(len(row) != len(self.joint_names) for row in clip):
+            raise ValueError(f"motion: give each row of the joints {len(self.joint_names)} values, as joint_names has.")
         return self

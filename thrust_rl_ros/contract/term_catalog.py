@@ -4,9 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from thrust_rl_ros.contract.motion_terms import AnchorOrientation, AnchorPosition, MotionJoints
 from thrust_rl_ros.contract.spec import PolicySpec, TermSpec
 from thrust_rl_ros.contract.state import SENSOR_SIZES, Array
 from thrust_rl_ros.contract.terms import Extra, GaitPhase, StepCount, Term
+from thrust_rl_ros.contract.torso_terms import BaseAngularVelocity, BaseProjectedGravity
 from thrust_rl_ros.contract.values import Name
 from thrust_rl_ros.errors import InputError, nearest, one_line
 from thrust_rl_ros.plugins import load_plugin
@@ -15,7 +17,17 @@ from thrust_rl_ros.validation import Strict, validate
 ALWAYS_GIVEN = ("step", "last_action")
 
 _VECTORS = ("angular_velocity", "linear_velocity", "linear_acceleration", "projected_gravity", "command")
-_COMPUTED: dict[str, type[Term]] = {"gait_phase": GaitPhase, "step_count": StepCount, "extra": Extra}
+_COMPUTED: dict[str, type[Term]] = {
+    "gait_phase": GaitPhase,
+    "step_count": StepCount,
+    "extra": Extra,
+    "base_angular_velocity": BaseAngularVelocity,
+    "base_projected_gravity": BaseProjectedGravity,
+    "motion_joints": MotionJoints,
+    "motion_anchor_orientation": AnchorOrientation,
+    "motion_anchor_position": AnchorPosition,
+}
+CLOCKS = ("gait_phase", "step_count", "motion_joints", "motion_anchor_orientation", "motion_anchor_position")
 _BUILT_IN = (*_VECTORS, "joint_position", "joint_velocity", "last_action", *_COMPUTED)
 
 

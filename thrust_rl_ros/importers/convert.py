@@ -1,101 +1,133 @@
-"""Finds the policy in a file or folder, and writes it as one policy file."""
+"""Imports a policy: finds it, reads its contract, converts its network, compares the two, and writes one file."""
 
-import os
-from collections.abc import Iterator
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol
 
-import numpy as np
+import onnx
 
+from thrust_rl_ros.contract.compiled import CompiledPolicy
 from thrust_rl_ros.contract.file import METADATA_KEY, metadata_of, read_network
-from thrust_rl_ros.control.writing import write_policy
-from thrust_rl_ros.errors import InputError, about
-from thrust_rl_ros.importers import mjlab, unitree_rl_lab
-from thrust_rl_ros.importers.common import Hints, Imported
-
-MAX_ENTRIES_SEARCHED = 50_000
-
-
-class Dialect(Protocol):
-    """An importer module."""
-
-    NAME: str
-    EXPECTS: str
-
-    def main_file(self, path: Path) -> Path | None:
-        """Return the main file of the policy that `path` belongs to, if it is in this dialect."""
-
-    def read(self, path: Path, hints: Hints) -> Imported:
-        """Translate the policy with that main file."""
+from thrust_rl_ros.contract.spec import NetworkSpec, Origin, PolicySpec
+from thrust_rl_ros.control.writing import policy_bytes
+from thrust_rl_ros.errors import InputError, MisfitError, about
+from thrust_rl_ros.files import write_atomically
+from thrust_rl_ros.importers import contract_yaml
+from thrust_rl_ros.importers.finding import find_policy
+from thrust_rl_ros.importers.parts import completing
+from thrust_rl_ros.importers.parts.comparison import Comparison, PlainNetwork, compare
+from thrust_rl_ros.importers.parts.hints import Hints, Notes
+from thrust_rl_ros.importers.parts.plausibility import doubts
+from thrust_rl_ros.importers.parts.ports import network_section
+from thrust_rl_ros.importers.parts.renaming import Renaming
+from thrust_rl_ros.importers.parts.source import Source
+from thrust_rl_ros.validation import validate
 
 
-# A file belongs to the first that claims it.
-DIALECTS: tuple[Dialect, ...] = (unitree_rl_lab, mjlab)
+@dataclass(frozen=True)
+class Imported:
+    """What was written, and from what."""
+
+    spec: PolicySpec
+    source: Source
+    comparison: Comparison
+    warnings: list[str]
 
 
-def import_policy(source: Path, output: Path, robot_path: Path | None = None, control_dt: float | None = None) -> None:
-    """Convert the one policy at or under `source`."""
-    dialect, main_file = find_policy(source)
+def import_policy(
+    source: Path,
+    output: Path,
+    robot_path: Path | None = None,
+    control_dt: float | None = None,
+    *,
+    contract: Path | None = None,
+    preset: str | None = None,
+    joints: list[str] | None = None,
+    rename: Sequence[str] = (),
+    extra: Mapping[str, int] | None = None,
+    changes: Sequence[str] = (),
+    float32: bool = False,
+    announce: Callable[[str], None] = lambda text: None,
+) -> Imported:
+    """Convert the one policy at or under `source`. The arguments are the flags of `thrust-rl import`."""
+    dialect, files = find_policy(source, contract, preset is not None)
+    is_policy_file = dialect is contract_yaml and files.main == files.network
+    if is_policy_file and not (changes or rename or control_dt or robot_path):
+        raise InputError(f"{source} is a thrust_rl_ros policy already. Use it as it is, or change it with --set.")
     _check_replaceable(output)
-    robot = None
+    hints = Hints(None, joints, preset, extra or {}, Renaming(rename))
     if robot_path is not None:
         from thrust_rl_ros.sim.model import load_robot  # MuJoCo is needed only with a robot.
 
-        robot = load_robot(robot_path)
-    imported = dialect.read(main_file, Hints(robot.joint_names[: robot.actuated] if robot else None, control_dt))
-    contract = imported.contract
-    contract["origin"] = {"framework": dialect.NAME, "assumptions": imported.assumptions}
-    if robot is not None:
-        with about(robot_path):
-            robot.require_joints(contract["joint_names"])
-        joints = [robot.joint_names.index(name) for name in contract["joint_names"]]
-        torque = robot.torque_limits[joints]
-        limits: dict[str, Any] = {"position": robot.position_limits[joints]}
-        limits["torque"] = torque if np.isfinite(torque).all() else None
-        contract["limits"] = limits | contract.get("limits", {})
-    with about(main_file):
-        write_policy(imported.network, contract, output)
+        hints.robot = load_robot(robot_path)
+    changes = [*([f"control_dt={control_dt!r}"] if control_dt else ()), *changes]
+    keys_set = {change.partition("=")[0].strip() for change in changes}
+    notes = Notes(keys_set)
+    read = dialect.read(files, hints, notes)
+    with about(files.main):
+        hints.refuse_unused()
+        spec = completing.with_changes(read, changes)
+        if earlier := contract_yaml.earlier_policy(files) if dialect is contract_yaml else None:
+            spec = completing.without_stale_statistics(spec, earlier.spec, notes)
+        # A limit that the user wrote holds. A framework's own is often a placeholder.
+        stated = {
+            key
+            for key, value in spec.limits
+            if value and (dialect is contract_yaml or {"limits", f"limits.{key}"} & keys_set)
+        }
+        spec = completing.fitted_to_robot(spec, hints, notes, stated)
+    if files.is_torchscript:
+        announce(f"Running {files.network}. A TorchScript file is a program: import only those that you trust.")
+    with about(files.main):
+        if files.is_torchscript:
+            network, spec, comparison = _from_torchscript(files, spec, notes, float32)
+        else:
+            network, spec = files.model, _with_ports(files.model, spec, notes)
+            comparison = compare(network, spec, PlainNetwork(files.network).stepper)
+        assumptions = list(dict.fromkeys([*spec.origin.assumptions, *notes.assumptions]))
+        spec = spec.model_copy(
+            update={"origin": Origin(framework=spec.origin.framework or dialect.NAME, assumptions=assumptions)}
+        )
+        data = policy_bytes(network, spec)
+    write_atomically(output, data)
+    return Imported(spec, files, comparison, [*notes.warnings, *doubts(spec)])
 
 
-def find_policy(source: Path) -> tuple[Dialect, Path]:
-    """Return the dialect and the main file of the one policy at or under `source`."""
-    if not source.exists():
-        raise InputError(f"{source}: no such file or folder. Check the path.")
-    found: dict[Path, Dialect] = {}
-    unreadable: list[InputError] = []
-    for path in _files_under(Path(os.path.abspath(source))):
-        try:
-            for dialect in DIALECTS:
-                if main_file := dialect.main_file(path):
-                    found[main_file] = dialect
-                    break
-        except InputError as error:
-            unreadable.append(error)
-    if len(found) > 1:
-        listed = ", ".join(str(path) for path in sorted(found)[:5])
-        raise InputError(f"{source} holds {len(found)} policies, among them {listed}. Give one of them.")
-    if not found and unreadable:
-        raise unreadable[0]
-    if not found and source.suffix == ".onnx" and METADATA_KEY in metadata_of(read_network(source)):
-        raise InputError(f"{source} is a thrust_rl_ros policy already. Use it as it is.")
-    if not found:
-        expected = "; or ".join(f"{dialect.EXPECTS} ({dialect.NAME})" for dialect in DIALECTS)
-        raise InputError(f"{source}: found no policy that can be imported. Give {expected}.")
-    [(main_file, dialect)] = found.items()
-    return dialect, main_file
+def _from_torchscript(
+    files: Source, spec: PolicySpec, notes: Notes, float32: bool
+) -> tuple[onnx.ModelProto, PolicySpec, Comparison]:
+    import torch
+
+    from thrust_rl_ros.importers.parts.torchscript import Script
+
+    sizes = {name: len(index) for name, index in completing.observation_tables(spec).history_index.items()}
+    with about(files.network.name):
+        script = Script(files.network, sizes)
+
+        def converted(dtype: torch.dtype) -> tuple[onnx.ModelProto, PolicySpec, Comparison]:
+            network = script.export(dtype)
+            fitted = _with_ports(network, spec.model_copy(update={"network": NetworkSpec()}), notes)
+            return network, fitted, compare(network, fitted, script.stepper)
+
+        # ONNX Runtime rounds otherwise than torch, and the last action's loop can magnify that sixtyfold.
+        if not float32:
+            with suppress(InputError):
+                return converted(torch.float64)
+        return converted(torch.float32)
 
 
-def _files_under(source: Path) -> Iterator[Path]:
-    if not source.is_dir():
-        yield source
-        return
-    entries = 0
-    for folder, folders, files in os.walk(source):
-        folders[:] = sorted(name for name in folders if not name.startswith("."))
-        entries += len(folders) + len(files)
-        if entries > MAX_ENTRIES_SEARCHED:
-            raise InputError(f"{source} holds over {MAX_ENTRIES_SEARCHED} files. Give the policy's own folder.")
-        yield from (Path(folder, name) for name in sorted(files))
+def _with_ports(network: onnx.ModelProto, spec: PolicySpec, notes: Notes) -> PolicySpec:
+    """Find out what the contract does not say of the network's inputs and outputs, and prove that the two fit."""
+    stated = spec.network.model_dump(exclude_defaults=True)
+    guesses = Notes() if len(stated) == 2 else notes
+    section = network_section(network, {term.input for term in spec.observation}, len(spec.action_joints), guesses)
+    spec = spec.model_copy(update={"network": validate(NetworkSpec, section | stated)})
+    try:
+        CompiledPolicy(network, spec)
+    except MisfitError as error:
+        raise InputError(f"{error} {notes.advice_on_misfit}".strip()) from None
+    return spec
 
 
 def _check_replaceable(output: Path) -> None:

@@ -1,116 +1,88 @@
-"""mjlab: one ONNX file that describes itself in its metadata."""
+"""mjlab: one ONNX file that describes itself in its metadata. unitree_bringup adds a controllers.yaml."""
 
 import math
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
-from thrust_rl_ros.contract.file import METADATA_KEY, metadata_of, read_network
+from pydantic import BaseModel, Field
+
 from thrust_rl_ros.errors import InputError, about
-from thrust_rl_ros.importers.common import Hints, Imported, recurrent_states, users_term
+from thrust_rl_ros.importers.parts.hints import Hints, Notes, Unknown
+from thrust_rl_ros.importers.parts.metadata import TERMS, Metadata, default_period
+from thrust_rl_ros.importers.parts.ports import input_width
+from thrust_rl_ros.importers.parts.source import Candidate, Source
+from thrust_rl_ros.importers.playground import two_leg_clock
+from thrust_rl_ros.validation import validate
 
 NAME = "mjlab"
-EXPECTS = "an .onnx file with mjlab's metadata"
-_DEFAULT_CONTROL_DT = 0.02
 _TRAINING_TILT = math.radians(70)
-_TERMS = {
-    "base_lin_vel": "linear_velocity",
-    "base_ang_vel": "angular_velocity",
-    "projected_gravity": "projected_gravity",
-    "joint_pos": "joint_position",
-    "joint_vel": "joint_velocity",
-    "actions": "last_action",
-    "command": "command",
+_TERMS = TERMS | {"command": "command", "phase": "gait_phase"}
+_MODES = {
+    "position_absolute": "position",
+    "position_delta": "relative_position",
+    "position_relative": "incremental_position",
 }
 
 
-def main_file(path: Path) -> Path | None:
-    """Return `path` if it is a policy in this dialect."""
-    if path.suffix.lower() != ".onnx":
-        return None
-    metadata = metadata_of(read_network(path))
-    return path if "observation_names" in metadata and METADATA_KEY not in metadata else None
+class _Policy(BaseModel):
+    update_rate: float | None = Field(default=None, gt=0)
+    action_type: Literal["position_absolute", "position_delta", "position_relative"] = "position_absolute"
 
 
-def read(path: Path, hints: Hints) -> Imported:
+def claim(file: Candidate) -> Path | None:
+    """Return the file, if it is a network with this metadata."""
+    return file.path if "observation_names" in file.metadata else None
+
+
+def read(source: Source, hints: Hints, notes: Notes) -> dict[str, Any]:
     """Translate the metadata into a contract."""
-    network = read_network(path)
-    metadata = metadata_of(network)
-    with about(path):
-        if "anchor_body_name" in metadata or "motion" in metadata.get("command_names", "").split(","):
-            raise InputError("this policy tracks a motion clip. Only mjlab's velocity policies can be imported.")
-        joints = [name.rpartition("/")[2] for name in _words(metadata, "joint_names")]
-        kp, kd = _numbers(metadata, "joint_stiffness"), _numbers(metadata, "joint_damping")
-        driven = _driven_joints(joints, len(kp), len(kd), hints)
-        contract = {
-            "name": path.stem,
-            "control_dt": hints.control_dt or _DEFAULT_CONTROL_DT,
-            "joint_names": joints,
-            "default_position": _numbers(metadata, "default_joint_pos"),
-            "kp": [kp[driven.index(name)] if name in driven else 0.0 for name in joints],
-            "kd": [kd[driven.index(name)] if name in driven else 0.0 for name in joints],
-            "observation": _observation(metadata),
-            "action": {"joints": driven, "scale": _numbers(metadata, "action_scale")},
-            "network": recurrent_states(network),
-            "limits": {"tilt": _TRAINING_TILT},
-        }
-    assumptions = [
-        "Term names mean what they do in mjlab's velocity task: joint_pos is relative to the default pose.",
-        "Actions are not clipped; the metadata does not record clip_actions.",
-        "The tilt limit is 70 degrees, at which mjlab's velocity task ends an episode.",
-    ]
-    if hints.control_dt is None:
-        assumptions.append(
-            f"The control period is mjlab's default of {_DEFAULT_CONTROL_DT} s; set --control-dt if not."
-        )
-    if "observation_terms_scale" not in metadata:
-        assumptions.append("Observations have no scale, clip or history; this exporter does not record them.")
-    return Imported(network, contract, assumptions)
+    metadata, controller = Metadata(source.model), _controller_of(source.network)
+
+    def meaning(name: str) -> dict[str, Any]:
+        commands = metadata.entries.get("command_names") or "twist"
+        if name == "command" and name not in hints.extra and not any(word in commands for word in ("twist", "vel")):
+            raise InputError(f"its command '{commands:.80}' is no velocity. Feed it with --extra command=SIZE.")
+        return {"term": _TERMS[name]} if name in _TERMS and name not in hints.extra else hints.users_term(name, _TERMS)
+
+    with about(source.main):
+        contract = metadata.contract(source.main, meaning, hints, notes)
+        _set_clock(contract, input_width(source.model), notes)
+    notes.assume("The tilt limit is 70 degrees, at which mjlab's velocity task ends an episode.", "limits.tilt")
+    if controller is None:
+        notes.assume("An action is added to the default pose.", "action.mode")
+    contract["action"]["mode"] = _MODES[controller.action_type] if controller else "position"
+    period = 1 / controller.update_rate if controller and controller.update_rate else default_period(notes)
+    return contract | {"control_dt": period, "limits": {"tilt": _TRAINING_TILT}}
 
 
-def _driven_joints(joints: list[str], stiffnesses: int, dampings: int, hints: Hints) -> list[str]:
-    """Gains are listed for the actuated joints only."""
-    driven = joints if stiffnesses == len(joints) else [name for name in joints if name in (hints.motor_names or ())]
-    if not len(driven) == stiffnesses == dampings:
-        raise InputError(
-            f"it has {len(joints)} joints, but {stiffnesses} stiffnesses and {dampings} dampings. "
-            "If some joints are passive, give --robot with a model that has actuators on the others."
-        )
-    return driven
+def _controller_of(network: Path) -> _Policy | None:
+    """Return the settings of unitree_bringup's controller that runs this network."""
+    path = network.with_name("controllers.yaml")
+    for section in Candidate(path).document(network.name).values() if path.is_file() else ():
+        parameters = section.get("ros__parameters") if isinstance(section, dict) else None
+        policy = parameters.get("policy") if isinstance(parameters, dict) else None
+        if parameters and isinstance(policy, dict) and Path(str(policy.get("path"))).name == network.name:
+            with about(path):
+                return validate(_Policy, parameters | policy)
+    return None
 
 
-def _observation(metadata: dict[str, str]) -> list[dict[str, Any]]:
-    names = _words(metadata, "observation_names")
-    terms: list[dict[str, Any]] = [
-        {"term": _TERMS[name]} if name in _TERMS else users_term(name, list(_TERMS)) for name in names
-    ]
-    for field, key in (
-        ("scale", "observation_terms_scale"),
-        ("clip", "observation_terms_clip"),
-        ("history_length", "observation_terms_history_length"),
-    ):
-        if key not in metadata:
-            continue
-        entries = _words(metadata, key)
-        if len(entries) != len(terms):
-            raise InputError(f"metadata '{key}' has {len(entries)} entries for {len(terms)} terms. Export it again.")
-        for term, entry in zip(terms, entries, strict=True):
-            values = _floats(entry.split(";"), key)
-            term[field] = (values[0] or 1) if field == "history_length" else values
-    return terms
-
-
-def _words(metadata: dict[str, str], key: str) -> list[str]:
-    if not metadata.get(key):
-        raise InputError(f"its metadata lacks '{key}'. Export it again with mjlab's own exporter.")
-    return [word.strip() for word in metadata[key].split(",")]
-
-
-def _numbers(metadata: dict[str, str], key: str) -> list[float]:
-    return _floats(_words(metadata, key), key)
-
-
-def _floats(words: list[str], key: str) -> list[float]:
-    try:
-        return [float(word) for word in words]
-    except ValueError as error:
-        raise InputError(f"metadata '{key}' must hold numbers ({error}). Export it again.") from None
+def _set_clock(contract: dict[str, Any], width: int, notes: Notes) -> None:
+    """`phase` is only a label. Its width tells Playground's clock of two legs from a single one."""
+    terms, joints = contract["observation"], len(contract["joint_names"])
+    place = next((place for place, term in enumerate(terms) if term["term"] == "gait_phase"), None)
+    if place is None:
+        return
+    sizes = {"joint_position": joints, "joint_velocity": joints, "last_action": len(contract["action"]["joints"])}
+    sizes["gait_phase"] = 4
+    widths = [sizes.get(term["term"], term.get("params", {}).get("size", 3)) for term in terms]
+    if sum(size * term.get("history_length", 1) for size, term in zip(widths, terms, strict=True)) == width:
+        terms[place] |= two_leg_clock(place, notes)
+        return
+    key = f"observation.{place}.params"
+    notes.assume(
+        f"phase is a sine and a cosine that never stop; see docs/terms.md for --set {key}.standing_below.", key
+    )
+    terms[place]["params"] = {
+        "period": Unknown(f"the period of 'phase' is not recorded. Give --set {key}.period=SECONDS")
+    }

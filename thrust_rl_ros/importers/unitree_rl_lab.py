@@ -1,46 +1,28 @@
-"""unitree_rl_lab: params/deploy.yaml beside exported/policy.onnx, and the robot's config.yaml above them."""
+"""unitree_rl_lab and unitree_rl_mjlab: params/deploy.yaml, exported/policy.onnx, and the robot's config.yaml above."""
 
+import math
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import BaseModel, BeforeValidator, Field
+from pydantic import BaseModel, Field
 
-from thrust_rl_ros.contract.file import read_network
-from thrust_rl_ros.contract.values import Numbers, Ranges, each
-from thrust_rl_ros.errors import InputError, about, nearest
-from thrust_rl_ros.importers.common import Hints, Imported, recurrent_states, users_term
+from thrust_rl_ros.contract.kinematics import Body
+from thrust_rl_ros.contract.spec import Motion
+from thrust_rl_ros.contract.values import Numbers, Ranges
+from thrust_rl_ros.errors import InputError, about
+from thrust_rl_ros.importers.parts import clips, isaac
+from thrust_rl_ros.importers.parts.hints import Hints, Notes
+from thrust_rl_ros.importers.parts.isaac import JointIds
+from thrust_rl_ros.importers.parts.isaac_env import Environment
+from thrust_rl_ros.importers.parts.source import Candidate, Source, first_file, only_network
 from thrust_rl_ros.validation import require_unique, validate
-from thrust_rl_ros.yaml_reader import Tagged, read_yaml
+from thrust_rl_ros.yaml_reader import read_yaml
 
 NAME = "unitree_rl_lab"
-EXPECTS = "params/deploy.yaml beside exported/policy.onnx"
-_MODES = {"JointPositionAction": "position", "JointVelocityAction": "velocity"}
-_PLAIN_TERMS = {
-    "base_lin_vel": "linear_velocity",
-    "base_ang_vel": "angular_velocity",
-    "projected_gravity": "projected_gravity",
-    "velocity_commands": "command",
-    "keyboard_velocity_commands": "command",
-    "last_action": "last_action",
-}
-_JOINT_TERMS = {
-    "joint_pos": ("joint_position", {"relative": False}),
-    "joint_pos_rel": ("joint_position", {}),
-    "joint_vel": ("joint_velocity", {}),
-    "joint_vel_rel": ("joint_velocity", {}),
-}
+_COMMANDS = ("velocity_commands", "keyboard_velocity_commands")
 _STANDING_BELOW = {"gait_phase": 0.0, "gait_phase_my": 0.1}
-
-
-def _slice_or_list(value: Any) -> Any:
-    if isinstance(value, Tagged) and value.tag.endswith("builtins.slice"):
-        if not isinstance(value.value, list) or any(part is not None for part in value.value):
-            raise ValueError("only the slice of all joints is understood. List the joint indices.")
-        return None
-    return value
-
-
-JointIds = Annotated[list[Annotated[int, Field(ge=0)]] | None, BeforeValidator(_slice_or_list)]
+_MOTION_JOINTS, _ANCHOR = "motion_command", "motion_anchor_ori_b"
+_WAIST_MOTORS = (12, 13, 14)
 
 
 class _Asset(BaseModel):
@@ -78,7 +60,7 @@ class _Options(BaseModel):
 
 class _Deploy(BaseModel):
     joint_ids_map: list[Annotated[int, Field(ge=0)]] = Field(min_length=1)
-    step_dt: float
+    step_dt: float = Field(gt=0)
     stiffness: list[float]
     damping: list[float]
     default_joint_pos: list[float]
@@ -98,93 +80,100 @@ class _States(BaseModel):
     FixStand: _State = _State()
 
 
-def main_file(path: Path) -> Path | None:
-    """Return the deploy.yaml that `path` is, or belongs to."""
-    if path.name == "deploy.yaml":
-        return path
-    deploy = path.parent.parent / "params" / "deploy.yaml"
-    return deploy if path.parts[-2:] == ("exported", "policy.onnx") and deploy.is_file() else None
+class _Mimic(BaseModel):
+    motion_file: str = ""
+    fps: float | None = Field(default=None, gt=0, allow_inf_nan=False)
+    time_start: float = Field(default=0.0, ge=0, allow_inf_nan=False)
+    time_end: float = Field(default=1e9, gt=0, allow_inf_nan=False)
 
 
-def read(path: Path, hints: Hints) -> Imported:
+def claim(file: Candidate) -> Path | None:
+    """Return the network, if this is a deploy.yaml."""
+    if file.path.name != "deploy.yaml" and "joint_ids_map" not in file.document("joint_ids_map"):
+        return None
+    exported = file.path.parent.parent / "exported"
+    return only_network([exported, file.path.with_name("exported"), file.path.parent]) or exported / "policy.onnx"
+
+
+def read(source: Source, hints: Hints, notes: Notes) -> dict[str, Any]:
     """Translate deploy.yaml into a contract whose joints are in the policy's order."""
-    document = read_yaml(path)
-    assumptions = ["Joint names follow the robot model's actuator order, taken to be Unitree's motor order."]
+    path, document = source.main, read_yaml(source.main)
+    config = first_file(folder / "config.yaml" for folder in path.parents[:6] if folder.name == "config")
+    states = (read_yaml(config).get("FSM") or {}) if config else {}
     with about(path):
         deploy = validate(_Deploy, document)
-        joints = _joint_names(deploy, hints)
+        joints = _joint_names(deploy, path.with_name("env.yaml"), hints, notes)
+        waist = [joints[deploy.joint_ids_map.index(motor)] for motor in _WAIST_MOTORS if motor in deploy.joint_ids_map]
         contract = {
             "name": path.parent.parent.name or NAME,
-            "control_dt": hints.control_dt or deploy.step_dt,
+            "control_dt": deploy.step_dt,
             "joint_names": joints,
             "default_position": deploy.default_joint_pos,
             # Only the gains are in motor order.
             "kp": _in_policy_order(deploy.stiffness, deploy, "stiffness"),
             "kd": _in_policy_order(deploy.damping, deploy, "damping"),
-            "command_limits": _command_limits(deploy.commands or {}, assumptions),
             "action": _action(deploy, joints),
-            **_observation(deploy.observations, joints, assumptions),
+            **_observation(deploy.observations, joints, waist, hints, notes),
         }
-    contract |= _poses(path, deploy, assumptions)
-    exported, beside = path.parent.parent / "exported" / "policy.onnx", path.with_name("policy.onnx")
-    network = read_network(beside if beside.is_file() and not exported.exists() else exported)
-    return Imported(network, contract | {"network": recurrent_states(network)}, assumptions)
+        kinds = {term["term"] for term in contract["observation"]}
+        if "command" in kinds:
+            contract["command_limits"] = _command_limits(deploy.commands or {}, notes)
+    with about(config):
+        contract |= _poses(validate(_States, states), deploy, notes)
+    if kinds & {"motion_joints", "motion_anchor_orientation"}:
+        contract["motion"] = _clip(path, config, states, deploy, joints, clips.g1_torso(waist, notes))
+        contract["limits"] = {"tilt": clips.tilt_limit(contract["motion"], notes)}
+    return contract
 
 
-def _joint_names(deploy: _Deploy, hints: Hints) -> list[str]:
-    motors, slots = hints.motor_names, deploy.joint_ids_map
+def _joint_names(deploy: _Deploy, settings: Path, hints: Hints, notes: Notes) -> list[str]:
+    slots = deploy.joint_ids_map
     require_unique(slots, "joint_ids_map")
-    if motors is None:
-        raise InputError("it names no joints. Give --robot with an MJCF model whose actuators are in motor order.")
-    if len(motors) == len(slots):
-        # Some robots leave motor slots empty, which their models leave out.
-        return [motors[sorted(slots).index(slot)] for slot in slots]
-    if len(motors) == len(deploy.stiffness) > max(slots):
-        return [motors[slot] for slot in slots]
-    raise InputError(f"the policy has {len(slots)} joints, but the robot has {len(motors)} actuators. Check --robot.")
+    motors = hints.actuators()
+    if not hints.joints and settings.is_file() and Candidate(settings).document("joint_sdk_names"):
+        listed = Environment(settings, notes).robot.joint_sdk_names or []
+        names = [listed[slot] for slot in slots if slot < len(listed) and listed[slot]]
+        if len(names) == len(slots) and (not motors or {*names, *map(hints.renaming, names)} & set(motors)):
+            return names
+    has_gaps = max(slots) >= len(slots)
+    return hints.motors_at(
+        slots, notes, "Unitree's motor order", has_gaps or len(motors or ()) == len(deploy.stiffness)
+    )
 
 
 def _in_policy_order(values: list[float], deploy: _Deploy, what: str) -> list[float]:
-    if len(values) <= max(deploy.joint_ids_map):
+    slots = deploy.joint_ids_map
+    if len(values) == len(slots):
+        return [values[sorted(slots).index(slot)] for slot in slots]  # It leaves out the unused motors.
+    if len(values) <= max(slots):
         raise InputError(
             f"{what} has {len(values)} values, but joint_ids_map reaches further. Give one for each motor."
         )
-    return [values[slot] for slot in deploy.joint_ids_map]
+    return [values[slot] for slot in slots]
 
 
-def _command_limits(commands: dict[str, Any], assumptions: list[str]) -> list[tuple[float, float]] | None:
+def _command_limits(commands: dict[str, Any], notes: Notes) -> list[tuple[float, float]] | None:
     name = next(iter(commands)) if len(commands) == 1 else "base_velocity"
     if not isinstance(commands.get(name), dict) or "ranges" not in commands[name]:
-        assumptions.append("The command has no limits: no velocity ranges were found under `commands`.")
+        notes.assume("The command has no limits: no velocity ranges were found under `commands`.", "command_limits")
         return None
     with about(f"commands.{name}"):
         return [limits for _, limits in validate(_VelocityCommand, commands[name]).ranges]
 
 
-def _select(joints: list[str], ids: list[int] | None) -> list[str]:
-    if ids and max(ids) >= len(joints):
-        raise InputError(f"joint_ids has {max(ids)}, but there are only {len(joints)} joints. Correct it.")
-    return [joints[index] for index in ids] if ids else joints
-
-
 def _action(deploy: _Deploy, joints: list[str]) -> dict[str, Any]:
-    merged: dict[str, Any] = {"joints": [], "mode": [], "scale": [], "offset": [], "target_clip": []}
+    actions = []
     for name, action in deploy.actions.items():
-        if name not in _MODES:
-            raise InputError(f"unknown action '{name}'. {nearest(name, _MODES)}")
+        mode = isaac.mode_of(name)
         with about(f"actions.{name}"):
-            driven = _select(joints, action.joint_ids)
-            merged["joints"] += driven
-            merged["mode"] += [_MODES[name]] * len(driven)
-            merged["scale"] += each(action.scale or [1.0], len(driven), "scale")
-            merged["offset"] += each(action.offset or [0.0], len(driven), "offset")
-            merged["target_clip"] += each(action.clip or [(None, None)], len(driven), "clip")
-    if not any(action.clip for action in deploy.actions.values()):
-        del merged["target_clip"]
-    return merged
+            driven = isaac.select(joints, action.joint_ids)
+        actions.append(isaac.Action(mode, driven, action.scale or [1.0], action.offset or [0.0], action.clip))
+    return isaac.action_section(actions)
 
 
-def _observation(observations: dict[str, Any], joints: list[str], assumptions: list[str]) -> dict[str, Any]:
+def _observation(
+    observations: dict[str, Any], joints: list[str], waist: list[str], hints: Hints, notes: Notes
+) -> dict[str, Any]:
     # Terms stand either at the top, or in groups that are named after the network's inputs.
     sections = [value for value in observations.values() if isinstance(value, dict)]
     is_grouped = bool(sections) and not any(section.keys() & _Term.model_fields for section in sections)
@@ -202,44 +191,66 @@ def _observation(observations: dict[str, Any], joints: list[str], assumptions: l
             else:
                 with about(f"observations.{name}"):
                     term = validate(_Term, entry)
-                    meaning = _meaning(str(name), term.params or {}, joints, assumptions)
-                for key in entry.keys() - _Term.model_fields:
-                    assumptions.append(f"observations.{name}.{key} is unknown, and is taken to have no effect.")
+                    meaning = _meaning(str(name), term.params or {}, joints, waist, hints, notes)
+                notes.ignore(entry.keys() - _Term.model_fields, f"observations.{name}.")
                 label = name if len(groups) == 1 else f"{group}.{name}"
                 shaping = {"scale": term.scale or 1.0, "clip": term.clip, "history_length": term.history_length or 1}
                 terms.append({**meaning, **shaping, "name": label, "order": order, "input": group})
     return {"observation": terms, "history": {"layout": layout}}
 
 
-def _meaning(name: str, params: dict[str, Any], joints: list[str], assumptions: list[str]) -> dict[str, Any]:
-    if name in _PLAIN_TERMS:
-        return {"term": _PLAIN_TERMS[name]}
-    if name in _JOINT_TERMS:
-        term, fixed = _JOINT_TERMS[name]
+def _meaning(
+    name: str, params: dict[str, Any], joints: list[str], waist: list[str], hints: Hints, notes: Notes
+) -> dict[str, Any]:
+    if name in _COMMANDS:
+        return {"term": "command"}
+    if name in isaac.KNOWN_TERMS:
         ids = validate(_Asset, params.get("asset_cfg") or {}).joint_ids
-        return {"term": term, "params": {**fixed, "joints": _select(joints, ids)} if ids else fixed}
+        return isaac.meaning(name, isaac.select(joints, ids) if ids else None, notes)
     if name in _STANDING_BELOW:
-        assumptions.append("The gait clock starts two steps in, as in Unitree's deployment program.")
+        notes.assume("The gait clock starts two steps in, as in Unitree's deployment program.")
         clock = {"period": params.get("period"), "first_step": 2, "standing_below": _STANDING_BELOW[name]}
         return {"term": "gait_phase", "params": clock}
-    return users_term(name, [*_PLAIN_TERMS, *_JOINT_TERMS, *_STANDING_BELOW]) | {"params": params}
+    if name == _MOTION_JOINTS:
+        return {"term": "motion_joints"}
+    if name == _ANCHOR:
+        return {"term": "motion_anchor_orientation", "params": clips.g1_torso(waist, notes).model_dump()}
+    return hints.users_term(name, [*_COMMANDS, *isaac.KNOWN_TERMS, *_STANDING_BELOW, _MOTION_JOINTS, _ANCHOR], params)
 
 
-def _poses(deploy_path: Path, deploy: _Deploy, assumptions: list[str]) -> dict[str, Any]:
-    """Read the damping and stand states of the robot's config/config.yaml, all in motor order."""
-    configs = [folder / "config.yaml" for folder in deploy_path.parents[:6] if folder.name == "config"]
-    if not configs or not configs[0].is_file():
-        assumptions.append("There are no stand or lie poses: no config/config.yaml was found above the policy.")
-        return {}
-    document = read_yaml(configs[0])
+def _poses(states: _States, deploy: _Deploy, notes: Notes) -> dict[str, Any]:
+    """Read the damping and stand states of the robot's config.yaml, all in motor order."""
     poses: dict[str, Any] = {}
-    with about(configs[0]):
-        states = validate(_States, document.get("FSM") or {})
-        if states.Passive.kd:
-            poses["damping_kd"] = _in_policy_order(states.Passive.kd, deploy, "Passive.kd")
-        # The way up ends in the stand pose and, on quadrupeds, starts by folding the legs.
-        stand, way_up = states.FixStand, [pose for pose in states.FixStand.qs if pose]
-        for name, position in zip(("stand", "lie"), way_up[-1:] + way_up[:-1], strict=False):
-            rows = {"position": position, "kp": stand.kp, "kd": stand.kd}
-            poses[name] = {key: _in_policy_order(row, deploy, f"FixStand's {key}") for key, row in rows.items()}
+    if states.Passive.kd:
+        poses["damping_kd"] = _in_policy_order(states.Passive.kd, deploy, "Passive.kd")
+    # The way up ends in the stand pose and, on quadrupeds, starts by folding the legs.
+    stand, way_up = states.FixStand, [pose for pose in states.FixStand.qs if pose]
+    for name, position in zip(("stand", "lie"), way_up[-1:] + way_up[:-1], strict=False):
+        rows = {"position": position, "kp": stand.kp, "kd": stand.kd}
+        poses[name] = {key: _in_policy_order(row, deploy, f"FixStand's {key}") for key, row in rows.items()}
+    if not way_up:
+        notes.assume("There are no stand or lie poses: no config/config.yaml above the policy has them.", "stand")
     return poses
+
+
+def _clip(path: Path, config: Path | None, states: Any, deploy: _Deploy, joints: list[str], anchor: Body) -> Motion:
+    """Read the clip that config.yaml names for this policy, or else the one beside deploy.yaml."""
+    mimic, files = _Mimic(), sorted(path.parent.glob("*.npz"))
+    for state in states.values():
+        folder = config and isinstance(state, dict) and config.parent.parent / str(state.get("policy_dir"))
+        if config and folder and folder in path.parents and "motion_file" in state:
+            with about(config):
+                mimic = validate(_Mimic, state)
+            files = [config.parent.parent / mimic.motion_file]
+    if len(files) != 1 or not (files[0].suffix == ".npz" or mimic.fps):
+        raise InputError(
+            f"{path}: its motion clip is unknown. Put the .npz beside it, or motion_file and fps in config.yaml."
+        )
+    if files[0].suffix == ".npz":
+        motion = clips.read_npz(files[0], joints, anchor)
+    else:
+        columns = [sorted(deploy.joint_ids_map).index(slot) for slot in deploy.joint_ids_map]
+        motion = clips.read_csv(files[0], joints, columns, anchor, mimic.fps or 0.0, deploy.step_dt)
+    first = min(math.floor(mimic.time_start / deploy.step_dt + 1e-6), motion.frames - 1)
+    last = max(math.floor(mimic.time_end / deploy.step_dt + 1e-6), first)
+    return motion.model_copy(update={name: rows[first : last + 1] for name, rows in motion})

@@ -5,13 +5,12 @@ import os
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from thrust_rl_ros.errors import InputError, about
 from thrust_rl_ros.files import remove_partial_files, write_atomically
 from thrust_rl_ros.learn.checkpoint import read_checkpoint
 from thrust_rl_ros.learn.recipe import Recipe
 from thrust_rl_ros.learn.recipe_file import load_recipe, recipe_from
+from thrust_rl_ros.yaml_reader import format_yaml
 
 # These say where and how loudly a run goes, and not which run it is. Files are known by their digest.
 _MAY_DIFFER = ("device", "threads", "alarms", "metrics", "name", "task.robot", "bags", "start")
@@ -45,7 +44,7 @@ class RunFolder:
                 self._require_unused(recipe)
         remove_partial_files(self.path)
         if not os.path.lexists(self.recipe):
-            text = yaml.safe_dump(recipe.as_stored(), sort_keys=False, default_flow_style=None, width=120)
+            text = format_yaml(recipe.as_stored())
             write_atomically(self.recipe, text.encode())
         return state
 

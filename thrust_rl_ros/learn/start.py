@@ -27,7 +27,7 @@ from thrust_rl_ros.learn.run_folder import RunFolder, first_difference
 from thrust_rl_ros.validation import validate
 
 # These decide what the network's inputs and outputs mean.
-_MEANING = {"control_dt", "joint_names", "default_position", "kp", "kd", "observation", "history", "action"}
+_MEANING = {"control_dt", "joint_names", "default_position", "kp", "kd", "observation", "history", "action", "motion"}
 _CRITIC = ("critic.", "return_statistics.")
 _ACTIVATIONS = ("Tanh", "Relu", "Elu")
 

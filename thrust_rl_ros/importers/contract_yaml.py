@@ -1,0 +1,83 @@
+"""Any ONNX or TorchScript network with a contract in YAML, which is also the form that `inspect` writes."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from thrust_rl_ros.contract.file import METADATA_KEY, PolicyFile, metadata_of, read_policy
+from thrust_rl_ros.contract.spec import VERSION, PolicySpec, TermSpec
+from thrust_rl_ros.errors import InputError, about, refuse_newer
+from thrust_rl_ros.files import users_path, write_atomically
+from thrust_rl_ros.importers.parts.hints import Hints, Notes
+from thrust_rl_ros.importers.parts.source import Candidate, Source, only_network
+from thrust_rl_ros.yaml_reader import format_yaml, read_yaml
+
+NAME = "contract"
+_HEADING = "# A policy's contract. Edit it, and give it to `thrust-rl import`. docs/policy-file.md explains each key.\n"
+
+
+def claim(file: Candidate) -> Path | None:
+    """Return the network, if this is a contract."""
+    document = file.document("kp") or file.document("observation", "source")
+    if not (isinstance(document.get("observation"), list) or {"control_dt", "default_position"} <= document.keys()):
+        return None
+    if source := document.get("source"):
+        return Path(os.path.abspath(file.path.parent / users_path(str(source))))
+    if network := only_network([file.path.parent]):
+        return network
+    raise InputError(f"{file.path}: there is no network beside it. Name the file, as in `source: network.onnx`.")
+
+
+def read(source: Source, hints: Hints, notes: Notes) -> dict[str, Any]:
+    """Return the contract. A policy file as the main file gives its own."""
+    earlier = earlier_policy(source)
+    contract = _as_document(earlier.spec) if earlier and source.main == source.network else read_yaml(source.main)
+    with about(source.main):
+        version = contract.pop("version", VERSION)
+        if type(version) is not int or version < 1:
+            raise InputError(f"version: give a whole number, such as {VERSION}, or leave it out.")
+        refuse_newer(version, VERSION)
+        contract = {key: value for key, value in contract.items() if value is not None and key != "source"}
+        if "joint_names" not in contract and "kp" in contract:
+            lists = [contract.get(key) for key in ("default_position", "kp", "kd")]
+            count = max((len(each) for each in lists if isinstance(each, list)), default=0)
+            contract["joint_names"] = hints.names_for(count or len(hints.actuators() or ()), notes)
+        shared = contract.pop("every_term", {})
+        if not isinstance(shared, dict):
+            raise InputError("every_term: give 'key: value' pairs, such as history_length: 5.")
+    if isinstance(contract.get("observation"), list):
+        terms = [{"term": term} if isinstance(term, str) else term for term in contract["observation"]]
+        contract["observation"] = [shared | term if isinstance(term, dict) else term for term in terms]
+    kept = {"motion": earlier.spec.motion} if earlier else {}
+    return {"name": source.network.stem} | kept | contract
+
+
+def earlier_policy(source: Source) -> PolicyFile | None:
+    """Return the network's file as a policy, if it is one."""
+    is_policy = not source.is_torchscript and METADATA_KEY in metadata_of(source.model)
+    return read_policy(source.network) if is_policy else None
+
+
+def write_contract(spec: PolicySpec, policy: Path, path: Path) -> None:
+    """Write the contract of the file `policy`, which keeps the network and any motion clip."""
+    source = os.path.relpath(policy.resolve(), path.parent.resolve())
+    data = (_HEADING + format_yaml({"version": VERSION, "source": source} | _as_document(spec))).encode()
+    if path.exists() and not (
+        path.is_file() and path.stat().st_size in (0, len(data)) and path.read_bytes() in (b"", data)
+    ):
+        raise InputError(f"{path} exists, and may hold your edits. Remove it, or choose another name.")
+    write_atomically(path, data)
+
+
+def _as_document(spec: PolicySpec) -> dict[str, Any]:
+    document: dict[str, Any] = spec.model_dump(mode="json", exclude={"motion"})
+    document["observation"] = [_term_as_written(term) for term in spec.observation]
+    return document
+
+
+def _term_as_written(term: TermSpec) -> dict[str, Any]:
+    written: dict[str, Any] = term.model_dump(mode="json", exclude_defaults=True)
+    for key in ("scale", "clip"):
+        if len(set(getattr(term, key) or ())) == 1 and key in written:
+            written[key] = written[key][0]
+    return written

@@ -1,0 +1,139 @@
+"""Finds the one policy in a file or under a folder, and its dialect."""
+
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any, Protocol
+
+from thrust_rl_ros.contract.file import METADATA_KEY
+from thrust_rl_ros.errors import InputError, listed
+from thrust_rl_ros.importers import (
+    beyondmimic,
+    contract_yaml,
+    isaac_lab,
+    mjlab,
+    playground,
+    quadruped_ros2_control,
+    rl_sar,
+    unitree_rl_gym,
+    unitree_rl_lab,
+)
+from thrust_rl_ros.importers.parts.hints import Hints, Notes
+from thrust_rl_ros.importers.parts.source import NETWORK_SUFFIXES, YAML_SUFFIXES, Candidate, Source
+
+MAX_ENTRIES_SEARCHED = 50_000
+# Where the frameworks keep the settings of a network, seen from its folder.
+_NEARBY = ("*", "params/*", "../params/*", "../io_descriptors/*", "../*", "../../deploy_*/configs/*")
+
+
+class Dialect(Protocol):
+    """An importer module."""
+
+    NAME: str
+
+    def claim(self, file: Candidate) -> Path | None:
+        """Return where the network is, if `file` is the main file of a policy in this dialect."""
+
+    def read(self, source: Source, hints: Hints, notes: Notes) -> dict[str, Any]:
+        """Return the policy's contract."""
+
+
+# Where several describe one network, the first holds.
+DIALECTS: tuple[Dialect, ...] = (
+    contract_yaml,
+    unitree_rl_lab,
+    beyondmimic,
+    mjlab,
+    isaac_lab,
+    quadruped_ros2_control,
+    rl_sar,
+    unitree_rl_gym,
+    playground,
+)
+Found = tuple[Dialect, Source]
+
+
+def find_policy(source: Path, contract: Path | None = None, has_preset: bool = False) -> Found:
+    """Return the dialect and the files of the one policy at or under `source`."""
+    if not source.exists():
+        raise InputError(f"{source}: no such file or folder. Check the path.")
+    files = [path for path in _files_under(Path(os.path.abspath(source))) if path.is_file()]
+    is_network = not source.is_dir() and source.suffix.lower() not in YAML_SUFFIXES
+    networks = files if is_network else [path for path in files if path.suffix.lower() in NETWORK_SUFFIXES]
+    if contract or has_preset:
+        if len(networks) > 1:
+            networks = [path for path in networks if not _is_policy_file(path)]
+        if len(networks) != 1:
+            raise InputError(f"{source} holds {len(networks)} networks. Give the network's own file as the source.")
+        return (
+            (contract_yaml, Source(contract, networks[0]))
+            if contract
+            else (playground, Source(networks[0], networks[0]))
+        )
+    if is_network and _is_policy_file(files[0]):
+        return contract_yaml, Source(files[0], files[0])
+    unreadable: list[InputError] = []
+    found = [] if is_network else _claims(files, unreadable)
+    if not found and len({path.with_suffix("") for path in networks}) == 1:
+        found = _claims_on(networks[0], unreadable)
+    found = [each for each in found if each[1].network.is_file()] or found
+    if len(found) > 1:
+        names = listed([os.path.relpath(each.main, source) for _, each in found])
+        raise InputError(f"{source} holds {len(found)} policies: {names}. Give one of them.")
+    if not found:
+        raise unreadable[0] if unreadable else _nothing_in(source, networks)
+    return found[0]
+
+
+def _claims(files: Iterable[Path], unreadable: list[InputError]) -> list[Found]:
+    claims = []
+    for file in map(Candidate, files):
+        try:
+            if METADATA_KEY not in file.metadata:
+                claims += [(each, Source(file.path, network)) for each in DIALECTS if (network := each.claim(file))]
+        except InputError as error:
+            unreadable.append(error)
+    policies: dict[Path, Found] = {}
+    for dialect, source in sorted(claims, key=lambda claim: DIALECTS.index(claim[0])):
+        policies.setdefault(source.network.with_suffix(""), (dialect, source))
+    return list(policies.values())
+
+
+def _claims_on(network: Path, unreadable: list[InputError]) -> list[Found]:
+    """Look around a network for the files that describe it."""
+    nearby = [
+        Path(os.path.abspath(path)) for pattern in _NEARBY for path in sorted(network.parent.glob(f"{pattern}.y*ml"))
+    ]
+    claims = _claims([network, *nearby], unreadable)
+    return [
+        (dialect, Source(source.main, source.network if source.main == source.network else network))
+        for dialect, source in claims
+        if source.network.with_suffix("") == network.with_suffix("")
+    ]
+
+
+def _is_policy_file(path: Path) -> bool:
+    return METADATA_KEY in Candidate(path).metadata
+
+
+def _nothing_in(source: Path, networks: list[Path]) -> InputError:
+    if networks:
+        return InputError(
+            f"{source}: no file says what the network {networks[0].name} reads and does. Keep it among its framework's "
+            "files, describe it with --contract FILE, or give a --preset. See docs/import.md."
+        )
+    frameworks = ", ".join(dialect.NAME for dialect in DIALECTS[1:])
+    return InputError(f"{source}: found no policy of {frameworks}, and no contract. docs/import.md lists their files.")
+
+
+def _files_under(source: Path) -> Iterator[Path]:
+    if not source.is_dir():
+        yield source
+        return
+    entries = 0
+    for folder, folders, files in os.walk(source):
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        entries += len(folders) + len(files)
+        if entries > MAX_ENTRIES_SEARCHED:
+            raise InputError(f"{source} holds over {MAX_ENTRIES_SEARCHED} files. Give the policy's own folder.")
+        yield from (Path(folder, name) for name in sorted(files) if not name.startswith("._"))

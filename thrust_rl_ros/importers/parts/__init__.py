@@ -1,0 +1,1 @@
+"""What the importers share, and the steps that follow each of them."""

@@ -1,0 +1,90 @@
+"""The files that a policy comes in."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import onnx
+
+from thrust_rl_ros.contract.file import MAX_FILE_BYTES, metadata_of, parse_network, read_network
+from thrust_rl_ros.errors import InputError, about, listed
+from thrust_rl_ros.files import read_bytes
+from thrust_rl_ros.yaml_reader import MAX_BYTES, read_yaml
+
+NETWORK_SUFFIXES = (".onnx", ".pt", ".pth", ".jit")
+YAML_SUFFIXES = (".yaml", ".yml")
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A file that may be a policy's main file. Each importer takes a look, and it is parsed at most once."""
+
+    path: Path
+
+    def document(self, *words: str) -> dict[str, Any]:
+        """Return what a YAML file holds, or nothing if it lacks one of the words, which is quicker to find out."""
+        return self._document if all(word.encode() in self._text for word in words) else {}
+
+    @cached_property
+    def network(self) -> onnx.ModelProto:
+        """An ONNX file without its side files. Any other file is an empty model."""
+        if self.path.suffix.lower() != ".onnx":
+            return onnx.ModelProto()
+        with about(self.path):
+            return parse_network(read_bytes(self.path, MAX_FILE_BYTES))
+
+    @property
+    def metadata(self) -> dict[str, str]:
+        """An ONNX file's metadata."""
+        return metadata_of(self.network)
+
+    @cached_property
+    def _text(self) -> bytes:
+        if self.path.suffix.lower() not in YAML_SUFFIXES:
+            return b""
+        with about(self.path):
+            return read_bytes(self.path, MAX_BYTES).replace(b"\0", b"")  # The zeros of UTF-16.
+
+    @cached_property
+    def _document(self) -> dict[str, Any]:
+        return read_yaml(self.path)
+
+
+@dataclass(frozen=True)
+class Source:
+    """A policy's main file and its network, which may be one file."""
+
+    main: Path
+    network: Path
+
+    @cached_property
+    def is_torchscript(self) -> bool:
+        """Whether the network is not ONNX but a zip archive, as all that torch saves is."""
+        with about(self.network):
+            return read_bytes(self.network, MAX_FILE_BYTES).startswith(b"PK")
+
+    @cached_property
+    def model(self) -> onnx.ModelProto:
+        """The ONNX network, with the weights of its side files."""
+        return read_network(self.network)
+
+
+def first_file(paths: Iterable[Path]) -> Path | None:
+    """Return the first of these that exists."""
+    return next((path for path in paths if path.is_file()), None)
+
+
+def only_network(folders: Iterable[Path]) -> Path | None:
+    """Return the network in the first folder that has any. Of two forms of one network, ONNX is taken."""
+    for folder in folders:
+        files = [path for path in sorted(folder.glob("*")) if path.suffix.lower() in NETWORK_SUFFIXES]
+        files = [path for path in files if path.suffix == ".onnx" or path.with_suffix(".onnx") not in files]
+        files = [path for path in files if path.stem == "policy"] or files
+        if len(files) > 1:
+            names = listed([path.name for path in files])
+            raise InputError(f"{folder} holds several networks: {names}. Give the one to import as the source.")
+        if files:
+            return files[0]
+    return None

@@ -1,0 +1,270 @@
+"""Turns a TorchScript module into ONNX, with the state that it keeps in itself as inputs and outputs.
+
+A TorchScript file is a program, and this is the only place that runs one.
+"""
+
+import io
+import os
+import warnings
+import zipfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, redirect_stdout
+from pathlib import Path
+from typing import Any
+
+import onnx
+import torch
+from torch import Tensor
+from torch.fx.experimental.proxy_tensor import make_fx
+
+from thrust_rl_ros.contract.compiled import CompiledPolicy
+from thrust_rl_ros.contract.file import MAX_FILE_BYTES
+from thrust_rl_ros.contract.state import Array
+from thrust_rl_ros.errors import InputError, listed, nearest, one_line
+from thrust_rl_ros.files import MIB, read_bytes
+from thrust_rl_ros.importers.parts.comparison import Step
+
+_OPSET = 17
+_RESETS = ("reset_memory", "reset")
+_ADVICE = "Export it to ONNX in the program that trained it, with any state as inputs and outputs."
+_aten = torch.ops.aten
+
+
+class Script:
+    """A module and its calling convention: the observations first, and then any state that the caller carries."""
+
+    def __init__(self, path: Path, sizes: Mapping[str | None, int]) -> None:
+        """`sizes` are those of the observation inputs, by the name of `forward`'s argument, or None for the first."""
+        self._data = read_bytes(path, MAX_FILE_BYTES)
+        _require_script(self._data)
+        with _failing_as("torch cannot load it", "Copy it again, or install the release of torch that saved it."):
+            module = self._load()
+            arguments = module.forward.schema.arguments[1:]
+        names = [argument.name for argument in arguments]
+        for name in sizes.keys() - {None, *names}:
+            raise InputError(f"its forward has no argument '{name}'. {nearest(str(name), names)}")
+        first = next((name for name in names if name not in sizes), "")
+        self._sizes = {name or first: size for name, size in sizes.items()}
+        others = {each.name: str(each.type) for each in arguments if not each.has_default_value()}
+        self._carried = {name: kind.count("Tensor") for name, kind in others.items() if name not in self._sizes}
+        self._start = _zero_state(module, self._carried)
+        given = " and ".join(map(str, self._sizes.values()))
+        with _failing_as(
+            f"it fails on the {given} values of the contract's terms", "Correct the terms or their history."
+        ):
+            self._kept = self._changing_tensors(module)
+
+    def stepper(self, policy: CompiledPolicy) -> Step:
+        """Return a function from the observation inputs to the action, on a fresh copy of the module."""
+        with _failing_as("torch cannot load it", _ADVICE):
+            module, carried = self._load(), list(self._start.values())
+
+        def step(inputs: Mapping[str, Array]) -> Array:
+            with _failing_as("it fails", _ADVICE):
+                action, *carried[:] = self._call(
+                    module, [torch.tensor(inputs[name][None]) for name in self._sizes], carried
+                )
+            return action.numpy()
+
+        return step
+
+    def export(self, dtype: torch.dtype) -> onnx.ModelProto:
+        """Return the network, which computes in `dtype` between inputs and outputs of the source's types."""
+        with _failing_as("it cannot be converted to ONNX", _ADVICE), _without_native_output():
+            module = self._load()
+            start = self._start | {name: _tensors_of(module)[name].clone() for name in self._kept}
+            module.to(dtype)
+
+            def step(*inputs: Tensor) -> tuple[Tensor, ...]:
+                observations = [value.to(dtype) for value in inputs[: len(self._sizes)]]
+                # A policy file's state starts at zero, so it is counted from the module's start.
+                state = [
+                    _shifted(value, first, 1)
+                    for value, first in zip(inputs[len(self._sizes) :], start.values(), strict=True)
+                ]
+                state = [value.to(dtype) if value.is_floating_point() else value for value in state]
+                for name, value in zip(self._kept, state[len(self._start) :], strict=True):
+                    owner, _, attribute = name.rpartition(".")
+                    setattr(dict(module.named_modules())[owner], attribute, value.clone())
+                action, *state = self._call(module, observations, state[: len(self._start)])
+                state += [_tensors_of(module)[name] for name in self._kept]
+                ends = zip(state, start.values(), strict=True)
+                return action.float(), *(_shifted(value.to(first.dtype), first, -1) for value, first in ends)
+
+            examples = (
+                *(torch.zeros(1, size) for size in self._sizes.values()),
+                *map(torch.zeros_like, start.values()),
+            )
+            try:
+                # Recording the operators unrolls every LSTM, and turns each write in place into a new value.
+                plain = _with_plain_casts(make_fx(torch.func.functionalize(step), _decompositions(dtype))(*examples))
+            except RuntimeError:
+                if start or dtype != torch.float32:
+                    raise
+                plain = self._load()  # It branches on its input, which only the exporter itself can follow.
+            stream = io.BytesIO()
+            torch.onnx.export(
+                plain,
+                examples,
+                stream,  # type: ignore[arg-type]
+                input_names=[*self._sizes, *(f"{name}_in" for name in start)],
+                output_names=["actions", *(f"{name}_out" for name in start)],
+                opset_version=_OPSET,
+                **({"dynamo": False} if torch.__version__ >= "2.5" else {}),  # type: ignore[arg-type]
+            )
+        return onnx.load_model_from_string(stream.getvalue())
+
+    def _load(self) -> Any:
+        module = torch.jit.load(io.BytesIO(self._data), map_location="cpu").eval()  # type: ignore[no-untyped-call]
+        for parameter in module.parameters():
+            parameter.requires_grad_(False)
+        # A module that was saved after a run has that run's state.
+        for reset in (getattr(module, name) for name in _RESETS if hasattr(module, name)):
+            if all(argument.has_default_value() for argument in reset.schema.arguments[1:]):
+                reset()
+        return module
+
+    def _call(self, module: Any, observations: Sequence[Tensor], carried: Sequence[Tensor]) -> list[Tensor]:
+        arguments: dict[str, Any] = dict(zip(self._sizes, observations, strict=True))
+        left = iter(carried)
+        for name, count in self._carried.items():
+            arguments[name] = next(left) if count == 1 else tuple(next(left) for _ in range(count))
+        action, *others = _flattened(module(**arguments))
+        return [action, *others[len(others) - len(carried) :]]
+
+    def _changing_tensors(self, module: Any) -> list[str]:
+        before = {name: value.clone() for name, value in _tensors_of(module).items()}
+        generator, carried, changed = torch.Generator().manual_seed(0), list(self._start.values()), set()
+        for _ in range(8):
+            observations = [torch.randn(1, size, generator=generator) for size in self._sizes.values()]
+            _, *carried = self._call(module, observations, carried)
+            changed |= {
+                name for name, value in _tensors_of(module).items() if name in before and not value.equal(before[name])
+            }
+        return [name for name in before if name in changed]
+
+
+def _require_script(data: bytes) -> None:
+    try:
+        entries = zipfile.ZipFile(io.BytesIO(data)).infolist()
+    except (zipfile.BadZipFile, ValueError, NotImplementedError):
+        raise InputError("this archive is damaged or was cut off. Copy the file again.") from None
+    if not any(entry.filename.endswith("/constants.pkl") for entry in entries):
+        raise InputError(
+            "this is a training checkpoint, with no network to run. Give the exported ONNX or TorchScript file."
+        )
+    if sum(entry.file_size for entry in entries) > MAX_FILE_BYTES:
+        raise InputError(f"it unpacks to over {MAX_FILE_BYTES // MIB} MiB. Use a smaller network.")
+
+
+@contextmanager
+def _failing_as(problem: str, advice: str) -> Iterator[None]:
+    """Run the module quietly, and as plain operators."""
+    try:
+        with (
+            warnings.catch_warnings(),
+            redirect_stdout(io.StringIO()),
+            torch.no_grad(),
+            torch.jit.optimized_execution(False),  # type: ignore[attr-defined]
+        ):
+            warnings.simplefilter("ignore")
+            with torch.backends.mkldnn.flags(enabled=False):
+                yield
+    except Exception as error:
+        # TorchScript puts a whole traceback in front of the reason.
+        reason = one_line(Exception(str(error).rpartition("Error: ")[2])) if str(error) else type(error).__name__
+        raise InputError(f"{problem}: {reason}. {advice}") from None
+
+
+@contextmanager
+def _without_native_output() -> Iterator[None]:
+    """On a failure, the exporter prints its whole graph from C++."""
+    saved = os.dup(1)
+    with open(os.devnull, "wb") as nowhere:
+        os.dup2(nowhere.fileno(), 1)
+    try:
+        yield
+    finally:
+        os.dup2(saved, 1)
+        os.close(saved)
+
+
+def _tensors_of(module: Any) -> dict[str, Tensor]:
+    """Buffers are not enough: a plain attribute can hold state too."""
+    attributes = torch._C._jit_debug_module_iterators(module._c)["named_attributes_r"]  # type: ignore[attr-defined]
+    return {name: value for name, value in attributes if isinstance(value, Tensor)}
+
+
+def _zero_state(module: Any, carried: Mapping[str, int]) -> dict[str, Tensor]:
+    """The state that a caller carries has the shape of the module's recurrent layers."""
+    layers = [value for name, value in module.named_parameters() if "weight_hh" in name]
+    if carried and not (layers and all(carried.values())):
+        raise InputError(
+            f"nothing feeds the argument {listed(list(carried))} of its forward. Name it as a term's `input`."
+        )
+    is_cell = any(name.endswith("weight_hh") for name, _ in module.named_parameters())
+    shape = (*(() if is_cell else (len(layers),)), 1, layers[0].shape[1]) if carried else ()
+    return {f"{name}{part or ''}": torch.zeros(shape) for name, count in carried.items() for part in range(count)}
+
+
+def _flattened(result: Any) -> list[Tensor]:
+    if isinstance(result, Tensor):
+        return [result]
+    parts = result.values() if isinstance(result, dict) else result if isinstance(result, (tuple, list)) else ()
+    return [tensor for part in parts for tensor in _flattened(part)]
+
+
+def _shifted(value: Tensor, start: Tensor, sign: int) -> Tensor:
+    if not start.numpy().any():
+        return value
+    return value ^ start if start.dtype == torch.bool else value + sign * start
+
+
+def _with_plain_casts(module: Any) -> Any:
+    """The exporter knows a cast only by its public name."""
+    for node in module.graph.nodes:
+        if node.target is _aten._to_copy.default:
+            dtype = node.kwargs.get("dtype")
+            node.op, node.target = "call_method", "to" if dtype else "clone"
+            node.kwargs = {"dtype": dtype} if dtype else {}
+    module.recompile()
+    return module
+
+
+def _decompositions(dtype: torch.dtype) -> dict[Any, Any]:
+    """Operators that the exporter lacks, or that ONNX Runtime has only in float32."""
+
+    def slice_scatter(
+        whole: Tensor, part: Tensor, axis: int = 0, start: Any = None, end: Any = None, step: int = 1
+    ) -> Any:
+        if step != 1:
+            return NotImplemented
+        start, end, _ = slice(start, end).indices(whole.shape[axis])
+        pieces = [whole.narrow(axis, 0, start), part, whole.narrow(axis, end, whole.shape[axis] - end)]
+        return torch.cat([piece for piece in pieces if piece.numel()], axis)
+
+    def select_scatter(whole: Tensor, part: Tensor, axis: int, index: int) -> Any:
+        index %= whole.shape[axis]
+        return slice_scatter(whole, part.unsqueeze(axis), axis, index, index + 1)
+
+    def index_put(whole: Tensor, indices: list[Tensor | None], values: Tensor, accumulate: bool = False) -> Any:
+        *skipped, index = indices
+        if accumulate or any(each is not None for each in skipped) or index is None or index.dtype != torch.int64:
+            return NotImplemented
+        before, after = whole.shape[: len(skipped)], whole.shape[len(indices) :]
+        shape = (*before, index.numel(), *after)
+        places = index.reshape(-1, *(1 for _ in after)).expand(shape)
+        return whole.scatter(len(skipped), places, values.expand(shape))
+
+    def elu(value: Tensor, alpha: float = 1, scale: float = 1, input_scale: float = 1) -> Any:
+        if (alpha, scale, input_scale) != (1, 1, 1):
+            return NotImplemented
+        return torch.maximum(value, value.minimum(value.new_zeros(())).exp() - 1)
+
+    table = {
+        _aten.slice_scatter.default: slice_scatter,
+        _aten.select_scatter.default: select_scatter,
+        _aten.index_put.default: index_put,
+        _aten.copy.default: lambda whole, value, non_blocking=False: value.to(whole.dtype).expand(whole.shape),
+    }
+    return table | ({_aten.elu.default: elu} if dtype == torch.float64 else {})
