@@ -210,6 +210,13 @@ def test_a_robot_that_starts_lying_is_judged_from_when_it_has_stood_up(quick, tm
     assert quick(WALK, lying, commands=FORWARD).runs[0].achieved[0] == pytest.approx(0.5, abs=0.06)
 
 
+def test_a_motion_clip_runs_to_its_end(quick, tmp_path):
+    rows = {"joint_position": [0] * 4, "joint_velocity": [0] * 4}
+    rows |= {"anchor_position": [0, 0, 0], "anchor_orientation": [0, 0, 0, 1]}
+    policy = rover(tmp_path, motion={name: [row] * 75 for name, row in rows.items()})
+    assert quick(policy, ROVER, commands=FORWARD).runs[0].seconds == 75 * 0.02 + 1
+
+
 def test_a_fixed_robot_is_told_what_cannot_be_judged(run):
     status, text, _ = run(MODELS / "cart_pole_balance.onnx", "--robot", MODELS / "cart_pole.xml", "--seconds", 2)
     assert (status, "does not show that the policy does its task" in text, "Holds to" in text) == (0, True, False)

@@ -51,6 +51,7 @@ def _run(arguments: argparse.Namespace) -> Outcome:
         )
     text: list[str | Table] = [
         _runs(result),
+        *(f"In '{run.name}', {run.reason}." for run in result.runs if run.reason),
         *_margins(result),
         *(f"The supervisor warns: {warning}." for warning in result.warnings),
         *result.notes,
@@ -92,7 +93,7 @@ def _runs(result: "Check") -> Table:
             velocities(run.command),
             velocities(run.achieved),
             None if run.largest_tilt is None else round(math.degrees(run.largest_tilt)),
-            run.reason or f"ran for {run.seconds:.3g} s",
+            run.outcome.replace("_", " "),
         )
         for run in result.runs
     ]

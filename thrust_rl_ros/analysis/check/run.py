@@ -1,6 +1,5 @@
 """From a policy and a robot to a verdict, margins and a plot."""
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -80,8 +79,8 @@ def check(
 
 
 def _clip_seconds(subject: Subject) -> float:
-    motion = getattr(subject.spec, "motion", None)
-    return math.ceil(motion.frames * subject.spec.control_dt + _SECONDS_AFTER_CLIP) if motion else 0.0
+    motion = subject.spec.motion
+    return round(motion.frames * subject.spec.control_dt + _SECONDS_AFTER_CLIP, 6) if motion else 0.0
 
 
 def _with_margins(result: Check, subject: Subject, trials: list[Trial], on_progress: OnProgress) -> Check:
