@@ -4,8 +4,6 @@ from support.published import NAMES, Case
 from thrust_rl_ros import Controller
 from thrust_rl_ros.importers.convert import import_policy
 
-pytest.importorskip("mujoco")
-
 
 @pytest.mark.parametrize("name", NAMES)
 def test_a_published_policy_imports_and_matches_its_trace(tmp_path, name, device):

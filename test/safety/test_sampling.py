@@ -6,10 +6,10 @@ import struct
 
 import numpy as np
 import pytest
+from scipy.spatial.transform import Rotation
 
 from support.policies import JOINTS, contract, echo, linear
 from support.rigs import Rig, small_policy, twist
-from support.users_terms import about_axis, matrix
 from thrust_rl_ros import write_policy
 from thrust_rl_ros.contract import rotation
 from thrust_rl_ros.control.status import Level
@@ -150,13 +150,13 @@ def test_a_malformed_message_is_dropped_and_named(tmp_path):
 
 def test_the_imus_mounting_is_undone(tmp_path):
     roll, pitch, yaw = 3.0, -0.4, 1.2
-    mounting = about_axis("z", yaw) @ about_axis("y", pitch) @ about_axis("x", roll)
+    mounting = Rotation.from_euler("ZYX", [yaw, pitch, roll]).as_matrix()
     body = rotation.from_roll_pitch_yaw(0.2, 0.3, -2.0)
     sensed = rotation.multiply(body, rotation.from_roll_pitch_yaw(roll, pitch, yaw))
-    assert matrix(sensed) == pytest.approx(matrix(body) @ mounting)
+    assert Rotation.from_quat(sensed).as_matrix() == pytest.approx(Rotation.from_quat(body).as_matrix() @ mounting)
     rig = running(tmp_path, imu_roll=roll, imu_pitch=pitch, imu_yaw=yaw, guards_off="")
     rig.run(0.1, gyro=mounting.T @ [1, 2, 3], orientation=sensed)
-    assert frames(rig)[-1, 3:9] == pytest.approx([1, 2, 3, *(matrix(body).T @ [0, 0, -1])], abs=1e-6)
+    assert frames(rig)[-1, 3:9] == pytest.approx([1, 2, 3, *Rotation.from_quat(body).inv().apply([0, 0, -1])], abs=1e-6)
 
 
 def test_a_sample_may_overtake_its_clock_message(tmp_path):

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, Protocol
 
-from thrust_rl_ros.contract.file import METADATA_KEY
 from thrust_rl_ros.errors import InputError, listed
 from thrust_rl_ros.importers import (
     beyondmimic,
@@ -61,8 +60,7 @@ def find_policy(source: Path, contract: Path | None = None, has_preset: bool = F
     is_network = not source.is_dir() and source.suffix.lower() not in YAML_SUFFIXES
     networks = files if is_network else [path for path in files if path.suffix.lower() in NETWORK_SUFFIXES]
     if contract or has_preset:
-        if len(networks) > 1:
-            networks = [path for path in networks if not _is_policy_file(path)]
+        networks = _without_policy_files(networks)
         if len(networks) != 1:
             raise InputError(f"{source} holds {len(networks)} networks. Give the network's own file as the source.")
         return (
@@ -70,10 +68,11 @@ def find_policy(source: Path, contract: Path | None = None, has_preset: bool = F
             if contract
             else (playground, Source(networks[0], networks[0]))
         )
-    if is_network and _is_policy_file(files[0]):
+    if is_network and Candidate(files[0]).is_policy:
         return contract_yaml, Source(files[0], files[0])
     unreadable: list[InputError] = []
     found = [] if is_network else _claims(files, unreadable)
+    networks = networks if found else _without_policy_files(networks)
     if not found and len({path.with_suffix("") for path in networks}) == 1:
         found = _claims_on(networks[0], unreadable)
     found = [each for each in found if each[1].network.is_file()] or found
@@ -89,7 +88,7 @@ def _claims(files: Iterable[Path], unreadable: list[InputError]) -> list[Found]:
     claims = []
     for file in map(Candidate, files):
         try:
-            if METADATA_KEY not in file.metadata:
+            if not file.is_policy:
                 claims += [(each, Source(file.path, network)) for each in DIALECTS if (network := each.claim(file))]
         except InputError as error:
             unreadable.append(error)
@@ -112,8 +111,9 @@ def _claims_on(network: Path, unreadable: list[InputError]) -> list[Found]:
     ]
 
 
-def _is_policy_file(path: Path) -> bool:
-    return METADATA_KEY in Candidate(path).metadata
+def _without_policy_files(networks: list[Path]) -> list[Path]:
+    """Earlier imports may lie beside their source."""
+    return [path for path in networks if len(networks) == 1 or not Candidate(path).is_policy]
 
 
 def _nothing_in(source: Path, networks: list[Path]) -> InputError:

@@ -1,9 +1,11 @@
 """What the user adds to a policy's files, and what an importer has to say about them."""
 
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+from thrust_rl_ros.contract.state import SENSOR_SIZES
 from thrust_rl_ros.errors import InputError, listed, nearest
 from thrust_rl_ros.importers.parts.renaming import Renaming
 from thrust_rl_ros.plugins import installed
@@ -11,6 +13,8 @@ from thrust_rl_ros.validation import require_unique
 
 if TYPE_CHECKING:
     from thrust_rl_ros.sim.model import RobotModel
+
+_SIGNALS = (*SENSOR_SIZES, "command", "step", "last_action", "projected_gravity")
 
 
 @dataclass(frozen=True)
@@ -93,7 +97,9 @@ class Hints:
         """Return what the user provides for a term that the framework lacks. An unknown term is never skipped."""
         if name in self.extra:
             self._used.add(f"--extra {name}")
-            return {"term": "extra", "name": name, "params": {"key": name, "size": self.extra[name], "topic": name}}
+            # The key must not be that of a built-in signal, and the topic must be a name that ROS takes.
+            key, topic = name + "_input" * (name in _SIGNALS), "extra/" + re.sub(r"\W+", "_", name, flags=re.ASCII)
+            return {"term": "extra", "name": name, "params": {"key": key, "size": self.extra[name], "topic": topic}}
         if name not in installed("terms"):
             raise InputError(
                 f"unknown observation term '{name}'. {nearest(name, known)} To feed it from a topic, give "

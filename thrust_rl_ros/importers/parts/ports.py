@@ -54,7 +54,8 @@ def network_section(
         if twin := next((output for output in free if outputs[output] == inputs[name]), None):
             pairs[name] = twin
             notes.assume(f"The output '{twin}' is the state that comes back as '{name}', since they have one size.")
-    return {"action_output": action, "recurrent": [{"input": name, "output": twin} for name, twin in pairs.items()]}
+    recurrent = [{"input": name, "output": twin} for name, twin in pairs.items()]
+    return {"action_output": action if len(network.graph.output) > 1 + len(pairs) else None, "recurrent": recurrent}
 
 
 def _size(value: onnx.ValueInfoProto) -> int:

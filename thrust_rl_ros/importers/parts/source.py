@@ -8,7 +8,7 @@ from typing import Any
 
 import onnx
 
-from thrust_rl_ros.contract.file import MAX_FILE_BYTES, metadata_of, parse_network, read_network
+from thrust_rl_ros.contract.file import MAX_FILE_BYTES, METADATA_KEY, metadata_of, parse_network, read_network
 from thrust_rl_ros.errors import InputError, about, listed
 from thrust_rl_ros.files import read_bytes
 from thrust_rl_ros.yaml_reader import MAX_BYTES, read_yaml
@@ -39,6 +39,11 @@ class Candidate:
     def metadata(self) -> dict[str, str]:
         """An ONNX file's metadata."""
         return metadata_of(self.network)
+
+    @property
+    def is_policy(self) -> bool:
+        """Whether it is a policy file of this package."""
+        return METADATA_KEY in self.metadata
 
     @cached_property
     def _text(self) -> bytes:
@@ -80,6 +85,8 @@ def only_network(folders: Iterable[Path]) -> Path | None:
     """Return the network in the first folder that has any. Of two forms of one network, ONNX is taken."""
     for folder in folders:
         files = [path for path in sorted(folder.glob("*")) if path.suffix.lower() in NETWORK_SUFFIXES]
+        if len(files) > 1:
+            files = [path for path in files if not Candidate(path).is_policy] or files  # Earlier imports.
         files = [path for path in files if path.suffix == ".onnx" or path.with_suffix(".onnx") not in files]
         files = [path for path in files if path.stem == "policy"] or files
         if len(files) > 1:

@@ -15,7 +15,6 @@ from typing import Any
 import onnx
 import torch
 from torch import Tensor
-from torch.fx.experimental.proxy_tensor import make_fx
 
 from thrust_rl_ros.contract.compiled import CompiledPolicy
 from thrust_rl_ros.contract.file import MAX_FILE_BYTES
@@ -23,11 +22,11 @@ from thrust_rl_ros.contract.state import Array
 from thrust_rl_ros.errors import InputError, listed, nearest, one_line
 from thrust_rl_ros.files import MIB, read_bytes
 from thrust_rl_ros.importers.parts.comparison import Step
+from thrust_rl_ros.importers.parts.operators import record
 
 _OPSET = 17
 _RESETS = ("reset_memory", "reset")
 _ADVICE = "Export it to ONNX in the program that trained it, with any state as inputs and outputs."
-_aten = torch.ops.aten
 
 
 class Script:
@@ -96,12 +95,11 @@ class Script:
                 *map(torch.zeros_like, start.values()),
             )
             try:
-                # Recording the operators unrolls every LSTM, and turns each write in place into a new value.
-                plain = _with_plain_casts(make_fx(torch.func.functionalize(step), _decompositions(dtype))(*examples))
+                plain = record(step, module, examples, dtype)
             except RuntimeError:
                 if start or dtype != torch.float32:
                     raise
-                plain = self._load()  # It branches on its input, which only the exporter itself can follow.
+                plain = self._load()  # It branches on its input, say, which only the exporter itself can follow.
             stream = io.BytesIO()
             torch.onnx.export(
                 plain,
@@ -218,53 +216,3 @@ def _shifted(value: Tensor, start: Tensor, sign: int) -> Tensor:
     if not start.numpy().any():
         return value
     return value ^ start if start.dtype == torch.bool else value + sign * start
-
-
-def _with_plain_casts(module: Any) -> Any:
-    """The exporter knows a cast only by its public name."""
-    for node in module.graph.nodes:
-        if node.target is _aten._to_copy.default:
-            dtype = node.kwargs.get("dtype")
-            node.op, node.target = "call_method", "to" if dtype else "clone"
-            node.kwargs = {"dtype": dtype} if dtype else {}
-    module.recompile()
-    return module
-
-
-def _decompositions(dtype: torch.dtype) -> dict[Any, Any]:
-    """Operators that the exporter lacks, or that ONNX Runtime has only in float32."""
-
-    def slice_scatter(
-        whole: Tensor, part: Tensor, axis: int = 0, start: Any = None, end: Any = None, step: int = 1
-    ) -> Any:
-        if step != 1:
-            return NotImplemented
-        start, end, _ = slice(start, end).indices(whole.shape[axis])
-        pieces = [whole.narrow(axis, 0, start), part, whole.narrow(axis, end, whole.shape[axis] - end)]
-        return torch.cat([piece for piece in pieces if piece.numel()], axis)
-
-    def select_scatter(whole: Tensor, part: Tensor, axis: int, index: int) -> Any:
-        index %= whole.shape[axis]
-        return slice_scatter(whole, part.unsqueeze(axis), axis, index, index + 1)
-
-    def index_put(whole: Tensor, indices: list[Tensor | None], values: Tensor, accumulate: bool = False) -> Any:
-        *skipped, index = indices
-        if accumulate or any(each is not None for each in skipped) or index is None or index.dtype != torch.int64:
-            return NotImplemented
-        before, after = whole.shape[: len(skipped)], whole.shape[len(indices) :]
-        shape = (*before, index.numel(), *after)
-        places = index.reshape(-1, *(1 for _ in after)).expand(shape)
-        return whole.scatter(len(skipped), places, values.expand(shape))
-
-    def elu(value: Tensor, alpha: float = 1, scale: float = 1, input_scale: float = 1) -> Any:
-        if (alpha, scale, input_scale) != (1, 1, 1):
-            return NotImplemented
-        return torch.maximum(value, value.minimum(value.new_zeros(())).exp() - 1)
-
-    table = {
-        _aten.slice_scatter.default: slice_scatter,
-        _aten.select_scatter.default: select_scatter,
-        _aten.index_put.default: index_put,
-        _aten.copy.default: lambda whole, value, non_blocking=False: value.to(whole.dtype).expand(whole.shape),
-    }
-    return table | ({_aten.elu.default: elu} if dtype == torch.float64 else {})

@@ -1,0 +1,144 @@
+import json
+import re
+import shutil
+
+import numpy as np
+import onnx
+import pytest
+from onnx import helper
+
+from support import MODELS, ROOT
+from support.importing import BIPED, LEGS, imported, step, write_network, write_yaml
+from support.policies import contract, echo, network, remembering
+from thrust_rl_ros import write_policy
+from thrust_rl_ros.cli.main import main
+from thrust_rl_ros.contract.file import read_policy
+from thrust_rl_ros.errors import InputError
+
+
+def run(*arguments):
+    return main([str(argument) for argument in arguments])
+
+
+@pytest.fixture
+def written(tmp_path):
+    shutil.copy(MODELS / "quadruped_walk.onnx", tmp_path / "my walk.onnx")
+    assert run("inspect", tmp_path / "my walk.onnx", "--contract", tmp_path / "edits" / "walk.yaml") == 0
+    return tmp_path / "edits" / "walk.yaml"
+
+
+def odd_policy(path):
+    model, spec = remembering()
+    rows = {"joint_position": [[1, 2, 3]], "joint_velocity": [[0, 0, 0]]}
+    spec["motion"] = rows | {"anchor_position": [[0, 0, 1]], "anchor_orientation": [[0, 0, 0, 1]]}
+    write_policy(model, spec | {"name": "a: #b", "joint_names": ["1e3", "on", "knie ü"], "kd": 1e-5}, path)
+
+
+def gymnasium_policy(path):
+    write_policy(
+        echo(2), {"control_dt": 1, "observation": [{"term": "extra", "params": {"key": "obs", "size": 2}}]}, path
+    )
+
+
+@pytest.mark.parametrize("write", [odd_policy, gymnasium_policy, "quadruped_walk.onnx", "cart_pole_balance.onnx"])
+def test_what_inspect_writes_imports_to_the_same_policy(tmp_path, write):
+    first, second = tmp_path / "first.onnx", tmp_path / "second.onnx"
+    write(first) if callable(write) else shutil.copy(MODELS / write, first)
+    assert (
+        run("inspect", first, "--contract", tmp_path / "c.yaml")
+        == run("import", tmp_path / "c.yaml", "-o", second)
+        == 0
+    )
+    before, after = (read_policy(path) for path in (first, second))
+    assert after.spec.model_dump(exclude={"origin"}) == before.spec.model_dump(exclude={"origin"})
+    assert (after.reference, after.network.graph) == (before.reference, before.network.graph)
+
+
+def test_an_edit_counts_and_is_never_overwritten(written, capfd):
+    edited = "\ufeff" + re.sub(r"tilt: .*", "tilt: 5e-1", written.read_text()).replace("\n", "\r\n")
+    written.write_bytes(edited.encode())
+    spec = imported(written, robot=None).spec
+    assert (spec.limits.tilt, spec.statistics is None) == (0.5, False)
+    assert run("inspect", written.parents[1] / "my walk.onnx", "--contract", written) == 2
+    assert ("may hold your edits" in capfd.readouterr().err, written.read_bytes()) == (True, edited.encode())
+
+
+def test_statistics_go_when_the_observation_changes(written):
+    runner = imported(written, robot=None, changes=["observation.0.scale=7"])
+    assert (runner.spec.statistics, "statistics were dropped" in runner.warnings) == (None, True)
+
+
+def test_a_policy_file_is_changed_in_place(written):
+    path = written.parents[1] / "my walk.onnx"
+    assert run("import", path, "--set", "limits.tilt=0.7", "--rename", "*=my_*", "-o", path) == 0
+    spec = read_policy(path).spec
+    assert (spec.limits.tilt, spec.joint_names[0][:3], spec.statistics is None) == (0.7, "my_", False)
+
+
+def test_the_short_contract_of_the_docs(tmp_path):
+    text = re.search(r"```yaml\n(.*?)```", (ROOT / "docs" / "import.md").read_text(), re.DOTALL)[1]
+    (tmp_path / "contract.yaml").write_text(text)
+    write_network(tmp_path / "policy_1.pt", 270, 12)
+    joints = [f"{leg}_{part}_joint" for leg in ("FL", "FR", "RL", "RR") for part in ("hip", "thigh", "calf")]
+    spec = imported(tmp_path, robot=None, joints=joints).spec
+    assert (list(spec.default_position[3:9]), spec.action.scale[:2]) == (
+        [-0.1, 0.8, -1.5, 0.1, 1.0, -1.5],
+        [0.125, 0.25],
+    )
+    assert spec.history.ages_of(spec.observation[2]) == [0, 1, 2, 3, 4, 5]
+
+
+def test_a_contract_from_elsewhere_describes_a_bare_network_and_keeps_its_limits(tmp_path):
+    onnx.save(echo(4), tmp_path / "net.onnx")
+    path = write_yaml(
+        tmp_path / "elsewhere" / "c.yml", contract(joint_names=LEGS, default_position=0, limits={"torque": 5})
+    )
+    limits = imported(tmp_path / "net.onnx", BIPED, contract=path).spec.limits
+    assert (limits.torque, limits.position[0][1]) == ([5], pytest.approx(np.pi / 2))
+
+
+@pytest.mark.parametrize(
+    ("fed", "produced", "is_a_guess"),
+    [("h_in", "h_out", False), ("h0", "hn", False), ("state", "next_state", False), ("input.3", "onnx::Add_7", True)],
+)
+def test_state_ports_are_paired_by_name_or_else_by_size(tmp_path, fed, produced, is_a_guess):
+    nodes = [helper.make_node("Add", ["obs", fed], [produced]), helper.make_node("Neg", [produced], ["action"])]
+    onnx.save(network(nodes, {fed: [1, 3], "obs": [1, 3]}, {produced: [1, 3], "action": [1, 3]}), tmp_path / "net.onnx")
+    runner = imported(write_yaml(tmp_path / "c.yaml", contract(default_position=0)), robot=None)
+    assert [step(runner, [1, 0, 0]).action[0] for _ in range(2)] == [-1, -2]
+    assert (produced in runner.assumed) == is_a_guess
+
+
+def test_a_time_input_is_not_taken_for_state(tmp_path):
+    nodes = [helper.make_node("Add", ["obs", "time"], ["actions"]), helper.make_node("Neg", ["time"], ["value"])]
+    onnx.save(
+        network(nodes, {"obs": [1, 3], "time": [1, 1]}, {"actions": [1, 3], "value": [1, 1]}), tmp_path / "net.onnx"
+    )
+    with pytest.raises(InputError, match=r"there are 2 \(obs, time\)"):
+        imported(write_yaml(tmp_path / "c.yaml", contract()), robot=None)
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"version": 2}, "version 2 is newer"),
+        ({"source": "absent.onnx"}, "absent.onnx: no such file"),
+        ({"observation": ["joint_pos"]}, "unknown term 'joint_pos'. Did you mean 'joint_position'"),
+        ({"kp": {"hip": 1}}, "kp: there is no value for knee, ankle"),
+        ({"kp": {".*": 1, "hipp": 2}}, "kp: 'hipp' matches none"),
+        ({"histry": {}}, "unknown key 'histry'"),
+        ({"every_term": [1]}, "every_term: give"),
+        ({"joint_names": None}, "names no joints"),
+        ({"control_dt": None}, "control_dt: this is missing"),
+    ],
+)
+def test_a_bad_contract_is_named(tmp_path, changes, message):
+    onnx.save(echo(3), tmp_path / "net.onnx")
+    with pytest.raises(InputError, match=message):
+        imported(write_yaml(tmp_path / "c.yaml", contract(**changes)), robot=None)
+
+
+def test_inspect_shows_a_clips_length_and_not_its_rows(tmp_path, capfd):
+    odd_policy(tmp_path / "p.onnx")
+    assert run("inspect", tmp_path / "p.onnx", "--json") == 0
+    assert json.loads(capfd.readouterr().out)["motion"] == {"frames": 1}

@@ -1,0 +1,58 @@
+import pytest
+
+from support.dialects import write_mjlab, write_unitree
+from support.importing import (
+    imported,
+    write_network,
+    write_yaml,
+)
+from thrust_rl_ros.errors import InputError
+from thrust_rl_ros.importers.convert import import_policy
+from thrust_rl_ros.importers.finding import find_policy
+
+
+def test_a_policy_is_found_from_either_file_or_any_folder_above(tmp_path, monkeypatch):
+    run = write_unitree(tmp_path / "my robot")
+    monkeypatch.chdir(run / "params")
+    for source in (tmp_path, run, run / "exported", run / "exported" / "policy.onnx", type(run)("deploy.yaml")):
+        assert find_policy(source)[1].main == run / "params" / "deploy.yaml"
+
+
+def test_no_policy_several_and_a_cut_off_one_are_told_apart(tmp_path):
+    with pytest.raises(InputError, match="no such file or folder"):
+        find_policy(tmp_path / "absent")
+    with pytest.raises(InputError, match=r"found no policy.*unitree_rl_lab.*mjlab"):
+        find_policy(tmp_path)
+    first, second = write_mjlab(tmp_path / "a" / "run.onnx"), write_mjlab(tmp_path / "b" / "run.onnx")
+    with pytest.raises(InputError, match="holds 2 policies"):
+        find_policy(tmp_path)
+    second.write_bytes(first.read_bytes()[:99])
+    with pytest.raises(InputError, match="cut off"):
+        find_policy(second.parent)
+
+
+def test_only_an_earlier_import_is_ever_overwritten(tmp_path):
+    source = write_mjlab(tmp_path / "run.onnx")
+    before = source.read_bytes()
+    with pytest.raises(InputError, match="exists and is not a thrust_rl_ros policy"):
+        import_policy(source, source)
+    assert source.read_bytes() == before
+    imported(tmp_path)
+    with pytest.raises(InputError, match="already"):
+        import_policy(tmp_path / "out.onnx", tmp_path / "again.onnx")
+
+
+def test_a_bare_network_is_refused_with_the_flags_that_describe_it(tmp_path):
+    write_network(tmp_path / "net.onnx", 4, 4)
+    for source in (tmp_path, tmp_path / "net.onnx"):
+        with pytest.raises(InputError, match=r"net.onnx reads and does.*--contract.*--preset"):
+            find_policy(source)
+
+
+def test_other_files_and_configs_without_a_network_do_not_count(tmp_path):
+    run = write_unitree(tmp_path)
+    write_yaml(tmp_path / "other" / "params" / "deploy.yaml", {"joint_ids_map": [0]})
+    (tmp_path / "empty.yaml").touch()
+    (tmp_path / "broken.yaml").write_text("kp: [")
+    imported(tmp_path)
+    assert find_policy(tmp_path)[1].network == run / "exported" / "policy.onnx"
