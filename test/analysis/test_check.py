@@ -152,7 +152,17 @@ def test_wheels_driven_by_position_stay_upright_go_nowhere_and_fail(quick, tmp_p
     result = quick(rover(tmp_path, action={"mode": "position"}, kp=20), ROVER)
     assert [each.outcome for each in result.runs] == ["ok", "not_followed", "not_followed"]
     assert "the robot stayed up, but its forward speed was" in result.verdict
-    assert result.likely_causes[0].startswith("Wheels driven by position: rear_right")
+    assert result.likely_causes[0].startswith(
+        "Wheels driven by position: by velocity, every run passes. For rear_right"
+    )
+
+
+def test_a_published_policy_that_steps_along_on_stiff_wheels_fails(quick, tmp_path):
+    case, changes = Case("rl_sar_go2w_wheeled"), ["action.mode=position", "kp={.*: 20, .*_foot_joint: 5}"]
+    import_policy(case.folder / "upstream", tmp_path / "p.onnx", case.robot, changes=changes)
+    result = quick(tmp_path / "p.onnx", case.robot, commands=FORWARD, seconds=4)
+    assert (result.passed, result.runs[0].held) == (False, True)
+    assert result.likely_causes[0].startswith("Wheels driven by position: by velocity")
 
 
 @pytest.mark.parametrize(("scale", "passed"), [(-1, False), (0.25, False), (0.5, True), (1.5, True), (2.5, False)])
@@ -163,7 +173,8 @@ def test_only_a_plain_miss_of_the_command_fails(quick, tmp_path, scale, passed):
 
 def test_commands_stay_within_the_limits_and_an_untrained_one_is_pointed_out(quick, tmp_path):
     result = quick(rover(tmp_path, command_limits=[[0, 0.3], [0, 0.2], [0, 0]]), ROVER)
-    assert [each.command for each in result.runs] == [[0, 0, 0], [0.3, 0, 0], [0, 0.2, 0]]
+    assert [each.command for each in result.runs] == [[0, 0, 0], [0.3, 0, 0], [0.3, 0.2, 0]]
+    assert "From a standstill it ignores the command 'left'" in " ".join(result.notes)
     assert "In 'left', the robot stayed up, but its sideways speed was 0.00 m/s" in result.verdict
     assert "command_limits" in result.likely_causes[0]
 
@@ -175,6 +186,15 @@ def test_a_policy_without_a_command_fails_if_the_robot_ends_on_its_belly(quick, 
         result = quick(tmp_path / "p.onnx")
         assert result.runs[0].outcome == outcome
     assert "collapsed" in result.verdict
+
+
+def test_a_tilt_within_the_policys_own_limit_is_no_fall(quick, tmp_path):
+    on_its_side = edited(
+        ROVER, tmp_path, '<body name="chassis" pos="0 0 0.1">', '<body name="chassis" pos="0 0 0.32" euler="90 0 0">'
+    )
+    for tilt, outcome in ((2.0, "ok"), (1.5, "no_start")):
+        policy = rover(tmp_path, limits={"tilt": tilt})
+        assert quick(policy, on_its_side, commands=[(0, 0, 0)]).runs[0].outcome == outcome
 
 
 def test_a_fault_fails_with_its_reason_and_each_warning_is_given_once(quick, tmp_path):

@@ -71,6 +71,7 @@ class SimulatedRobot:
         self.time = 0.0
         self.is_held = True
         self.fell = False
+        self.fallen_tilt = FALLEN_TILT
         self._delay, self._timeout = robot.delay + delay, timeout
         self._commanded_at = 0.0
         self._noise = noise or Noise()
@@ -120,7 +121,7 @@ class SimulatedRobot:
             mujoco.mj_forward(model, data)
             if self.robot.base is not None:
                 sank = self._base_position[2] < FALLEN_HEIGHT_SHARE * self._start[2]
-                self.fell |= bool(sank or self._base_axes[8] < math.cos(FALLEN_TILT))
+                self.fell |= bool(sank or self._base_axes[8] < math.cos(self.fallen_tilt))
 
     def read_joints(self) -> tuple[Array, Array, Array]:
         """Return position, velocity and torque."""

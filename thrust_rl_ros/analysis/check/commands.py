@@ -50,6 +50,14 @@ def choose_commands(subject: Subject, given: Sequence[Sequence[float]]) -> dict[
     return {name: np.array(command) for command, name in names.items()}
 
 
+def on_the_move(subject: Subject, command: Array | None) -> Array | None:
+    """Return a sideways command with a forward one added, if that is another command."""
+    if command is None or not command[1]:
+        return None
+    moving: Array = np.clip(command + _MODERATE["forward"], *subject.policy.runner.tables.command_bounds)
+    return None if np.array_equal(moving, command) else moving
+
+
 def extreme_commands(subject: Subject) -> list[Array | None]:
     """Return each end of the command's limits alone, and all their corners. Brisk values stand in for absent limits."""
     if not subject.reads_command:

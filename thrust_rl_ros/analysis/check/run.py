@@ -6,9 +6,9 @@ from functools import partial
 from pathlib import Path
 
 from thrust_rl_ros.analysis.check import statistics
-from thrust_rl_ros.analysis.check.commands import choose_commands
+from thrust_rl_ros.analysis.check.commands import choose_commands, on_the_move
 from thrust_rl_ros.analysis.check.conditions import Conditions
-from thrust_rl_ros.analysis.check.history import why_history_looks_reversed
+from thrust_rl_ros.analysis.check.corrections import better_contract
 from thrust_rl_ros.analysis.check.plot import draw
 from thrust_rl_ros.analysis.check.plot_file import plot_file
 from thrust_rl_ros.analysis.check.result import Check, Margin, Run
@@ -48,15 +48,21 @@ def check(
     seconds = max(seconds, _clip_seconds(subject))
 
     trials: list[Trial] = []
+    notes = subject.notes()
     for name, command in chosen.items():
         on_progress("commands", len(trials) / len(chosen), name)
-        trials.append(try_once(subject, name, command, seconds, Conditions()))
+        trial = try_once(subject, name, command, seconds, Conditions())
+        # A good policy without a clock may need more than a slow sidestep to start stepping.
+        if not commands and trial.stood_still and (moving := on_the_move(subject, command)) is not None:
+            notes.append(f"From a standstill it ignores the command '{name}', which was therefore tried on the move.")
+            trial = try_once(subject, name, moving, seconds, Conditions())
+        trials.append(trial)
     runs = [trial.run for trial in trials]
-    reversal = why_history_looks_reversed(subject, trials, seconds)
+    better = better_contract(subject, trials, seconds)
     result = Check(
-        passed=all(run.outcome == "ok" for run in runs) and not reversal,
-        verdict=verdict_on(subject, runs, reversal),
-        likely_causes=[reversal] if reversal else likely_causes(subject, runs),
+        passed=all(run.outcome == "ok" for run in runs) and not better,
+        verdict=verdict_on(subject, runs, better.how if better else ""),
+        likely_causes=[better.finding] if better else likely_causes(subject, runs),
         policy=subject.policy.digest,
         seconds=seconds,
         seed=seed,
@@ -64,7 +70,7 @@ def check(
         swept_run=None,
         margins={},
         warnings=distinct_warnings([text for trial in trials for text in trial.warnings], subject.spec.joint_names),
-        notes=subject.notes(),
+        notes=notes,
         plot=str(plot),
     )
     if sweeps:

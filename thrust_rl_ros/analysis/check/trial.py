@@ -18,7 +18,7 @@ from thrust_rl_ros.safety.health import Health
 from thrust_rl_ros.safety.parameters import PolicyParameters
 from thrust_rl_ros.safety.supervisor import describe
 from thrust_rl_ros.sim.model import IMU_SENSORS
-from thrust_rl_ros.sim.robot import FALLEN_HEIGHT_SHARE, FALLEN_TILT, UnstableError
+from thrust_rl_ros.sim.robot import FALLEN_HEIGHT_SHARE, UnstableError
 from thrust_rl_ros.sim.supervised import SupervisedRobot
 from thrust_rl_ros.validation import validate
 
@@ -28,6 +28,7 @@ _SAMPLES_TO_START = 20
 _SECONDS_PER_REPORT = 1.0
 _SHARE_TO_SETTLE = 1 / 3
 _NEARLY = 0.8
+_STILL = 0.05
 _COLLAPSED_SHARE = 0.5
 
 
@@ -44,6 +45,11 @@ class Trial:
     frames: Array
     friction: float
     warnings: list[str]
+
+    @property
+    def stood_still(self) -> bool:
+        """Whether the robot ignored its command altogether."""
+        return self.run.outcome == "not_followed" and bool(np.abs(settled(self.motion).mean(axis=0)).max() < _STILL)
 
 
 def try_once(subject: Subject, name: str, command: Array | None, seconds: float, conditions: Conditions) -> Trial:
@@ -78,6 +84,7 @@ class _Attempt:
         self._sensor_period = self._period / self._samples_per_step
         self._robot = robot = robot_under(conditions, subject)
         robot.model.opt.timestep = min(robot.model.opt.timestep, self._sensor_period)
+        robot.fallen_tilt = max(robot.fallen_tilt, subject.spec.limits.tilt or 0.0)  # A handstand is no fall.
         parameters = validate(PolicyParameters, {"start_mode": "run"})
         self._loop = SupervisedRobot(subject.policy, subject.path, robot, parameters)
         self._health = Health(self._loop.supervisor)
@@ -142,7 +149,8 @@ class _Attempt:
             # The advice that follows the cause is for a real robot's driver.
             return "fault", f"the supervisor stopped it {when}: {describe(fault).partition('. ')[0]}"
         if self._robot.fell:
-            how = "tipped over" if self._tilt() > FALLEN_TILT else f"sank below {FALLEN_HEIGHT_SHARE:.0%} of its height"
+            has_tipped = self._tilt() > self._robot.fallen_tilt
+            how = "tipped over" if has_tipped else f"sank below {FALLEN_HEIGHT_SHARE:.0%} of its height"
             return "fell", f"it fell {when}: its base {how}"
         if not supervisor.is_moving and sample > _SAMPLES_TO_START:
             obstacle = supervisor.obstacle()

@@ -2,22 +2,19 @@
 
 import re
 
-import mujoco
-
 from thrust_rl_ros.analysis.check.result import Run
 from thrust_rl_ros.analysis.check.subject import Subject
-from thrust_rl_ros.contract.values import each
 from thrust_rl_ros.errors import listed
 
 
-def verdict_on(subject: Subject, runs: list[Run], reversal: str) -> str:
-    """Return whether the policy passed, and why. `reversal` is the evidence of a reversed history, if any."""
+def verdict_on(subject: Subject, runs: list[Run], better: str) -> str:
+    """Return whether the policy passed, and why. `better` says how it does plainly better, if it does."""
     if failed := [run for run in runs if run.outcome != "ok"]:
         worst = next((run for run in failed if not run.held), failed[0])
         upright = "the robot stayed up, but " * worst.held
         return f"FAILED in {len(failed)} of {len(runs)} runs. In '{worst.name}', {upright}{worst.reason}."
-    if reversal:
-        return "FAILED: the robot stayed up, but it follows its commands far better with the history reversed."
+    if better:
+        return f"FAILED: the robot stayed up, but it follows its commands far better {better}."
     if subject.robot.base is None:
         return (
             "PASSED, as far as can be judged: the supervisor found no fault. A robot that is fixed to the world "
@@ -39,7 +36,7 @@ def likely_causes(subject: Subject, runs: list[Run]) -> list[str]:
     causes = []
     if "unstable" in outcomes:
         causes.append("Gains too high for the model: check kp and kd, or give the joints armature.")
-    if wheels := _wheels_on_position(subject):
+    if wheels := subject.wheels_on_position():
         causes.append(f"Wheels driven by position: {listed(wheels)} can turn without end. See action.mode.")
     if outcomes == {"not_followed"} and any(run.outcome == "ok" and any(run.command or ()) for run in runs):
         causes.append("A command that it was not trained for, as it follows others. See command_limits, or --command.")
@@ -62,10 +59,3 @@ def distinct_warnings(warnings: list[str], joint_names: list[str]) -> list[str]:
         kind = re.sub(rf"range at .*| and \d+ more|, |{names}", "", warning)
         kinds[kind] = max(kinds.get(kind, ""), warning, key=len)
     return list(kinds.values())
-
-
-def _wheels_on_position(subject: Subject) -> list[str]:
-    spec, model = subject.spec, subject.robot.model
-    modes = each(spec.action.mode, len(spec.action_joints), "")
-    joints = [model.joint(name) for name, mode in zip(spec.action_joints, modes, strict=True) if mode == "position"]
-    return [joint.name for joint in joints if joint.type[0] == mujoco.mjtJoint.mjJNT_HINGE and not joint.limited[0]]
