@@ -50,7 +50,9 @@ def test_what_inspect_writes_imports_to_the_same_policy(tmp_path, write):
         == 0
     )
     before, after = (read_policy(path) for path in (first, second))
-    assert after.spec.model_dump(exclude={"origin"}) == before.spec.model_dump(exclude={"origin"})
+    implied = {"origin": True, "action": {"joints"}}
+    assert after.spec.model_dump(exclude=implied) == before.spec.model_dump(exclude=implied)
+    assert after.spec.action_joints == before.spec.action_joints
     assert (after.reference, after.network.graph) == (before.reference, before.network.graph)
 
 
@@ -142,3 +144,17 @@ def test_inspect_shows_a_clips_length_and_not_its_rows(tmp_path, capfd):
     odd_policy(tmp_path / "p.onnx")
     assert run("inspect", tmp_path / "p.onnx", "--json") == 0
     assert json.loads(capfd.readouterr().out)["motion"] == {"frames": 1}
+
+
+def test_swapping_two_names_swaps_them_everywhere(written):
+    before = imported(written, robot=None).spec.joint_names
+    after = imported(written, robot=None, changes=[f"joint_names.0={before[1]}", f"joint_names.1={before[0]}"]).spec
+    assert after.action_joints == after.joint_names != before
+    assert not any("joints" in term.params for term in after.observation)
+
+
+def test_setting_one_terms_clip_leaves_the_others(tmp_path):
+    write_network(tmp_path / "net.onnx", 6, 3)
+    terms = {"observation": ["command", "joint_position"], "every_term": {"clip": [-5, 5]}}
+    spec = imported(write_yaml(tmp_path / "c.yaml", contract(**terms)), None, changes=["observation.0.clip.1=1"]).spec
+    assert [term.clip for term in spec.observation] == [[(-5, 1)], [(-5, 5)]]

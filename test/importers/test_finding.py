@@ -1,6 +1,6 @@
 import pytest
 
-from support.dialects import write_mjlab, write_unitree
+from support.dialects import DEPLOY_YAML, write_mjlab, write_unitree
 from support.importing import (
     imported,
     write_network,
@@ -56,3 +56,21 @@ def test_other_files_and_configs_without_a_network_do_not_count(tmp_path):
     (tmp_path / "broken.yaml").write_text("kp: [")
     imported(tmp_path)
     assert find_policy(tmp_path)[1].network == run / "exported" / "policy.onnx"
+
+
+def test_a_backup_yields_and_another_config_is_another_policy(tmp_path):
+    deploy = write_unitree(tmp_path) / "params" / "deploy.yaml"
+    deploy.with_name("deploy copy.yaml").write_text(DEPLOY_YAML)
+    assert find_policy(tmp_path)[1].main == deploy
+    deploy.with_name("fast.yaml").write_text(DEPLOY_YAML)
+    with pytest.raises(InputError, match="holds 2 policies"):
+        find_policy(tmp_path)
+
+
+def test_what_describes_a_network_from_outside_wins_from_every_folder(tmp_path):
+    run = write_unitree(tmp_path)
+    write_mjlab(run / "exported" / "policy.onnx")
+    assert {find_policy(source)[0].NAME for source in (run, run / "exported")} == {"unitree_rl_lab"}
+    (run / "exported" / "contract.yaml").write_text("observation: []\nobservation: []")
+    with pytest.raises(InputError, match="repeats the key"):
+        find_policy(run)

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from support.importing import BIPED, LEGS, WAIST, assert_acts_like, imported, write_network, write_yaml
+from support.importing import BIPED, LEGS, WAIST, assert_acts_like, imported, step, write_network, write_yaml
 from thrust_rl_ros.errors import InputError
 
 ORDER = ["left_hip", "right_hip", WAIST[0], "left_knee", "right_knee", *WAIST[1:]]
@@ -149,7 +149,7 @@ def test_wheels_take_velocities_and_their_angle_is_not_seen(tmp_path):
         (f"{OBSERVATIONS}:joint_pos_rel\n      params: {{", blind),
     )
     spec = imported(tmp_path, BIPED).spec
-    assert (spec.action.mode, spec.action.offset) == (["position"] * 2 + ["velocity"] * 2, [-0.1, -0.1, 0, 0])
+    assert (spec.action.mode, spec.action.scale) == (["position"] * 2 + ["velocity"] * 2, [0.5, 0.5, 5, 5])
     assert spec.observation[2].scale == [1, 1, 1, 0, 0, 1, 1]
 
 
@@ -194,3 +194,16 @@ def test_a_term_that_the_descriptors_leave_out_is_never_skipped(tmp_path):
         imported(tmp_path, robot=None)
     write_env(tmp_path)
     assert_acts_like(imported(tmp_path, robot=None), training(weights), DRIVEN)
+
+
+def test_descriptors_beside_the_network_take_the_agents_clip(tmp_path):
+    weights = write_descriptors(tmp_path, stiffness=40.0)
+    (tmp_path / "io_descriptors" / "IO_descriptors.yaml").rename(tmp_path / "exported" / "io.yml")
+    write_yaml(tmp_path / "params" / "agent.yaml", {"clip_actions": 0.2})
+    assert_acts_like(imported(tmp_path, robot=None), training(weights, 0.2), DRIVEN)
+
+
+def test_a_new_default_position_moves_the_targets_too(tmp_path):
+    write_env(tmp_path)
+    runner = imported(tmp_path, BIPED, changes=["default_position.0=0.5", "action.scale=0"])
+    assert step(runner, [0] * 7, joint_velocity=[0] * 7, angular_velocity=[0] * 3).position[0] == 0.5

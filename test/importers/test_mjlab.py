@@ -106,3 +106,19 @@ def test_a_command_that_is_no_velocity_is_refused_until_it_is_fed(tmp_path):
         imported(tmp_path)
     runner = imported(tmp_path, extra={"command": 3})
     assert [signal.topic for signal in runner.tables.extras.values()] == ["extra/command"]
+
+
+def test_a_clip_that_is_set_reaches_the_last_action(tmp_path):
+    flags = {"observation_terms_history_length": "2,0", "observation_terms_flatten_history_dim": "1,0"}
+    write_mjlab(tmp_path / "run.onnx", linear(np.eye(12, 4)), observation_names="joint_pos,actions", **flags)
+    runner = imported(tmp_path, changes=["action.clip=[-1,1]"])
+    step(runner, [9, 0, 0, 0])
+    step(runner, [9, 0, 0, 0])
+    assert runner.frame[4] == 1
+
+
+def test_a_later_import_takes_the_robots_limits_and_says_what_was_edited(tmp_path):
+    write_mjlab(tmp_path / "run.onnx")
+    imported(tmp_path, robot=None, changes=["limits.torque=99"])
+    runner = imported(tmp_path / "out.onnx", control_dt=0.01)
+    assert (runner.spec.limits.torque, runner.assumed.endswith("above: control_dt.")) == ([10] * 4, True)

@@ -91,3 +91,9 @@ def test_two_orders_that_do_not_name_the_policy_need_the_joints(tmp_path, weight
     assert imported(tmp_path, robot=None, joints=FR_FIRST).spec.default_position[1] == 0.67
     spec = imported(tmp_path, robot=None, joints=FL_FIRST[::-1]).spec
     assert (spec.joint_names, list(spec.default_position)) == (FL_FIRST[::-1], list(POSE[::-1]))
+
+
+def test_a_stand_pose_that_is_too_long_is_cut_with_a_warning(tmp_path, weights):
+    write_controller(tmp_path, "robot_control.yaml", FL_FIRST, stand_pos=[*POSE.tolist(), 7, 8])
+    runner = imported(tmp_path, robot=None)
+    assert (list(runner.spec.default_position), "stand_pos has 14 values" in runner.warnings) == (list(POSE), True)

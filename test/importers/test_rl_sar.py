@@ -152,3 +152,9 @@ def test_a_config_without_its_base_is_refused(tmp_path):
     (tmp_path / "policy" / "bot" / "base.yaml").unlink()
     with pytest.raises(InputError, match=r"no base\.yaml"):
         imported(tmp_path, BIPED)
+
+
+def test_the_stand_pose_follows_the_mapping_of_its_own_file(tmp_path):
+    write(tmp_path)
+    write_yaml(tmp_path / "policy" / "bot" / "base.yaml", {"bot": BASE | {"joint_mapping": [2, 3, 0, 1, 6, 4, 5]}})
+    assert imported(tmp_path, BIPED).spec.stand.kp == [61, 62, 63, 64, 66, 67, 65]

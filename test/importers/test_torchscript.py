@@ -57,6 +57,21 @@ class HistoryInABuffer(nn.Module):
         return actions
 
 
+class OddLayers(GruInAnAttribute):
+    def __init__(self):
+        super().__init__()
+        self.actor = nn.Sequential(nn.SELU(), nn.BatchNorm1d(3), nn.PReLU(), nn.LayerNorm(3), nn.Softmax(1))
+        self.eval()
+
+    def forward(self, x):
+        out, self.hidden = self.memory(x.unsqueeze(0), self.hidden)
+        return self.actor(out[0])
+
+
+def grouped():
+    return nn.Sequential(nn.Linear(3, 8), nn.GroupNorm(2, 8), nn.Linear(8, 3))
+
+
 class Branching(nn.Module):
     def forward(self, x):
         return x * 2 if bool(x.sum() > 0) else -x
@@ -104,7 +119,8 @@ def write(folder, module, terms=VELOCITY):
 
 
 @pytest.mark.parametrize(
-    ("kind", "states"), [(LstmInBuffers, 2), (GruInAnAttribute, 1), (HistoryInABuffer, 2), (Branching, 0)]
+    ("kind", "states"),
+    [(LstmInBuffers, 2), (GruInAnAttribute, 1), (HistoryInABuffer, 2), (OddLayers, 1), (grouped, 0), (Branching, 0)],
 )
 @torch.no_grad()
 def test_state_inside_the_module_is_carried_and_reset(tmp_path, device, kind, states):
@@ -144,7 +160,7 @@ def test_arguments_are_fed_by_name_and_the_rest_is_state(tmp_path):
 @pytest.mark.parametrize(
     ("kind", "terms", "message"),
     [
-        (Counting, VELOCITY, "differs from the source's.*state that is no tensor"),
+        (Counting, VELOCITY, "state that is no tensor, in calls"),
         (ListsItsState, VELOCITY, "cannot be converted to ONNX: it uses aten::tensor"),
         (Sampling, VELOCITY, "random numbers"),
         (LstmInBuffers, [*VELOCITY, {"term": "command"}], "fails on the 6 values of the contract's terms: The size"),
@@ -175,3 +191,9 @@ def test_the_command_says_that_it_runs_a_program(tmp_path, capfd):
     assert main(["import", str(write(tmp_path, Branching())), "-o", str(tmp_path / "out.onnx")]) == 0
     text, errors = capfd.readouterr()
     assert ("A TorchScript file is a program" in errors, "a TorchScript program that was run" in text) == (True, True)
+
+
+def test_a_module_in_half_precision_is_taken(tmp_path):
+    layer = nn.Linear(3, 3).half()
+    action = step(imported(write(tmp_path, layer), robot=None), None, joint_velocity=[0, 0, 0]).action
+    assert list(action) == layer.bias.tolist()

@@ -97,3 +97,25 @@ def test_the_number_of_observations_says_which_terms_there_are(tmp_path, size, f
     else:
         terms = [term.term for term in imported(tmp_path).spec.observation]
         assert (terms[0], terms[-1]) == (first, "last_action")
+
+
+def test_a_robot_that_has_only_legs_takes_their_motor_numbers(tmp_path):
+    only_legs = {key: value for key, value in REAL.items() if "arm" not in key}
+    write(tmp_path, action_scale=0.5)
+    path = write_yaml(tmp_path / "deploy/deploy_real/configs/bot.yaml", SHARED | only_legs)
+    with pytest.raises(InputError, match="imu_type is torso, but no waist"):
+        imported(tmp_path)
+    write_yaml(path, SHARED | only_legs | {"imu_type": "pelvis"})
+    runner = imported(tmp_path)
+    assert (runner.spec.joint_names, runner.spec.action.scale) == ([*ROVERS[2:], *ROVERS[:2]], [0.25])
+    assert "The two configs differ in action_scale" in runner.warnings
+
+
+def test_both_configs_are_found_through_a_link_and_in_one_folder(tmp_path):
+    write(tmp_path / "real")
+    (tmp_path / "link").symlink_to(tmp_path / "real")
+    assert len(imported(tmp_path / "link", BIPED).spec.joint_names) == 7
+    (tmp_path / "flat").mkdir()
+    for path in [*tmp_path.glob("real/deploy/*/*/*.*")]:
+        path.rename(tmp_path / "flat" / (path.name if path.suffix == ".pt" else f"{path.parts[-3]}.yaml"))
+    assert len(imported(tmp_path / "flat", BIPED).spec.joint_names) == 7

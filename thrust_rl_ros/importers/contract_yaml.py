@@ -8,6 +8,7 @@ from thrust_rl_ros.contract.file import METADATA_KEY, PolicyFile, metadata_of, r
 from thrust_rl_ros.contract.spec import VERSION, PolicySpec, TermSpec
 from thrust_rl_ros.errors import InputError, about, refuse_newer
 from thrust_rl_ros.files import users_path, write_atomically
+from thrust_rl_ros.importers.parts.completing import without_repeats
 from thrust_rl_ros.importers.parts.hints import Hints, Notes
 from thrust_rl_ros.importers.parts.source import Candidate, Source, only_network
 from thrust_rl_ros.yaml_reader import format_yaml, read_yaml
@@ -18,7 +19,7 @@ _HEADING = "# A policy's contract. Edit it, and give it to `thrust-rl import`. d
 
 def claim(file: Candidate) -> Path | None:
     """Return the network, if this is a contract."""
-    document = file.document("kp") or file.document("observation", "source")
+    document = file.document("observation") or file.document("default_position")
     if not (isinstance(document.get("observation"), list) or {"control_dt", "default_position"} <= document.keys()):
         return None
     if source := document.get("source"):
@@ -72,7 +73,7 @@ def write_contract(spec: PolicySpec, policy: Path, path: Path) -> None:
 def _as_document(spec: PolicySpec) -> dict[str, Any]:
     document: dict[str, Any] = spec.model_dump(mode="json", exclude={"motion"})
     document["observation"] = [_term_as_written(term) for term in spec.observation]
-    return document
+    return without_repeats(document)
 
 
 def _term_as_written(term: TermSpec) -> dict[str, Any]:

@@ -67,15 +67,12 @@ def import_policy(
     read = dialect.read(files, hints, notes)
     with about(files.main):
         hints.refuse_unused()
-        spec = completing.with_changes(read, changes)
+        spec = completing.with_changes(read if dialect is contract_yaml else completing.without_repeats(read), changes)
         if earlier := contract_yaml.earlier_policy(files) if dialect is contract_yaml else None:
-            spec = completing.without_stale_statistics(spec, earlier.spec, notes)
+            spec = completing.after_an_edit(spec, earlier.spec, notes)
         # A limit that the user wrote holds. A framework's own is often a placeholder.
-        stated = {
-            key
-            for key, value in spec.limits
-            if value and (dialect is contract_yaml or {"limits", f"limits.{key}"} & keys_set)
-        }
+        is_written = dialect is contract_yaml and not is_policy_file
+        stated = {key for key, value in spec.limits if value and (is_written or {"limits", f"limits.{key}"} & keys_set)}
         spec = completing.fitted_to_robot(spec, hints, notes, stated)
     if files.is_torchscript:
         announce(f"Running {files.network}. A TorchScript file is a program: import only those that you trust.")
@@ -97,24 +94,22 @@ def import_policy(
 def _from_torchscript(
     files: Source, spec: PolicySpec, notes: Notes, float32: bool
 ) -> tuple[onnx.ModelProto, PolicySpec, Comparison]:
-    import torch
-
-    from thrust_rl_ros.importers.parts.torchscript import Script
+    from thrust_rl_ros.importers.parts.torchscript import Script  # Only this needs torch.
 
     sizes = {name: len(index) for name, index in completing.observation_tables(spec).history_index.items()}
     with about(files.network.name):
         script = Script(files.network, sizes)
 
-        def converted(dtype: torch.dtype) -> tuple[onnx.ModelProto, PolicySpec, Comparison]:
-            network = script.export(dtype)
+        def converted(export: Callable[[], onnx.ModelProto]) -> tuple[onnx.ModelProto, PolicySpec, Comparison]:
+            network = export()
             fitted = _with_ports(network, spec.model_copy(update={"network": NetworkSpec()}), notes)
             return network, fitted, compare(network, fitted, script.stepper)
 
-        # ONNX Runtime rounds otherwise than torch, and the last action's loop can magnify that sixtyfold.
-        if not float32:
+        *better, last = script.exports(float32)
+        for export in better:
             with suppress(InputError):
-                return converted(torch.float64)
-        return converted(torch.float32)
+                return converted(export)
+        return converted(last)
 
 
 def _with_ports(network: onnx.ModelProto, spec: PolicySpec, notes: Notes) -> PolicySpec:

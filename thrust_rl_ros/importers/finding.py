@@ -5,7 +5,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, Protocol
 
-from thrust_rl_ros.errors import InputError, listed
+from thrust_rl_ros.errors import InputError, about, listed
+from thrust_rl_ros.files import check_readable
 from thrust_rl_ros.importers import (
     beyondmimic,
     contract_yaml,
@@ -19,6 +20,7 @@ from thrust_rl_ros.importers import (
 )
 from thrust_rl_ros.importers.parts.hints import Hints, Notes
 from thrust_rl_ros.importers.parts.source import NETWORK_SUFFIXES, YAML_SUFFIXES, Candidate, Source
+from thrust_rl_ros.yaml_reader import MAX_BYTES
 
 MAX_ENTRIES_SEARCHED = 50_000
 # Where the frameworks keep the settings of a network, seen from its folder.
@@ -49,6 +51,7 @@ DIALECTS: tuple[Dialect, ...] = (
     unitree_rl_gym,
     playground,
 )
+_IN_TWO_FILES = (isaac_lab, unitree_rl_gym)
 Found = tuple[Dialect, Source]
 
 
@@ -68,37 +71,55 @@ def find_policy(source: Path, contract: Path | None = None, has_preset: bool = F
             if contract
             else (playground, Source(networks[0], networks[0]))
         )
+    if not is_network and not source.is_dir():
+        with about(source):
+            check_readable(source, MAX_BYTES)
     if is_network and Candidate(files[0]).is_policy:
         return contract_yaml, Source(files[0], files[0])
-    unreadable: list[InputError] = []
+    unreadable: dict[Path, InputError] = {}
     found = [] if is_network else _claims(files, unreadable)
     networks = networks if found else _without_policy_files(networks)
     if not found and len({path.with_suffix("") for path in networks}) == 1:
         found = _claims_on(networks[0], unreadable)
     found = [each for each in found if each[1].network.is_file()] or found
+    if len(found) == 1 and found[0][1].main == found[0][1].network:
+        found = _claims_on(found[0][1].network, unreadable)
     if len(found) > 1:
         names = listed([os.path.relpath(each.main, source) for _, each in found])
         raise InputError(f"{source} holds {len(found)} policies: {names}. Give one of them.")
     if not found:
-        raise unreadable[0] if unreadable else _nothing_in(source, networks)
+        raise next(iter(unreadable.values())) if unreadable else _nothing_in(source, networks)
+    for path, error in unreadable.items():
+        # It may be the one that was meant, with a slip in it.
+        if path.parent == found[0][1].network.parent and path.suffix.lower() in YAML_SUFFIXES:
+            raise error
     return found[0]
 
 
-def _claims(files: Iterable[Path], unreadable: list[InputError]) -> list[Found]:
-    claims = []
-    for file in map(Candidate, files):
+def _claims(files: Iterable[Path], unreadable: dict[Path, InputError]) -> list[Found]:
+    claims: dict[Path, list[Found]] = {}
+    for file in map(Candidate, dict.fromkeys(files)):
         try:
-            if not file.is_policy:
-                claims += [(each, Source(file.path, network)) for each in DIALECTS if (network := each.claim(file))]
+            for dialect in () if file.is_policy else DIALECTS:
+                if network := dialect.claim(file):
+                    claims.setdefault(network.with_suffix(""), []).append((dialect, Source(file.path, network)))
         except InputError as error:
-            unreadable.append(error)
-    policies: dict[Path, Found] = {}
-    for dialect, source in sorted(claims, key=lambda claim: DIALECTS.index(claim[0])):
-        policies.setdefault(source.network.with_suffix(""), (dialect, source))
-    return list(policies.values())
+            unreadable[file.path] = error
+    return [policy for rivals in claims.values() for policy in _policies_among(rivals)]
 
 
-def _claims_on(network: Path, unreadable: list[InputError]) -> list[Found]:
+def _policies_among(rivals: list[Found]) -> list[Found]:
+    """Of the files that describe one network, a copy such as 'config (2).yaml' yields to the original."""
+    dialect = min((dialect for dialect, _ in rivals), key=DIALECTS.index)
+    originals: list[Source] = []
+    for source in sorted((source for each, source in rivals if each is dialect), key=lambda each: len(each.main.name)):
+        if not any(original.main.stem in source.main.stem for original in originals):
+            originals.append(source)
+    is_pair = dialect in _IN_TWO_FILES and len(originals) == 2
+    return [(dialect, source) for source in originals[: 1 if is_pair else None]]
+
+
+def _claims_on(network: Path, unreadable: dict[Path, InputError]) -> list[Found]:
     """Look around a network for the files that describe it."""
     nearby = [
         Path(os.path.abspath(path)) for pattern in _NEARBY for path in sorted(network.parent.glob(f"{pattern}.y*ml"))

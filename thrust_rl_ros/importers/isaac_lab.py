@@ -9,12 +9,13 @@ from thrust_rl_ros.contract.values import Numbers, Ranges, each
 from thrust_rl_ros.errors import InputError, about, listed
 from thrust_rl_ros.importers.parts import isaac
 from thrust_rl_ros.importers.parts.hints import Hints, Notes, Unknown
-from thrust_rl_ros.importers.parts.isaac_env import Environment
+from thrust_rl_ros.importers.parts.isaac_env import Environment, read_agent
 from thrust_rl_ros.importers.parts.source import Candidate, Source, first_file, only_network
 from thrust_rl_ros.validation import validate
 from thrust_rl_ros.yaml_reader import read_yaml
 
 NAME = "isaac_lab"
+_FOLDERS = ("io_descriptors", "params", "exported")
 
 
 class _Overloads(BaseModel):
@@ -76,13 +77,15 @@ def claim(file: Candidate) -> Path | None:
 def read(source: Source, hints: Hints, notes: Notes) -> dict[str, Any]:
     """The descriptors know the joints' order, and env.yaml knows the motors and every term."""
     run = _run_of(source.main)
+    folders = [run / folder for folder in (*_FOLDERS, ".")]
     nearby = [
         source.main,
-        *(path for folder in ("io_descriptors", "params", ".") for path in sorted((run / folder).glob("*.yaml"))),
+        *sorted((path for folder in folders for path in folder.glob("*.y*ml")), key=lambda path: len(path.name)),
     ]
     descriptors = first_file(path for path in nearby if _are_descriptors(Candidate(path)))
     settings = first_file(path for path in nearby if path.name == "env.yaml" or _is_environment(Candidate(path)))
-    environment = Environment(settings, notes) if settings else None
+    agent = read_agent(first_file(folder / "agent.yaml" for folder in folders))
+    environment = Environment(settings, notes, agent) if settings else None
     if descriptors:
         contract = _from_descriptors(descriptors, environment, hints, notes)
     elif environment:
@@ -93,12 +96,10 @@ def read(source: Source, hints: Hints, notes: Notes) -> dict[str, Any]:
         with about(settings):
             known = environment.settings(joints)
         contract |= known | {"limits": contract.get("limits", {}) | known["limits"]}
-    if bound := environment and environment.clip_actions():
-        contract["action"]["clip"] = [-bound, bound]
-        for term in contract["observation"]:
-            term |= {"params": {"clipped": True}} if term["term"] == "last_action" else {}
-    elif not (settings and settings.with_name("agent.yaml").is_file()):
+    if agent is None:
         notes.assume("Actions are not clipped: there is no params/agent.yaml to give clip_actions.", "action.clip")
+    elif agent.clip_actions:
+        contract["action"]["clip"] = [-agent.clip_actions, agent.clip_actions]
     if held := [name for name in joints if name not in contract["action"]["joints"]]:
         notes.assume(f"No action drives {listed(held)}, which hold their default position.")
     return contract | {"name": run.name or NAME}
@@ -114,7 +115,7 @@ def _is_environment(file: Candidate) -> bool:
 
 
 def _run_of(path: Path) -> Path:
-    return path.parent.parent if path.parent.name in ("params", "io_descriptors") else path.parent
+    return path.parent.parent if path.parent.name in _FOLDERS else path.parent
 
 
 def _from_environment(environment: Environment, hints: Hints, notes: Notes) -> dict[str, Any]:
@@ -147,6 +148,15 @@ def _from_descriptors(path: Path, environment: Environment | None, hints: Hints,
         robot = descriptors.articulations.get("robot") or next(iter(descriptors.articulations.values()))
         joints = robot.joint_names or [name for action in descriptors.actions for name in action.joint_names]
         pose = dict(zip(joints, each(robot.default_joint_pos, len(joints), "default_joint_pos"), strict=True))
+        if not robot.joint_names:
+            notes.assume("The articulation names no joints, so its lists are taken to be in the order of the actions.")
+        # These are what the training subtracted.
+        for term in descriptors.observations.policy:
+            pose |= {
+                name: zero
+                for name, zero in zip(term.joint_names or joints, term.joint_pos_offsets or (), strict=False)
+                if name in pose
+            }
         actions = [
             isaac.Action(
                 isaac.mode_of(each.full_path), each.joint_names, each.scale or [1], each.offset or [0], each.clip
@@ -188,9 +198,6 @@ def _term(terms: list[_Term], place: int, pose: dict[str, float], hints: Hints, 
         else:
             function = term.full_path if isaac.last_name(term.full_path) == term.name else term.name
             meaning = isaac.meaning(function, None if term.joint_names == list(pose) else term.joint_names, notes)
-    offsets = zip(term.joint_names or pose, term.joint_pos_offsets or (), strict=False)
-    if any(abs(pose.get(joint, offset) - offset) > 1e-6 for joint, offset in offsets):
-        notes.warn(f"The joint_pos_offsets of '{name}' differ from default_joint_pos, which is taken.")
     shaping = term.overloads
     return meaning | {
         "name": name,

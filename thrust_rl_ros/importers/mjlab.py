@@ -11,7 +11,7 @@ from thrust_rl_ros.importers.parts.hints import Hints, Notes, Unknown
 from thrust_rl_ros.importers.parts.metadata import TERMS, Metadata, default_period
 from thrust_rl_ros.importers.parts.ports import input_width
 from thrust_rl_ros.importers.parts.source import Candidate, Source
-from thrust_rl_ros.importers.playground import two_leg_clock
+from thrust_rl_ros.importers.playground import PRESETS, two_leg_clock
 from thrust_rl_ros.validation import validate
 
 NAME = "mjlab"
@@ -22,6 +22,7 @@ _MODES = {
     "position_delta": "relative_position",
     "position_relative": "incremental_position",
 }
+_TRICKS = {"position_delta": "playground_go1_getup", "position_relative": "playground_go1_handstand"}
 
 
 class _Policy(BaseModel):
@@ -47,12 +48,20 @@ def read(source: Source, hints: Hints, notes: Notes) -> dict[str, Any]:
     with about(source.main):
         contract = metadata.contract(source.main, meaning, hints, notes)
         _set_clock(contract, input_width(source.model), notes)
-    notes.assume("The tilt limit is 70 degrees, at which mjlab's velocity task ends an episode.", "limits.tilt")
+    tilt, task = _TRAINING_TILT, "at which mjlab's velocity task ends an episode"
+    if (
+        controller
+        and controller.action_type in _TRICKS
+        and all(term["term"] != "command" for term in contract["observation"])
+    ):
+        name = _TRICKS[controller.action_type]
+        tilt, task = PRESETS[name].tilt or tilt, f"as in {name}"
+    notes.assume(f"The tilt limit is {math.degrees(tilt):.0f} degrees, {task}.", "limits.tilt")
     if controller is None:
         notes.assume("An action is added to the default pose.", "action.mode")
     contract["action"]["mode"] = _MODES[controller.action_type] if controller else "position"
     period = 1 / controller.update_rate if controller and controller.update_rate else default_period(notes)
-    return contract | {"control_dt": period, "limits": {"tilt": _TRAINING_TILT}}
+    return contract | {"control_dt": period, "limits": {"tilt": tilt}}
 
 
 def _controller_of(network: Path) -> _Policy | None:

@@ -56,7 +56,11 @@ def read(source: Source, hints: Hints, notes: Notes) -> dict[str, Any]:
             raise InputError(f"--joints must put these in order: {listed(controller.joints, 40)}. Correct it.")
 
         def in_order(key: str) -> list[float]:
-            values = each(getattr(controller, key), len(joints), key)
+            values = getattr(controller, key)
+            if len(values) < len(joints):
+                raise InputError(f"{key} of the ros2_control file has {len(values)} values. Give it {len(joints)}.")
+            if len(values) > len(joints):
+                notes.warn(f"{key} has {len(values)} values. The first {len(joints)} are taken, as in the controller.")
             return [values[controller.joints.index(name)] for name in joints]
 
         is_hip = marked(config.hip_scale_reduction_indices, len(joints), "hip_scale_reduction_indices")
@@ -69,7 +73,7 @@ def read(source: Source, hints: Hints, notes: Notes) -> dict[str, Any]:
                 "default_dof_pos differs from stand_pos, which the controller takes in its place.", "default_position"
             )
         config.note_linear_velocity(notes, "the controller feeds its own estimate, or zeros")
-        has_lie_pose = len(controller.down_pos) == len(joints)
+        has_lie_pose = len(controller.down_pos) >= len(joints)
         no_rate = Unknown("the ros2_control file has no update_rate. Give --control-dt")
         return {
             "name": source.main.parent.name,

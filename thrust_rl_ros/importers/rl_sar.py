@@ -33,8 +33,9 @@ class _Config(Settings):
 
 
 class _Base(BaseModel):
-    """Its lists are in the robot's order, and those of config.yaml in the policy's."""
+    """Its lists follow its own joint_mapping, which is mostly the robot's order."""
 
+    joint_mapping: Indices = []
     default_dof_pos: Numbers = []
     fixed_kp: Amounts = []
     fixed_kd: Amounts = []
@@ -100,8 +101,13 @@ def _section(document: dict[str, Any]) -> dict[str, Any]:
 def _joints(config: _Config, stand: _Base, robot_order: list[str], notes: Notes) -> dict[str, Any]:
     driven, held = config.joint_mapping, [slot for slot in range(len(robot_order)) if slot not in config.joint_mapping]
     pose = {}
-    if all(values for _, values in stand):
-        rows = [each(values, len(robot_order), f"{key} of base.yaml") for key, values in stand]
+    lists, places = stand.model_dump(exclude={"joint_mapping"}), stand.joint_mapping or list(range(len(robot_order)))
+    if all(lists.values()):
+        if sorted(places) != list(range(len(robot_order))):
+            raise InputError("joint_mapping of base.yaml must have each of its joint_names once. Correct it.")
+        rows = [
+            dict(zip(places, each(row, len(places), f"{key} of base.yaml"), strict=True)) for key, row in lists.items()
+        ]
         pose = {
             key: [row[slot] for slot in driven + held] for key, row in zip(("position", "kp", "kd"), rows, strict=True)
         }

@@ -17,7 +17,25 @@ NAME = "unitree_rl_gym"
 _ROOT = "{LEGGED_GYM_ROOT_DIR}/"
 _GAIT_PERIOD = 0.8
 _LINEAR_SCALE = 2.0
-_WITHOUT_EFFECT = {"simulation_duration", "cmd_init", "msg_type", "lowcmd_topic", "lowstate_topic", "weak_motor"}
+_WITHOUT_EFFECT = {
+    "simulation_duration",
+    "cmd_init",
+    "msg_type",
+    "lowcmd_topic",
+    "lowstate_topic",
+    "weak_motor",
+    "num_actions",
+}
+_IN_BOTH = (
+    "kps",
+    "kds",
+    "default_angles",
+    "ang_vel_scale",
+    "dof_pos_scale",
+    "dof_vel_scale",
+    "cmd_scale",
+    "action_scale",
+)
 
 
 class _Config(BaseModel):
@@ -35,7 +53,6 @@ class _Config(BaseModel):
     dof_vel_scale: float
     cmd_scale: Numbers
     action_scale: Numbers
-    num_actions: int | None = None
     num_obs: int
     leg_joint2motor_idx: Indices = []
     arm_waist_joint2motor_idx: Indices = []
@@ -53,12 +70,14 @@ def claim(file: Candidate) -> Path | None:
 
 
 def read(source: Source, hints: Hints, notes: Notes) -> dict[str, Any]:
-    """Take the real robot's config if the robot has more than the legs, and else the one that was found."""
+    """Take the real robot's config if the robot has all its motors, and else the one that was found."""
     configs = _configs(source, notes)
     real = next((path for path, config in configs.items() if config.leg_joint2motor_idx), None)
     legs = _legs_in_the_model(configs)
     motors = hints.actuators()
-    is_whole = bool(real and motors and len(motors) > len(configs[real].default_angles))
+    # A model of the legs alone is in motor order only if the legs are all that the robot has.
+    only_legs = real and not (configs[real].arm_waist_joint2motor_idx or legs)
+    is_whole = bool(real and motors and (only_legs or len(motors) > len(configs[real].default_angles)))
     path = real if real and is_whole else source.main
     config, count = configs[path], len(configs[path].default_angles)
     with about(path):
@@ -71,6 +90,11 @@ def read(source: Source, hints: Hints, notes: Notes) -> dict[str, Any]:
             joints = hints.names_for(count, notes)
         if real and not is_whole:
             _note_what_is_left_out(configs[real], notes)
+        if real and configs[real].imu_type == "torso" and not configs[real].arm_waist_joint2motor_idx:
+            raise InputError("imu_type is torso, but no waist is known. Put it first in arm_waist_joint2motor_idx.")
+        others = [other for other in configs.values() if other is not config]
+        if differing := [key for key in _IN_BOTH if any(getattr(each, key) != getattr(config, key) for each in others)]:
+            notes.warn(f"The two configs differ in {', '.join(differing)}. That of {path} is taken.")
         period = config.control_dt or config.simulation_dt * config.control_decimation
         limits = configs[real].max_cmd if real else None
         waist = joints[count:][:1] if is_whole and config.imu_type == "torso" else []
@@ -91,10 +115,13 @@ def _locate(text: str, config: Path) -> Path:
 
 
 def _configs(source: Source, notes: Notes) -> dict[Path, _Config]:
-    twins = (source.main.parent / ".." / "..").resolve().glob("deploy_*/configs/*.yaml")
-    configs = {}
-    for path in (source.main, *(twin for twin in sorted(twins) if twin.name == source.main.name)):
-        if path == source.main or claim(Candidate(path)) == source.network:
+    """Return the config that was found, and the one of the other kind for the same network."""
+    main, configs = source.main, dict[Path, _Config]()
+    nearby = sorted([*main.parent.parent.parent.glob("deploy_*/configs/*.y*ml"), *main.parent.glob("*.y*ml")])
+    for path in (main, *sorted(nearby, key=lambda path: (path.name != main.name, len(path.name)))):
+        is_real = "leg_joint2motor_idx" in Candidate(path).document("leg_joint2motor_idx")
+        is_new = is_real not in [bool(config.leg_joint2motor_idx) for config in configs.values()]
+        if is_new and (path == main or claim(Candidate(path)) == source.network):
             document = without_empty(read_yaml(path))
             notes.ignore(document.keys() - _Config.model_fields - _WITHOUT_EFFECT)
             with about(path):

@@ -112,7 +112,7 @@ def read(source: Source, hints: Hints, notes: Notes) -> dict[str, Any]:
             # Only the gains are in motor order.
             "kp": _in_policy_order(deploy.stiffness, deploy, "stiffness"),
             "kd": _in_policy_order(deploy.damping, deploy, "damping"),
-            "action": _action(deploy, joints),
+            "action": _action(deploy, joints, notes),
             **_observation(deploy.observations, joints, waist, hints, notes),
         }
         kinds = {term["term"] for term in contract["observation"]}
@@ -161,12 +161,16 @@ def _command_limits(commands: dict[str, Any], notes: Notes) -> list[tuple[float,
         return [limits for _, limits in validate(_VelocityCommand, commands[name]).ranges]
 
 
-def _action(deploy: _Deploy, joints: list[str]) -> dict[str, Any]:
+def _action(deploy: _Deploy, joints: list[str], notes: Notes) -> dict[str, Any]:
     actions = []
     for name, action in deploy.actions.items():
         mode = isaac.mode_of(name)
         with about(f"actions.{name}"):
             driven = isaac.select(joints, action.joint_ids)
+        if mode == "position" and not action.offset:
+            notes.warn(
+                f"actions.{name} has no offset, so its targets lie around 0, not the default pose.", "action.offset"
+            )
         actions.append(isaac.Action(mode, driven, action.scale or [1.0], action.offset or [0.0], action.clip))
     return isaac.action_section(actions)
 
@@ -187,6 +191,8 @@ def _observation(
             if name == "use_gym_history":
                 layout = "frame_major" if validate(_Options, {name: entry}).use_gym_history else "term_major"
             elif name == "scale_first":
+                if name != next(key for key in entries if key != "use_gym_history"):
+                    notes.warn("scale_first acts only on the terms after it, as in Unitree's deployment program.")
                 order = "scale_then_clip" if validate(_Options, {name: entry}).scale_first else "clip_then_scale"
             else:
                 with about(f"observations.{name}"):
@@ -208,7 +214,7 @@ def _meaning(
         ids = validate(_Asset, params.get("asset_cfg") or {}).joint_ids
         return isaac.meaning(name, isaac.select(joints, ids) if ids else None, notes)
     if name in _STANDING_BELOW:
-        notes.assume("The gait clock starts two steps in, as in Unitree's deployment program.")
+        notes.assume("The gait clock starts two steps in, as in Unitree's program, and so does its history.")
         clock = {"period": params.get("period"), "first_step": 2, "standing_below": _STANDING_BELOW[name]}
         return {"term": "gait_phase", "params": clock}
     if name == _MOTION_JOINTS:

@@ -7,6 +7,7 @@ import numpy as np
 
 from thrust_rl_ros.contract.observation import ObservationTables
 from thrust_rl_ros.contract.spec import PolicySpec
+from thrust_rl_ros.contract.values import as_list, each
 from thrust_rl_ros.errors import InputError, about, listed
 from thrust_rl_ros.importers.parts.hints import Hints, Notes, Unknown
 from thrust_rl_ros.importers.parts.patterns import by_pattern
@@ -21,11 +22,28 @@ _PER_JOINT = {
     "stand": ("position", "kp", "kd"),
     "lie": ("position", "kp", "kd"),
 }
+_OF_JOINTS = ("joint_position", "joint_velocity", "motion_joints")
+
+
+def without_repeats(contract: dict[str, Any]) -> dict[str, Any]:
+    """Leave out what only repeats the joints or their default position, so that it follows a change of those."""
+    joints, action, pose = contract["joint_names"], contract["action"], contract["default_position"]
+    if isinstance(pose, list) and len(pose) == len(joints) and action.get("offset"):
+        driven, poses = action.get("joints") or joints, dict(zip(joints, pose, strict=True))
+        modes = each(as_list(action.get("mode", "position")), len(driven), "action.mode")
+        if action["offset"] == [
+            poses.get(name) if mode == "position" else 0 for name, mode in zip(driven, modes, strict=True)
+        ]:
+            action["offset"] = None
+    for part in (action, *(term.get("params", {}) for term in contract["observation"] if term["term"] in _OF_JOINTS)):
+        if part.get("joints") == joints:
+            del part["joints"]
+    return contract
 
 
 def with_changes(contract: dict[str, Any], changes: Sequence[str]) -> PolicySpec:
     """Apply --set, refuse what is still unknown, and spread values that are given by pattern over the joints."""
-    contract = apply_overrides(contract, changes)
+    contract = apply_overrides(_unshared(contract), changes)
     for unknown in _unknowns(contract):
         raise InputError(unknown.reason if unknown.reason.endswith(".") else f"{unknown.reason}.")
     for section, keys in _PER_JOINT.items():
@@ -45,7 +63,7 @@ def fitted_to_robot(spec: PolicySpec, hints: Hints, notes: Notes, keeps_limits: 
     if (robot := hints.robot) and spec.joint_names:
         # The model may have either name: the other is then that of the driver.
         names = next(
-            (each for each in (contract["joint_names"], spec.joint_names) if set(each) <= set(robot.joint_names)), None
+            (own for own in (contract["joint_names"], spec.joint_names) if set(own) <= set(robot.joint_names)), None
         )
         if names is None:
             missing = [name for name in contract["joint_names"] if name not in robot.joint_names]
@@ -60,6 +78,8 @@ def fitted_to_robot(spec: PolicySpec, hints: Hints, notes: Notes, keeps_limits: 
         limits = {"position": robot.position_limits[joints], "torque": robot.torque_limits[joints]}
         if not np.isfinite(limits["torque"]).all():
             del limits["torque"]
+        if kept := [f"limits.{key}" for key in limits if key in keeps_limits]:
+            notes.assume(f"The model's limits are not taken where the contract has its own: {', '.join(kept)}.")
         contract["limits"] |= {key: values for key, values in limits.items() if key not in keeps_limits}
     return validate(PolicySpec, contract)
 
@@ -70,8 +90,11 @@ def observation_tables(spec: PolicySpec, outputs: int = 1) -> ObservationTables:
     return ObservationTables(spec.model_copy(update={"statistics": None}), actions)
 
 
-def without_stale_statistics(spec: PolicySpec, earlier: PolicySpec, notes: Notes) -> PolicySpec:
-    """Statistics describe the frames of the contract that they were gathered under."""
+def after_an_edit(spec: PolicySpec, earlier: PolicySpec, notes: Notes) -> PolicySpec:
+    """Assumptions and statistics describe the contract that they were made under."""
+    new, old = (without_repeats(own.model_dump(mode="json", exclude={"motion", "origin"})) for own in (spec, earlier))
+    if spec.origin.assumptions and (changed := [key for key in new if new[key] != old[key]]):
+        notes.assume(f"These were edited later, whatever is assumed of them above: {', '.join(changed)}.")
     if spec.statistics is None or spec.statistics != earlier.statistics:
         return spec
     now, then = observation_tables(spec), observation_tables(earlier)
@@ -83,6 +106,13 @@ def without_stale_statistics(spec: PolicySpec, earlier: PolicySpec, notes: Notes
         "The statistics were dropped, because the observation has changed. `thrust-rl check` can store new ones."
     )
     return spec.model_copy(update={"statistics": None})
+
+
+def _unshared(value: Any) -> Any:
+    """A list that stands in several places, as after a YAML alias, must change in only one of them."""
+    if isinstance(value, dict):
+        return {key: _unshared(part) for key, part in value.items()}
+    return [_unshared(part) for part in value] if type(value) in (list, tuple) else value
 
 
 def _unknowns(value: Any) -> Iterator[Unknown]:

@@ -102,6 +102,8 @@ def meaning(function: str, joints: list[str] | None, notes: Notes) -> dict[str, 
         return {"term": term, "params": fixed | ({"joints": joints} if joints else {})}
     if name in _IMU_TERMS:
         notes.assume("The IMU of training is on the base, along its axes.")
+    if name == "last_action":
+        return {"term": name, "params": {"clipped": True}}  # A trainer clips before the environment sees the action.
     return {"term": (PLAIN_TERMS | _IMU_TERMS).get(name, "command")}
 
 

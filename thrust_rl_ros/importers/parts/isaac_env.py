@@ -84,7 +84,9 @@ class _Env(BaseModel):
     terminations: dict[str, dict[str, Any] | None] | None = None
 
 
-class _Agent(BaseModel):
+class Agent(BaseModel):
+    """What the trainer did between the network and the environment."""
+
     clip_actions: float | None = Field(default=None, gt=0)
     obs_groups: dict[str, list[str]] | None = None
 
@@ -95,21 +97,27 @@ class _Ranges(BaseModel):
     ang_vel_z: tuple[float, float]
 
 
+def read_agent(path: Path | None) -> Agent | None:
+    """Read agent.yaml, if there is one."""
+    if path is None:
+        return None
+    document = read_yaml(path)
+    with about(path):
+        return validate(Agent, document)
+
+
 class Environment:
     """The settings of a training. `needs_order` says whether any that were read depend on the joints' order."""
 
-    def __init__(self, path: Path, notes: Notes) -> None:
-        self._notes, self.needs_order = notes, False
-        document, agent = read_yaml(path), path.with_name("agent.yaml")
+    def __init__(self, path: Path, notes: Notes, agent: Agent | None = None) -> None:
+        self._notes, self._agent, self.needs_order = notes, agent, False
+        document = read_yaml(path)
         with about(path):
             self._env = validate(_Env, document)
             self._actions = {name: action for name, action in self._env.actions.items() if action}
             name = next((action.asset_name for action in self._actions.values()), "robot")
             with about(f"scene.{name}"):
                 self.robot = validate(_Robot, self._env.scene.get(name) or {})
-        settings = read_yaml(agent) if agent.is_file() else None
-        with about(agent):
-            self._agent = settings and validate(_Agent, settings)
 
     @property
     def is_physx(self) -> bool:
@@ -196,10 +204,6 @@ class Environment:
         """Return the control period."""
         return self._env.sim.dt * self._env.decimation or Unknown("it has no sim.dt or decimation. Give --control-dt")
 
-    def clip_actions(self) -> float | None:
-        """Return the bound that the trainer put on the network's output."""
-        return self._agent.clip_actions if self._agent else None
-
     def _chosen(self, selection: _Selection, joints: list[str]) -> list[str]:
         if not selection.joint_names:
             self.needs_order = True
@@ -219,7 +223,9 @@ class Environment:
         if function in _CLOCKS:
             self._notes.assume(f"{term.func} is the sine and the cosine of a clock that starts at zero.")
             return {"term": "gait_phase", "params": {"period": params[_CLOCKS[function]]}} | shaping
-        if function == "generated_commands" and "Velocity" not in self._command(params).get("class_type", "Velocity"):
+        if function == "generated_commands" and "Velocity" not in str(
+            self._command(params).get("class_type") or "Velocity"
+        ):
             raise InputError(f"this command is no velocity. Feed it with --extra {name}=SIZE.")
         if params.get("action_name") and len(self._actions) > 1:
             raise InputError("the last action of a single action term cannot be imported. Use --contract.")

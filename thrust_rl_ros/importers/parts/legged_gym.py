@@ -29,8 +29,8 @@ class Settings(BaseModel):
 
     model_name: str
     decimation: int = Field(ge=1)
-    num_of_dofs: int | None = None
-    num_observations: int | None = None
+    num_of_dofs: Any = None  # The network's own sizes are checked in place of these two.
+    num_observations: Any = None
     observations: list[str] = Field(min_length=1)
     observations_history: Indices | None = None
     clip_obs: float | None = Field(default=None, gt=0)

@@ -9,6 +9,7 @@ import onnx
 from thrust_rl_ros.contract.file import metadata_of
 from thrust_rl_ros.errors import InputError
 from thrust_rl_ros.importers.parts.hints import Hints, Notes
+from thrust_rl_ros.importers.parts.isaac import history_section
 
 TERMS = {
     "base_lin_vel": "linear_velocity",
@@ -57,11 +58,10 @@ class Metadata:
         notes.assume("Actions are not clipped; the metadata does not record clip_actions.", "action.clip")
         terms = self._shaped([meaning(name) for name in self.words("observation_names")], notes)
         key = "observation_terms_flatten_history_dim"
-        flags = (
-            {word.lower() not in ("false", "0", "0.000") for word in self.words(key)} if key in self.entries else {True}
-        )
-        if len(flags) > 1:
-            raise InputError(f"metadata '{key}' differs between terms. Describe the policy with --contract.")
+        flags = self.words(key) if key in self.entries else []
+        with_history = [flag for flag, term in zip(flags, terms, strict=False) if term.get("history_length", 1) != 1]
+        for term in (term for term in terms if term["term"] == "last_action"):
+            term["params"] = {"clipped": True}  # A trainer clips before the environment sees the action.
         return {
             "name": path.stem,
             "joint_names": joints,
@@ -69,7 +69,7 @@ class Metadata:
             "kp": [kp[driven.index(name)] if name in driven else 0.0 for name in joints],
             "kd": [kd[driven.index(name)] if name in driven else 0.0 for name in joints],
             "observation": terms,
-            "history": {"layout": "term_major" if True in flags else "frame_major"},
+            "history": history_section({flag.lower() not in ("false", "0", "0.000") for flag in with_history}),
             "action": {"joints": driven, "scale": self.numbers("action_scale")},
         }
 

@@ -54,6 +54,8 @@ def _with_plain_casts(module: Any) -> Any:
 def _decompositions(dtype: torch.dtype) -> dict[Any, Any]:
     """Operators that the exporter lacks, or that ONNX Runtime has only in float32."""
 
+    is_double = dtype == torch.float64
+
     def slice_scatter(
         whole: Tensor, part: Tensor, axis: int = 0, start: Any = None, end: Any = None, step: int = 1
     ) -> Any:
@@ -77,14 +79,28 @@ def _decompositions(dtype: torch.dtype) -> dict[Any, Any]:
         return whole.scatter(len(skipped), places, values.expand(shape))
 
     def elu(value: Tensor, alpha: float = 1, scale: float = 1, input_scale: float = 1) -> Any:
-        if (alpha, scale, input_scale) != (1, 1, 1):
-            return NotImplemented
-        return torch.maximum(value, value.minimum(value.new_zeros(())).exp() - 1)
+        if (alpha, scale, input_scale) == (1, 1, 1):
+            return torch.maximum(value, value.minimum(value.new_zeros(())).exp() - 1) if is_double else NotImplemented
+        return torch.where(value > 0, value, alpha * ((value * input_scale).exp() - 1)) * scale
 
-    table = {
+    def softmax(value: Tensor, axis: int, half_to_float: bool) -> Tensor:
+        powers = (value - value.amax(axis, keepdim=True)).exp()
+        return powers / powers.sum(axis, keepdim=True)
+
+    def batch_norm(value: Tensor, weight: Any, bias: Any, mean: Tensor, variance: Tensor, *more: Any) -> Any:
+        shape = (-1, *(1 for _ in value.shape[2:]))
+        result = (value - mean.reshape(shape)) / (variance + more[-1]).sqrt().reshape(shape)
+        result = result if weight is None else result * weight.reshape(shape) + bias.reshape(shape)
+        return result, mean, variance
+
+    return {
+        _aten.elu.default: elu,
+        _aten._softmax.default: softmax,
+        _aten.native_batch_norm.default: batch_norm,
+        _aten._native_batch_norm_legit_no_training.default: batch_norm,
+        _aten._prelu_kernel.default: lambda value, slope: torch.where(value > 0, value, value * slope),
         _aten.slice_scatter.default: slice_scatter,
         _aten.select_scatter.default: select_scatter,
         _aten.index_put.default: index_put,
         _aten.copy.default: lambda whole, value, non_blocking=False: value.to(whole.dtype).expand(whole.shape),
     }
-    return table | ({_aten.elu.default: elu} if dtype == torch.float64 else {})

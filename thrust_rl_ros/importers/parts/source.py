@@ -1,6 +1,7 @@
 """The files that a policy comes in."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -49,8 +50,9 @@ class Candidate:
     def _text(self) -> bytes:
         if self.path.suffix.lower() not in YAML_SUFFIXES:
             return b""
-        with about(self.path):
-            return read_bytes(self.path, MAX_BYTES).replace(b"\0", b"")  # The zeros of UTF-16.
+        with suppress(OSError), self.path.open("rb") as stream:
+            return stream.read(MAX_BYTES).replace(b"\0", b"")  # The zeros of UTF-16.
+        return b""
 
     @cached_property
     def _document(self) -> dict[str, Any]:

@@ -7,8 +7,9 @@ import io
 import os
 import warnings
 import zipfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, redirect_stdout
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -51,7 +52,12 @@ class Script:
         with _failing_as(
             f"it fails on the {given} values of the contract's terms", "Correct the terms or their history."
         ):
+            plain_values = _plain_values_of(module)
             self._kept = self._changing_tensors(module)
+        if changed := [name for name, value in _plain_values_of(module).items() if value != plain_values.get(name)]:
+            raise InputError(
+                f"it keeps state that is no tensor, in {listed(changed)}. Make that a buffer, and export again."
+            )
 
     def stepper(self, policy: CompiledPolicy) -> Step:
         """Return a function from the observation inputs to the action, on a fresh copy of the module."""
@@ -67,8 +73,15 @@ class Script:
 
         return step
 
-    def export(self, dtype: torch.dtype) -> onnx.ModelProto:
-        """Return the network, which computes in `dtype` between inputs and outputs of the source's types."""
+    def exports(self, float32: bool) -> list[Callable[[], onnx.ModelProto]]:
+        """Return the ways to convert it, the best first."""
+        # ONNX Runtime rounds otherwise than torch, and the last action's loop can magnify that sixtyfold.
+        ways = [(torch.float64, True)] * (not float32) + [(torch.float32, True)]
+        # The exporter alone loses state, but it can follow a branch on the input.
+        ways += [(torch.float32, False)] * (not (self._kept or self._start))
+        return [partial(self._export, dtype, is_recorded) for dtype, is_recorded in ways]
+
+    def _export(self, dtype: torch.dtype, is_recorded: bool) -> onnx.ModelProto:
         with _failing_as("it cannot be converted to ONNX", _ADVICE), _without_native_output():
             module = self._load()
             start = self._start | {name: _tensors_of(module)[name].clone() for name in self._kept}
@@ -94,12 +107,7 @@ class Script:
                 *(torch.zeros(1, size) for size in self._sizes.values()),
                 *map(torch.zeros_like, start.values()),
             )
-            try:
-                plain = record(step, module, examples, dtype)
-            except RuntimeError:
-                if start or dtype != torch.float32:
-                    raise
-                plain = self._load()  # It branches on its input, say, which only the exporter itself can follow.
+            plain = record(step, module, examples, dtype) if is_recorded else self._load()
             stream = io.BytesIO()
             torch.onnx.export(
                 plain,
@@ -114,6 +122,7 @@ class Script:
 
     def _load(self) -> Any:
         module = torch.jit.load(io.BytesIO(self._data), map_location="cpu").eval()  # type: ignore[no-untyped-call]
+        module.float()
         for parameter in module.parameters():
             parameter.requires_grad_(False)
         # A module that was saved after a run has that run's state.
@@ -170,7 +179,10 @@ def _failing_as(problem: str, advice: str) -> Iterator[None]:
                 yield
     except Exception as error:
         # TorchScript puts a whole traceback in front of the reason.
-        reason = one_line(Exception(str(error).rpartition("Error: ")[2])) if str(error) else type(error).__name__
+        reason = str(error).rpartition("Error: ")[2].strip()
+        reason = (
+            one_line(Exception(reason)) if reason else "it does what cannot be recorded, such as a branch on a value"
+        )
         raise InputError(f"{problem}: {reason}. {advice}") from None
 
 
@@ -187,10 +199,22 @@ def _without_native_output() -> Iterator[None]:
         os.close(saved)
 
 
-def _tensors_of(module: Any) -> dict[str, Tensor]:
+def _attributes_of(module: Any) -> dict[str, Any]:
     """Buffers are not enough: a plain attribute can hold state too."""
-    attributes = torch._C._jit_debug_module_iterators(module._c)["named_attributes_r"]  # type: ignore[attr-defined]
-    return {name: value for name, value in attributes if isinstance(value, Tensor)}
+    return dict(torch._C._jit_debug_module_iterators(module._c)["named_attributes_r"])  # type: ignore[attr-defined]
+
+
+def _tensors_of(module: Any) -> dict[str, Tensor]:
+    return {name: value for name, value in _attributes_of(module).items() if isinstance(value, Tensor)}
+
+
+def _plain_values_of(module: Any) -> dict[str, str]:
+    kinds = (int, float, str, list, tuple, dict)
+    return {
+        name: repr(value)
+        for name, value in _attributes_of(module).items()
+        if isinstance(value, kinds) and "_flat_weights" not in name
+    }
 
 
 def _zero_state(module: Any, carried: Mapping[str, int]) -> dict[str, Tensor]:
