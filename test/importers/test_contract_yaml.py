@@ -8,6 +8,7 @@ import pytest
 from onnx import helper
 
 from support import MODELS, ROOT
+from support.dialects import DEPLOY_YAML, write_unitree
 from support.importing import BIPED, LEGS, imported, step, write_network, write_yaml
 from support.policies import contract, echo, network, remembering
 from thrust_rl_ros import write_policy
@@ -54,6 +55,13 @@ def test_what_inspect_writes_imports_to_the_same_policy(tmp_path, write):
     assert after.spec.model_dump(exclude=implied) == before.spec.model_dump(exclude=implied)
     assert after.spec.action_joints == before.spec.action_joints
     assert (after.reference, after.network.graph) == (before.reference, before.network.graph)
+
+
+def test_a_contract_that_comes_back_unchanged_is_not_called_edited(tmp_path):
+    write_unitree(tmp_path / "run", DEPLOY_YAML.replace("[2, 2, 2]", "[1, 1, 1]"))
+    first = imported(tmp_path / "run")
+    assert run("inspect", tmp_path / "run" / "out.onnx", "--contract", tmp_path / "c.yaml") == 0
+    assert imported(tmp_path / "c.yaml", robot=None).assumed == first.assumed
 
 
 def test_an_edit_counts_and_is_never_overwritten(written, capfd):

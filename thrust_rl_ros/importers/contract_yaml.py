@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from thrust_rl_ros.contract.file import METADATA_KEY, PolicyFile, metadata_of, read_policy
-from thrust_rl_ros.contract.spec import VERSION, PolicySpec, TermSpec
+from thrust_rl_ros.contract.spec import VERSION, PolicySpec
 from thrust_rl_ros.errors import InputError, about, refuse_newer
 from thrust_rl_ros.files import users_path, write_atomically
 from thrust_rl_ros.importers.parts.completing import without_repeats
@@ -59,6 +59,13 @@ def earlier_policy(source: Source) -> PolicyFile | None:
     return read_policy(source.network) if is_policy else None
 
 
+def note_edits(spec: PolicySpec, earlier: PolicySpec, notes: Notes) -> None:
+    """The assumptions that a policy file keeps may no longer hold."""
+    new, old = _as_document(spec), _as_document(earlier)
+    if spec.origin.assumptions and (changed := [key for key in new if key != "origin" and new[key] != old[key]]):
+        notes.assume(f"These were edited later, whatever is assumed of them above: {', '.join(changed)}.")
+
+
 def write_contract(spec: PolicySpec, policy: Path, path: Path) -> None:
     """Write the contract of the file `policy`, which keeps the network and any motion clip."""
     source = os.path.relpath(policy.resolve(), path.parent.resolve())
@@ -72,13 +79,11 @@ def write_contract(spec: PolicySpec, policy: Path, path: Path) -> None:
 
 def _as_document(spec: PolicySpec) -> dict[str, Any]:
     document: dict[str, Any] = spec.model_dump(mode="json", exclude={"motion"})
-    document["observation"] = [_term_as_written(term) for term in spec.observation]
+    document["observation"] = [term.model_dump(mode="json", exclude_defaults=True) for term in spec.observation]
+    for part in (document["action"], *document["observation"]):
+        for key in ("mode", "scale", "clip"):
+            if part.get(key) and all(value == part[key][0] for value in part[key]):
+                part[key] = part[key][0]
+    for term in (term for term in document["observation"] if term.get("scale") == 1):
+        del term["scale"]
     return without_repeats(document)
-
-
-def _term_as_written(term: TermSpec) -> dict[str, Any]:
-    written: dict[str, Any] = term.model_dump(mode="json", exclude_defaults=True)
-    for key in ("scale", "clip"):
-        if len(set(getattr(term, key) or ())) == 1 and key in written:
-            written[key] = written[key][0]
-    return written

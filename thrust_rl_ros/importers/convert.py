@@ -69,7 +69,8 @@ def import_policy(
         hints.refuse_unused()
         spec = completing.with_changes(read if dialect is contract_yaml else completing.without_repeats(read), changes)
         if earlier := contract_yaml.earlier_policy(files) if dialect is contract_yaml else None:
-            spec = completing.after_an_edit(spec, earlier.spec, notes)
+            contract_yaml.note_edits(spec, earlier.spec, notes)
+            spec = completing.without_stale_statistics(spec, earlier.spec, notes)
         # A limit that the user wrote holds. A framework's own is often a placeholder.
         is_written = dialect is contract_yaml and not is_policy_file
         stated = {key for key, value in spec.limits if value and (is_written or {"limits", f"limits.{key}"} & keys_set)}

@@ -90,11 +90,8 @@ def observation_tables(spec: PolicySpec, outputs: int = 1) -> ObservationTables:
     return ObservationTables(spec.model_copy(update={"statistics": None}), actions)
 
 
-def after_an_edit(spec: PolicySpec, earlier: PolicySpec, notes: Notes) -> PolicySpec:
-    """Assumptions and statistics describe the contract that they were made under."""
-    new, old = (without_repeats(own.model_dump(mode="json", exclude={"motion", "origin"})) for own in (spec, earlier))
-    if spec.origin.assumptions and (changed := [key for key in new if new[key] != old[key]]):
-        notes.assume(f"These were edited later, whatever is assumed of them above: {', '.join(changed)}.")
+def without_stale_statistics(spec: PolicySpec, earlier: PolicySpec, notes: Notes) -> PolicySpec:
+    """Statistics describe the frames of the contract that they were gathered under."""
     if spec.statistics is None or spec.statistics != earlier.statistics:
         return spec
     now, then = observation_tables(spec), observation_tables(earlier)
