@@ -1,7 +1,8 @@
-"""Bounded reads, atomic writes, and the files that ship with the package."""
+"""Bounded reads, atomic writes, standard output, and the files that ship with the package."""
 
 import os
 import secrets
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -68,6 +69,20 @@ def remove_partial_files(folder: Path) -> None:
     """Remove what a process that was killed inside `write_atomically` left behind."""
     for path in folder.glob("." + "[0-9a-f]" * 16 + ".partial"):
         path.unlink(missing_ok=True)
+
+
+@contextmanager
+def stdout_into(descriptor: int) -> Iterator[None]:
+    """Send standard output elsewhere, that of native libraries and child processes too."""
+    sys.stdout.flush()
+    saved = os.dup(1)
+    os.dup2(descriptor, 1)
+    try:
+        yield
+    finally:
+        sys.stdout.flush()
+        os.dup2(saved, 1)
+        os.close(saved)
 
 
 def shipped(relative: str) -> Path:

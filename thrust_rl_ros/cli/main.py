@@ -5,12 +5,12 @@ import json
 import os
 import signal
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 
 from thrust_rl_ros.cli import bench, calibrate, check, demo, import_, inspect, replay, train
 from thrust_rl_ros.cli.common import printable
 from thrust_rl_ros.errors import InputError, NodeExitedError, explaining_missing_extras
+from thrust_rl_ros.files import stdout_into
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -27,7 +27,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     if unknown:
         arguments.overrides += unknown
     try:
-        with explaining_missing_extras(), _stdout_to_stderr():
+        # Native libraries and child processes print as they please. Standard output is kept for the result.
+        with explaining_missing_extras(), stdout_into(2):
             outcome = arguments.run(arguments)
         if not arguments.json:
             outcome.show()
@@ -58,17 +59,3 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _complain(text: str) -> None:
     """A message may quote names from a file."""
     print("error:", "\n".join(map(printable, text.split("\n"))), file=sys.stderr)
-
-
-@contextmanager
-def _stdout_to_stderr() -> Iterator[None]:
-    """Native libraries and child processes print as they please. Standard output is kept for the result."""
-    sys.stdout.flush()
-    saved = os.dup(1)
-    os.dup2(2, 1)
-    try:
-        yield
-    finally:
-        sys.stdout.flush()
-        os.dup2(saved, 1)
-        os.close(saved)

@@ -27,7 +27,7 @@ class ActionMap:
             raise MisfitError(f"{what} {self.size} values for {len(driven)} driven joints. Correct action.joints.")
         self._action_bounds = bounds(action.clip, self.size, "action.clip") if action.clip else None
 
-        modes = np.array(each(action.mode, len(driven), "action.mode"), dtype=str)
+        modes = np.array(list(spec.action_modes.values()), dtype=str)
         thirds = np.array([_THIRD_OF_MODE[mode] for mode in modes], dtype=np.int64)
         for joint, mode in zip(driven[thirds > 0], modes[thirds > 0], strict=True):
             if spec.kp[joint]:

@@ -9,23 +9,18 @@ from numpy.typing import ArrayLike
 from thrust_rl_ros.contract.kinematics import Body, Chain, apply, headings, matrices, turns
 from thrust_rl_ros.contract.spec import Motion, PolicySpec
 from thrust_rl_ros.contract.state import Array
-from thrust_rl_ros.contract.terms import Term
-from thrust_rl_ros.contract.values import Name
+from thrust_rl_ros.contract.terms import JointParams, Term
 from thrust_rl_ros.errors import InputError
-from thrust_rl_ros.validation import Strict, validate
+from thrust_rl_ros.validation import validate
 
 _UP = (0.0, 0.0, 1.0)
-
-
-class _JointsParams(Strict):
-    joints: list[Name] | None = None
 
 
 class MotionJoints(Term):
     """The clip's joint positions, and then its joint velocities."""
 
     def __init__(self, spec: PolicySpec, **params: Any) -> None:
-        clip, joints = _clip_of(spec), spec.joint_indices(validate(_JointsParams, params).joints or spec.joint_names)
+        clip, joints = _clip_of(spec), spec.joint_indices(validate(JointParams, params).joints or spec.joint_names)
         self._rows = np.hstack([np.array(rows)[:, joints] for rows in (clip.joint_position, clip.joint_velocity)])
         self.size = self._rows.shape[1]
 

@@ -179,6 +179,12 @@ class PolicySpec(Strict):
         """The joints that the network drives, in the order of its output. The rest hold their default position."""
         return self.joint_names if self.action.joints is None else self.action.joints
 
+    @property
+    def action_modes(self) -> dict[str, Mode]:
+        """The mode of each of those joints, in the same order."""
+        driven = self.action_joints
+        return dict(zip(driven, each(self.action.mode, len(driven), "action.mode"), strict=True))
+
     def joint_indices(self, names: list[str]) -> list[int]:
         """Return where each named joint stands in the per-joint lists."""
         for name in names:

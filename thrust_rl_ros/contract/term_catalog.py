@@ -7,9 +7,8 @@ import numpy as np
 from thrust_rl_ros.contract.motion_terms import AnchorOrientation, AnchorPosition, MotionJoints
 from thrust_rl_ros.contract.spec import PolicySpec, TermSpec
 from thrust_rl_ros.contract.state import SENSOR_SIZES, Array
-from thrust_rl_ros.contract.terms import Extra, GaitPhase, StepCount, Term
+from thrust_rl_ros.contract.terms import Extra, GaitPhase, JointParams, StepCount, Term
 from thrust_rl_ros.contract.torso_terms import BaseAngularVelocity, BaseProjectedGravity
-from thrust_rl_ros.contract.values import Name
 from thrust_rl_ros.errors import InputError, nearest, one_line
 from thrust_rl_ros.plugins import load_plugin
 from thrust_rl_ros.validation import Strict, validate
@@ -45,11 +44,7 @@ class Lookup:
         return len(self.columns)
 
 
-class _JointParams(Strict):
-    joints: list[Name] | None = None
-
-
-class _JointPositionParams(_JointParams):
+class _JointPositionParams(JointParams):
     relative: bool = True
 
 
@@ -68,7 +63,7 @@ def resolve(term: TermSpec, spec: PolicySpec, action_size: int) -> Lookup | Term
         joints = _chosen_joints(position, spec)
         return Lookup(term.term, joints, spec.default_position[joints] if position.relative else 0.0)
     if term.term == "joint_velocity":
-        return Lookup(term.term, _chosen_joints(validate(_JointParams, term.params), spec))
+        return Lookup(term.term, _chosen_joints(validate(JointParams, term.params), spec))
     if term.term == "last_action":
         clipped = validate(_LastActionParams, term.params).clipped
         return Lookup("clipped_action" if clipped else "last_action", list(range(action_size)))
@@ -77,7 +72,7 @@ def resolve(term: TermSpec, spec: PolicySpec, action_size: int) -> Lookup | Term
     return _build_installed(term, spec)
 
 
-def _chosen_joints(params: _JointParams, spec: PolicySpec) -> list[int]:
+def _chosen_joints(params: JointParams, spec: PolicySpec) -> list[int]:
     return spec.joint_indices(spec.joint_names if params.joints is None else params.joints)
 
 

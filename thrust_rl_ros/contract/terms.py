@@ -55,6 +55,12 @@ class Term:
         raise NotImplementedError
 
 
+class JointParams(Strict):
+    """The joints that a term reads, if not all."""
+
+    joints: list[Name] | None = None
+
+
 class GaitPhaseParams(Strict):
     """The settings of the clock, which a task's gait rewards follow too."""
 

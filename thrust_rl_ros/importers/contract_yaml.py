@@ -4,7 +4,6 @@ import os
 from pathlib import Path
 from typing import Any
 
-from thrust_rl_ros.contract.file import METADATA_KEY, PolicyFile, metadata_of, read_policy
 from thrust_rl_ros.contract.spec import VERSION, PolicySpec
 from thrust_rl_ros.errors import InputError, about, refuse_newer
 from thrust_rl_ros.files import users_path, write_atomically
@@ -31,7 +30,7 @@ def claim(file: Candidate) -> Path | None:
 
 def read(source: Source, hints: Hints, notes: Notes) -> dict[str, Any]:
     """Return the contract. A policy file as the main file gives its own."""
-    earlier = earlier_policy(source)
+    earlier = source.earlier_policy
     contract = _as_document(earlier.spec) if earlier and source.main == source.network else read_yaml(source.main)
     with about(source.main):
         version = contract.pop("version", VERSION)
@@ -51,12 +50,6 @@ def read(source: Source, hints: Hints, notes: Notes) -> dict[str, Any]:
         contract["observation"] = [shared | term if isinstance(term, dict) else term for term in terms]
     kept = {"motion": earlier.spec.motion} if earlier else {}
     return {"name": source.network.stem} | kept | contract
-
-
-def earlier_policy(source: Source) -> PolicyFile | None:
-    """Return the network's file as a policy, if it is one."""
-    is_policy = not source.is_torchscript and METADATA_KEY in metadata_of(source.model)
-    return read_policy(source.network) if is_policy else None
 
 
 def note_edits(spec: PolicySpec, earlier: PolicySpec, notes: Notes) -> None:

@@ -68,7 +68,7 @@ def import_policy(
     with about(files.main):
         hints.refuse_unused()
         spec = completing.with_changes(read if dialect is contract_yaml else completing.without_repeats(read), changes)
-        if earlier := contract_yaml.earlier_policy(files) if dialect is contract_yaml else None:
+        if dialect is contract_yaml and (earlier := files.earlier_policy):
             contract_yaml.note_edits(spec, earlier.spec, notes)
             spec = completing.without_stale_statistics(spec, earlier.spec, notes)
         # A limit that the user wrote holds. A framework's own is often a placeholder.

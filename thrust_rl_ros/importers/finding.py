@@ -78,12 +78,13 @@ def find_policy(source: Path, contract: Path | None = None, has_preset: bool = F
         return contract_yaml, Source(files[0], files[0])
     unreadable: dict[Path, InputError] = {}
     found = [] if is_network else _claims(files, unreadable)
-    networks = networks if found else _without_policy_files(networks)
-    if not found and len({path.with_suffix("") for path in networks}) == 1:
-        found = _claims_on(networks[0], unreadable)
     found = [each for each in found if each[1].network.is_file()] or found
     if len(found) == 1 and found[0][1].main == found[0][1].network:
         found = _claims_on(found[0][1].network, unreadable)
+    elif not found:
+        networks = _without_policy_files(networks)
+        if len({path.with_suffix("") for path in networks}) == 1:
+            found = _claims_on(networks[0], unreadable)
     if len(found) > 1:
         names = listed([os.path.relpath(each.main, source) for _, each in found])
         raise InputError(f"{source} holds {len(found)} policies: {names}. Give one of them.")

@@ -31,6 +31,10 @@ class _Config(Settings):
     waist_joint_indices: Indices = Field(default=[])
     motion_file: str = ""
 
+    @property
+    def period(self) -> float:
+        return self.dt * self.decimation
+
 
 class _Base(BaseModel):
     """Its lists follow its own joint_mapping, which is mostly the robot's order."""
@@ -75,7 +79,6 @@ def read(source: Source, hints: Hints, notes: Notes) -> dict[str, Any]:
             "scale": config.action_scale,
             "clip": config.action_clip(len(slots)),
         }
-        period = config.dt * config.decimation
         anchor = Body()
         if {_MOTION_JOINTS, _ANCHOR} & set(config.observations):
             anchor = _add_clip(contract, config, source.main.parent, robot_order, notes)
@@ -86,7 +89,7 @@ def read(source: Source, hints: Hints, notes: Notes) -> dict[str, Any]:
     layout = "term_major" if config.observations_history_priority == "term" else "frame_major"
     return contract | {
         "name": str(next(iter(document))),
-        "control_dt": period,
+        "control_dt": config.period,
         "observation": [config.shaping(config.observations_history) | term for term in terms],
         "history": {"layout": layout, "fill": "zeros"},
     }
@@ -132,13 +135,12 @@ def _add_clip(contract: dict[str, Any], config: _Config, folder: Path, robot_ord
         raise InputError("its motion terms need motion_file, and three waist_joint_indices. Add them.")
     joints = contract["joint_names"]
     marked(config.waist_joint_indices, len(joints), "waist_joint_indices")
-    anchor, period = (
-        clips.g1_torso([robot_order[slot] for slot in config.waist_joint_indices], notes),
-        config.dt * config.decimation,
-    )
+    anchor = clips.g1_torso([robot_order[slot] for slot in config.waist_joint_indices], notes)
     notes.assume("The clip plays one row in each control step, as in rl_sar, whatever rate it was recorded at.")
     columns = [robot_order.index(name) for name in joints]
-    contract["motion"] = clips.read_csv(folder / config.motion_file, joints, columns, anchor, 1 / period, period)
+    contract["motion"] = clips.read_csv(
+        folder / config.motion_file, joints, columns, anchor, 1 / config.period, config.period
+    )
     contract.setdefault("limits", {})["tilt"] = clips.tilt_limit(contract["motion"], notes)
     return anchor
 
@@ -155,7 +157,7 @@ def _term(
         notes.assume(
             f"The motion lasts {_PROGRESS_SECONDS:g} s; else --set {place} to the period over its length.", place
         )
-        scale = config.dt * config.decimation / _PROGRESS_SECONDS
+        scale = config.period / _PROGRESS_SECONDS
         return {"term": "step_count", "params": {"first_step": 1}, "scale": scale, "clip": [0, 1]}
     if name not in TERMS:
         return hints.users_term(name, [*TERMS, _MOTION_JOINTS, _ANCHOR, _PROGRESS])

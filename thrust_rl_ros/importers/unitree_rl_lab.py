@@ -43,14 +43,8 @@ class _Action(BaseModel):
     offset: Numbers | None = None
 
 
-class _CommandRanges(BaseModel):
-    lin_vel_x: tuple[float, float]
-    lin_vel_y: tuple[float, float]
-    ang_vel_z: tuple[float, float]
-
-
 class _VelocityCommand(BaseModel):
-    ranges: _CommandRanges
+    ranges: isaac.CommandRanges
 
 
 class _Options(BaseModel):

@@ -37,7 +37,7 @@ class Envelope:
         self.kp, self.kd = self._per_joint(spec.kp), self._per_joint(spec.kd)
         self.damping = self._per_joint(spec.damping_kd or spec.kd)
 
-        modes = dict(zip(spec.action_joints, each(spec.action.mode, len(spec.action_joints), ""), strict=True))
+        modes = spec.action_modes
         self.is_driven = np.array([name in modes for name in names])
         # A held joint, like any of the three position modes, takes a position.
         self.interfaces = np.array([modes.get(name, "position").rpartition("_")[2] for name in names])

@@ -130,7 +130,7 @@ class Symptoms:
         if len(self._outputs) < _FEWEST_STEPS or spec.action.table:
             return []
         count = len(spec.action_joints)
-        is_position = [mode.endswith("position") for mode in each(spec.action.mode, count, "")]
+        is_position = [mode.endswith("position") for mode in spec.action_modes.values()]
         targets = np.array(self._outputs) * np.where(is_position, each(spec.action.scale, count, ""), _USUAL_SCALE)
         window = np.hanning(len(targets))[:, None]
         power = np.square(np.abs(fft((targets - targets.mean(axis=0)) * window, axis=0)))

@@ -75,12 +75,10 @@ def _with_rolling_wheels(spec: PolicySpec, wheels: list[str]) -> PolicySpec:
         scales = zip(each(term.scale, len(joints), ""), joints, strict=True)
         return term.model_copy(update={"scale": [scale * (name not in wheels) for scale, name in scales]})
 
-    modes = zip(each(spec.action.mode, len(spec.action_joints), ""), spec.action_joints, strict=True)
+    modes = ["velocity" if name in wheels else mode for name, mode in spec.action_modes.items()]
     changes = {
         "kp": np.where(np.isin(spec.joint_names, wheels), 0.0, spec.kp),
-        "action": spec.action.model_copy(
-            update={"mode": ["velocity" if name in wheels else own for own, name in modes]}
-        ),
+        "action": spec.action.model_copy(update={"mode": modes}),
         "observation": [blind(term) if term.term == "joint_position" else term for term in spec.observation],
     }
     return validate(PolicySpec, dict(spec) | changes)

@@ -6,7 +6,6 @@ from pathlib import Path
 import mujoco
 
 from thrust_rl_ros.contract.spec import PolicySpec
-from thrust_rl_ros.contract.values import each
 from thrust_rl_ros.control.loading import LoadedPolicy, load_policy
 from thrust_rl_ros.errors import InputError, about, listed
 from thrust_rl_ros.safety.envelope import Envelope
@@ -35,8 +34,7 @@ class Subject:
 
     def wheels_on_position(self) -> list[str]:
         """Return the joints that take a position although they can turn without end."""
-        modes = zip(self.spec.action_joints, each(self.spec.action.mode, len(self.spec.action_joints), ""), strict=True)
-        joints = [self.robot.model.joint(name) for name, mode in modes if mode == "position"]
+        joints = [self.robot.model.joint(name) for name, mode in self.spec.action_modes.items() if mode == "position"]
         return [joint.name for joint in joints if joint.type[0] == mujoco.mjtJoint.mjJNT_HINGE and not joint.limited[0]]
 
     def notes(self) -> list[str]:

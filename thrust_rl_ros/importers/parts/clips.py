@@ -20,7 +20,7 @@ from thrust_rl_ros.validation import validate
 MAX_FILE_BYTES = 256 * MIB
 _DECIMALS = 7
 _TILT_BEYOND_CLIP = 1.0
-_WAIST_AXES = {"yaw": (0.0, 0.0, 1.0), "roll": (1.0, 0.0, 0.0), "pitch": (0.0, 1.0, 0.0)}
+_WAIST_AXES = ((0.0, 0.0, 1.0), (1.0, 0.0, 0.0), (0.0, 1.0, 0.0))
 
 
 def motion_of(positions: Array, velocities: Array, places: Array, orientations: Array) -> Motion:
@@ -42,7 +42,7 @@ def tilt_limit(motion: Motion, notes: Notes) -> float:
 def g1_torso(waist: list[str], notes: Notes) -> Body:
     """Return the torso of a Unitree G1, from its waist's yaw, roll and pitch joints."""
     notes.assume(f"The anchor is the torso of a G1, turned about z, x and y by {', '.join(waist)}.")
-    return Body(chain=[Hinge(joint=name, axis=axis) for name, axis in zip(waist, _WAIST_AXES.values(), strict=False)])
+    return Body(chain=[Hinge(joint=name, axis=axis) for name, axis in zip(waist, _WAIST_AXES, strict=False)])
 
 
 def read_csv(path: Path, joints: list[str], columns: list[int], anchor: Body, fps: float, period: float) -> Motion:

@@ -84,9 +84,9 @@ def fitted_to_robot(spec: PolicySpec, hints: Hints, notes: Notes, keeps_limits: 
     return validate(PolicySpec, contract)
 
 
-def observation_tables(spec: PolicySpec, outputs: int = 1) -> ObservationTables:
+def observation_tables(spec: PolicySpec) -> ObservationTables:
     """Compile the observation before there is a network to fit it to."""
-    actions = len(spec.action.table[0]) if spec.action.table else len(spec.action_joints) or outputs
+    actions = len(spec.action.table[0]) if spec.action.table else len(spec.action_joints) or 1
     return ObservationTables(spec.model_copy(update={"statistics": None}), actions)
 
 

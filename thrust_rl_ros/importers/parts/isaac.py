@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, Field
+from pydantic import BaseModel, BeforeValidator, Field
 
 from thrust_rl_ros.contract.values import each
 from thrust_rl_ros.errors import InputError, nearest
@@ -45,6 +45,14 @@ def _slice_or_list(value: Any) -> Any:
 
 
 JointIds = Annotated[list[Annotated[int, Field(ge=0)]] | None, BeforeValidator(_slice_or_list)]
+
+
+class CommandRanges(BaseModel):
+    """Those of a velocity command."""
+
+    lin_vel_x: tuple[float, float]
+    lin_vel_y: tuple[float, float]
+    ang_vel_z: tuple[float, float]
 
 
 @dataclass(frozen=True)

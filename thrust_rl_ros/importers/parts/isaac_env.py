@@ -91,12 +91,6 @@ class Agent(BaseModel):
     obs_groups: dict[str, list[str]] | None = None
 
 
-class _Ranges(BaseModel):
-    lin_vel_x: tuple[float, float]
-    lin_vel_y: tuple[float, float]
-    ang_vel_z: tuple[float, float]
-
-
 def read_agent(path: Path | None) -> Agent | None:
     """Read agent.yaml, if there is one."""
     if path is None:
@@ -257,7 +251,7 @@ class Environment:
                     )
                 with about(f"commands.{name}"):
                     # The command is zero whenever cmd_vel stops.
-                    return [(min(low, 0.0), max(high, 0.0)) for _, (low, high) in validate(_Ranges, ranges)]
+                    return [(min(low, 0.0), max(high, 0.0)) for _, (low, high) in validate(isaac.CommandRanges, ranges)]
         return None
 
     def _of_actuators(self, joints: list[str], field: str) -> dict[str, Any]:

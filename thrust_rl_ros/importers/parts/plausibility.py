@@ -21,7 +21,7 @@ _SIDES = (("left", "right"), ("Left", "Right"), (r"^([FRH])L(?=_)", r"\1R"), (r"
 def doubts(spec: PolicySpec) -> Iterator[str]:
     """Yield a sentence for each kind of value that looks wrong."""
     names, kp, kd = spec.joint_names, spec.kp, spec.kd
-    modes = dict(zip(spec.action_joints, each(spec.action.mode, len(spec.action_joints), ""), strict=True))
+    modes = spec.action_modes
     takes_position = np.array(["position" in modes.get(name, "") for name in names], dtype=bool)
     takes_velocity = np.array([modes.get(name) == "velocity" for name in names], dtype=bool)
     torque = np.array(each(spec.limits.torque or [np.nan], len(names), ""))

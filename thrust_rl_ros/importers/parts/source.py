@@ -9,9 +9,17 @@ from typing import Any
 
 import onnx
 
-from thrust_rl_ros.contract.file import MAX_FILE_BYTES, METADATA_KEY, metadata_of, parse_network, read_network
+from thrust_rl_ros.contract.file import (
+    MAX_FILE_BYTES,
+    METADATA_KEY,
+    PolicyFile,
+    metadata_of,
+    parse_network,
+    read_network,
+    read_policy,
+)
 from thrust_rl_ros.errors import InputError, about, listed
-from thrust_rl_ros.files import read_bytes
+from thrust_rl_ros.files import check_readable, read_bytes
 from thrust_rl_ros.yaml_reader import MAX_BYTES, read_yaml
 
 NETWORK_SUFFIXES = (".onnx", ".pt", ".pth", ".jit")
@@ -70,12 +78,20 @@ class Source:
     def is_torchscript(self) -> bool:
         """Whether the network is not ONNX but a zip archive, as all that torch saves is."""
         with about(self.network):
-            return read_bytes(self.network, MAX_FILE_BYTES).startswith(b"PK")
+            check_readable(self.network, MAX_FILE_BYTES)
+        with self.network.open("rb") as stream:
+            return stream.read(2) == b"PK"
 
     @cached_property
     def model(self) -> onnx.ModelProto:
         """The ONNX network, with the weights of its side files."""
         return read_network(self.network)
+
+    @cached_property
+    def earlier_policy(self) -> PolicyFile | None:
+        """The network's file as a policy, if it is one."""
+        is_policy = not self.is_torchscript and METADATA_KEY in metadata_of(self.model)
+        return read_policy(self.network) if is_policy else None
 
 
 def first_file(paths: Iterable[Path]) -> Path | None:

@@ -21,7 +21,7 @@ from thrust_rl_ros.contract.compiled import CompiledPolicy
 from thrust_rl_ros.contract.file import MAX_FILE_BYTES
 from thrust_rl_ros.contract.state import Array
 from thrust_rl_ros.errors import InputError, listed, nearest, one_line
-from thrust_rl_ros.files import MIB, read_bytes
+from thrust_rl_ros.files import MIB, read_bytes, stdout_into
 from thrust_rl_ros.importers.parts.comparison import Step
 from thrust_rl_ros.importers.parts.operators import record
 
@@ -82,7 +82,12 @@ class Script:
         return [partial(self._export, dtype, is_recorded) for dtype, is_recorded in ways]
 
     def _export(self, dtype: torch.dtype, is_recorded: bool) -> onnx.ModelProto:
-        with _failing_as("it cannot be converted to ONNX", _ADVICE), _without_native_output():
+        # On a failure, the exporter prints its whole graph from C++.
+        with (
+            open(os.devnull, "wb") as nowhere,
+            stdout_into(nowhere.fileno()),
+            _failing_as("it cannot be converted to ONNX", _ADVICE),
+        ):
             module = self._load()
             start = self._start | {name: _tensors_of(module)[name].clone() for name in self._kept}
             module.to(dtype)
@@ -184,19 +189,6 @@ def _failing_as(problem: str, advice: str) -> Iterator[None]:
             one_line(Exception(reason)) if reason else "it does what cannot be recorded, such as a branch on a value"
         )
         raise InputError(f"{problem}: {reason}. {advice}") from None
-
-
-@contextmanager
-def _without_native_output() -> Iterator[None]:
-    """On a failure, the exporter prints its whole graph from C++."""
-    saved = os.dup(1)
-    with open(os.devnull, "wb") as nowhere:
-        os.dup2(nowhere.fileno(), 1)
-    try:
-        yield
-    finally:
-        os.dup2(saved, 1)
-        os.close(saved)
 
 
 def _attributes_of(module: Any) -> dict[str, Any]:
