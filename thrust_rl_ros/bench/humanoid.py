@@ -11,6 +11,7 @@ from onnx import TensorProto, helper, numpy_helper
 from thrust_rl_ros.control.writing import write_policy
 
 _JOINTS = 29
+FRAME_SIZE = 9 + 3 * _JOINTS
 _SCALES = {
     "angular_velocity": 0.2,
     "projected_gravity": 1.0,
@@ -42,8 +43,9 @@ def random_mlp(widths: Sequence[int], seed: int) -> onnx.ModelProto:
     return helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17)])
 
 
-def write_humanoid(path: Path, seed: int) -> None:
-    """Write a policy of 29 joints with a history of five frames."""
+def write_humanoid(path: Path, seed: int, hidden: Sequence[int] = (512, 256, 128), frames: int = 5) -> None:
+    """Write a policy of 29 joints. It has every limit and statistics, so that a supervisor has all its work."""
+    zeros, ones = np.zeros(FRAME_SIZE), np.ones(FRAME_SIZE)
     contract = {
         "name": "a humanoid with random weights",
         "control_dt": 0.02,
@@ -51,8 +53,10 @@ def write_humanoid(path: Path, seed: int) -> None:
         "default_position": np.linspace(-0.3, 0.3, _JOINTS),
         "kp": 100.0,
         "kd": 2.0,
-        "observation": [{"term": term, "scale": scale, "history_length": 5} for term, scale in _SCALES.items()],
+        "observation": [{"term": term, "scale": scale, "history_length": frames} for term, scale in _SCALES.items()],
         "command_limits": [[-0.5, 1.0], [-0.3, 0.3], [-0.2, 0.2]],
         "action": {"scale": 0.25},
+        "limits": {"position": [-2, 2], "velocity": 30, "torque": 80, "target_rate": 50, "action": 20, "tilt": 1},
+        "statistics": {"samples": 1, "mean": zeros, "std": ones, "low": -5 * ones, "high": 5 * ones},
     }
-    write_policy(random_mlp((480, 512, 256, 128, _JOINTS), seed), contract, path)
+    write_policy(random_mlp((frames * FRAME_SIZE, *hidden, _JOINTS), seed), contract, path)

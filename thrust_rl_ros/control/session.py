@@ -64,15 +64,29 @@ def open_session(model: bytes, backend: Backend) -> ort.InferenceSession:
     # TF32 would move actions by about 1e-3.
     settings = {"use_tf32": "0", "enable_cuda_graph": str(int(backend is Backend.CUDA_GRAPH))}
     session = ort.InferenceSession(model, options, [(_CUDA, settings)], enable_fallback=0)
-    # ONNX Runtime opens a CPU session without raising when the provider's libraries do not load.
-    if session.get_providers()[0] != _CUDA:
-        raise CudaUnavailableError(
-            f"ONNX Runtime {ort.__version__} could not load its CUDA provider and chose the CPU; install the "
-            "CUDA and cuDNN that it was built for, as with: pip install 'onnxruntime-gpu[cuda,cudnn]'"
-        )
+    _require_provider(session, _CUDA)
+    return session
+
+
+def open_plain_session(model: bytes, device: str = "cpu") -> ort.InferenceSession:
+    """Open a session as a user would, on one thread. The benchmarks' baselines run in it."""
+    options = ort.SessionOptions()
+    options.intra_op_num_threads = options.inter_op_num_threads = 1
+    provider = _CUDA if device == "cuda" else "CPUExecutionProvider"
+    session = ort.InferenceSession(model, options, [provider], enable_fallback=0)
+    _require_provider(session, provider)
     return session
 
 
 def describe_failure(error: Exception) -> str:
     """Return ONNX Runtime's reason without its error code."""
     return one_line(error).split(" : ", 3)[-1]
+
+
+def _require_provider(session: ort.InferenceSession, provider: str) -> None:
+    """ONNX Runtime opens a CPU session without raising when CUDA's libraries do not load."""
+    if session.get_providers()[0] != provider:
+        raise CudaUnavailableError(
+            f"ONNX Runtime {ort.__version__} could not load its CUDA provider and chose the CPU; install the "
+            "CUDA and cuDNN that it was built for, as with: pip install 'onnxruntime-gpu[cuda,cudnn]'"
+        )

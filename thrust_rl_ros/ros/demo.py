@@ -1,13 +1,9 @@
 """The simulator node in this process and the policy node in another, over DDS on loopback."""
 
-import ctypes
 import os
-import signal
 import subprocess
-import sys
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -21,6 +17,8 @@ from thrust_rl_ros.contract.file import read_policy
 from thrust_rl_ros.contract.observation import ObservationTables
 from thrust_rl_ros.errors import InputError, NodeExitedError, about
 from thrust_rl_ros.ros import loopback, qos
+from thrust_rl_ros.ros.children import POLICY_NODE, child_process
+from thrust_rl_ros.ros.diagnostics import by_status
 from thrust_rl_ros.ros.parameter_file import node_arguments
 from thrust_rl_ros.ros.process import ros_context, spin
 from thrust_rl_ros.ros.sim_node import SimNode
@@ -29,9 +27,7 @@ SPEED = 0.5
 _COMMAND_PERIOD = 0.05
 _LONGEST_START = 60.0
 _LONGEST_PAUSE = 10.0
-_SECONDS_TO_STOP = 15.0
 _REPORTS_BEFORE_GIVING_UP = 5
-_PR_SET_PDEATHSIG = 1
 
 
 @dataclass(frozen=True)
@@ -78,7 +74,7 @@ def run_demo(
                 sim.robot.robot.require_joints(file.spec.joint_names)
                 sim.robot.robot.require_actuators(file.spec.action_joints)
                 _require_sources(tables, has_imu=sim.robot.robot.base is not None)
-            with _policy_process([*node_arguments("policy", policy_settings), *namespace]) as child:
+            with child_process([*POLICY_NODE, *node_arguments("policy", policy_settings), *namespace]) as child:
                 pilot = _Pilot(sim, child, on_progress)
                 spin(sim, lambda: stop_signals or sim.is_finished)
         finally:
@@ -116,10 +112,9 @@ class _Pilot:
 
     def _on_diagnostics(self, report: DiagnosticArray) -> None:
         self._reports += 1
+        self.diagnostics |= by_status(report)
         for status in report.status:
-            name = status.name.partition(": ")[2]
-            self.diagnostics[name] = {"message": status.message} | {pair.key: pair.value for pair in status.values}
-            if name == "Safety" and status.level != DiagnosticStatus.OK:
+            if status.name.endswith(": Safety") and status.level != DiagnosticStatus.OK:
                 self._complaint = status.message
                 if status.level == DiagnosticStatus.ERROR:
                     self.error = status.message.removeprefix("fault: ")
@@ -131,24 +126,3 @@ def _require_sources(tables: ObservationTables, has_imu: bool) -> None:
             raise InputError(f"{reader} has no source in the demo. Use sim.launch.py, and publish '{signal_name}'.")
         if not has_imu and signal_name not in ("joint_position", "joint_velocity", "command"):
             raise InputError(f"{reader} has no source: the robot has no floating base. Give it a free joint.")
-
-
-@contextmanager
-def _policy_process(arguments: list[str]) -> Iterator["subprocess.Popen[bytes]"]:
-    prctl = ctypes.CDLL(None).prctl
-    child = subprocess.Popen(
-        [sys.executable, "-m", "thrust_rl_ros.ros.main", "policy", *arguments],
-        # The child must not outlive a demo that is killed, nor get the terminal's Ctrl-C before the demo does.
-        preexec_fn=lambda: prctl(_PR_SET_PDEATHSIG, signal.SIGKILL),
-        start_new_session=True,
-        cwd=Path(__file__).parents[2],  # `python -m` imports from its folder, which must not be the user's.
-    )
-    try:
-        yield child
-    finally:
-        child.terminate()
-        try:
-            child.wait(timeout=_SECONDS_TO_STOP)
-        except subprocess.TimeoutExpired:
-            child.kill()
-            child.wait()

@@ -57,5 +57,13 @@ class Diagnostics:
             logger.info(text)
 
 
+def by_status(report: DiagnosticArray) -> dict[str, dict[str, str]]:
+    """Return the message and the values of each status in one node's report."""
+    return {
+        status.name.partition(": ")[2]: {"message": status.message} | {pair.key: pair.value for pair in status.values}
+        for status in report.status
+    }
+
+
 def _text(value: object) -> str:
     return f"{value:.3f}" if isinstance(value, float) else str(value)

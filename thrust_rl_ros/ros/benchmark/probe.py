@@ -1,0 +1,104 @@
+"""A robot's topics without a robot: it publishes sensors, and times the commands that answer them."""
+
+import math
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import psutil
+from diagnostic_msgs.msg import DiagnosticArray
+from geometry_msgs.msg import Twist, Vector3
+from rclpy.node import Node
+from rclpy.serialization import deserialize_message, serialize_message
+from sensor_msgs.msg import Imu, JointState
+
+from thrust_rl_ros.contract.spec import PolicySpec
+from thrust_rl_ros.errors import InputError
+from thrust_rl_ros.messages.cdr import NANOSECONDS, stamp_of
+from thrust_rl_ros.messages.encode import ImuEncoder, JointStateEncoder
+from thrust_rl_ros.ros import qos
+from thrust_rl_ros.ros.diagnostics import by_status
+
+SENSOR_RATE = 500.0
+# A robot's clock drifts against its computer's. This takes a node's timer through every phase of a sample in 2 s.
+_SAMPLE_PERIOD = 1.001 / SENSOR_RATE
+_SAMPLES_PER_COMMAND = 25
+_READINGS = 997
+_LONGEST_START = 60.0
+_SECONDS_TO_SETTLE = 1.5
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """`latencies` are in seconds, `cpu` is a share of one core, and `diagnostics` is the node's last report."""
+
+    latencies: list[float]
+    cpu: float
+    diagnostics: dict[str, dict[str, str]]
+
+
+class Probe(Node):
+    """It never spins: DDS dates each command as it arrives, so no wake-up of Python is part of a latency."""
+
+    def __init__(self, spec: PolicySpec, seed: int, namespace: str) -> None:
+        super().__init__("probe", namespace=namespace)
+        generator, joints = np.random.default_rng(seed), len(spec.joint_names)
+        self._positions = spec.default_position + generator.normal(0, 0.02, (_READINGS, joints))
+        self._velocities = generator.normal(0, 0.2, (_READINGS, joints))
+        self._gyros = generator.normal(0, 0.05, (_READINGS, 3))
+        self._orientations = generator.normal((0, 0, 0, 1), 0.002, (_READINGS, 4))
+        self._orientations /= np.linalg.norm(self._orientations, axis=1, keepdims=True)
+        self._encode_joints, self._encode_imu = JointStateEncoder(spec.joint_names), ImuEncoder("imu")
+        self._velocity_command = serialize_message(Twist(linear=Vector3(x=0.5)))
+        self._joints = self.create_publisher(JointState, "joint_states", qos.NEWEST)
+        self._imu = self.create_publisher(Imu, "imu/data", qos.NEWEST)
+        self._cmd_vel = self.create_publisher(Twist, "cmd_vel", qos.NEWEST)
+        self._commands = self.create_subscription(JointState, "joint_commands", print, qos.INPUT, raw=True)
+        self._reports = self.create_subscription(DiagnosticArray, "/diagnostics", print, qos.EVERY, raw=True)
+        self._samples, self._next_sample = 0, -math.inf
+
+    def measure(self, pid: int, seconds: float, keep_waiting: Callable[[], None]) -> Measurement:
+        """Time the node in a process, once it has answered for a while. `keep_waiting` raises to end a run early."""
+        give_up_at = time.monotonic() + _LONGEST_START
+        while not self._run(0.1, keep_waiting):
+            if time.monotonic() > give_up_at:
+                raise InputError(f"the node did not answer within {_LONGEST_START:g} s. See its messages above.")
+        self._run(_SECONDS_TO_SETTLE, keep_waiting)
+        process = psutil.Process(pid)
+        began, used = time.monotonic(), sum(process.cpu_times()[:2])
+        latencies = self._run(seconds, keep_waiting)
+        cpu = (sum(process.cpu_times()[:2]) - used) / (time.monotonic() - began)
+        reports = [deserialize_message(data, DiagnosticArray) for data, _ in _queued(self._reports)]
+        return Measurement(latencies, cpu, by_status(reports[-1]) if reports else {})
+
+    def _run(self, seconds: float, keep_waiting: Callable[[], None]) -> list[float]:
+        """A command repeats the stamp of its joint state, which is when that was published."""
+        latencies = []
+        for _ in range(math.ceil(seconds * SENSOR_RATE)):
+            self._publish_sample()
+            if self._samples % _SAMPLES_PER_COMMAND == 0:
+                # Half a sample later, the node has had both cores to itself.
+                time.sleep(_SAMPLE_PERIOD / 2)
+                self._cmd_vel.publish(self._velocity_command)
+                latencies += [(arrival - stamp_of(data)) / NANOSECONDS for data, arrival in _queued(self._commands)]
+                keep_waiting()
+        return latencies
+
+    def _publish_sample(self) -> None:
+        now = time.monotonic()
+        # After a stall the samples go on from there, and do not come in a burst.
+        self._next_sample = max(self._next_sample + _SAMPLE_PERIOD, now)
+        time.sleep(self._next_sample - now)
+        self._samples += 1
+        row = self._samples % _READINGS
+        self._imu.publish(self._encode_imu(time.time_ns(), self._orientations[row], self._gyros[row], (0, 0, 9.81)))
+        self._joints.publish(self._encode_joints(time.time_ns(), self._positions[row], self._velocities[row], 0.0))
+
+
+def _queued(subscription: Any) -> Iterator[tuple[bytes, int]]:
+    """Yield each waiting message, and when DDS received it."""
+    with subscription.handle:
+        while taken := subscription.handle.take_message(subscription.msg_type, True):
+            yield taken[0], taken[1]["received_timestamp"]
