@@ -226,10 +226,10 @@ def test_the_torque_bound_only_ever_shrinks_a_command_towards_damping(targets, g
     envelope = Envelope(validate(PolicySpec, contract(limits={"torque": [8, 0, 100]})), JOINTS)
     before = np.vstack([targets, gains])
     after, rest = before.copy(), np.vstack([state[0], np.zeros((2, 3))])
-    envelope.bound_torque(after, *state)
-    assert (np.abs(torque_of(after, *state)) <= np.maximum([8, 0, 100], np.abs(gains[1] * state[1])) + 1e-6).all()
+    envelope.bound_torque(after, state)
+    assert (np.abs(torque_of(after, state)) <= np.maximum([8, 0, 100], np.abs(gains[1] * state[1])) + 1e-6).all()
     assert (np.abs(after[:3] - rest) <= np.abs(before[:3] - rest) + 1e-9).all()
-    within = np.abs(torque_of(before, *state)) <= [8, 0, 100]
+    within = np.abs(torque_of(before, state)) <= [8, 0, 100]
     assert (after[:, within] == before[:, within]).all()
 
 

@@ -69,7 +69,11 @@ class ActionMap:
 
     def targets(self, output: Array, clipped_action: Array, joint_position: Any) -> Targets:
         """Return new targets. `joint_position` is read only if `reads_position`."""
-        values = clipped_action.take(self._gather, -1) * self._scale
+        return self.as_targets(self.values(clipped_action, joint_position), output)
+
+    def values(self, clipped_action: Array, joint_position: Any) -> Array:
+        """Likewise, end to end in one array."""
+        values: Array = clipped_action.take(self._gather, -1) * self._scale
         values += self._offset
         if self.reads_position:
             measured, previous = np.asarray(joint_position), self._previous_targets
@@ -79,6 +83,10 @@ class ActionMap:
             np.minimum(np.maximum(values, self._target_bounds[0]), self._target_bounds[1], out=values)
         if self.reads_position:
             self._previous_targets[...] = values[..., self._incremental]
+        return values
+
+    def as_targets(self, values: Array, output: Array) -> Targets:
+        """Return the parts of `values`, with the gains."""
         position, velocity, effort = self._thirds
         return Targets(values[position], values[velocity], values[effort], self._spec.kp, self._spec.kd, output)
 

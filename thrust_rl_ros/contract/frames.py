@@ -28,7 +28,7 @@ class FrameBuilder:
         self._signals = np.zeros((*rows, tables.signal_size))
         self._flat_signals = self._signals.reshape(-1)
         self._views = views = {name: self._signals[..., slot] for name, slot in tables.slots.items()}
-        self._sensors = [(name, views[name]) for name in SENSOR_SIZES if name in tables.needed_by]
+        self._sensors = [(name, views[name], len(views[name])) for name in SENSOR_SIZES if name in tables.needed_by]
         self._extras = [(name, views[name]) for name in tables.extras]
         self._command = views["command"]
         self._reads_orientation = "orientation" in tables.needed_by
@@ -53,9 +53,9 @@ class FrameBuilder:
             if len(value) != len(view):
                 raise ValueError
             view[...] = value
-            for name, view in self._sensors:
+            for name, view, length in self._sensors:
                 value = getattr(state, name)
-                if len(value) != len(view):
+                if len(value) != length:
                     raise ValueError
                 view[...] = value
             for name, view in self._extras:
@@ -65,7 +65,8 @@ class FrameBuilder:
                 view[...] = value
         except (TypeError, ValueError):
             raise self._misfit(name, value) from None
-        self._check_finite()
+        if not self._flat_signals.dot(self._flat_signals) < LARGEST_SQUARE:
+            raise self._not_finite()
         if self._reads_orientation:
             self._project_gravity()
         if self._memories:
@@ -137,16 +138,14 @@ class FrameBuilder:
                 result[...] = 0.0
                 raise InputError(f"term '{computed.label}' gave a value that is not finite. Correct its `compute`.")
 
-    def _check_finite(self) -> None:
-        if self._flat_signals.dot(self._flat_signals) < LARGEST_SQUARE:
-            return
+    def _not_finite(self) -> InputError:
         magnitudes = np.nan_to_num(np.abs(self._flat_signals), nan=np.inf)
         worst = int(magnitudes.argmax())
         value, column = self._flat_signals[worst], worst % self.tables.signal_size
         name, slot = next((name, slot) for name, slot in self.tables.slots.items() if slot.start <= column < slot.stop)
         place = column - slot.start
         where = self.tables.spec.joint_names[place] if SENSOR_SIZES.get(name, 0) is None else place
-        raise InputError(f"{name}[{where}] is {value}. Every input must be finite and below 1e30.")
+        return InputError(f"{name}[{where}] is {value}. Every input must be finite and below 1e30.")
 
     def _misfit(self, name: str, value: Any) -> InputError:
         field = f"extra['{name}']" if name in self.tables.extras else name

@@ -1,6 +1,7 @@
 """Runs the step graph on buffers whose addresses never change."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 
 import numpy as np
 import onnxruntime as ort
@@ -56,7 +57,7 @@ class BoundNetwork:
             if self._binds_each_run:
                 # An input of an operator on the CPU is copied there when it is bound, and never again.
                 self._runs[self._side] = self._bind(self._side)
-        self._session.run_with_iobinding(*self._runs[self._side])
+        self._runs[self._side]()
         if self._on_gpu:
             self._action[...] = self._action_value.numpy()
         return self._flat_action
@@ -94,7 +95,7 @@ class BoundNetwork:
             self.state_sets[self._side][fed.name].update_inplace(values.reshape(fed.shape).astype(_zeros(fed).dtype))
         self._is_empty = False
 
-    def _bind(self, side: int) -> tuple[ort.IOBinding, ort.RunOptions]:
+    def _bind(self, side: int) -> Callable[[], None]:
         binding = self._session.io_binding()
         binding.bind_ortvalue_input(self._graph.frame.name, self._frame_value)
         binding.bind_ortvalue_output(self._graph.action.name, self._action_value)
@@ -102,11 +103,13 @@ class BoundNetwork:
             binding.bind_ortvalue_input(fed.name, self.state_sets[side][fed.name])
             binding.bind_ortvalue_output(produced, self.state_sets[1 - side][fed.name])
         options = ort.RunOptions()
-        # Without an id of its own, the first CUDA graph would replay for both bindings. The CPU needs
-        # it too: ONNX Runtime 1.32 looks the key up on every run, and a miss costs as much as the network.
+        # Without an id of its own, the first CUDA graph would replay for both bindings.
         options.add_run_config_entry("gpu_graph_id", str(side + 1))
         options.log_severity_level = 4
-        return binding, options
+        # The wrapper adds only checks for WebGPU, which take a tenth as long as a humanoid's network.
+        if hasattr(self._session, "_sess") and hasattr(binding, "_iobinding"):
+            return partial(self._session._sess.run_with_iobinding, binding._iobinding, options)
+        return partial(self._session.run_with_iobinding, binding, options)
 
 
 def _zeros(tensor: Tensor) -> Array:

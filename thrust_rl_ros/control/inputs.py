@@ -12,7 +12,7 @@ from thrust_rl_ros.contract.observation import ObservationTables
 from thrust_rl_ros.contract.state import RobotState
 from thrust_rl_ros.contract.terms import Signal
 from thrust_rl_ros.errors import one_line
-from thrust_rl_ros.messages.cdr import MalformedMessageError
+from thrust_rl_ros.messages.cdr import MalformedMessageError, stamp_of
 from thrust_rl_ros.messages.decode import FixedDecoder, ImuDecoder, OdometryDecoder
 
 _PERIODS_AVERAGED = 20
@@ -60,8 +60,10 @@ class Input:
     def note_arrival(self, now: float) -> None:
         """Date the message just stored."""
         if self.arrived > -math.inf:
-            self._periods_seen = seen = min(self._periods_seen + 1, _PERIODS_AVERAGED)
-            interval = min(now - self.arrived, self.timeout)
+            if (seen := self._periods_seen) < _PERIODS_AVERAGED:
+                self._periods_seen = seen = seen + 1
+            if (interval := now - self.arrived) > self.timeout:
+                interval = self.timeout
             self.period = interval if seen == 1 else self.period + (interval - self.period) / seen
         self.arrived = now
 
@@ -94,9 +96,10 @@ class FixedInput(Input):
         self.changed = -math.inf
 
     def store(self, data: bytes) -> int:
-        stamp, self._values = self._decode(data)
-        numbers = self._decode.numbers(data)
-        self._differs, self._numbers = numbers != self._numbers, numbers
+        values, start = self._decode.layout(data)
+        numbers = data[start : start + values.size]  # Bytes compare equal even where they hold NaN.
+        self._differs, self._numbers, self._values = numbers != self._numbers, numbers, values.unpack(numbers)
+        stamp = stamp_of(data) if self._decode.has_header else 0
         self.flaw = self._find_flaw()
         self.stamps[0] = stamp
         return stamp
@@ -133,8 +136,8 @@ class ImuInput(FixedInput):
         self._mounting = rotation.from_roll_pitch_yaw(*mounting) if any(mounting) else None
 
     def fill(self, state: RobotState) -> None:
-        for name in self.fields:
-            setattr(state, name, self._in_body_frame(name))
+        for name, place in self.fields.items():
+            setattr(state, name, self._in_body_frame(name) if self._mounting else self._values[place])
 
     def tilt(self) -> float:
         """Return the angle between the body's z axis and the world's, or 0 if there is no orientation."""

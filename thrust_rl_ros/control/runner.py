@@ -48,10 +48,14 @@ class Runner:
 
     def act(self, output: Array, state: RobotState) -> Targets:
         """Take the action that `output` stands for."""
+        return self._actions.as_targets(self.commit(output, state), output)
+
+    def commit(self, output: Array, state: RobotState) -> Array:
+        """Likewise, and return the target positions, velocities and efforts end to end."""
         action, clipped = self._actions.choose(output)
         self._frames.commit(action, clipped)
         self.network.advance()
-        return self._actions.targets(output, clipped, state.joint_position)
+        return self._actions.values(clipped, state.joint_position)
 
     def reset(self) -> None:
         """Forget the history, recurrent state, last action and the state of every term."""

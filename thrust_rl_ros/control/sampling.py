@@ -108,7 +108,7 @@ class Sampler:
         return by_stamp if by_arrival < by_stamp < _PLAUSIBLE_STAMP_AGE and self._sensor_stamps.all() else by_arrival
 
     def _has_complete_sample(self) -> bool:
-        period, oldest = self.joints.period, self.joints.oldest_driven_arrival()
+        period, oldest = self.joints.period, self.joints.oldest_driven_arrival
         if period == math.inf or oldest <= self.schedule.last_step:
             return False
         # Before the first step, whose frame fills the history, a sensor's rate may be unknown.

@@ -2,6 +2,7 @@
 
 import struct
 from collections import deque
+from dataclasses import dataclass
 from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -18,7 +19,8 @@ class _Decoder(Generic[LayoutT]):
     def __init__(self) -> None:
         self._known: deque[tuple[Shape, LayoutT]] = deque(maxlen=_LAYOUTS_KEPT)
 
-    def _layout(self, data: bytes) -> LayoutT:
+    def layout(self, data: bytes) -> LayoutT:
+        """Return where the values of a message lie, or raise MalformedMessageError."""
         for shape, layout in self._known:
             if shape.fits(data):
                 return layout
@@ -41,20 +43,24 @@ class JointSample(NamedTuple):
     effort: Array
 
 
-class JointStateDecoder(_Decoder[tuple[tuple[str, ...], np.dtype, list[tuple[int, int]]]]):
+@dataclass(frozen=True, eq=False)
+class JointLayout:
+    """The names in a JointState, and the count and the offset of its positions, velocities and efforts."""
+
+    names: tuple[str, ...]
+    dtype: np.dtype
+    arrays: list[tuple[int, int]]
+
+
+class JointStateDecoder(_Decoder[JointLayout]):
     """sensor_msgs/JointState."""
 
     def __call__(self, data: bytes) -> JointSample:
-        names, dtype, (position, velocity, effort) = self._layout(data)
-        return JointSample(
-            stamp_of(data),
-            names,
-            np.frombuffer(data, dtype, *position),
-            np.frombuffer(data, dtype, *velocity),
-            np.frombuffer(data, dtype, *effort),
-        )
+        layout = self.layout(data)
+        arrays = (np.frombuffer(data, layout.dtype, *place) for place in layout.arrays)
+        return JointSample(stamp_of(data), layout.names, *arrays)
 
-    def _walk(self, reader: Reader) -> tuple[tuple[str, ...], np.dtype, list[tuple[int, int]]]:
+    def _walk(self, reader: Reader) -> JointLayout:
         reader.header()
         names = tuple(reader.string("name") for _ in range(reader.length("name")))
         if len(set(names)) != len(names):
@@ -65,7 +71,7 @@ class JointStateDecoder(_Decoder[tuple[tuple[str, ...], np.dtype, list[tuple[int
             if count not in (0, len(names)):
                 raise MalformedMessageError(f"it has {len(names)} names but {count} values in '{field}'")
             arrays.append((count, reader.doubles(count, field)))
-        return names, np.dtype(reader.order + "f8"), arrays
+        return JointLayout(names, np.dtype(reader.order + "f8"), arrays)
 
 
 class FixedDecoder(_Decoder[tuple[struct.Struct, int]]):
@@ -76,13 +82,8 @@ class FixedDecoder(_Decoder[tuple[struct.Struct, int]]):
     _format: str
 
     def __call__(self, data: bytes) -> tuple[int, tuple[float, ...]]:
-        values, start = self._layout(data)
+        values, start = self.layout(data)
         return stamp_of(data) if self.has_header else 0, values.unpack_from(data, start)
-
-    def numbers(self, data: bytes) -> bytes:
-        """Return the whole run of float64 as bytes, which compare equal even where they hold NaN."""
-        values, start = self._layout(data)
-        return data[start : start + values.size]
 
     def _walk(self, reader: Reader) -> tuple[struct.Struct, int]:
         if self.has_header:
@@ -123,7 +124,7 @@ class JoyDecoder(_Decoder[tuple[struct.Struct, int]]):
     """sensor_msgs/Joy: the buttons."""
 
     def __call__(self, data: bytes) -> tuple[int, ...]:
-        buttons, start = self._layout(data)
+        buttons, start = self.layout(data)
         return buttons.unpack_from(data, start)
 
     def _walk(self, reader: Reader) -> tuple[struct.Struct, int]:
@@ -138,7 +139,7 @@ class ArrayDecoder(_Decoder[tuple[np.dtype, int, int]]):
     """std_msgs/Float64MultiArray: the data."""
 
     def __call__(self, data: bytes) -> Array:
-        return np.frombuffer(data, *self._layout(data))
+        return np.frombuffer(data, *self.layout(data))
 
     def _walk(self, reader: Reader) -> tuple[np.dtype, int, int]:
         for _ in range(reader.length("layout.dim")):

@@ -2,8 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 
+from numpy.lib.stride_tricks import as_strided
 from numpy.typing import ArrayLike
 
+from thrust_rl_ros.contract.state import Array
 from thrust_rl_ros.messages.cdr import Template
 
 
@@ -18,11 +20,18 @@ class JointStateEncoder:
             template.string(name)
         counts = (len(names), len(names), len(names) if with_effort else 0)
         self._position, self._velocity, self._effort = template.views([template.sequence(count) for count in counts])
+        # Between two arrays lie a count and its padding, which take the room of one value.
+        self._rows = as_strided(self._position, (2 + with_effort, len(names)), (8 * (len(names) + 1), 8))
 
     def __call__(self, stamp: int, position: ArrayLike, velocity: ArrayLike, effort: ArrayLike = ()) -> bytes:
         self._position[:] = position
         self._velocity[:] = velocity
         self._effort[:] = effort
+        return self._template.finish(stamp)
+
+    def from_rows(self, stamp: int, rows: Array) -> bytes:
+        """Likewise, from one array with a row for each field."""
+        self._rows[...] = rows
         return self._template.finish(stamp)
 
 

@@ -30,6 +30,7 @@ _PROFILES = {"~/step": qos.EVERY, **dict.fromkeys(recording.LATCHED, qos.LATCHED
 _SECONDS_OF_DAMPING = 1.0
 _SECONDS_TO_DELIVER = 0.15  # A reader drops what it has not yet taken from a writer that is gone.
 _POLL_SECONDS = 5e-4
+_QUEUE_DEPTH = qos.INPUT.depth
 
 
 class PolicyLink:
@@ -146,20 +147,18 @@ class PolicyLink:
 
     def _send(self, topic: str, data: bytes) -> None:
         self._publishers[topic].publish(data)
-        self._record(topic, data)
+        self._recorder.add(topic, data, self._sampler.now)
 
     def _record(self, topic: str, data: bytes) -> None:
         self._recorder.add(topic, data, self._sampler.now)
 
-    def _receive(self, source: Input, data: bytes) -> None:
-        self.supervisor.receive(source, data)
-        self._record(source.topic, data)
-
     def _on_input(self, source: Input, data: bytes) -> None:
-        self._receive(source, data)
-        if self.supervisor.is_due:
+        supervisor = self.supervisor
+        supervisor.receive(source, data)
+        self._recorder.add(source.topic, data, self._sampler.now)
+        if supervisor.is_due:
             self._take_queued()
-            self.supervisor.step()
+            supervisor.step()
 
     def _watch(self) -> None:
         supervisor = self.supervisor
@@ -179,13 +178,11 @@ class PolicyLink:
         """After a stall the executor hands over the oldest message first, but the policy must see the newest."""
         took_any = False
         for source, subscription in self._inputs:
-            with subscription.handle:
-                for _ in range(qos.INPUT.depth):
-                    taken = subscription.handle.take_message(subscription.msg_type, True)
-                    if taken is None:
-                        break
-                    self._receive(source, taken[0])
-                    took_any = True
+            take, room = subscription.handle.take_message, _QUEUE_DEPTH
+            while room and (taken := take(subscription.msg_type, True)):
+                self.supervisor.receive(source, taken[0])
+                self._record(source.topic, taken[0])
+                took_any, room = True, room - 1
         return took_any
 
     def _notice_fault(self) -> None:

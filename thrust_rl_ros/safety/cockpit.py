@@ -10,6 +10,7 @@ from thrust_rl_ros.control.loading import LoadedPolicy
 from thrust_rl_ros.control.reference import as_arguments, plausible_inputs
 from thrust_rl_ros.control.sampling import Sampler
 from thrust_rl_ros.errors import InputError, about, one_line
+from thrust_rl_ros.safety.envelope import POSITION
 from thrust_rl_ros.safety.guards import Guards
 from thrust_rl_ros.safety.motion import eased
 from thrust_rl_ros.safety.outputs import Outputs
@@ -114,7 +115,7 @@ class Cockpit:
         joints = self._sampler.joints
         self.pilot, self.envelope, self.newcomer = pilot, pilot.envelope, None
         joints.needed = needed_joints(pilot.runner.tables, joints.names, self._parameters)
-        joints.hold_within(*self._guards.position_range(pilot.envelope))
+        joints.hold_within(pilot.envelope.bearable.low[POSITION], pilot.envelope.bearable.high[POSITION])
 
 
 def _try_out(pilot: Pilot, stopwatch: Callable[[], float]) -> None:

@@ -1,6 +1,6 @@
 """A contract's limits and poses, as arrays in the node's joint order.
 
-A *command* is an array with a column for each joint, and the rows named here.
+A *command* is an array with a column for each joint, and the rows named here. *Readings* have its first two rows.
 """
 
 import math
@@ -11,6 +11,7 @@ import numpy as np
 from thrust_rl_ros.contract.spec import PolicySpec, Pose
 from thrust_rl_ros.contract.state import Array
 from thrust_rl_ros.contract.values import bounds, each
+from thrust_rl_ros.control.box import Box
 
 POSITION, VELOCITY, EFFORT, KP, KD = range(5)
 ROWS = 5
@@ -24,13 +25,16 @@ OVERSPEED = 1.2
 class Envelope:
     """What a policy and its robot can bear. An unknown limit is infinite, or a fallback, and listed in `unknown`."""
 
-    def __init__(self, spec: PolicySpec, names: Sequence[str]) -> None:
+    def __init__(self, spec: PolicySpec, names: Sequence[str], position_margin: float = 0.0) -> None:
+        """`position_margin` is how far a measured position may pass its limit."""
         self.order = np.array(spec.joint_indices(list(names)))
         limits = spec.limits
         self.low, self.high = (ends[self.order] for ends in bounds(limits.position, len(names), "limits.position"))
         self.velocity = self._per_joint(limits.velocity or [math.inf])
         self.overspeed = OVERSPEED * self.velocity
         self.torque = self._per_joint(limits.torque or [math.inf])
+        self.bearable = Box([self.low - position_margin, -self.overspeed], [self.high + position_margin, self.overspeed])
+        self._torques = Box(-self.torque, self.torque)
         self.tilt = limits.tilt or FALLBACK_TILT
         # The output of a policy with a table is no action, but the value of each row.
         self.action = limits.action or (math.inf if spec.action.table else FALLBACK_ACTION)
@@ -44,6 +48,8 @@ class Envelope:
         self.takes_position = self.interfaces == "position"
         rate = self._per_joint(limits.target_rate or [math.inf])
         self._longest_move = np.where(self.takes_position, rate * spec.control_dt, math.inf)
+        self._reach = Box([-self._longest_move, -self.velocity], [self._longest_move, self.velocity])
+        self._lowest_target, self._highest_target = self._reach.low[POSITION], self._reach.high[POSITION]
 
         held = Pose(position=spec.default_position.tolist(), kp=spec.kp.tolist(), kd=spec.kd.tolist())
         self.stand = self._command_of(spec.stand or held)
@@ -65,20 +71,21 @@ class Envelope:
 
     def bound_rates(self, command: Array, last_position: Array) -> None:
         """Keep position targets within one step of the last, and velocity targets within the joints' limits."""
-        position, velocity = command[POSITION], command[VELOCITY]
-        np.minimum(position, last_position + self._longest_move, out=position)
-        np.maximum(position, last_position - self._longest_move, out=position)
-        np.minimum(velocity, self.velocity, out=velocity)
-        np.maximum(velocity, -self.velocity, out=velocity)
+        np.subtract(last_position, self._longest_move, self._lowest_target)
+        np.add(last_position, self._longest_move, self._highest_target)
+        targets, reach = command[:EFFORT], self._reach
+        if not reach.holds(targets):
+            np.maximum(np.minimum(targets, reach.high), reach.low, out=targets)
 
-    def bound_torque(self, command: Array, position: Array, velocity: Array) -> Array | None:
+    def bound_torque(self, command: Array, readings: Array) -> Array | None:
         """Shrink targets towards pure damping until their torque is within the limit. Return which, if any.
 
         Position targets are not clamped to the joint's range: policies pass it on purpose, to make torque.
         """
-        torque = torque_of(command, position, velocity)
-        if not (np.abs(torque) > self.torque).any():
+        torque = torque_of(command, readings)
+        if self._torques.holds(torque):
             return None
+        position, velocity = readings
         # No target may drive a joint on just because braking it takes more than the limit.
         braking = -command[KD] * velocity
         most = np.maximum(self.torque, np.abs(braking))
@@ -100,8 +107,8 @@ class Envelope:
         return command
 
 
-def torque_of(command: Array, position: Array, velocity: Array) -> Array:
+def torque_of(command: Array, readings: Array) -> Array:
     """Return the torque that a driver makes of a command."""
-    torque: Array = command[KP] * (command[POSITION] - position) + command[KD] * (command[VELOCITY] - velocity)
-    torque += command[EFFORT]
+    parts = command[KP:] * (command[:EFFORT] - readings)
+    torque: Array = parts[POSITION] + parts[VELOCITY] + command[EFFORT]
     return torque

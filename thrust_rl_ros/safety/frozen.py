@@ -1,12 +1,16 @@
 """Finds a sensor whose messages keep coming, with values that no longer change."""
 
 import math
+from collections.abc import Sequence
+from itertools import compress, count
+from operator import eq
 
 import numpy as np
 
 from thrust_rl_ros.contract.state import Array
 from thrust_rl_ros.control.inputs import Fault, FixedInput
 from thrust_rl_ros.control.sampling import Sampler
+from thrust_rl_ros.errors import listed
 from thrust_rl_ros.safety.envelope import EFFORT, KP, POSITION, VELOCITY, Envelope
 
 # A coarse encoder at rest repeats itself too. These are changes that no sensor could miss.
@@ -48,26 +52,25 @@ class _Stillness:
 class _Drift:
     """Watches readings that stay the same while their own rates, which do change, say that they move."""
 
-    def __init__(self, channels: int, timeout: float) -> None:
+    def __init__(self, timeout: float) -> None:
         self._timeout = timeout
-        self._values = np.full((1, channels), math.nan)
-        self._times, self._changes, self._owed = np.zeros((3, channels))
+        self._values: Sequence[object] = ()
+        self._times: Sequence[float] = ()
+        self._debts: dict[int, tuple[float, float]] = {}  # Of a channel that repeats: the move owed, and since when.
 
-    def stuck(self, arrivals: Array, values: Array, speeds: Array) -> Array | None:
-        """Return which channels owe a plain move, if any do. `values` has a column for each."""
-        same = (values == self._values).all(axis=0) & (arrivals >= self._times)
-        if same.any():
-            # Speeds below that of noise pay the debt off, so that it does not grow over a long rest.
-            owed = self._owed + (np.abs(speeds) - NOISY_SPEED) * (arrivals - self._times)
-            self._owed, self._changes = (
-                np.where(same, np.maximum(owed, 0.0), 0.0),
-                np.where(same, self._changes, arrivals),
-            )
-        else:
-            self._owed[:], self._changes[:] = 0.0, arrivals
-        self._values, self._times[:] = values.copy(), arrivals
-        stuck = (self._owed > PLAIN_MOVE) & (arrivals > self._changes + self._timeout)
-        return stuck if stuck.any() else None
+    def stuck(self, arrivals: Sequence[float], values: Sequence[object], speeds: Sequence[float] | Array) -> list[int]:
+        """Return the channels that owe a plain move."""
+        stuck, debts, times = [], {}, self._times
+        for channel in compress(count(), map(eq, values, self._values)):
+            if (elapsed := arrivals[channel] - times[channel]) >= 0:
+                owed, since = self._debts.get(channel, (0.0, times[channel]))
+                # Speeds below that of noise pay the debt off, so that it does not grow over a long rest.
+                owed = max(owed + (abs(speeds[channel]) - NOISY_SPEED) * elapsed, 0.0)
+                debts[channel] = owed, since
+                if owed > PLAIN_MOVE and arrivals[channel] > since + self._timeout:
+                    stuck.append(channel)
+        self._values, self._times, self._debts = values, arrivals, debts
+        return stuck
 
 
 class FrozenSensors:
@@ -77,14 +80,14 @@ class FrozenSensors:
         self._joints = joints = sampler.joints
         self._of_joints = _Stillness(len(joints.names), KP, timeout)
         self._imu = sampler.imu if sampler.imu and "orientation" in sampler.imu.fields else None
-        self._positions, self._orientation = _Drift(len(joints.names), timeout), _Drift(1, timeout)
+        self._positions, self._orientation = _Drift(timeout), _Drift(timeout)
         others = (sensor for sensor in sampler.sensors if isinstance(sensor, FixedInput))
         self._others = [(sensor, _Stillness(1, len(joints.names), timeout)) for sensor in others]
 
     def check(self, envelope: Envelope, command: Array | None) -> Fault | None:
         """Return the fault of a frozen sensor, if there is one. `command` is the one that moves the robot, if any."""
         joints = self._joints
-        if (joints.arrivals > joints.changes).any() and (frozen := self._frozen_joints(envelope, command)).any():
+        if joints.any_repeats and (frozen := self._frozen_joints(envelope, command)).any():
             return Fault("frozen", f"joint_states: joint {joints.chosen(frozen)} is frozen. Check its driver")
         for sensor, stillness in self._others:
             if sensor.arrived > sensor.changed:
@@ -97,17 +100,13 @@ class FrozenSensors:
     def _half_frozen(self) -> Fault | None:
         joints, imu = self._joints, self._imu
         if joints.oldest_arrival() > -math.inf:
-            speeds = joints.velocity * joints.is_finite.all(axis=0)
-            if (stuck := self._positions.stuck(joints.arrivals, joints.position[None], speeds)) is not None:
-                return Fault(
-                    "frozen", f"joint_states: the position of {joints.chosen(stuck)} is frozen. Check its driver"
-                )
+            stuck = self._positions.stuck(joints.arrivals.tolist(), joints.position.tolist(), joints.known_velocity())
+            if stuck:
+                names = listed([joints.names[joint] for joint in stuck])
+                return Fault("frozen", f"joint_states: the position of {names} is frozen. Check its driver")
         if imu and imu.arrived > -math.inf:
             orientation, speed = imu.orientation_and_speed()
-            if (
-                self._orientation.stuck(np.array([imu.arrived]), np.array(orientation)[:, None], np.array(speed))
-                is not None
-            ):
+            if self._orientation.stuck([imu.arrived], [orientation], [speed]):
                 return Fault("frozen", "imu/data: its orientation is frozen. Check its orientation filter")
         return None
 
@@ -119,7 +118,7 @@ class FrozenSensors:
         plain[EFFORT] = np.where(interfaces == "effort", PLAIN_SHARE_OF_TORQUE * envelope.torque, math.inf)
         # Nothing can be said of a joint that is not measured.
         plain[:, ~joints.is_finite.any(axis=0)] = math.inf
-        claims = (np.abs(joints.velocity) > PLAIN_SPEED) & joints.is_finite.all(axis=0)
+        claims = np.abs(joints.known_velocity()) > PLAIN_SPEED
         times, cues = np.array([joints.arrivals, joints.changes]), None
         if command is not None:
             # A change of mode trades a position error for an effort, which asks nothing new of the joint.

@@ -8,7 +8,7 @@ import numpy as np
 from thrust_rl_ros.contract.state import Array
 from thrust_rl_ros.control.inputs import Fault, Input
 from thrust_rl_ros.control.sampling import Sampler
-from thrust_rl_ros.safety.envelope import Envelope
+from thrust_rl_ros.safety.envelope import POSITION, Envelope
 from thrust_rl_ros.safety.frozen import FrozenSensors
 from thrust_rl_ros.safety.parameters import PolicyParameters
 from thrust_rl_ros.safety.pilot import Pilot
@@ -36,11 +36,6 @@ class Guards:
                 return fault
         return None
 
-    def position_range(self, envelope: Envelope) -> tuple[Array, Array]:
-        """Return the range in which a measured position may lie."""
-        margin = math.inf if "position" in self.off else self._parameters.position_margin
-        return envelope.low - margin, envelope.high + margin
-
     def message(self, source: Input) -> Fault | None:
         """Judge the message that a sensor has just sent."""
         return self.on([_about(source, source.flaw)])
@@ -50,19 +45,27 @@ class Guards:
         sampler = self._sampler
         if sampler.awaits_clock:
             return Fault("absent", "/clock: no time yet. Start the simulator, or unset use_sim_time")
-        return (
-            self.on(_about(sensor, sensor.problem(sampler.now)) for sensor in sampler.sensors)
-            or self.on([self._frozen.check(envelope, command)])
-            or self.limits(envelope)
-        )
+        for sensor in sampler.sensors:
+            if (fault := sensor.problem(sampler.now)) and fault.guard not in self.off:
+                return _about(sensor, fault)
+        if (fault := self._frozen.check(envelope, command)) and fault.guard not in self.off:
+            return fault
+        return self.limits(envelope)
 
     def limits(self, envelope: Envelope) -> Fault | None:
         """Judge the robot's tilt, and each joint's position and speed."""
-        return self.on(self._broken_limits(envelope))
+        imu = self._sampler.imu
+        tilt = imu.tilt() if imu else 0.0
+        if tilt <= envelope.tilt and envelope.bearable.holds(self._sampler.joints.readings):
+            return None
+        return self.on(self._broken_limits(envelope, tilt))
 
     def decision(self, pilot: Pilot) -> Fault | None:
         """Judge the step that a policy has just taken."""
-        return self.on(self._bad_decisions(pilot))
+        is_slow = min(pilot.durations) > self._period or pilot.durations[-1] > self._parameters.sensor_timeout
+        if not is_slow and pilot.sane_outputs.holds(pilot.output):
+            return None
+        return self.on(self._bad_decisions(pilot, is_slow))
 
     def lateness(self, last_step: float) -> Fault | None:
         """Judge the time since the robot was last commanded."""
@@ -87,15 +90,15 @@ class Guards:
             stalled = waited if fault else 0.0
         return fault, stalled
 
-    def _broken_limits(self, envelope: Envelope) -> Iterator[Fault]:
-        joints, imu = self._sampler.joints, self._sampler.imu
-        if imu and (tilt := imu.tilt()) > envelope.tilt:
+    def _broken_limits(self, envelope: Envelope, tilt: float) -> Iterator[Fault]:
+        joints = self._sampler.joints
+        if tilt > envelope.tilt:
             advice = "Set the robot upright"
             if tilt > _UPSIDE_DOWN:
                 advice = "The robot or its IMU is upside down: see imu_roll"
             message = f"the tilt is over the limit of {math.degrees(envelope.tilt):.0f} degrees. {advice}"
             yield Fault("tilt", message, f"{math.degrees(tilt):.0f} degrees")
-        low, high = self.position_range(envelope)
+        low, high = envelope.bearable.low[POSITION], envelope.bearable.high[POSITION]
         beyond = np.maximum(low - joints.position, joints.position - high)
         if beyond[worst := beyond.argmax()] > 0:
             advice = "Check its name, sign and zero"
@@ -106,13 +109,13 @@ class Guards:
             message = f"joint {joints.chosen(beyond > 0)} is faster than its velocity limit. Check its units and gains"
             yield Fault("velocity", message, f"{joints.names[worst]} at {joints.velocity[worst]:.3g}")
 
-    def _bad_decisions(self, pilot: Pilot) -> Iterator[Fault]:
+    def _bad_decisions(self, pilot: Pilot, is_slow: bool) -> Iterator[Fault]:
         size, limit = np.abs(pilot.output), pilot.envelope.action
         if size[worst := size.argmax()] > limit:
             joint = "" if pilot.spec.action.table else f" of joint {pilot.spec.action_joints[worst]}"
             message = f"the action{joint} ran away, past the limit of {limit:g}. See the Observation status"
             yield Fault("action", message, f"{pilot.output[worst]:.3g}")
-        if min(pilot.durations) > self._period or pilot.durations[-1] > self._parameters.sensor_timeout:
+        if is_slow:
             message = "the policy takes longer than its control period. Check the CPU's load and the device"
             yield Fault("overrun", message, f"{1e3 * pilot.durations[-1]:.0f} ms")
 

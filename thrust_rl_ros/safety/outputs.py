@@ -76,9 +76,9 @@ class Outputs:
             gains = command[KP:].tobytes()
             # A best-effort driver may lose a message, which must not be the only one that drops kp.
             if is_safe or gains != self._gains:
-                self._send("joint_gains", self._encode_gains(stamp, command[KP], command[KD]))
+                self._send("joint_gains", self._encode_gains.from_rows(stamp, command[KP:]))
                 self._gains = gains
-            self._send("joint_commands", self._encode_command(stamp, *command[: EFFORT + 1]))
+            self._send("joint_commands", self._encode_command.from_rows(stamp, command[:KP]))
         for interface, row in (("position", POSITION), ("velocity", VELOCITY)):
             if controller := self._controllers.get(interface):
                 self._send(controller.topic, controller.encode(command[row].take(controller.joints)))
@@ -92,7 +92,7 @@ class Outputs:
         # Damping on a velocity of the wrong unit or sign, or with too much delay, drives the joints at full torque.
         if is_safe and (np.abs(joints.velocity) > envelope.overspeed).any():
             self.trusts_velocity = False
-        torque = np.minimum(np.maximum(torque_of(command, joints.position, joints.velocity), -limit), limit)
+        torque = np.minimum(np.maximum(torque_of(command, joints.readings), -limit), limit)
         # A torque that no longer follows its joint would spin it up, long before the sensor's timeout.
         oldest = now - max(self._period, min(_SAMPLES_FOR_TORQUE * joints.period, joints.timeout))
         if is_safe:

@@ -8,11 +8,12 @@ from pathlib import Path
 import numpy as np
 
 from thrust_rl_ros.contract.state import Array, RobotState
+from thrust_rl_ros.control.box import Box
 from thrust_rl_ros.control.exploration import Exploration
 from thrust_rl_ros.control.loading import LoadedPolicy
 from thrust_rl_ros.control.sampling import Sampler
 from thrust_rl_ros.messages.step_record import StepEncoder, encode_state
-from thrust_rl_ros.safety.envelope import Envelope
+from thrust_rl_ros.safety.envelope import ROWS, Envelope
 from thrust_rl_ros.safety.parameters import PolicyParameters
 
 
@@ -23,7 +24,11 @@ class Pilot:
         self.policy, self.path = policy, path
         self.runner = runner = policy.runner
         self.spec = spec = runner.spec
-        self.envelope = Envelope(spec, sampler.joints.names)
+        margin = math.inf if "position" in parameters.guards_off else parameters.position_margin
+        self.envelope = Envelope(spec, sampler.joints.names, margin)
+        limit = np.full(runner.output_size, self.envelope.action)
+        self.sane_outputs = Box(-limit, limit)
+        self._gains = np.concatenate([spec.kp, spec.kd])
         self._to_own_order = None if spec.joint_names == sampler.joints.names else np.argsort(self.envelope.order)
         self._stamp_order = np.arange(len(sampler.stamps))
         self._stamp_order[1 : 1 + len(spec.joint_names)] = 1 + np.argsort(self.envelope.order)
@@ -46,15 +51,16 @@ class Pilot:
     def step(self, state: RobotState, velocity_command: Sequence[float], stopwatch: Callable[[], float]) -> Array:
         """Run the policy, and return its command."""
         started = stopwatch()
-        state = self.in_own_order(state)
+        if self._to_own_order is not None:
+            state = self.in_own_order(state)
         self._velocity_command = velocity_command
         self.output = self._action = self.runner.decide(state, velocity_command)
         if self.exploration:
             self._action, self._log_probability = self.exploration(self.output)
-        targets = self.runner.act(self._action, state)
+        targets = self.runner.commit(self._action, state)
         self.index += 1
         self.durations = (*self.durations[1:], stopwatch() - started)
-        command = np.array([targets.position, targets.velocity, targets.effort, targets.kp, targets.kd])
+        command = np.concatenate((targets, self._gains)).reshape(ROWS, -1)
         return command if self._to_own_order is None else command[:, self.envelope.order]
 
     def in_own_order(self, state: RobotState) -> RobotState:

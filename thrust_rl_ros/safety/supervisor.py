@@ -242,7 +242,8 @@ class Supervisor:
             self.timing.restart()
 
     def _check_robot(self) -> None:
-        self._trip_on(self.obstacle() or self.guards.lateness(self._last_step))
+        if fault := self.obstacle() or self.guards.lateness(self._last_step):
+            self.trip(fault)
 
     def _trip_on(self, fault: Fault | None) -> None:
         if fault:
@@ -271,10 +272,10 @@ class Supervisor:
         if "target_rate" not in self.guards.off:
             envelope.bound_rates(command, last_position)
         if "torque" not in self.guards.off:
-            self.symptoms.note_torque_limit(envelope.bound_torque(command, joints.position, joints.velocity))
+            self.symptoms.note_torque_limit(envelope.bound_torque(command, joints.readings))
         self._command, self._last_step = command, now
         self.is_commanding = True
-        self._send_command(int(joints.stamps[joints.stamps.argmax()]) or self.clocks.ros())
+        self._send_command(joints.newest_stamp or self.clocks.ros())
         duration = self.clocks.steady() - started
         self._announce()
         if phase.mode is Mode.RUN:
