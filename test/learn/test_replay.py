@@ -81,3 +81,13 @@ def test_the_highest_draw_never_lands_on_an_empty_slot(device, monkeypatch):
         replay.report_errors(torch.arange(replay.size, device=device), errors.to(device))
         _, slots, weights = replay.sample(4, random, beta=1.0)
         assert (int(slots.max()) < replay.size, bool(weights.isfinite().all())) == (True, True)
+
+
+def test_a_running_total_that_rises_over_zeros_draws_no_empty_slot(monkeypatch):
+    """The same on a machine without a GPU."""
+    replay, exact = PrioritisedReplay(100, 1, CPU, alpha=0.5), torch.Tensor.cumsum
+    replay.add(numbered(range(25)))
+    monkeypatch.setattr(torch, "rand", lambda *shape, generator: torch.zeros(shape))
+    monkeypatch.setattr(torch.Tensor, "cumsum", lambda values, axis: exact(values + 1e-5, axis))
+    _, slots, weights = replay.sample(4, seeded(0), beta=1.0)
+    assert (slots.tolist(), weights.tolist()) == ([24] * 4, [1.0] * 4)

@@ -125,7 +125,8 @@ class PrioritisedReplay(UniformReplay):
         rows = torch.searchsorted(totals, for_rows * totals[-1])
         totals = self._priorities.index_select(0, rows).cumsum(1)
         slots = rows * self._side + torch.searchsorted(totals, for_places[:, None] * totals[:, -1:])[:, 0]
-        priorities = self._priorities.view(-1)[slots]
+        # A GPU sums in parallel, and its rounding can make a total rise over the empty slots at the end.
+        priorities = self._priorities.view(-1)[slots.clamp_(max=self.size - 1)]
         return slots, (priorities.min() / priorities).pow(beta)
 
     def _on_added(self, slots: Tensor) -> None:
