@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from thrust_rl_ros.learn.backpropagation import Pass
 from thrust_rl_ros.learn.losses import double_dqn_target, dqn_target, gather_q, mean_huber_loss
 from thrust_rl_ros.learn.networks import Normaliser, Perceptron, Policy
 from thrust_rl_ros.learn.optimiser import Optimiser
@@ -15,6 +16,7 @@ from thrust_rl_ros.learn.recipe import Recipe
 from thrust_rl_ros.learn.replay import PrioritisedReplay, Transitions, UniformReplay, n_step_transitions
 from thrust_rl_ros.learn.rollout import Rollout
 from thrust_rl_ros.learn.sampling import derive_seed, seeded
+from thrust_rl_ros.learn.slopes import gather_q_slope, mean_huber_slope
 
 _GREEDY = -1
 
@@ -105,22 +107,29 @@ class Dqn(nn.Module):
             return {}
         return {"q_loss": float(torch.stack([loss for loss, _ in taken]).mean()), "q_value": float(taken[-1][1].mean())}
 
-    def _step(self, beta: float, share: float = 1.0, added: Tensor | None = None) -> tuple[Tensor, Tensor] | None:
-        """Descend on a `share` of a replayed batch's loss, plus what is `added`. Return that loss and the Q values."""
-        batch, slots, weights = self.replay.sample(self.settings.batch_size, self.random, beta)
-        q_values = gather_q(self.policy.forward(batch.observations), batch.actions)
-        errors = q_values - self._targets(batch)
-        loss = mean_huber_loss(errors, self.settings.huber_delta, weights)
-        if not self.optimiser.step(loss if added is None else added.add(loss, alpha=share)):
+    def _step(self, beta: float, other: tuple[Tensor, float] | None = None) -> tuple[Tensor, Tensor] | None:
+        """Descend on a replayed batch, mixed with any `other` loss by its share. Return our loss and the Q values."""
+        delta = self.settings.huber_delta
+        with torch.inference_mode():
+            batch, slots, weights = self.replay.sample(self.settings.batch_size, self.random, beta)
+            online = Pass(self.policy.perceptron, self.policy.inputs_of(batch.observations))
+            q_values = gather_q(online.outputs, batch.actions)
+            errors = q_values - self._targets(batch)
+            self.optimiser.check(loss := mean_huber_loss(errors, delta, weights))
+            slope = gather_q_slope(online.outputs, batch.actions, mean_huber_slope(errors, delta, weights))
+            online.backward(slope, self.optimiser.gradients)
+        if other is not None:
+            self.optimiser.blend(*other)
+        if not self.optimiser.descend():
             return None
         self.replay.report_errors(slots, errors)
-        return loss.detach(), q_values.detach()
+        return loss, q_values
 
     @torch.no_grad()
     def _targets(self, batch: Transitions) -> Tensor:
-        successors = self.policy.normaliser.forward(batch.next_observations)[:, : self.policy.inputs]
+        successors = self.policy.inputs_of(batch.next_observations)
         next_q = self.target.forward(successors)
         if not self.settings.double:
             return dqn_target(batch.rewards, batch.done, next_q, batch.discounts)
-        next_online_q = self.policy.on_normalised(successors)
+        next_online_q = self.policy.perceptron.forward(successors)
         return double_dqn_target(batch.rewards, batch.done, next_online_q, next_q, batch.discounts)

@@ -32,11 +32,11 @@ class DqnFromBags(Dqn):
                 figures["held_out_q_loss"] = float(self._losses(held_out, self._draw(held_out))[0])
         return figures
 
-    def _step(self, beta: float, share: float = 1.0, added: Tensor | None = None) -> tuple[Tensor, Tensor] | None:
+    def _step(self, beta: float, other: tuple[Tensor, float] | None = None) -> tuple[Tensor, Tensor] | None:
         q_loss, conservative, q_values = self._losses(self._logs.training, self._draw(self._logs.training))
         loss = q_loss.add(conservative, alpha=self._weight)
         if self._share < 1:
-            return super()._step(beta, 1 - self._share, self._share * loss)
+            return super()._step(beta, (loss, self._share))
         return (q_loss.detach(), q_values.detach()) if self.optimiser.step(loss) else None
 
     def _draw(self, log: Log) -> Tensor:

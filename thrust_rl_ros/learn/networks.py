@@ -100,8 +100,13 @@ class Policy(nn.Module):
 
     def forward(self, observations: Tensor) -> Tensor:
         """Return the mean action, or a score for each discrete one."""
-        return self.on_normalised(self.normaliser.forward(observations))
+        return self.perceptron.forward(self.inputs_of(observations))
+
+    def inputs_of(self, observations: Tensor) -> Tensor:
+        """Return what the perceptron is given."""
+        normalised = self.normaliser.forward(observations)
+        return normalised if normalised.shape[-1] == self.inputs else normalised[..., : self.inputs]
 
     def on_normalised(self, observations: Tensor) -> Tensor:
-        """The same for observations that have been through the normaliser."""
+        """Like `forward`, for observations that have been through the normaliser."""
         return self.perceptron.forward(observations[..., : self.inputs])

@@ -6,9 +6,9 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.distributions import Categorical, Normal
 
-from thrust_rl_ros.learn.losses import ppo_policy_loss, ppo_value_loss
+from thrust_rl_ros.learn.backpropagation import Pass
+from thrust_rl_ros.learn.losses import gather_q, ppo_policy_loss, ppo_value_loss
 from thrust_rl_ros.learn.networks import Normaliser, Perceptron, Policy
 from thrust_rl_ros.learn.optimiser import Optimiser
 from thrust_rl_ros.learn.problem import Problem
@@ -16,9 +16,11 @@ from thrust_rl_ros.learn.ranks import Ranks
 from thrust_rl_ros.learn.recipe import Recipe
 from thrust_rl_ros.learn.rollout import Rollout
 from thrust_rl_ros.learn.sampling import Samples, derive_seed, seeded
+from thrust_rl_ros.learn.slopes import gather_q_slope, ppo_policy_slope, ppo_value_slope
 
 _WARM_UP_EPOCHS, _WARM_UP_BATCH = 6, 256
 _RAMP_SHARE = 0.1
+_LOG_ROOT_TAU = math.log(math.tau) / 2
 _RATE_STEP = 1.3
 _RATE_BOUNDS = (0.01, 10.0)  # As multiples of the recipe's rate.
 
@@ -49,8 +51,8 @@ class Ppo(nn.Module):
         self.optimiser = Optimiser(self.parameters(), settings.learning_rate, settings.max_gradient_norm, ranks)
 
     def explore(self, observations: Tensor, progress: float) -> Tensor:
-        """Draw actions."""
-        outputs = self.policy.forward(observations)
+        """Draw actions. Call it where autograd is off."""
+        outputs = self._outputs_for(observations)
         noise = torch.empty(outputs.shape)
         if self._discrete:
             # The largest score plus Gumbel noise is a draw from the softmax.
@@ -73,11 +75,9 @@ class Ppo(nn.Module):
         last_epoch: list[Tensor] = []
         for epoch in range(settings.epochs):
             for batch in itertools.islice(samples.minibatches(settings.batch_size, self._new_seed()), int(batches)):
-                loss, (log_probabilities, *losses) = self._loss(batch)
-                if self.optimiser.step(loss) and epoch == settings.epochs - 1:
-                    last_epoch.append(
-                        self._figures_of((log_probabilities - batch.old_log_probabilities)[:, 0], *losses)
-                    )
+                outputs, values = self._find_gradients(batch)
+                if self.optimiser.descend() and epoch == settings.epochs - 1:
+                    last_epoch.append(self._figures_on(batch, outputs, values))
         figures = self._summarise(last_epoch, raw, held_out) if last_epoch else {}
         self._adapt_rate(figures)
         # Only now, so that the update saw each observation as the policy did when it acted.
@@ -114,8 +114,11 @@ class Ppo(nn.Module):
         if actor_begins:
             optimiser.forget()  # The actor's moments are zero, which so late would make its first steps too long.
 
+    def _outputs_for(self, observations: Tensor) -> Tensor:
+        return Pass(self.policy.perceptron, self.policy.inputs_of(observations)).outputs
+
     def _value_of(self, observations: Tensor) -> Tensor:
-        return self.critic.forward(self.policy.normaliser(observations))[..., 0]
+        return Pass(self.critic, self.policy.normaliser.forward(observations)).outputs[..., 0]
 
     def _estimate(self, rollout: Rollout) -> Samples:
         if self.settings.scale_rewards:
@@ -123,7 +126,7 @@ class Ppo(nn.Module):
         self._level(self.critic, rollout)
         return rollout.samples(
             self._value_of,
-            lambda observations, actions: self._judge(self.policy(observations), actions)[0],
+            lambda observations, actions: self._log_probabilities(self._outputs_for(observations), actions),
             self.settings.discount,
             self.settings.gae_lambda,
         )
@@ -167,28 +170,63 @@ class Ppo(nn.Module):
             actions = torch.cat([actions, mirrored], dim=1)
         return samples._replace(observations=self.policy.normaliser(observations), actions=actions)
 
-    def _judge(self, outputs: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
-        """Return each action's log probability, and the mean entropy."""
-        distribution: Any
+    def _log_probabilities(self, outputs: Tensor, actions: Tensor) -> Tensor:
         if self._discrete:
-            distribution = Categorical(logits=outputs, validate_args=False)
-            return distribution.log_prob(actions), distribution.entropy().mean()
-        # All samples share the noise, so its entropy is worked out once.
-        distribution = Normal(0.0, self.log_std.exp(), validate_args=False)
-        return distribution.log_prob(actions - outputs).sum(-1), distribution.entropy().sum()
+            return gather_q(outputs.log_softmax(-1), actions)
+        deviations = (actions - outputs).div_(self.log_std.exp())
+        return deviations.square_().sum(-1).mul_(-0.5).sub_((self.log_std + _LOG_ROOT_TAU).sum())
 
-    def _loss(self, batch: Samples) -> tuple[Tensor, tuple[Tensor, ...]]:
-        settings = self.settings
-        log_probabilities, entropy = self._judge(self.policy.on_normalised(batch.observations), batch.actions)
-        values = self.critic.forward(batch.observations).squeeze(-1)
-        policy_loss = ppo_policy_loss(log_probabilities, batch.old_log_probabilities, batch.advantages, settings.clip)
-        value_loss = ppo_value_loss(values, batch.old_values, batch.returns, settings.value_clip)
-        loss = policy_loss.add(value_loss, alpha=settings.value_weight)
-        if self._is_warming_up:
-            loss = value_loss * settings.value_weight
-        elif settings.entropy_weight:
-            loss = loss.sub(entropy, alpha=settings.entropy_weight)
-        return loss, (log_probabilities, policy_loss, value_loss, entropy)
+    def _entropy(self, outputs: Tensor) -> Tensor:
+        if self._discrete:
+            return torch.special.entr(outputs.softmax(-1)).sum(-1).mean()  # type: ignore[no-any-return]
+        return (self.log_std + _LOG_ROOT_TAU + 0.5).sum()
+
+    @torch.inference_mode()
+    def _find_gradients(self, batch: Samples) -> tuple[Tensor, Tensor]:
+        """Differentiate policy loss + weighted value loss - weighted entropy. Return both networks' outputs."""
+        settings, gradients = self.settings, self.optimiser.cleared_gradients()
+        rows, shape = batch.observations.flatten(0, 1), batch.observations.shape[:2]
+        critic = Pass(self.critic, rows)
+        values = critic.outputs.view(shape)
+        slope = ppo_value_slope(values, batch.old_values, batch.returns, settings.value_clip)
+        critic.backward(slope.mul_(settings.value_weight).view_as(critic.outputs), gradients)
+
+        actor = Pass(self.policy.perceptron, rows[:, : self.policy.inputs])
+        outputs = actor.outputs.view(*shape, -1)
+        if not self._is_warming_up:
+            slope = (self._slope_by_scores if self._discrete else self._slope_by_means)(outputs, batch)
+            actor.backward(slope.view_as(actor.outputs), gradients)
+        return outputs, values
+
+    def _slope_by_scores(self, scores: Tensor, batch: Samples) -> Tensor:
+        settings, logs = self.settings, scores.log_softmax(-1)
+        taken = gather_q(logs, batch.actions)
+        by_taken = ppo_policy_slope(taken, batch.old_log_probabilities, batch.advantages, settings.clip)
+        by_logs, chances = gather_q_slope(logs, batch.actions, by_taken), logs.exp()
+        if settings.entropy_weight:
+            by_logs.addcmul_(chances, logs, value=settings.entropy_weight / taken.numel())
+        return by_logs.addcmul_(chances, by_logs.sum(-1, keepdim=True), value=-1)
+
+    def _slope_by_means(self, means: Tensor, batch: Samples) -> Tensor:
+        """This also writes the gradient of `log_std`."""
+        settings, std = self.settings, self.log_std.exp()
+        taken = self._log_probabilities(means, batch.actions)
+        by_taken = ppo_policy_slope(taken, batch.old_log_probabilities, batch.advantages, settings.clip)
+        deviations = (batch.actions - means).div_(std)
+        weighted = deviations * by_taken.unsqueeze(-1)
+        by_log_std = (weighted * deviations).sum((0, 1)) - by_taken.sum() - settings.entropy_weight
+        self.optimiser.gradients[self.log_std].copy_(by_log_std)
+        return weighted.div_(std)
+
+    @torch.no_grad()
+    def _figures_on(self, batch: Samples, outputs: Tensor, values: Tensor) -> Tensor:
+        settings, taken = self.settings, self._log_probabilities(outputs, batch.actions)
+        return self._figures_of(
+            (taken - batch.old_log_probabilities)[:, 0],
+            ppo_policy_loss(taken, batch.old_log_probabilities, batch.advantages, settings.clip),
+            ppo_value_loss(values, batch.old_values, batch.returns, settings.value_clip),
+            self._entropy(outputs),
+        )
 
     @torch.no_grad()
     def _figures_of(self, log_ratio: Tensor, *losses: Tensor) -> Tensor:

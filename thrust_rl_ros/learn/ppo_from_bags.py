@@ -146,9 +146,10 @@ class PpoFromBags(Ppo):
             loss = loss + policy_loss
         return loss, (log_probabilities, policy_loss, value_loss, entropy)
 
-    def _loss(self, batch: Samples) -> tuple[Tensor, tuple[Tensor, ...]]:
-        simulated, parts = super()._loss(batch)
-        return torch.lerp(simulated, self._recorded_loss(next(self._batches))[0], self._share), parts
+    def _find_gradients(self, batch: Samples) -> tuple[Tensor, Tensor]:
+        simulated = super()._find_gradients(batch)
+        self.optimiser.blend(self._recorded_loss(next(self._batches))[0], self._share)
+        return simulated
 
     def _cap_at(self, progress: float) -> float:
         """The cap is reached only at the end. A policy that got there early would go on to learn the log's noise."""

@@ -185,7 +185,7 @@ class Trainer:
             self.registry.update(Stream.TRAINING_STEP, figures)
 
         self.state = "cloning"
-        with _torch_threads(self.recipe.threads):
+        with torch_threads(self.recipe.threads):
             self.run.clone(on_update)
 
     def _update(self) -> None:
@@ -195,7 +195,7 @@ class Trainer:
         length, taken, skipped = learner.settings.rollout_steps, optimiser.taken, optimiser.skipped
         if self.recipe.bag_share < 1:
             rollout = collect(self.run.environments, lambda seen: learner.explore(seen, share), length, self._on_step)
-        with _torch_threads(self.recipe.threads):
+        with torch_threads(self.recipe.threads):
             figures = learner.learn(rollout, share)
         steps, seconds = length * self.recipe.num_envs * self.ranks.count, time.perf_counter() - started
         progress.steps += steps
@@ -284,7 +284,7 @@ def open_trainer(recipe: Recipe, out: Path, metrics: Iterable[Metric] = ()) -> I
     """Check the recipe against its environment and the folder, and resume the folder's run if it has one."""
     with ExitStack() as stack:
         # Outside an update, torch's idle threads would spin on the cores that the physics needs.
-        stack.enter_context(_torch_threads(1))
+        stack.enter_context(torch_threads(1))
         folder = RunFolder(out)
         stack.callback(folder.release)
         trainer = Trainer(recipe, folder, stack.enter_context(join_ranks(recipe.device)), metrics)
@@ -293,7 +293,8 @@ def open_trainer(recipe: Recipe, out: Path, metrics: Iterable[Metric] = ()) -> I
 
 
 @contextmanager
-def _torch_threads(count: int) -> Iterator[None]:
+def torch_threads(count: int) -> Iterator[None]:
+    """Let torch use that many threads for a while."""
     before = torch.get_num_threads()
     torch.set_num_threads(count)
     try:

@@ -5,6 +5,7 @@ import math
 from pathlib import Path
 
 from matplotlib.figure import Figure
+from tensorboard.compat.proto.summary_pb2 import Summary
 from torch.utils.tensorboard import SummaryWriter
 
 from thrust_rl_ros.files import write_atomically
@@ -24,6 +25,7 @@ class Curves:
 
     def record(self, step: int, streams: tuple[Stream, ...]) -> None:
         """Note the present values of some streams."""
+        numbers = Summary()  # One event holds them all, since each event costs a checksum and a write.
         for name, value in self._registry.values.items():
             metric = self._registry.metrics[name]
             if metric.stream in streams:
@@ -32,8 +34,10 @@ class Curves:
                     # TensorBoard reads text as Markdown, in which indented lines stay as they are.
                     self._writer.add_text(tag, "".join(f"    {line}\n" for line in value.splitlines()), step)
                 else:
-                    self._writer.add_scalar(tag, value, step)
+                    numbers.value.add(tag=tag, simple_value=value)
                     self.points.setdefault(name, []).append((step, value))
+        assert self._writer.file_writer is not None
+        self._writer.file_writer.add_summary(numbers, step)
 
     def draw(self, path: Path) -> None:
         """Write a picture with a panel for each number. Validation shares the panel of its training twin."""
