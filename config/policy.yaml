@@ -36,3 +36,6 @@
     record: ""
     exploration_std: 0.0
     exploration_epsilon: 0.0
+    realtime_priority: 0
+    cpus: ""
+    lock_memory: false

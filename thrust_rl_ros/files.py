@@ -65,6 +65,15 @@ def write_atomically(path: Path, data: bytes) -> None:
         stream.write(data)
 
 
+def require_writable_png(plot: Path) -> None:
+    """Refuse a bad place for --plot before the wait."""
+    if plot.suffix != ".png" or plot.is_dir():
+        raise InputError(f"{plot}: the plot is a PNG file. Give --plot a file name that ends in .png.")
+    folder = next(parent for parent in plot.absolute().parents if parent.exists())
+    if not folder.is_dir() or not os.access(folder, os.W_OK):
+        raise InputError(f"{plot}: the plot cannot be written in {folder}. Name another file with --plot.")
+
+
 def remove_partial_files(folder: Path) -> None:
     """Remove what a process that was killed inside `write_atomically` left behind."""
     for path in folder.glob("." + "[0-9a-f]" * 16 + ".partial"):

@@ -35,6 +35,8 @@ def bench_memory(
         "end_mb": samples[-1][1],
         "peak_mb": max(size for _, size, _ in samples),
         "growth_mb": samples[-1][2] - private,
+        "full_collections": int(demo.diagnostics["Realtime"]["full_collections"]),
+        "collections": int(demo.diagnostics["Realtime"]["collections"]),
         "fell": demo.fell,
         "diagnostics": demo.diagnostics,
     }

@@ -3,7 +3,7 @@
 import argparse
 from typing import Any
 
-from thrust_rl_ros.cli import bench_learning
+from thrust_rl_ros.cli import bench_learning, bench_speed
 from thrust_rl_ros.cli.common import (
     Outcome,
     Table,
@@ -15,7 +15,6 @@ from thrust_rl_ros.cli.common import (
     progress,
     seconds,
 )
-from thrust_rl_ros.files import users_path
 
 
 def register(subcommands: Any) -> None:
@@ -23,13 +22,7 @@ def register(subcommands: Any) -> None:
     parser = subcommands.add_parser("bench", help="run a benchmark", epilog="example: thrust-rl bench step")
     benchmarks = parser.add_subparsers(title="benchmarks", metavar="NAME", required=True)
 
-    step = add_subcommand(benchmarks, "step", "time Controller.step beside the bare network", "bench step", _step)
-    step.add_argument(
-        "--policy", type=users_path, help="default: a 29-joint humanoid, 480-512-256-128-29, random weights"
-    )
-    step.add_argument("--rounds", type=int, default=15, metavar="N", help="how often the sides alternate; default: 15")
-    step.add_argument("--seed", type=int, default=0, metavar="N", help="of the weights and inputs; default: 0")
-    add_device(step, "cpu")
+    bench_speed.register(benchmarks)
 
     example = "bench memory --policy policy.onnx --robot robot.xml"
     memory = add_subcommand(benchmarks, "memory", "watch the policy node's memory during a demo", example, _memory)
@@ -57,19 +50,6 @@ def _faults(arguments: argparse.Namespace) -> Outcome:
     return Outcome(result, [table, text, *result["examples"]], passed=not result["violations"])
 
 
-def _step(arguments: argparse.Namespace) -> Outcome:
-    from thrust_rl_ros.bench.step import bench_step
-
-    with progress("timing", arguments.rounds) as advance:
-        result = bench_step(arguments.policy, arguments.device, arguments.rounds, arguments.seed, advance)
-    rows = [
-        (name, pace["bare_us"], pace["step_us"], pace["ratio"], f"{pace['ratio_min']:.2f} to {pace['ratio_max']:.2f}")
-        for name, pace in (("hot loop", result), ("at the control period", result["paced"]))
-    ]
-    columns = ("", "bare session.run on the CPU (us)", f"Controller.step on {result['device']} (us)", "ratio", "spread")
-    return Outcome(result, [f"Medians over {arguments.rounds} rounds of {result['policy']}.", Table(columns, rows)])
-
-
 def _memory(arguments: argparse.Namespace) -> Outcome:
     from thrust_rl_ros.bench.memory import bench_memory
 
@@ -78,6 +58,7 @@ def _memory(arguments: argparse.Namespace) -> Outcome:
     text = (
         f"The policy node held {result['start_mb']:.1f} MB after {result['start_seconds']:.0f} s and "
         f"{result['end_mb']:.1f} MB after {result['seconds']:.0f} s; its peak was {result['peak_mb']:.1f} MB. "
-        f"Its private memory changed by {result['growth_mb']:+.2f} MB."
+        f"Its private memory changed by {result['growth_mb']:+.2f} MB. "
+        f"It collected garbage {result['collections']} times, {result['full_collections']} of them in full."
     )
     return Outcome(result, [text])

@@ -130,6 +130,13 @@ def count(text: str) -> int:
     return value
 
 
+def seed(text: str) -> int:
+    """Parse a seed. Some libraries add an index to it, and take 32 bits."""
+    if not 0 <= (value := int(text)) < 2**31:
+        raise argparse.ArgumentTypeError(f"give a whole number from 0 to {2**31 - 1}, not {text}")
+    return value
+
+
 @contextmanager
 def progress(title: str, total: float) -> Iterator[Callable[[float], None]]:
     """Show a bar on a terminal's standard error, and yield the function that moves it."""

@@ -107,7 +107,8 @@ class JointInput(Input):
 
     def known_velocity(self) -> Array:
         """Return the velocities, with 0 for a joint of which either reading is not measured."""
-        return self.velocity if self.is_finite is self._all_finite else self.velocity * self.is_finite.all(axis=0)
+        known: Array = self.velocity
+        return known if self.is_finite is self._all_finite else known * self.is_finite.all(axis=0)
 
     def problem(self, now: float) -> Fault | None:
         if now - self._oldest <= self.timeout:

@@ -19,6 +19,7 @@ from thrust_rl_ros.ros import qos, recording
 from thrust_rl_ros.ros.connections import connections_status
 from thrust_rl_ros.ros.definitions import message_class
 from thrust_rl_ros.ros.diagnostics import Diagnostics
+from thrust_rl_ros.ros.realtime import Realtime
 from thrust_rl_ros.safety.health import Health
 from thrust_rl_ros.safety.outputs import ARRAY
 from thrust_rl_ros.safety.parameters import PolicyParameters
@@ -55,6 +56,7 @@ class PolicyLink:
         )
         self._sampler = supervisor.sampler
         self.swapper = Swapper(supervisor)
+        self.realtime: Realtime | None = None
         self._health = Health(supervisor)
         self._publishers: dict[str, Any] = {}
         self._inputs: list[tuple[Input, Any]] = []
@@ -96,6 +98,7 @@ class PolicyLink:
         commands = [self._publishers[topic] for topic in supervisor.outputs.topics]
         connections = connections_status(self._node, commands, self._inputs, supervisor.is_commanding)
         statuses = [*self._health.report(), connections, self.swapper.status(), self._recorder.status()]
+        statuses += [self.realtime.status()] if self.realtime else []
         report = self._diagnostics.publish(statuses, supervisor.timing.metrics)
         self._recorder.add(recording.DIAGNOSTICS, report, self._sampler.now)
 
@@ -122,6 +125,8 @@ class PolicyLink:
 
     def close(self) -> None:
         """Finish the recordings, and leave every topic."""
+        if self.realtime:
+            self.realtime.close()
         self._node.destroy_timer(self._watchdog)
         self._recorder.close()
         self._diagnostics.log([self._recorder.status()])

@@ -20,6 +20,7 @@ from thrust_rl_ros.ros import parameters, runtime
 from thrust_rl_ros.ros.diagnostics import Diagnostics
 from thrust_rl_ros.ros.policy_link import PolicyLink
 from thrust_rl_ros.ros.process import spin
+from thrust_rl_ros.ros.realtime import Realtime, thread_ids
 from thrust_rl_ros.safety.parameters import PolicyParameters
 from thrust_rl_ros.safety.supervisor import REQUESTS
 from thrust_rl_ros.safety.timing import METRICS
@@ -32,6 +33,7 @@ class PolicyNode(LifecycleNode):
     """Configuring loads the policy and subscribes; while active, it takes requests to move."""
 
     def __init__(self) -> None:
+        self._threads_before_ros = thread_ids()
         super().__init__("policy")
         parameters.declare(self, PolicyParameters)
         self._link: PolicyLink | None = None
@@ -75,6 +77,9 @@ class PolicyNode(LifecycleNode):
         # This also pays for rclpy's first log line, which looks at every module and takes several control periods.
         self.get_logger().info(f"loaded {settings.policy}")
         runtime.settle_memory()
+        self._link.realtime = Realtime(
+            settings.realtime_priority, settings.cpus, settings.lock_memory, self._threads_before_ros
+        )
         return TransitionCallbackReturn.SUCCESS
 
     def on_activate(self, state: Any) -> TransitionCallbackReturn:

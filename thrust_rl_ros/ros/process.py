@@ -6,15 +6,15 @@ from contextlib import contextmanager
 from typing import Any
 
 import rclpy
-from rclpy.executors import SingleThreadedExecutor
 from rclpy.node import Node
 from rclpy.signals import SignalHandlerOptions
+from rclpy.task import Future
 
 from thrust_rl_ros.errors import InputError, one_line
+from thrust_rl_ros.ros.executors import fastest_executor
 
 # SIGHUP comes when an ssh connection drops, unless nohup has asked to go on.
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, *[signal.SIGHUP] * (signal.getsignal(signal.SIGHUP) != signal.SIG_IGN))
-_POLL_SECONDS = 0.1
 
 
 @contextmanager
@@ -38,21 +38,14 @@ def ros_context(arguments: Sequence[str]) -> Iterator[list[int]]:
             signal.signal(number, handler)
 
 
-def spin(node: Node, should_stop: Callable[[], Any], executor: Any = None) -> None:
-    """Run a node's callbacks on this thread until `should_stop`."""
-    executor = executor or _fastest_executor()
+def spin(node: Node, should_stop: Callable[[], Any], executor: Any = None, poll_seconds: float = 0.01) -> None:
+    """Run a node's callbacks on this thread until `should_stop`, which is asked that often."""
+    executor = executor or fastest_executor()
     executor.add_node(node)
     try:
         while not should_stop():
-            executor.spin_once(timeout_sec=_POLL_SECONDS)
+            # `spin_once` would come back after each message, for a tenth of the policy node's CPU time.
+            executor.spin_until_future_complete(Future(), poll_seconds)
     finally:
         executor.remove_node(node)
         executor.shutdown()
-
-
-def _fastest_executor() -> Any:
-    try:
-        from rclpy.experimental import EventsExecutor
-    except ImportError:  # Humble, and Jazzy before 7.1.4.
-        return SingleThreadedExecutor()
-    return EventsExecutor()

@@ -33,7 +33,9 @@ class Envelope:
         self.velocity = self._per_joint(limits.velocity or [math.inf])
         self.overspeed = OVERSPEED * self.velocity
         self.torque = self._per_joint(limits.torque or [math.inf])
-        self.bearable = Box([self.low - position_margin, -self.overspeed], [self.high + position_margin, self.overspeed])
+        self.bearable = Box(
+            [self.low - position_margin, -self.overspeed], [self.high + position_margin, self.overspeed]
+        )
         self._torques = Box(-self.torque, self.torque)
         self.tilt = limits.tilt or FALLBACK_TILT
         # The output of a policy with a table is no action, but the value of each row.

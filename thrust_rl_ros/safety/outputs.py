@@ -9,7 +9,7 @@ from thrust_rl_ros.contract.state import Array
 from thrust_rl_ros.control.joint_input import JointInput
 from thrust_rl_ros.errors import InputError, listed, nearest
 from thrust_rl_ros.messages.encode import ArrayEncoder, JointStateEncoder
-from thrust_rl_ros.safety.envelope import EFFORT, KD, KP, POSITION, VELOCITY, Envelope, torque_of
+from thrust_rl_ros.safety.envelope import EFFORT, KP, POSITION, VELOCITY, Envelope, torque_of
 
 Send = Callable[[str, bytes], None]
 

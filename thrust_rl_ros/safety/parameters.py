@@ -1,6 +1,8 @@
 """The policy node's parameters, each with its meaning and range."""
 
 import math
+import re
+from array import array
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
@@ -38,6 +40,17 @@ def _as_names(value: Any) -> Any:
 
 
 Names = Annotated[list[str], BeforeValidator(_as_names)]
+
+
+def _as_cpus(value: Any) -> Any:
+    """Take CPUs as taskset lists them, as in "2,4-6", or as a number or a list."""
+    cpus: list[int] = []
+    for part in value if isinstance(value, (list, array)) else _as_names(str(value)):
+        ends = re.fullmatch(r"([0-9]{1,4})(?: *- *([0-9]{1,4}))?", str(part))
+        if not ends or int(ends[1]) > int(ends[2] or ends[1]):
+            raise InputError(f"'{part!s:.40}' names no CPU. Give numbers or ranges, such as 3 or 2,4-6.")
+        cpus += range(int(ends[1]), int(ends[2] or ends[1]) + 1)
+    return cpus
 
 
 def _names_field(description: str) -> Any:
@@ -107,6 +120,11 @@ class PolicyParameters(Strict):
     record: str = Field("", description="A bag for the whole run: a new folder, or a new .mcap file.")
     exploration_std: float = Field(0.0, ge=0, le=10, description="Standard deviation of noise on the raw action.")
     exploration_epsilon: float = Field(0.0, ge=0, le=1, description="With an action table: the share of random rows.")
+    realtime_priority: int = Field(0, ge=0, le=99, description="The SCHED_FIFO priority of the loop; 0 for none.")
+    cpus: Annotated[list[int], BeforeValidator(_as_cpus)] = _names_field(
+        "The CPUs to run on, as in 2,4-6; empty for any."
+    )
+    lock_memory: bool = Field(False, description="Keep the node's memory from being paged out.")
 
     @property
     def controllers(self) -> dict[str, list[str]]:

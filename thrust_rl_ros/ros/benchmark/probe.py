@@ -55,9 +55,10 @@ class Probe(Node):
         self._joints = self.create_publisher(JointState, "joint_states", qos.NEWEST)
         self._imu = self.create_publisher(Imu, "imu/data", qos.NEWEST)
         self._cmd_vel = self.create_publisher(Twist, "cmd_vel", qos.NEWEST)
-        self._commands = self.create_subscription(JointState, "joint_commands", print, qos.INPUT, raw=True)
-        self._reports = self.create_subscription(DiagnosticArray, "/diagnostics", print, qos.EVERY, raw=True)
+        self._commands = self.create_subscription(JointState, "joint_commands", lambda _: None, qos.INPUT)
+        self._reports = self.create_subscription(DiagnosticArray, "/diagnostics", lambda _: None, qos.EVERY)
         self._samples, self._next_sample = 0, -math.inf
+        self._stamps: set[int] = set()
 
     def measure(self, pid: int, seconds: float, keep_waiting: Callable[[], None]) -> Measurement:
         """Time the node in a process, once it has answered for a while. `keep_waiting` raises to end a run early."""
@@ -70,6 +71,8 @@ class Probe(Node):
         began, used = time.monotonic(), sum(process.cpu_times()[:2])
         latencies = self._run(seconds, keep_waiting)
         cpu = (sum(process.cpu_times()[:2]) - used) / (time.monotonic() - began)
+        if not latencies:
+            raise InputError("the node has stopped answering. See its messages above, and the machine's load.")
         reports = [deserialize_message(data, DiagnosticArray) for data, _ in _queued(self._reports)]
         return Measurement(latencies, cpu, by_status(reports[-1]) if reports else {})
 
@@ -82,7 +85,9 @@ class Probe(Node):
                 # Half a sample later, the node has had both cores to itself.
                 time.sleep(_SAMPLE_PERIOD / 2)
                 self._cmd_vel.publish(self._velocity_command)
-                latencies += [(arrival - stamp_of(data)) / NANOSECONDS for data, arrival in _queued(self._commands)]
+                answers = [(stamp_of(data), arrival) for data, arrival in _queued(self._commands)]
+                # A safe command has the node's own time, and answers no sample.
+                latencies += [(arrival - stamp) / NANOSECONDS for stamp, arrival in answers if stamp in self._stamps]
                 keep_waiting()
         return latencies
 
@@ -94,7 +99,9 @@ class Probe(Node):
         self._samples += 1
         row = self._samples % _READINGS
         self._imu.publish(self._encode_imu(time.time_ns(), self._orientations[row], self._gyros[row], (0, 0, 9.81)))
-        self._joints.publish(self._encode_joints(time.time_ns(), self._positions[row], self._velocities[row], 0.0))
+        stamp = time.time_ns()
+        self._joints.publish(self._encode_joints(stamp, self._positions[row], self._velocities[row], 0.0))
+        self._stamps.add(stamp)
 
 
 def _queued(subscription: Any) -> Iterator[tuple[bytes, int]]:
