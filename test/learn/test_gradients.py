@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch.distributions import Categorical, Normal
 
-from support.training import CPU, on_toy
+from support.training import CPU, on_toy, run_trainer, short
 from thrust_rl_ros.learn import losses
 from thrust_rl_ros.learn.backpropagation import Pass
 from thrust_rl_ros.learn.dqn import Dqn
@@ -76,7 +76,8 @@ def test_ppos_gradients_and_figures_are_those_of_its_loss(environment, extra, im
     policy_loss = losses.ppo_policy_loss(taken, old_taken, batch.advantages, settings.clip)
     value_loss = losses.ppo_value_loss(values, old_values, batch.returns, settings.value_clip)
 
-    figures = learner._figures_on(batch, *learner._find_gradients(batch))
+    with torch.no_grad():
+        figures = learner._figures_on(batch, *learner._find_gradients(batch))
     torch.testing.assert_close(figures[2:], torch.stack([policy_loss, value_loss, entropy]))
     assert 0.2 < figures[1] < 0.8
     loss = policy_loss + settings.value_weight * value_loss - settings.entropy_weight * entropy
@@ -86,9 +87,10 @@ def test_ppos_gradients_and_figures_are_those_of_its_loss(environment, extra, im
 def test_while_the_critic_warms_up_the_actor_has_no_gradient():
     learner, width = make(Ppo, on_toy("ppo", "Aim"), "cpu")
     batch = Samples(torch.randn(ROWS, 1, width), torch.randn(ROWS, 1, 1), *torch.randn(4, ROWS, 1))
-    learner._find_gradients(batch)
-    learner._is_warming_up = True
-    learner._find_gradients(batch)
+    with torch.no_grad():
+        learner._find_gradients(batch)
+        learner._is_warming_up = True
+        learner._find_gradients(batch)
     value_loss = losses.ppo_value_loss(learner.critic(batch.observations)[..., 0], batch.old_values, batch.returns)
     assert_gradients_are_those_of(learner.settings.value_weight * value_loss, learner.optimiser)
 
@@ -113,8 +115,18 @@ def test_dqns_gradient_is_that_of_its_loss_and_of_any_that_is_mixed_in(double, p
         return learner.policy(seen).square().mean()
 
     monkeypatch.setattr(learner.optimiser, "descend", lambda: True)
-    torch.testing.assert_close(learner._step(0.5, share and (other(), share))[0], loss)
+    torch.testing.assert_close(learner._step(learner._batches(0.5), share and (other(), share))[0], loss)
     assert_gradients_are_those_of(torch.lerp(loss, other(), share or 0.0), learner.optimiser)
+
+
+def test_batches_that_are_prepared_together_teach_what_they_would_one_by_one(tmp_path, monkeypatch, no_pictures):
+    """The target network is copied in the middle of a rollout's updates."""
+    recipe = short("cartpole_dqn", "dqn.double=false", "dqn.prioritised=false", "dqn.learning_rate=1e-2")
+    together = run_trainer(recipe, tmp_path / "together").run.learner
+    monkeypatch.setattr("thrust_rl_ros.learn.dqn._ROWS_PREPARED_AT_ONCE", 1)
+    alone = run_trainer(recipe, tmp_path / "alone").run.learner
+    assert together.optimiser.taken == alone.optimiser.taken > 40
+    torch.testing.assert_close(together.state_dict(), alone.state_dict(), rtol=1e-4, atol=1e-5)
 
 
 def test_a_loss_that_is_not_finite_stops_one_descent_though_its_gradient_is_finite():

@@ -1,8 +1,10 @@
 """Deep Q-learning, in the order in which it runs: explore, remember, replay, descend."""
 
 import copy
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -19,6 +21,17 @@ from thrust_rl_ros.learn.sampling import derive_seed, seeded
 from thrust_rl_ros.learn.slopes import gather_q_slope, mean_huber_slope
 
 _GREEDY = -1
+_ROWS_PREPARED_AT_ONCE = 1024
+
+
+class Batch(NamedTuple):
+    """Replayed transitions, ready for the network. `weights` are importance weights."""
+
+    inputs: Tensor
+    actions: Tensor
+    targets: Tensor
+    slots: Tensor
+    weights: Tensor | None = None
 
 
 class Dqn(nn.Module):
@@ -38,16 +51,17 @@ class Dqn(nn.Module):
         shape = (settings.capacity if recipe.bag_share < 1 else 1, observation_size, ranks.device)
         prioritised = settings.prioritised
         self.replay = PrioritisedReplay(*shape, settings.priority_exponent) if prioritised else UniformReplay(*shape)
-        self._choices = torch.full((recipe.num_envs,), _GREEDY)
+        self._choices = np.full(recipe.num_envs, _GREEDY, dtype=np.int64)
         self._unfinished: list[Tensor] = []  # The newest steps, whose n rewards are not all known yet.
 
     def explore(self, observations: Tensor, progress: float) -> Tensor:
         """Take the best action, or with a chance of epsilon any. Either choice lasts `hold_steps` on average."""
-        chance, choice, renewal = torch.rand(3, len(observations), generator=self.random)
-        drawn = torch.where(chance < self._epsilon(progress), (choice * self._outputs).long(), _GREEDY)
-        self._choices = torch.where(renewal < 1 / self.settings.hold_steps, drawn, self._choices)
-        choices = self._choices.to(observations.device)
-        return torch.where(choices == _GREEDY, self.policy.forward(observations).argmax(-1), choices)
+        chance, choice, renewal = torch.rand(3, len(observations), generator=self.random).numpy()
+        drawn = np.where(chance < self._epsilon(progress), (choice * self._outputs).astype(np.int64), _GREEDY)
+        self._choices = choices = np.where(renewal < 1 / self.settings.hold_steps, drawn, self._choices)
+        if _GREEDY in choices:
+            choices = np.where(choices == _GREEDY, self.policy.forward(observations).argmax(-1).cpu().numpy(), choices)
+        return torch.from_numpy(choices).to(observations.device)
 
     def learn(self, rollout: Rollout, progress: float) -> dict[str, float]:
         """Remember one rollout, update, and return figures about it. `progress` runs from 0 to 1."""
@@ -62,7 +76,7 @@ class Dqn(nn.Module):
     def own_state(self) -> dict[str, Any]:
         """Return what a checkpoint keeps for each rank."""
         unfinished = [column.cpu() for column in self._unfinished]
-        return {"random": self.random.get_state(), "choices": self._choices, "unfinished": unfinished}
+        return {"random": self.random.get_state(), "choices": torch.tensor(self._choices), "unfinished": unfinished}
 
     def restore(self, shared: dict[str, Any], own: dict[str, Any] | None) -> None:
         """Go on from a checkpoint."""
@@ -71,7 +85,7 @@ class Dqn(nn.Module):
         self.replay.restore(shared["replay"])
         if own is not None:
             self.random.set_state(own["random"])
-            self._choices = own["choices"]
+            self._choices = own["choices"].numpy()
             self._unfinished = [column.to(self._ranks.device) for column in own["unfinished"]]
 
     def forget_episodes(self) -> None:
@@ -97,9 +111,9 @@ class Dqn(nn.Module):
         if settings.schedule == "linear":
             self.optimiser.rate = settings.learning_rate * (1 - progress)
         beta = settings.weight_exponent + (1 - settings.weight_exponent) * progress
-        taken = []
+        taken, batches = [], self._batches(beta)
         for _ in range(settings.updates):
-            if step := self._step(beta):
+            if step := self._step(batches):
                 taken.append(step)
                 if self.optimiser.taken % settings.target_period == 0:
                     self.target.load_state_dict(self.policy.perceptron.state_dict())
@@ -107,22 +121,38 @@ class Dqn(nn.Module):
             return {}
         return {"q_loss": float(torch.stack([loss for loss, _ in taken]).mean()), "q_value": float(taken[-1][1].mean())}
 
-    def _step(self, beta: float, other: tuple[Tensor, float] | None = None) -> tuple[Tensor, Tensor] | None:
-        """Descend on a replayed batch, mixed with any `other` loss by its share. Return our loss and the Q values."""
-        delta = self.settings.huber_delta
+    def _batches(self, beta: float) -> Iterator[Batch]:
+        """Yield a rollout's batches. Those that do not depend on the steps between them are prepared together."""
+        settings, left = self.settings, self.settings.updates
+        most = 1 if settings.double or settings.prioritised else max(1, _ROWS_PREPARED_AT_ONCE // settings.batch_size)
+        while left:
+            count = min(left, most, settings.target_period - self.optimiser.taken % settings.target_period)
+            left -= count
+            with torch.inference_mode():
+                drawn, slots, weights = self.replay.sample(count * settings.batch_size, self.random, beta)
+                columns = (self.policy.inputs_of(drawn.observations), drawn.actions, self._targets(drawn), slots)
+            if count == 1:
+                yield Batch(*columns, weights)
+            else:
+                yield from map(Batch, *(column.chunk(count) for column in columns))
+
+    def _step(
+        self, batches: Iterator[Batch], other: tuple[Tensor, float] | None = None
+    ) -> tuple[Tensor, Tensor] | None:
+        """Descend on the next batch, mixed with any `other` loss by its share. Return our loss and the Q values."""
+        batch, delta = next(batches), self.settings.huber_delta
         with torch.inference_mode():
-            batch, slots, weights = self.replay.sample(self.settings.batch_size, self.random, beta)
-            online = Pass(self.policy.perceptron, self.policy.inputs_of(batch.observations))
+            online = Pass(self.policy.perceptron, batch.inputs)
             q_values = gather_q(online.outputs, batch.actions)
-            errors = q_values - self._targets(batch)
-            self.optimiser.check(loss := mean_huber_loss(errors, delta, weights))
-            slope = gather_q_slope(online.outputs, batch.actions, mean_huber_slope(errors, delta, weights))
+            errors = q_values - batch.targets
+            self.optimiser.check(loss := mean_huber_loss(errors, delta, batch.weights))
+            slope = gather_q_slope(online.outputs, batch.actions, mean_huber_slope(errors, delta, batch.weights))
             online.backward(slope, self.optimiser.gradients)
         if other is not None:
             self.optimiser.blend(*other)
         if not self.optimiser.descend():
             return None
-        self.replay.report_errors(slots, errors)
+        self.replay.report_errors(batch.slots, errors)
         return loss, q_values
 
     @torch.no_grad()

@@ -1,10 +1,12 @@
 """DQN on recorded steps, alone or beside the simulator's replay."""
 
+from collections.abc import Iterator
+
 import torch
 from torch import Tensor
 
 from thrust_rl_ros.learn.cloning import show_log
-from thrust_rl_ros.learn.dqn import Dqn
+from thrust_rl_ros.learn.dqn import Batch, Dqn
 from thrust_rl_ros.learn.logs import Log, Logs
 from thrust_rl_ros.learn.losses import conservative_loss, gather_q, mean_huber_loss
 from thrust_rl_ros.learn.problem import Problem
@@ -32,11 +34,13 @@ class DqnFromBags(Dqn):
                 figures["held_out_q_loss"] = float(self._losses(held_out, self._draw(held_out))[0])
         return figures
 
-    def _step(self, beta: float, other: tuple[Tensor, float] | None = None) -> tuple[Tensor, Tensor] | None:
+    def _step(
+        self, batches: Iterator[Batch], other: tuple[Tensor, float] | None = None
+    ) -> tuple[Tensor, Tensor] | None:
         q_loss, conservative, q_values = self._losses(self._logs.training, self._draw(self._logs.training))
         loss = q_loss.add(conservative, alpha=self._weight)
         if self._share < 1:
-            return super()._step(beta, (loss, self._share))
+            return super()._step(batches, (loss, self._share))
         return (q_loss.detach(), q_values.detach()) if self.optimiser.step(loss) else None
 
     def _draw(self, log: Log) -> Tensor:

@@ -94,9 +94,9 @@ def generalised_advantages(
     `next_values` belong to the true successors: at a time limit, that is the final observation.
     """
     advantages = _bootstrapped(rewards, done, next_values, gamma) - values.detach()
-    ended = done.bool() | truncated.bool()
-    for step in range(len(advantages) - 2, -1, -1):
-        advantages[step].add_(advantages[step + 1].masked_fill(ended[step], 0.0), alpha=gamma * lam)
+    rows, ended = advantages.unbind(), (done.bool() | truncated.bool()).unbind()
+    for step in range(len(rows) - 2, -1, -1):
+        rows[step].add_(rows[step + 1].masked_fill(ended[step], 0.0), alpha=gamma * lam)
     return advantages
 
 

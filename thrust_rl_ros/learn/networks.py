@@ -104,9 +104,12 @@ class Policy(nn.Module):
 
     def inputs_of(self, observations: Tensor) -> Tensor:
         """Return what the perceptron is given."""
-        normalised = self.normaliser.forward(observations)
-        return normalised if normalised.shape[-1] == self.inputs else normalised[..., : self.inputs]
+        return self.unprivileged(self.normaliser.forward(observations))
+
+    def unprivileged(self, observations: Tensor) -> Tensor:
+        """Return the values that the policy may read."""
+        return observations if observations.shape[-1] == self.inputs else observations[..., : self.inputs]
 
     def on_normalised(self, observations: Tensor) -> Tensor:
         """Like `forward`, for observations that have been through the normaliser."""
-        return self.perceptron.forward(observations[..., : self.inputs])
+        return self.perceptron.forward(self.unprivileged(observations))

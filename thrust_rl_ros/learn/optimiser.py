@@ -7,13 +7,12 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.optim.adam import adam
 
 from thrust_rl_ros.learn.ranks import Ranks
 
 ADAM_EPSILON = 1e-6
 _ADAM: dict[str, Any] = {"beta1": 0.9, "beta2": 0.999, "eps": ADAM_EPSILON, "weight_decay": 0.0}
-_ADAM |= {"fused": True, "amsgrad": False, "maximize": False}
+_ADAM |= {"amsgrad": False, "maximize": False}
 
 
 class Optimiser:
@@ -28,7 +27,7 @@ class Optimiser:
         # Machines with different maths libraries draw slightly different weights from one seed.
         self._vector.copy_(ranks.from_writer(self._vector.cpu))
         nn.utils.vector_to_parameters(self._vector, self._parameters)
-        # The function needs none of the bookkeeping of the Adam class, nor the compiler that the class imports.
+        # The kernel needs none of the bookkeeping of the Adam class, nor the compiler that the class imports.
         self._moments = {name: torch.zeros_like(self._vector) for name in ("first", "second")}
         self._moments["step"] = self._vector.new_zeros(())
         # The loss rides along at the end as a zero, which it is only if it is finite.
@@ -72,7 +71,8 @@ class Optimiser:
         if (factor := self._max_norm / max(norm, self._max_norm) / self._ranks.count) != 1:
             self._gradient.mul_(factor)
         first, second, step = self._moments.values()
-        adam([self._vector], [self._gradient], [first], [second], [], [step], lr=self.rate, **_ADAM)
+        step.add_(1)
+        torch._fused_adam_([self._vector], [self._gradient], [first], [second], [], [step], lr=self.rate, **_ADAM)
         self.taken += 1
         return True
 

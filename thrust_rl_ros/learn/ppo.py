@@ -16,7 +16,7 @@ from thrust_rl_ros.learn.ranks import Ranks
 from thrust_rl_ros.learn.recipe import Recipe
 from thrust_rl_ros.learn.rollout import Rollout
 from thrust_rl_ros.learn.sampling import Samples, derive_seed, seeded
-from thrust_rl_ros.learn.slopes import gather_q_slope, ppo_policy_slope, ppo_value_slope
+from thrust_rl_ros.learn.slopes import ppo_policy_slope, ppo_value_slope
 
 _WARM_UP_EPOCHS, _WARM_UP_BATCH = 6, 256
 _RAMP_SHARE = 0.1
@@ -70,14 +70,7 @@ class Ppo(nn.Module):
             samples, held_out = raw.split(settings.held_out, self._new_seed()) if settings.held_out else (raw, None)
             samples = self._prepared(samples)
         self._warm_up(self.critic, samples)
-        # Steps spent on resets are left out, so ranks may differ by a few samples.
-        [batches] = self._ranks.agree([math.ceil(samples.size / settings.batch_size)], "MIN")
-        last_epoch: list[Tensor] = []
-        for epoch in range(settings.epochs):
-            for batch in itertools.islice(samples.minibatches(settings.batch_size, self._new_seed()), int(batches)):
-                outputs, values = self._find_gradients(batch)
-                if self.optimiser.descend() and epoch == settings.epochs - 1:
-                    last_epoch.append(self._figures_on(batch, outputs, values))
+        last_epoch = self._descend(samples)
         figures = self._summarise(last_epoch, raw, held_out) if last_epoch else {}
         self._adapt_rate(figures)
         # Only now, so that the update saw each observation as the policy did when it acted.
@@ -150,8 +143,10 @@ class Ppo(nn.Module):
 
     def _scaled_rewards(self, rollout: Rollout) -> Tensor:
         returns = rollout.rewards.nan_to_num(0.0, 0.0, 0.0)
-        for row, going in zip(returns, ~(rollout.terminated | rollout.truncated), strict=True):
-            self._discounted = row.add_(self._discounted, alpha=self.settings.discount) * going
+        discounted, goes_on = self._discounted, (~(rollout.terminated | rollout.truncated)).float()
+        for row, going in zip(returns, goes_on, strict=True):
+            discounted = row.add_(discounted, alpha=self.settings.discount) * going
+        self._discounted = discounted
         self.return_statistics.update(returns[rollout.valid][:, None], self._ranks)
         return rollout.rewards * self.return_statistics.gain
 
@@ -182,16 +177,32 @@ class Ppo(nn.Module):
         return (self.log_std + _LOG_ROOT_TAU + 0.5).sum()
 
     @torch.inference_mode()
+    def _descend(self, samples: Samples) -> list[Tensor]:
+        """Return the figures of each minibatch of the last epoch."""
+        settings, last_epoch = self.settings, []
+        # Steps spent on resets are left out, so ranks may differ by a few samples.
+        [count] = self._ranks.agree([math.ceil(samples.size / settings.batch_size)], "MIN")
+        is_one_batch = samples.size <= settings.batch_size  # Then its order does not matter.
+        for epoch in range(settings.epochs):
+            seed = self._new_seed()
+            batches = [samples] if is_one_batch else samples.minibatches(settings.batch_size, seed)
+            for batch in itertools.islice(batches, int(count)):
+                outputs, values = self._find_gradients(batch)
+                if self.optimiser.descend() and epoch == settings.epochs - 1:
+                    last_epoch.append(self._figures_on(batch, outputs, values))
+        return last_epoch
+
     def _find_gradients(self, batch: Samples) -> tuple[Tensor, Tensor]:
         """Differentiate policy loss + weighted value loss - weighted entropy. Return both networks' outputs."""
         settings, gradients = self.settings, self.optimiser.cleared_gradients()
         rows, shape = batch.observations.flatten(0, 1), batch.observations.shape[:2]
         critic = Pass(self.critic, rows)
         values = critic.outputs.view(shape)
-        slope = ppo_value_slope(values, batch.old_values, batch.returns, settings.value_clip)
-        critic.backward(slope.mul_(settings.value_weight).view_as(critic.outputs), gradients)
+        slope = ppo_value_slope(values, batch.old_values, batch.returns, settings.value_clip, settings.value_weight)
+        critic.backward(slope.view_as(critic.outputs), gradients)
 
-        actor = Pass(self.policy.perceptron, rows[:, : self.policy.inputs])
+        policy = self.policy
+        actor = Pass(policy.perceptron, policy.unprivileged(rows))
         outputs = actor.outputs.view(*shape, -1)
         if not self._is_warming_up:
             slope = (self._slope_by_scores if self._discrete else self._slope_by_means)(outputs, batch)
@@ -199,13 +210,14 @@ class Ppo(nn.Module):
         return outputs, values
 
     def _slope_by_scores(self, scores: Tensor, batch: Samples) -> Tensor:
-        settings, logs = self.settings, scores.log_softmax(-1)
-        taken = gather_q(logs, batch.actions)
-        by_taken = ppo_policy_slope(taken, batch.old_log_probabilities, batch.advantages, settings.clip)
-        by_logs, chances = gather_q_slope(logs, batch.actions, by_taken), logs.exp()
+        settings, logs, actions = self.settings, scores.log_softmax(-1), batch.actions.unsqueeze(-1)
+        taken, chances = logs.gather(-1, actions).squeeze(-1), logs.exp()
+        by_taken = ppo_policy_slope(taken, batch.old_log_probabilities, batch.advantages, settings.clip).unsqueeze(-1)
+        slope = (chances * by_taken).neg_().scatter_add_(-1, actions, by_taken)
         if settings.entropy_weight:
-            by_logs.addcmul_(chances, logs, value=settings.entropy_weight / taken.numel())
-        return by_logs.addcmul_(chances, by_logs.sum(-1, keepdim=True), value=-1)
+            entropies = -(chances * logs).sum(-1, keepdim=True)
+            slope.addcmul_(chances, logs + entropies, value=settings.entropy_weight / taken.numel())
+        return slope
 
     def _slope_by_means(self, means: Tensor, batch: Samples) -> Tensor:
         """This also writes the gradient of `log_std`."""
@@ -218,7 +230,6 @@ class Ppo(nn.Module):
         self.optimiser.gradients[self.log_std].copy_(by_log_std)
         return weighted.div_(std)
 
-    @torch.no_grad()
     def _figures_on(self, batch: Samples, outputs: Tensor, values: Tensor) -> Tensor:
         settings, taken = self.settings, self._log_probabilities(outputs, batch.actions)
         return self._figures_of(

@@ -148,7 +148,8 @@ class PpoFromBags(Ppo):
 
     def _find_gradients(self, batch: Samples) -> tuple[Tensor, Tensor]:
         simulated = super()._find_gradients(batch)
-        self.optimiser.blend(self._recorded_loss(next(self._batches))[0], self._share)
+        with torch.inference_mode(False):
+            self.optimiser.blend(self._recorded_loss(next(self._batches))[0], self._share)
         return simulated
 
     def _cap_at(self, progress: float) -> float:

@@ -14,14 +14,14 @@ def ppo_policy_slope(
     return gain.mul_(gain <= ratio.clamp_(1 - clip, 1 + clip).mul_(advantages)).div_(-gain.numel())
 
 
-def ppo_value_slope(values: Tensor, old_values: Tensor, returns: Tensor, clip: float | None) -> Tensor:
-    """Return that of `ppo_value_loss`. A sample counts unless its value is clipped and that error is the larger."""
+def ppo_value_slope(values: Tensor, old_values: Tensor, returns: Tensor, clip: float | None, weight: float) -> Tensor:
+    """Return that of `ppo_value_loss` times `weight`. A sample counts unless its clipped error is the larger."""
     errors = values - returns
     if clip is not None:
         moved = values - old_values
         clipped_errors = old_values + moved.clamp(-clip, clip) - returns
         errors *= (moved.abs() <= clip) | (errors.abs() >= clipped_errors.abs())
-    return errors.mul_(2 / errors.numel())
+    return errors.mul_(2 * weight / errors.numel())
 
 
 def mean_huber_slope(errors: Tensor, delta: float, weights: Tensor | None) -> Tensor:
