@@ -36,7 +36,8 @@ setup(
         # Gymnasium's MuJoCo environments import imageio.
         "train": ["torch>=2.4", "gymnasium>=1.1", "imageio", "matplotlib>=3.6", "psutil", "tensorboard"],
         "bags": ["lz4", "rosbags"],
-        "bench": ["psutil"],
+        # The baselines of `bench ppo`, `dqn` and `learner`. They bring torch; the other benchmarks do without.
+        "bench": ["psutil", "rsl-rl-lib>=6.1,<7", "stable-baselines3>=2.7,<3"],
         # Community builds of ROS 2 Kilted. Never install them over a sourced ROS.
         "ros": [
             "ros-rclpy[fastrtps]==9.1.2",

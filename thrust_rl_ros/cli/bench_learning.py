@@ -5,6 +5,7 @@ import os
 from statistics import fmean
 from typing import Any
 
+from thrust_rl_ros.cli import bench_training
 from thrust_rl_ros.cli.common import Outcome, Table, add_subcommand, count, progress, seconds
 from thrust_rl_ros.files import users_path
 
@@ -13,6 +14,7 @@ _SMALLEST_SCALE = 0.02
 
 def register(benchmarks: Any) -> None:
     """Add the benchmarks."""
+    bench_training.register(benchmarks)
     summary = "time reading a bag beside rosbags, and making a training set of it"
     bags = add_subcommand(benchmarks, "bags", summary, "bench bags", _bags)
     bags.add_argument("--messages", type=count, default=200_000, metavar="N", help="in each bag; default: 200000")

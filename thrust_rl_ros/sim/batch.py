@@ -28,7 +28,8 @@ _NO_STAGE = mujoco.mjtStage.mjSTAGE_NONE.value
 class RobotBatch:
     """The physics of a task. `dynamics` holds each robot's added mass, friction, motor strength and delay.
 
-    Those are the randomised part, on top of a calibrated model's own strength and delay.
+    Those are the randomised part, on top of a calibrated model's own strength and delay. `controls` holds what the
+    motors were given in each physics step of the last period.
     """
 
     def __init__(self, task: RobotTask, robots: int, threads: int) -> None:
@@ -61,6 +62,7 @@ class RobotBatch:
         kept = 1 + math.ceil((task.robot.delay + task.settings.randomise.delay[1]) / task.spec.control_dt)
         self._sent = np.zeros((robots, kept, len(joints)))  # The newest command first.
         self._shares = np.zeros((robots, built.substeps, kept))
+        self.controls = np.zeros((robots, built.substeps, len(joints)))
         self.dynamics = np.zeros((robots, 4))
 
     def reset(self, robots: Array, random: np.random.Generator) -> None:
@@ -88,7 +90,7 @@ class RobotBatch:
         self._sent[:, 0] = targets.kp * targets.position + targets.kd * targets.velocity + targets.effort
         time = self.batch.bind("time")
         expected = time + self._task.spec.control_dt
-        self.batch.rollout(self._built.substeps, self._shares @ self._sent, record=())
+        self.batch.rollout(self._built.substeps, np.matmul(self._shares, self._sent, out=self.controls), record=())
         # MuJoCo answers a blow-up by restarting the simulation, or finds it only at the next step.
         unstable: Array = (np.abs(time - expected) > 1e-6) | ~(np.abs(self._qvel).max(axis=1) < 1e6)
         unstable |= self.batch.warning[:, mujoco.mjtWarning.mjWARN_BADQACC].reshape(len(time), -1).any(axis=1)

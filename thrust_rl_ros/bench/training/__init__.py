@@ -1,0 +1,1 @@
+"""How fast training is, beside Stable-Baselines3, rsl-rl-lib and bare MuJoCo."""
