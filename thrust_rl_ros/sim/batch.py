@@ -42,6 +42,9 @@ class RobotBatch:
         except ValueError as error:
             raise InputError(f"MuJoCo cannot run many of this robot: {one_line(error)}. Simplify the model.") from None
         self._qpos, self._qvel = self.batch.bind("qpos"), self.batch.bind("qvel")
+        self._time, self._ctrl = self.batch.bind("time"), self.batch.bind("ctrl")
+        self._mocap = {field: self.batch.bind(field) for field in ("mocap_pos", "mocap_quat") if model.nmocap}
+        self._bad_accelerations = self.batch.warning[:, mujoco.mjtWarning.mjWARN_BADQACC.value]
         self._sensors, self._effort = self.batch.bind("sensordata"), self.batch.bind("actuator_force")
         self._varied = {name: self.batch.expand(name) for name in _VARIED}
         joints = [model.joint(name) for name in task.spec.joint_names]
@@ -76,24 +79,25 @@ class RobotBatch:
         position[:, self._positions] = np.clip(moved, low, high)
         velocity[:, self._speeds] += task.settings.start.joint_velocity * random.uniform(-1, 1, shape)
         self._qpos[robots], self._qvel[robots] = position, velocity
-        for field in ("mocap_pos", "mocap_quat"):
-            self.batch.bind(field)[robots] = getattr(task.start, field)
+        for field, values in self._mocap.items():
+            values[robots] = getattr(task.start, field)
         # Until the first command arrives, the motors hold the pose.
         holding = task.spec.kp * position[:, self._positions]
         self._sent[robots] = holding[:, None]
-        self.batch.bind("ctrl")[robots] = holding * self.dynamics[robots, 2:3] * task.robot.motor_strength
+        self._ctrl[robots] = holding * self.dynamics[robots, 2:3] * task.robot.motor_strength
         self.batch.forward(robots)
 
     def step(self, targets: Targets) -> Array:
         """Run one control period. Return which simulations became unstable; those are put back in the keyframe."""
         self._sent[:, 1:] = self._sent[:, :-1]
         self._sent[:, 0] = targets.kp * targets.position + targets.kd * targets.velocity + targets.effort
-        time = self.batch.bind("time")
-        expected = time + self._task.spec.control_dt
+        expected = self._time + self._task.spec.control_dt
         self.batch.rollout(self._built.substeps, np.matmul(self._shares, self._sent, out=self.controls), record=())
         # MuJoCo answers a blow-up by restarting the simulation, or finds it only at the next step.
-        unstable: Array = (np.abs(time - expected) > 1e-6) | ~(np.abs(self._qvel).max(axis=1) < 1e6)
-        unstable |= self.batch.warning[:, mujoco.mjtWarning.mjWARN_BADQACC].reshape(len(time), -1).any(axis=1)
+        unstable: Array = np.abs(self._time - expected) > 1e-6
+        speeds = np.abs(self._qvel)
+        if not speeds.max() < 1e6 or self._bad_accelerations.any():  # Looking at each robot takes longer.
+            unstable |= ~(speeds.max(axis=1) < 1e6) | self._bad_accelerations.reshape(len(speeds), -1).any(axis=1)
         if unstable.any():
             self.batch.reset(np.flatnonzero(unstable))
             self._qpos[unstable] = self._task.start.qpos
@@ -132,7 +136,7 @@ class RobotBatch:
             signals["foot_speed"] = np.hypot(sensed["foot_velocity"][:, 0::3], sensed["foot_velocity"][:, 1::3])
         if "any_contact" in sensed:
             others = sensed["any_contact"] - sensed["foot_contact"].sum(axis=1, keepdims=True)
-            signals["body_contact"] = np.clip(others, 0.0, 1.0)
+            signals["body_contact"] = np.minimum(np.maximum(others, 0.0), 1.0)
         return signals
 
     def lasting_arrays(self) -> list[Array]:

@@ -41,6 +41,8 @@ class RobotEnvironments(VectorEnv[Array, Array, Array]):
         read = [name for name in SENSOR_SIZES if name in task.tables.needed_by or name == "joint_position"]
         self.sensed = {name: np.zeros((num_envs, task.tables.size_of(name))) for name in read}
         self.command = np.zeros((num_envs, 3))
+        low, high = np.transpose(task.settings.commands.spans)
+        self._lowest_command, self._command_span = low, high - low
         self._action = np.zeros((num_envs, task.action_size))
         self._steps, self._next_command, self._next_push = np.zeros((3, num_envs))
 
@@ -70,8 +72,8 @@ class RobotEnvironments(VectorEnv[Array, Array, Array]):
         truncated = ~terminated & (self._steps >= self.task.episode_steps)
 
         # The step was paid for under the command that the policy saw. The next frame has the new one.
-        self._draw_commands(np.flatnonzero(self._steps >= self._next_command))
-        if len(pushed := np.flatnonzero(self._steps >= self._next_push)):
+        self._draw_commands((self._steps >= self._next_command).nonzero()[0])
+        if len(pushed := (self._steps >= self._next_push).nonzero()[0]):
             self.robots.push(pushed, self.np_random)
             self._next_push[pushed] = self._after(pushed, self.task.settings.randomise.push_seconds)
         frames, info = self._observe(signals, slice(None)), self._info(signals)
@@ -125,8 +127,7 @@ class RobotEnvironments(VectorEnv[Array, Array, Array]):
     def _draw_commands(self, chosen: Array) -> None:
         if len(chosen):
             commands, random = self.task.settings.commands, self.np_random
-            low, high = np.transpose(commands.spans)
-            drawn = random.uniform(low, high, (len(chosen), 3))
+            drawn = self._lowest_command + self._command_span * random.random((len(chosen), 3))
             # Without these, standing, walking straight and turning on the spot would hardly ever be asked for.
             drawn *= random.random(drawn.shape) >= commands.zero_share
             drawn *= random.random((len(chosen), 1)) >= commands.standing_share
