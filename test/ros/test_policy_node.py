@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+import os
 import signal
 import time
 
@@ -284,3 +285,21 @@ def test_a_bad_start_ends_with_status_2_and_one_message(graph, parameters, messa
     assert node.popen.wait(30) == 2
     assert message in node.log
     assert node.log.count("\n") == 1
+
+
+def test_real_time_settings_are_reported_as_the_system_has_them(graph):
+    cpu = max(psutil.Process().cpu_affinity())
+    Driver(graph)
+    node = start(graph, policy=policy(graph), device="cpu", realtime_priority=5, cpus=[cpu], lock_memory=True)
+    graph.status("Policy", "running")
+    status = graph.status("Realtime")
+    priorities = [os.sched_getparam(each.id).sched_priority for each in psutil.Process(node.popen.pid).threads()]
+    assert values_of(status)["cpus"] == str(cpu)
+    assert psutil.Process(node.popen.pid).cpu_affinity() == [cpu]
+    if "realtime_priority 5 was refused" in status.message:
+        assert (status.level, set(priorities)) == (DiagnosticStatus.WARN, {0})
+    else:
+        # DDS has its threads, and the recorder one that is left alone.
+        assert (values_of(status)["scheduling"], priorities[0]) == ("SCHED_FIFO 5", 5)
+        assert (priorities.count(5) > 1, 0 in priorities) == (True, True)
+    assert node.stop() == 0

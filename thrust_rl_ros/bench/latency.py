@@ -18,7 +18,6 @@ Rounds = Mapping[str, Sequence[Measurement]]
 
 def measure_nodes(
     settings: Mapping[str, object],
-    uses_wait_set: bool,
     seconds: float,
     rounds: int,
     seed: int,
@@ -27,7 +26,7 @@ def measure_nodes(
     """Time each node for `seconds` in every round. `settings` are parameters of the policy node."""
     with tempfile.TemporaryDirectory() as folder:
         write_humanoid(policy := Path(folder, "humanoid.onnx"), seed)
-        with node_timers(policy, {"black_box": folder, **settings}, uses_wait_set, seconds, seed) as nodes:
+        with node_timers(policy, {"black_box": folder, **settings}, seconds, seed) as nodes:
             return alternate(nodes, rounds, on_progress)
 
 

@@ -19,13 +19,14 @@ def draw_latencies(latencies: Mapping[str, Sequence[float]]) -> bytes:
         body, tail = figure.subplots(1, 2, sharex=True)
         for name, values in ordered.items():
             shares = np.full(len(values), 100 / len(values))
-            body.hist(values, 100, (0, longest), weights=shares, histtype="step", label=name)
+            body.hist(values, bins=100, range=(0, longest), weights=shares, histtype="step", label=name)
             tail.step(values, np.cumsum(shares)[::-1], label=name)
         for percent, label in ((50, "p50"), (1, "p99")):
             tail.axhline(percent, color="grey", linestyle=":")
             tail.text(0, percent, f" {label}", color="grey", verticalalignment="bottom")
         body.set(xlabel="sensor to command (ms)", ylabel="commands (%)", xlim=(0, longest))
         tail.set(xlabel="sensor to command (ms)", ylabel="commands that took as long or longer (%)", yscale="log")
+        tail.set_yticks((0.1, 1, 10, 100), ("0.1", "1", "10", "100"))
         tail.set_ylim(0.1, 120)
         body.legend()
         return png(figure)

@@ -34,7 +34,6 @@ def register(benchmarks: Any) -> None:
     latency.add_argument("--plot", type=users_path, metavar="PNG", help="draw the latencies")
     advice = "give the policy node, and only that, realtime_priority 50 and lock_memory"
     latency.add_argument("--realtime", action="store_true", help=advice)
-    latency.add_argument("--wait-set", action="store_true", help="do without rclpy's EventsExecutor, as on Humble")
 
     for parser, rounds in ((step, 15), (latency, 7)):
         advice = f"how often the sides alternate; default: {rounds}"
@@ -86,7 +85,7 @@ def _latency(arguments: argparse.Namespace) -> Outcome:
 
     settings = {"device": arguments.device, **(_REALTIME if arguments.realtime else {})}
     with progress("timing", arguments.rounds) as advance:
-        runs = measure_nodes(settings, arguments.wait_set, arguments.seconds, arguments.rounds, arguments.seed, advance)
+        runs = measure_nodes(settings, arguments.seconds, arguments.rounds, arguments.seed, advance)
     if plot:
         write_atomically(plot, draw_latencies({_NODES[name]: values for name, values in pooled(runs).items()}))
     result = summary(runs)

@@ -19,7 +19,6 @@ class ActionMap:
         """With `robots`, every array has that many rows. Without, it has no such axis."""
         action, joints = spec.action, len(spec.joint_names)
         driven = np.array(spec.joint_indices(spec.action_joints), dtype=np.int64)
-        self._spec = spec
         self._table = _checked_table(spec, output_size)
         self.size = output_size if self._table is None else self._table.shape[1]
         if joints and self.size != len(driven):
@@ -53,7 +52,10 @@ class ActionMap:
         self.reads_position = bool(len(self._relative) or len(self._incremental))
         rows = () if robots is None else (robots,)
         self._previous_targets = np.full((*rows, len(self._incremental)), np.nan)
-        self._thirds = [(..., slice(third * joints, (third + 1) * joints)) for third in range(3)]
+        parts = [slice(third * joints, (third + 1) * joints) for third in range(3)]
+        # An index without a tuple is quicker, which counts for one robot.
+        self._thirds = parts if robots is None else [(..., part) for part in parts]
+        self._kp, self._kd = spec.kp, spec.kd
 
     def choose(self, output: Array) -> tuple[Array, Array]:
         """Return the action that a network output stands for, before and after its clip."""
@@ -88,7 +90,7 @@ class ActionMap:
     def as_targets(self, values: Array, output: Array) -> Targets:
         """Return the parts of `values`, with the gains."""
         position, velocity, effort = self._thirds
-        return Targets(values[position], values[velocity], values[effort], self._spec.kp, self._spec.kd, output)
+        return Targets(values[position], values[velocity], values[effort], self._kp, self._kd, output)
 
     def invert(self, values: Array, joint_position: Array, begins: Array) -> Array:
         """Return the clipped actions behind one robot's targets, a row for each step; of a table, the nearest row.

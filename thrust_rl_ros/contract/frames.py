@@ -30,7 +30,8 @@ class FrameBuilder:
         self._views = views = {name: self._signals[..., slot] for name, slot in tables.slots.items()}
         self._sensors = [(name, views[name], len(views[name])) for name in SENSOR_SIZES if name in tables.needed_by]
         self._extras = [(name, views[name]) for name in tables.extras]
-        self._command = views["command"]
+        self._command, self._last_action = views["command"], views["last_action"]
+        self._orientation, self._gravity = views["orientation"], views["projected_gravity"]
         self._reads_orientation = "orientation" in tables.needed_by
         self._reads_clipped_action = bool(tables.columns_read("clipped_action").any())
         self._clips = bool(np.isfinite([tables.low, tables.high]).any())
@@ -84,7 +85,7 @@ class FrameBuilder:
 
     def commit(self, action: Array, clipped_action: Array) -> None:
         """Remember the action taken on the last frame built, and advance the terms."""
-        self._views["last_action"][...] = action
+        self._last_action[...] = action
         if self._reads_clipped_action:
             self._views["clipped_action"][...] = clipped_action
         if self._memories:
@@ -108,14 +109,14 @@ class FrameBuilder:
         return state | {f"memory:{computed.label}": memory for computed, memory in memories}
 
     def _project_gravity(self) -> None:
-        orientation = self._views["orientation"]
+        orientation = self._orientation
         if orientation.ndim == 1:
             x, y, z, w = orientation.tolist()
             if x * x + y * y + z * z + w * w > SMALLEST_QUATERNION_SQUARE:
-                self._views["projected_gravity"][...] = projected_gravity(x, y, z, w)
+                self._gravity[...] = projected_gravity(x, y, z, w)
                 return
         elif np.square(orientation).sum(axis=1).min() > SMALLEST_QUATERNION_SQUARE:
-            self._views["projected_gravity"].T[...] = projected_gravity(*orientation.T)
+            self._gravity.T[...] = projected_gravity(*orientation.T)
             return
         raise InputError("orientation is all zeros. Give a unit quaternion as x, y, z, w.")
 

@@ -55,11 +55,19 @@ def matrices(quaternions: Array) -> Array:
     return result
 
 
-def turns(axis: Point, angles: Array) -> Array:
-    """Return the rotation matrices about one unit axis."""
-    cross, angles = (np.array(axis) @ _CROSS).reshape(3, 3), angles[:, None, None]
-    result: Array = _IDENTITY + np.sin(angles) * cross + (1 - np.cos(angles)) * (cross @ cross)
-    return result
+class Axis:
+    """A unit axis to turn about."""
+
+    def __init__(self, direction: Point) -> None:
+        self.direction = np.array(direction)
+        self._cross = (self.direction @ _CROSS).reshape(3, 3)
+        self._square = self._cross @ self._cross
+
+    def turns(self, angles: Array) -> Array:
+        """Return a rotation matrix for each angle."""
+        angles = angles[:, None, None]
+        result: Array = _IDENTITY + np.sin(angles) * self._cross + (1 - np.cos(angles)) * self._square
+        return result
 
 
 def headings(rotations: Array) -> Array:
@@ -80,13 +88,20 @@ class Chain:
     def __init__(self, body: Body, indices_of: Callable[[list[str]], list[int]]) -> None:
         """`indices_of` says where named joints stand in a row of joint positions."""
         joints = indices_of([hinge.joint for hinge in body.chain])
-        self._hinges = [(joint, h.axis, np.array(h.point)) for joint, h in zip(joints, body.chain, strict=True)]
+        self._hinges = [(joint, Axis(h.axis), np.array(h.point)) for joint, h in zip(joints, body.chain, strict=True)]
         self._position, self._orientation = np.array(body.position), matrices(np.array([body.orientation]))
 
+    def rotation(self, imu: Array, joint_position: Array) -> Array:
+        """Return the body's rotation, in the frame in which `imu` are rotations."""
+        for joint, axis, _ in self._hinges:
+            imu = imu @ axis.turns(joint_position[:, joint])
+        rotation: Array = imu @ self._orientation
+        return rotation
+
     def pose(self, imu: Array, joint_position: Array) -> tuple[Array, Array]:
-        """Return the body's rotation and its offset from the IMU, in the frame in which `imu` are rotations."""
+        """Likewise, and also its offset from the IMU."""
         rotation, offset = imu, np.zeros((len(imu), 3))
         for joint, axis, point in self._hinges:
-            turned = rotation @ turns(axis, joint_position[:, joint])
+            turned = rotation @ axis.turns(joint_position[:, joint])
             rotation, offset = turned, offset + (rotation - turned) @ point
         return rotation @ self._orientation, offset + rotation @ self._position

@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from thrust_rl_ros.contract.kinematics import Body, Chain, apply, headings, matrices, turns
+from thrust_rl_ros.contract.kinematics import Axis, Body, Chain, apply, headings, matrices
 from thrust_rl_ros.contract.spec import Motion, PolicySpec
 from thrust_rl_ros.contract.state import Array
 from thrust_rl_ros.contract.terms import JointParams, Term
 from thrust_rl_ros.errors import InputError
 from thrust_rl_ros.validation import validate
 
-_UP = (0.0, 0.0, 1.0)
+_UP = Axis((0.0, 0.0, 1.0))
 
 
 class MotionJoints(Term):
@@ -38,8 +38,9 @@ class _AnchorTerm(Term):
         self._first_heading = headings(self._rotations[:1])
 
     def _clip_to_anchor(self, anchor: Array, inputs: Mapping[str, Array], memory: Array) -> Array:
-        np.copyto(memory[:, 0], headings(anchor) - self._first_heading, where=inputs["step"][:, 0] == 0)
-        rotation: Array = anchor.transpose(0, 2, 1) @ turns(_UP, memory[:, 0])
+        if not inputs["step"].all():
+            np.copyto(memory[:, 0], headings(anchor) - self._first_heading, where=inputs["step"][:, 0] == 0)
+        rotation: Array = anchor.transpose(0, 2, 1) @ _UP.turns(memory[:, 0])
         return rotation
 
 
@@ -51,7 +52,7 @@ class AnchorOrientation(_AnchorTerm):
     needs = ("orientation", "joint_position")
 
     def compute(self, inputs: Mapping[str, Array], memory: Array) -> ArrayLike:
-        anchor, _ = self._chain.pose(matrices(inputs["orientation"]), inputs["joint_position"])
+        anchor = self._chain.rotation(matrices(inputs["orientation"]), inputs["joint_position"])
         seen: Array = self._clip_to_anchor(anchor, inputs, memory) @ _now(self._rotations, inputs)
         return seen[:, :, :2]
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from thrust_rl_ros.contract.kinematics import Hinge, apply, matrices, turns
+from thrust_rl_ros.contract.kinematics import Axis, Hinge, apply, matrices
 from thrust_rl_ros.contract.spec import PolicySpec
 from thrust_rl_ros.contract.state import Array
 from thrust_rl_ros.contract.terms import Term
@@ -18,10 +18,10 @@ class _ThroughTheWaist(Term):
 
     def __init__(self, spec: PolicySpec, **params: Any) -> None:
         waist = validate(Hinge, params)
-        [self._joint], self._axis = spec.joint_indices([waist.joint]), waist.axis
+        [self._joint], self._axis = spec.joint_indices([waist.joint]), Axis(waist.axis)
 
     def _in_the_base(self, vectors: Array, inputs: Mapping[str, Array]) -> Array:
-        return apply(turns(self._axis, inputs["joint_position"][:, self._joint]), vectors)
+        return apply(self._axis.turns(inputs["joint_position"][:, self._joint]), vectors)
 
 
 class BaseAngularVelocity(_ThroughTheWaist):
@@ -30,7 +30,7 @@ class BaseAngularVelocity(_ThroughTheWaist):
     needs = ("angular_velocity", "joint_position", "joint_velocity")
 
     def compute(self, inputs: Mapping[str, Array], memory: Array) -> ArrayLike:
-        waist = np.outer(inputs["joint_velocity"][:, self._joint], self._axis)
+        waist = np.outer(inputs["joint_velocity"][:, self._joint], self._axis.direction)
         rate: Array = self._in_the_base(inputs["angular_velocity"], inputs) - waist
         return rate
 

@@ -56,6 +56,7 @@ class PolicyLink:
         )
         self._sampler = supervisor.sampler
         self.swapper = Swapper(supervisor)
+        self.is_report_due = self._has_put_off = False
         self.realtime: Realtime | None = None
         self._health = Health(supervisor)
         self._publishers: dict[str, Any] = {}
@@ -93,7 +94,7 @@ class PolicyLink:
 
     def report(self) -> None:
         """Publish and record the diagnostics as of now."""
-        supervisor = self.supervisor
+        supervisor, self.is_report_due = self.supervisor, False
         self._catch_up()
         commands = [self._publishers[topic] for topic in supervisor.outputs.topics]
         connections = connections_status(self._node, commands, self._inputs, supervisor.is_commanding)
@@ -172,7 +173,13 @@ class PolicyLink:
         self._notice_fault()
         if self.swapper.poll():
             self._on_swapped(supervisor.cockpit.pilot.path)
-        self._recorder.tick(self._sampler.now, supervisor.cockpit.state_records)
+        # Slower work would hold up a step that is near. The next tick comes after that step.
+        is_near = self._sampler.schedule.next_step - self._sampler.now < supervisor.watch_period
+        self._has_put_off = is_near and not self._has_put_off
+        if not self._has_put_off:
+            self._recorder.tick(self._sampler.now, supervisor.cockpit.state_records)
+            if self.is_report_due:
+                self.report()
 
     def _catch_up(self) -> None:
         """A sensor is not stale while its messages wait in the queue."""

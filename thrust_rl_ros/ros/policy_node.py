@@ -18,6 +18,7 @@ from thrust_rl_ros.errors import InputError, about, one_line
 from thrust_rl_ros.files import users_path
 from thrust_rl_ros.ros import parameters, runtime
 from thrust_rl_ros.ros.diagnostics import Diagnostics
+from thrust_rl_ros.ros.executor import LeanExecutor
 from thrust_rl_ros.ros.policy_link import PolicyLink
 from thrust_rl_ros.ros.process import spin
 from thrust_rl_ros.ros.realtime import Realtime, thread_ids
@@ -43,8 +44,10 @@ class PolicyNode(LifecycleNode):
         # A steady clock keeps reports coming when simulated time stands still.
         self.create_timer(_REPORT_PERIOD, self._report, clock=Clock(clock_type=ClockType.STEADY_TIME))
         self.add_on_set_parameters_callback(self._on_parameters)
-        for request in REQUESTS:
-            self.create_service(Trigger, f"~/{request}", partial(self._serve, partial(_ask, request)))
+        self.requests = {
+            request: self.create_service(Trigger, f"~/{request}", partial(self._serve, partial(_ask, request)))
+            for request in REQUESTS
+        }
         self.create_service(Trigger, "~/save_black_box", partial(self._serve, PolicyLink.save_black_box))
 
     def start(self) -> None:
@@ -113,7 +116,7 @@ class PolicyNode(LifecycleNode):
             level = Level.ERROR if self._refusal else Level.OK
             self._diagnostics.publish([Status("Policy", level, self._refusal or "unconfigured")], {})
         else:
-            self._link.report()
+            self._link.is_report_due = True
 
     def _on_parameters(self, changes: list[Any]) -> SetParametersResult:
         known = ("use_sim_time", *PolicyParameters.model_fields)
@@ -147,7 +150,7 @@ def run(stop_signals: list[int]) -> None:
     node, crash = PolicyNode(), ""
     try:
         node.start()
-        spin(node, lambda: stop_signals)
+        spin(node, lambda: stop_signals, LeanExecutor(urgent=[node.requests["stop"]]))
     except BaseException as error:
         crash = f"{type(error).__name__}: {one_line(error)}"
         raise

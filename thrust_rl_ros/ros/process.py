@@ -8,13 +8,13 @@ from typing import Any
 import rclpy
 from rclpy.node import Node
 from rclpy.signals import SignalHandlerOptions
-from rclpy.task import Future
 
 from thrust_rl_ros.errors import InputError, one_line
-from thrust_rl_ros.ros.executors import fastest_executor
+from thrust_rl_ros.ros.executor import LeanExecutor
 
 # SIGHUP comes when an ssh connection drops, unless nohup has asked to go on.
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, *[signal.SIGHUP] * (signal.getsignal(signal.SIGHUP) != signal.SIG_IGN))
+_POLL_SECONDS = 0.1
 
 
 @contextmanager
@@ -38,14 +38,13 @@ def ros_context(arguments: Sequence[str]) -> Iterator[list[int]]:
             signal.signal(number, handler)
 
 
-def spin(node: Node, should_stop: Callable[[], Any], executor: Any = None, poll_seconds: float = 0.01) -> None:
-    """Run a node's callbacks on this thread until `should_stop`, which is asked that often."""
-    executor = executor or fastest_executor()
+def spin(node: Node, should_stop: Callable[[], Any], executor: Any = None) -> None:
+    """Run a node's callbacks on this thread until `should_stop`."""
+    executor = executor or LeanExecutor()
     executor.add_node(node)
     try:
         while not should_stop():
-            # `spin_once` would come back after each message, for a tenth of the policy node's CPU time.
-            executor.spin_until_future_complete(Future(), poll_seconds)
+            executor.spin_once(timeout_sec=_POLL_SECONDS)
     finally:
         executor.remove_node(node)
         executor.shutdown()

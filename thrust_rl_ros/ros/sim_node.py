@@ -84,8 +84,6 @@ class SimNode(Node):
         super().destroy_node()
 
     def _tick(self) -> None:
-        if self.is_finished:
-            return
         settings, robot = self._settings, self.robot
         due = max(1, round((time.monotonic() - self._last_tick) / self._tick_period))
         self._last_tick += due * self._tick_period

@@ -77,7 +77,7 @@ class TrainerNode(Node):
 
             try:
                 # Speed is no matter here, so services that wait get the executor that every distribution has.
-                spin(self, is_over, SingleThreadedExecutor(), poll_seconds=0.1)
+                spin(self, is_over, SingleThreadedExecutor())
             finally:
                 trainer.requests.stop.set()
         self._training.result()

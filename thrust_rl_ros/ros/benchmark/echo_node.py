@@ -35,4 +35,4 @@ class EchoNode(Node):
 
 if __name__ == "__main__":
     with ros_context(sys.argv) as stop_signals:
-        spin(EchoNode(Path(sys.argv[1])), lambda: stop_signals, poll_seconds=0.5)
+        spin(EchoNode(Path(sys.argv[1])), lambda: stop_signals)

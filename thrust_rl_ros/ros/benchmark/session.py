@@ -14,14 +14,13 @@ from thrust_rl_ros.errors import NodeExitedError
 from thrust_rl_ros.ros import loopback
 from thrust_rl_ros.ros.benchmark.probe import Measurement, Probe
 from thrust_rl_ros.ros.children import POLICY_NODE, child_process
-from thrust_rl_ros.ros.executors import FORCE_WAIT_SET
 from thrust_rl_ros.ros.parameter_file import node_arguments
 from thrust_rl_ros.ros.process import ros_context
 
 
 @contextmanager
 def node_timers(
-    policy: Path, settings: Mapping[str, object], uses_wait_set: bool, seconds: float, seed: int
+    policy: Path, settings: Mapping[str, object], seconds: float, seed: int
 ) -> Iterator[dict[str, Callable[[], Measurement]]]:
     """Yield, for each node, a function that starts and times it. `settings` are parameters of the policy node."""
     spec, runs = read_policy(policy).spec, itertools.count()
@@ -32,7 +31,6 @@ def node_timers(
         "policy": [*POLICY_NODE, *node_arguments("policy", parameters)],
     }
     loopback.confine()
-    os.environ[FORCE_WAIT_SET] = "1" if uses_wait_set else ""
     with ros_context([]) as stop_signals:
 
         def measure(program: list[str]) -> Measurement:

@@ -1,0 +1,71 @@
+import time
+
+import pytest
+
+pytest.importorskip("rclpy")
+
+import rclpy
+from std_msgs.msg import String
+from std_srvs.srv import Trigger
+
+from thrust_rl_ros.ros import executor as module
+from thrust_rl_ros.ros.executor import LeanExecutor
+from thrust_rl_ros.ros.process import spin
+
+
+@pytest.fixture
+def node(graph):
+    node = rclpy.create_node("lean", namespace=graph.namespace)
+    yield node
+    node.destroy_node()
+
+
+def spin_until(node, condition, executor=None, seconds=10):
+    end = time.monotonic() + seconds
+    spin(node, lambda: condition() or time.monotonic() > end, executor)
+    return bool(condition())
+
+
+def test_entities_may_come_and_go_inside_a_callback(node):
+    publisher, heard, subscriptions = node.create_publisher(String, "words", 10), [], {}
+
+    def replace_all(_):
+        heard.append("old")
+        for subscription in subscriptions.values():
+            node.destroy_subscription(subscription)
+        node.create_subscription(String, "words", lambda message: heard.append(message.data), 10)
+
+    subscriptions |= {name: node.create_subscription(String, "words", replace_all, 10) for name in "ab"}
+    node.create_timer(0.01, lambda: publisher.publish(String(data="new")))
+    assert spin_until(node, lambda: "new" in heard)
+    assert heard.count("old") == 1
+
+
+def test_a_topic_that_never_runs_dry_starves_neither_a_timer_nor_a_service(graph, node):
+    publisher, served = node.create_publisher(String, "words", 10), set()
+
+    def again(message):
+        served.add("topic")
+        publisher.publish(message)
+        time.sleep(0.005)
+
+    node.create_subscription(String, "words", again, 10)
+    node.create_timer(0.05, lambda: served.add("timer") or publisher.publish(String()))
+    node.create_service(Trigger, "ask", lambda _, response: served.add("service") or response)
+    client = graph.node.create_client(Trigger, "ask")
+    graph.wait_for(client.service_is_ready)
+    assert spin_until(node, lambda: "topic" in served)
+    served.clear()
+    client.call_async(Trigger.Request())
+    assert spin_until(node, lambda: len(served) == 3)
+
+
+@pytest.mark.parametrize("is_urgent", [True, False])
+def test_only_an_urgent_service_does_not_wait_for_the_next_look(graph, node, monkeypatch, is_urgent):
+    monkeypatch.setattr(module, "_SECONDS_BETWEEN_LOOKS", 60)
+    served = []
+    service = node.create_service(Trigger, "stop", lambda _, response: served.append(True) or response)
+    client = graph.node.create_client(Trigger, "stop")
+    graph.wait_for(client.service_is_ready)
+    asked = node.create_timer(0.3, lambda: (asked.cancel(), client.call_async(Trigger.Request())))
+    assert spin_until(node, lambda: served, LeanExecutor([service] * is_urgent), seconds=1.5) == is_urgent

@@ -1,0 +1,50 @@
+"""`bench latency` and its baselines. No test here judges a speed."""
+
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from thrust_rl_ros import Controller, RobotState
+from thrust_rl_ros.bench.humanoid import write_humanoid
+
+pytest.importorskip("rclpy")
+
+from geometry_msgs.msg import Quaternion, Twist, Vector3
+from sensor_msgs.msg import Imu, JointState
+
+from thrust_rl_ros.ros.benchmark.plain_node import PlainNode
+
+
+def test_the_plain_node_computes_the_policys_targets(tmp_path):
+    write_humanoid(path := tmp_path / "humanoid.onnx", seed=0)
+    controller, node, generator = Controller.load(path, "cpu"), PlainNode(path), np.random.default_rng(0)
+    node.on_command(Twist(linear=Vector3(x=0.5, y=0.1), angular=Vector3(z=-0.1)))
+    for _ in range(8):
+        position, velocity, turn, gyro = (generator.normal(size=size).tolist() for size in (29, 29, 4, 3))
+        imu = Imu(
+            orientation=Quaternion(**dict(zip("xyzw", turn, strict=True))),
+            angular_velocity=Vector3(**dict(zip("xyz", gyro, strict=True))),
+        )
+        answer = node.answer(JointState(position=position, velocity=velocity), imu)
+        expected = controller.step(RobotState(position, velocity, turn, gyro), (0.5, 0.1, -0.1))
+        np.testing.assert_allclose(answer.position, expected.position, atol=1e-5)
+    node.destroy_node()
+
+
+def test_every_node_answers_at_the_policys_rate(tmp_path):
+    arguments = ["bench", "latency", "--rounds", "1", "--seconds", "2", "--plot", "my plots/a.png", "--json"]
+    done = subprocess.run(
+        [sys.executable, "-m", "thrust_rl_ros", *arguments], capture_output=True, text=True, timeout=120, cwd=tmp_path
+    )
+    assert done.returncode == 0, done.stderr
+    result = json.loads(done.stdout)
+    assert list(result["nodes"]) == ["floor", "plain", "policy"]
+    for node in result["nodes"].values():
+        assert node["commands"] == pytest.approx(100, abs=25)
+        assert 0 < node["p50_ms"] <= node["p99_ms"] <= node["max_ms"]
+        assert node["cpu"] > 0
+    assert (result["full_collections"], result["faults"]) == (0, [])
+    assert (tmp_path / "my plots" / "a.png").read_bytes().startswith(b"\x89PNG")

@@ -1,0 +1,94 @@
+"""Runs a node's callbacks on one thread, at a small cost for each message and alike in every ROS distribution."""
+
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from rclpy.executors import SingleThreadedExecutor
+from rclpy.impl.implementation_singleton import rclpy_implementation
+
+from thrust_rl_ros.messages.cdr import NANOSECONDS
+
+_SECONDS_BETWEEN_LOOKS = 0.05
+_SECONDS_BETWEEN_SWEEPS = 1.0
+
+
+class LeanExecutor(SingleThreadedExecutor):
+    """Waits for subscriptions, timers and `urgent` services. It looks at the other services twenty times a second.
+
+    rclpy's own executor builds a wait set of all of them for each message, which costs more than the message.
+    Callbacks must be plain functions, and those of subscriptions take the message alone.
+    """
+
+    def __init__(self, urgent: Sequence[Any] = ()) -> None:
+        super().__init__()
+        self._urgent = [service.handle for service in urgent]
+        self._is_surveyed = False
+        self._next_look = self._next_sweep = 0.0
+
+    def wake(self) -> None:
+        """A node calls this when it gains or loses an entity."""
+        self._is_surveyed = False
+        super().wake()
+
+    def spin_once(self, timeout_sec: float) -> None:
+        """Wait for at most that long, and give one turn to each callback that is ready."""
+        if not self._is_surveyed:
+            self._survey()
+        wait_set = self._wait_set
+        wait_set.clear_entities()
+        for add, handle in self._additions:
+            add(handle)
+        wait_set.wait(max(0, round(min(timeout_sec, self._next_look - time.monotonic()) * NANOSECONDS)))
+        # A callback may destroy what is ready, and `wake` then says so.
+        for pointer in wait_set.get_ready_entities("subscription"):
+            take, message_type, is_raw, callback = self._subscriptions[pointer]
+            if self._is_surveyed and (taken := take(message_type, is_raw)):
+                callback(taken[0])
+        for pointer in wait_set.get_ready_entities("timer"):
+            timer = self._timers[pointer]
+            if self._is_surveyed and timer.handle.is_timer_ready():
+                timer.handle.call_timer()
+                timer.callback()
+        if wait_set.get_ready_entities("service") or time.monotonic() >= self._next_look:
+            self._serve_the_rest()
+
+    def _survey(self) -> None:
+        nodes, context = self.get_nodes(), self.context.handle
+        subscriptions = [each for node in nodes for each in node.subscriptions]
+        self._subscriptions = {
+            each.handle.pointer: (each.handle.take_message, each.msg_type, each.raw, each.callback)
+            for each in subscriptions
+        }
+        self._timers = {each.handle.pointer: each for node in nodes for each in node.timers}
+        self._services = [each.handle for node in nodes for each in node.services]
+        make = rclpy_implementation.WaitSet
+        self._wait_set = wait_set = make(len(subscriptions), 0, len(self._timers), 0, len(self._urgent), 0, context)
+        self._service_set = make(0, 0, 0, 0, len(self._services), 0, context)
+        self._additions: list[tuple[Any, Any]] = [
+            *((wait_set.add_subscription, each.handle) for each in subscriptions),
+            *((wait_set.add_timer, each.handle) for each in self._timers.values()),
+            *((wait_set.add_service, handle) for handle in self._urgent),
+        ]
+        self._is_surveyed = True
+
+    def _serve_the_rest(self) -> None:
+        """rclpy serves one callback at a time, so it gets turns until no request waits. QoS events get one a second."""
+        now = time.monotonic()
+        if self._has_request():
+            self._next_look = now
+        elif now >= self._next_sweep:
+            self._next_sweep = now + _SECONDS_BETWEEN_SWEEPS
+        else:
+            self._next_look = now + _SECONDS_BETWEEN_LOOKS
+            return
+        super().spin_once(timeout_sec=0)
+
+    def _has_request(self) -> bool:
+        if not self._services or not self._is_surveyed:
+            return False
+        self._service_set.clear_entities()
+        for handle in self._services:
+            self._service_set.add_service(handle)
+        self._service_set.wait(0)
+        return bool(self._service_set.get_ready_entities("service"))
