@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from thrust_rl_ros.cli.common import Outcome, Table, add_subcommand, count, progress
+from thrust_rl_ros.cli.common import Outcome, Table, add_subcommand, count, progress, seed
 
 # The summary, and the default of --steps.
 _BENCHMARKS = {
@@ -23,14 +23,7 @@ def register(benchmarks: Any) -> None:
         advice = f"environment steps to time in each round; default: {steps}"
         parser.add_argument("--steps", type=count, default=steps, metavar="N", help=advice)
         parser.add_argument("--rounds", type=count, default=5, metavar="N", help="how often to repeat; default: 5")
-        parser.add_argument("--seed", type=_seed, default=0, metavar="N", help="of both sides; default: 0")
-
-
-def _seed(text: str) -> int:
-    # Stable-Baselines3 adds an environment's index, and NumPy's old generator takes 32 bits.
-    if not 0 <= (value := int(text)) < 2**31:
-        raise argparse.ArgumentTypeError(f"give a whole number from 0 to {2**31 - 1}, not {text}")
-    return value
+        parser.add_argument("--seed", type=seed, default=0, metavar="N", help="of both sides; default: 0")
 
 
 def _benchmark(name: str) -> Callable[[int, int, int, Callable[[float], None]], dict[str, Any]]:

@@ -1,5 +1,6 @@
 """A perceptron's forward and backward pass without autograd, whose bookkeeping outlasts a small network's sums."""
 
+import math
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
@@ -11,12 +12,13 @@ from torch.nn import functional
 from thrust_rl_ros.learn.networks import Perceptron
 
 _aten = torch.ops.aten
+_LOG2_E = math.log2(math.e)
 
 
 def _tanh(values: Tensor) -> Tensor:
-    if not values.is_cpu:
+    if not values.is_cpu or torch.get_num_threads() > 1:
         return values.tanh_()
-    # On an AMD processor, NumPy's takes an eighth of the time of torch's.
+    # NumPy's has one thread. On an AMD processor it takes a half to a sixth of the time of torch's.
     np.tanh(array := values.numpy(), out=array)
     return values
 
@@ -24,9 +26,8 @@ def _tanh(values: Tensor) -> Tensor:
 def _elu(values: Tensor) -> Tensor:
     if not values.is_cpu:
         return functional.elu_(values)
-    # This takes half the time of torch's. exp(x) - 1 is never below x, so the larger is the right branch.
-    below_zero = values.clamp(max=0.0)
-    np.expm1(array := below_zero.numpy(), out=array)
+    # Five quick kernels take half the time of torch's one. exp(x) - 1 is never below x, so the larger is right.
+    below_zero = values.clamp(max=0.0).mul_(_LOG2_E).exp2_().sub_(1.0)
     return torch.maximum(values, below_zero, out=values)
 
 

@@ -54,18 +54,19 @@ class Rollout(NamedTuple):
         return Samples(*(column.flatten(0, 1) for column in columns)).rows(self.valid.flatten().nonzero()[:, 0])
 
 
+@torch.no_grad()
 def collect(
     environments: Environments, act: Callable[[Tensor], Tensor], steps: int, on_step: Callable[[Array, Step], None]
 ) -> Rollout:
     """Let `act` drive the environments."""
     observations, actions, results = [], [], []
-    with torch.inference_mode():
-        for _ in range(steps):
-            observations.append(environments.observations)
+    for _ in range(steps):
+        observations.append(environments.observations)
+        with torch.inference_mode():  # It is quicker, but would restrict an environment that uses torch itself.
             actions.append(act(observations[-1]))
-            taken = actions[-1].cpu().numpy()
-            results.append(environments.step(taken))
-            on_step(taken, results[-1])
+        taken = actions[-1].cpu().numpy()
+        results.append(environments.step(taken))
+        on_step(taken, results[-1])
 
     def uploaded(field: str) -> Tensor:
         return torch.from_numpy(np.array([getattr(step, field) for step in results])).to(observations[0].device)
