@@ -8,9 +8,8 @@ from collections import deque
 from pathlib import Path
 
 import numpy as np
-import rclpy
 from geometry_msgs.msg import Twist
-from rclpy.executors import ExternalShutdownException
+from rclpy.executors import SingleThreadedExecutor
 from rclpy.node import Node
 from rclpy.qos import qos_profile_sensor_data
 from sensor_msgs.msg import Imu, JointState
@@ -19,6 +18,7 @@ from thrust_rl_ros.contract.file import read_policy
 from thrust_rl_ros.contract.rotation import projected_gravity
 from thrust_rl_ros.contract.state import Array
 from thrust_rl_ros.control.session import open_plain_session
+from thrust_rl_ros.ros.process import ros_context
 
 
 class PlainNode(Node):
@@ -76,8 +76,9 @@ class PlainNode(Node):
 
 
 if __name__ == "__main__":
-    rclpy.init()
-    try:
-        rclpy.spin(PlainNode(Path(sys.argv[1])))
-    except ExternalShutdownException:
-        rclpy.try_shutdown()
+    with ros_context(sys.argv) as stop_signals:
+        # `rclpy.spin`, but its signal handler would end the context in the middle of a wait.
+        executor = SingleThreadedExecutor()
+        executor.add_node(PlainNode(Path(sys.argv[1])))
+        while not stop_signals:
+            executor.spin_once()
