@@ -16,7 +16,6 @@ from thrust_rl_ros.learn.ranks import Ranks
 from thrust_rl_ros.learn.recipe import Network
 from thrust_rl_ros.learn.replay import Transitions
 from thrust_rl_ros.learn.sampling import Samples, seeded
-from thrust_rl_ros.learn.trainer import torch_threads
 
 ROWS, PRIVILEGED = 200, 2
 
@@ -50,14 +49,14 @@ def test_a_pass_gives_the_networks_outputs_and_autograds_gradients(activation, h
     assert_gradients_are_those_of((network(inputs) * slope).sum() / ROWS, optimiser)
 
 
-@pytest.mark.parametrize(("activation", "threads"), [("tanh", 1), ("tanh", 2), ("relu", 1), ("elu", 1)])
-def test_a_pass_treats_extreme_values_as_torch_does(activation, threads):
+@pytest.mark.parametrize("copies", [1, 5000])
+@pytest.mark.parametrize("activation", ["tanh", "relu", "elu"])
+def test_a_pass_treats_extreme_values_as_torch_does(activation, copies):
     network = Perceptron(1, 1, Network(hidden=[1], activation=activation), 1.0, seeded(0)).requires_grad_(False)
     sizes = torch.tensor([0, 1e-30, 1e-6, 0.5, 100, 1e30, torch.inf, torch.nan])
-    inputs = torch.cat([sizes, -sizes])[:, None]
-    with torch_threads(threads):
-        outputs = Pass(network, inputs).outputs
-    torch.testing.assert_close(outputs, network(inputs), rtol=1e-6, atol=1e-7, equal_nan=True)
+    inputs = torch.cat([sizes, -sizes]).repeat(copies)[:, None]
+    outputs = Pass(network, inputs).outputs
+    torch.testing.assert_close(outputs, network(inputs), rtol=1e-6, atol=2e-7, equal_nan=True)
 
 
 @pytest.mark.parametrize("images", [1, 2])

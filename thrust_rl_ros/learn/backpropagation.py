@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -12,23 +11,27 @@ from torch.nn import functional
 from thrust_rl_ros.learn.networks import Perceptron
 
 _aten = torch.ops.aten
-_LOG2_E = math.log2(math.e)
+# An operation takes twice as long to begin with a Python number.
+_LOG2_E, _MINUS_ONE = torch.tensor(math.log2(math.e)), torch.tensor(-1.0)
+_NARROW = 8  # With so few inputs, MKL finds the transpose of a weight's gradient in half the time.
+_FEW = 2048  # Up to so many values, starting a kernel costs more than running it.
+_BLOCK = 65536  # Values for each thread that stay in its cache from one kernel to the next.
 
 
 def _tanh(values: Tensor) -> Tensor:
-    if not values.is_cpu or torch.get_num_threads() > 1:
+    if not values.is_cpu or values.numel() <= _FEW:
         return values.tanh_()
-    # NumPy's has one thread. On an AMD processor it takes a half to a sixth of the time of torch's.
-    np.tanh(array := values.numpy(), out=array)
-    return values
+    # 2 sigmoid(2x) - 1 takes under half the time of torch's tanh.
+    return torch.add(_MINUS_ONE, values.add_(values).sigmoid_(), alpha=2, out=values)
 
 
 def _elu(values: Tensor) -> Tensor:
-    if not values.is_cpu:
+    if not values.is_cpu or values.numel() <= _FEW:
         return functional.elu_(values)
     # Five quick kernels take half the time of torch's one. exp(x) - 1 is never below x, so the larger is right.
-    below_zero = values.clamp(max=0.0).mul_(_LOG2_E).exp2_().sub_(1.0)
-    return torch.maximum(values, below_zero, out=values)
+    for block in values.view(-1).split(_BLOCK * torch.get_num_threads()):
+        torch.maximum(block, block.clamp(max=0.0).mul_(_LOG2_E).exp2_().add_(_MINUS_ONE), out=block)
+    return values
 
 
 class _Activation(NamedTuple):
@@ -63,7 +66,10 @@ class Pass:
         """Given a loss's derivative by `outputs`, a matrix, overwrite the gradient of each weight and bias."""
         for layer in reversed(range(len(self._layers))):
             (weight, bias), inputs = self._layers[layer], self._layer_inputs[layer]
-            torch.mm(slope.t(), inputs, out=gradients[weight])
+            if inputs.shape[1] <= _NARROW:
+                gradients[weight].copy_(inputs.t().mm(slope).t())
+            else:
+                torch.mm(slope.t(), inputs, out=gradients[weight])
             torch.sum(slope, 0, out=gradients[bias])
             if layer:
                 slope = self._activation.backward(slope.mm(weight), inputs)

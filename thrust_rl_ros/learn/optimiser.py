@@ -13,6 +13,7 @@ from thrust_rl_ros.learn.ranks import Ranks
 ADAM_EPSILON = 1e-6
 _ADAM: dict[str, Any] = {"beta1": 0.9, "beta2": 0.999, "eps": ADAM_EPSILON, "weight_decay": 0.0}
 _ADAM |= {"amsgrad": False, "maximize": False}
+_ONE = torch.tensor(1.0)  # Quicker to add than a Python number.
 
 
 class Optimiser:
@@ -71,7 +72,7 @@ class Optimiser:
         if (factor := self._max_norm / max(norm, self._max_norm) / self._ranks.count) != 1:
             self._gradient.mul_(factor)
         first, second, step = self._moments.values()
-        step.add_(1)
+        step.add_(_ONE)
         torch._fused_adam_([self._vector], [self._gradient], [first], [second], [], [step], lr=self.rate, **_ADAM)
         self.taken += 1
         return True
