@@ -29,7 +29,7 @@ def _elu(values: Tensor) -> Tensor:
     if not values.is_cpu or values.numel() <= _FEW:
         return functional.elu_(values)
     # Five quick kernels take half the time of torch's one. exp(x) - 1 is never below x, so the larger is right.
-    for block in values.view(-1).split(_BLOCK * torch.get_num_threads()):
+    for block in torch.split(values.view(-1), _BLOCK * torch.get_num_threads()):
         torch.maximum(block, block.clamp(max=0.0).mul_(_LOG2_E).exp2_().add_(_MINUS_ONE), out=block)
     return values
 
