@@ -73,8 +73,10 @@ class Probe(Node):
         cpu = (sum(process.cpu_times()[:2]) - used) / (time.monotonic() - began)
         if not latencies:
             raise InputError("the node has stopped answering. See its messages above, and the machine's load.")
-        reports = [deserialize_message(data, DiagnosticArray) for data, _ in _queued(self._reports)]
-        return Measurement(latencies, cpu, by_status(reports[-1]) if reports else {})
+        # The sensors have stopped. All reports are taken before one is read, or the node's fault would be among them.
+        reports = [data for data, _ in _queued(self._reports)]
+        last_report = by_status(deserialize_message(reports[-1], DiagnosticArray)) if reports else {}
+        return Measurement(latencies, cpu, last_report)
 
     def _run(self, seconds: float, keep_waiting: Callable[[], None]) -> list[float]:
         """A command repeats the stamp of its joint state, which is when that was published."""
