@@ -9,9 +9,10 @@ import pytest
 from scipy.spatial.transform import Rotation
 
 from support.policies import JOINTS, contract, echo, linear
-from support.rigs import Rig, small_policy, twist
+from support.rigs import Rig, joy, small_policy, twist
 from thrust_rl_ros import write_policy
 from thrust_rl_ros.contract import rotation
+from thrust_rl_ros.control.schedule import Schedule
 from thrust_rl_ros.control.status import Level
 from thrust_rl_ros.messages.encode import ImuEncoder, JointStateEncoder, OdometryEncoder
 
@@ -42,6 +43,38 @@ def test_it_steps_at_the_policys_rate_on_whole_samples_at_any_sensor_rate(tmp_pa
     assert len(set(seen[:, 0])) == len(seen)
     timing = rig.status("Timing").values
     assert (timing["missed_deadlines"], timing["rate_hz"]) == (0, pytest.approx(50, abs=0.1))
+
+
+@pytest.mark.parametrize(("topic", "message"), [("cmd_vel", twist(0.5)), ("joy", joy(9))], ids=["cmd_vel", "joy"])
+def test_only_a_sensors_message_brings_a_step(tmp_path, topic, message):
+    rig, sampled_at = running(tmp_path, gamepad=topic == "joy"), []
+    for count in range(1000):
+        rig.wait_until(1 + 0.002002 * count)
+        sampled_at.append(rig.now)
+        rig.imu()
+        rig.joints()
+        rig.now += 0.001
+        rig.give(topic, message)
+    assert len(rig.steps) > 90
+    assert set(rig.times("~/step")) <= set(sampled_at)
+
+
+@pytest.mark.parametrize("sensor_period", [0.002002, 0.02])
+def test_slow_work_finds_room_in_every_period_at_any_phase_of_the_watchdog(sensor_period):
+    samples = np.arange(0, 2, sensor_period)
+    for phase in np.arange(0.0001, 0.01, 0.0005):
+        schedule, steps, roomy = Schedule(0.02), [], []
+        events = [(now, True) for now in samples] + [(now, False) for now in np.arange(phase, 2, 0.01)]
+        for now, is_sample in sorted(events):
+            if is_sample and now >= schedule.next_step:
+                schedule.advance(now, sensor_period)
+                steps.append(now)
+            elif not is_sample and not schedule.is_step_near(now):
+                roomy.append(now)
+        roomy = [now for now in roomy if now < steps[-1]]
+        next_steps = np.searchsorted(steps, roomy)
+        assert set(next_steps) == set(range(1, len(steps)))
+        assert (np.array(steps)[next_steps] - roomy).min() > 0.005
 
 
 def test_samples_that_come_in_bursts_do_not_halve_the_rate(tmp_path):

@@ -38,7 +38,7 @@ class Sampler:
         self.command = command
         self.schedule = Schedule(period)
         self.simulated_time = simulated_time
-        self.now = self._clock = -math.inf
+        self.now = self._clock = self._sensed_at = -math.inf
         self.state = RobotState()
         self._incomplete_since = math.inf
         # One array holds the time of the step and every stamp, as the step record wants them.
@@ -61,6 +61,8 @@ class Sampler:
             self.now = stamp
         source.received += 1
         source.note_arrival(self.now)
+        if source in self.sensors:
+            self._sensed_at = self.now
         return True
 
     def tell_time(self, clock: float) -> None:
@@ -81,8 +83,8 @@ class Sampler:
 
     @property
     def is_due(self) -> bool:
-        """Whether the deadline has come."""
-        return self.now >= self.schedule.next_step
+        """Whether a sensor has been heard since the deadline. Any other message would bring a step on an old sample."""
+        return self._sensed_at >= self.schedule.next_step
 
     @property
     def awaits_clock(self) -> bool:

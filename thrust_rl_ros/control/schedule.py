@@ -2,6 +2,9 @@
 
 import math
 
+# Of a period. A little over half, so that of two ticks in a period one is always early, though steps jitter.
+_EARLY_SHARE = 0.625
+
 
 class Schedule:
     """Deadlines lie one period apart, however late each step is. Times are in seconds."""
@@ -16,6 +19,10 @@ class Schedule:
         self._deadline: float | None = None
         self.last_step = -math.inf
         self.next_step = -math.inf
+
+    def is_step_near(self, now: float) -> bool:
+        """Judge by the last step: the next comes a period after it, which may be well after its deadline."""
+        return now - self.last_step > _EARLY_SHARE * self._period
 
     def advance(self, now: float, sensor_period: float) -> None:
         """Note a step taken at `now`, and set `next_step`, and `just_missed` to the deadlines passed over."""

@@ -174,8 +174,7 @@ class PolicyLink:
         if self.swapper.poll():
             self._on_swapped(supervisor.cockpit.pilot.path)
         # Slower work would hold up a step that is near. The next tick comes after that step.
-        is_near = self._sampler.schedule.next_step - self._sampler.now < supervisor.watch_period
-        self._has_put_off = is_near and not self._has_put_off
+        self._has_put_off = self._sampler.schedule.is_step_near(self._sampler.now) and not self._has_put_off
         if not self._has_put_off:
             self._recorder.tick(self._sampler.now, supervisor.cockpit.state_records)
             if self.is_report_due:
