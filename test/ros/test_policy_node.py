@@ -27,6 +27,7 @@ from rclpy.time import Time
 from rosgraph_msgs.msg import Clock
 from sensor_msgs.msg import JointState, Range
 from std_msgs.msg import Float32MultiArray, Float64, Float64MultiArray, Header
+from std_srvs.srv import Trigger
 
 from support.graph import UNGUARDED, Driver, seconds_of, step_fields, values_of
 from thrust_rl_ros.ros import qos
@@ -303,3 +304,24 @@ def test_real_time_settings_are_reported_as_the_system_has_them(graph):
         assert (values_of(status)["scheduling"], priorities[0]) == ("SCHED_FIFO 5", 5)
         assert (priorities.count(5) > 1, 0 in priorities) == (True, True)
     assert node.stop() == 0
+
+
+@pytest.mark.parametrize("is_stalled", [False, True])
+def test_an_earlier_clear_does_not_undo_a_stop(graph, is_stalled):
+    Driver(graph)
+    node = start(graph, policy=policy(graph), device="cpu")
+    graph.status("Policy", "running")
+    for _ in range(8):
+        assert graph.ask("clear").success
+        assert graph.ask("stop").success
+        graph.spin(0.013)
+        if is_stalled:
+            node.popen.send_signal(signal.SIGSTOP)
+        cleared = graph.send(Trigger, "policy/clear")
+        graph.spin(0.015)
+        stopped = graph.send(Trigger, "policy/stop")
+        graph.spin(0.015)
+        node.popen.send_signal(signal.SIGCONT)
+        graph.wait_for(cleared.done)
+        graph.wait_for(stopped.done)
+        assert "a fault is latched: emergency stop" in graph.ask("stand").message

@@ -103,12 +103,15 @@ class Graph:
         self.wait_for(Path(name).exists)
         return Path(name)
 
-    def call(self, kind, service, **fields):
+    def send(self, kind, service, **fields):
         if service not in self._clients:
             self._clients[service] = self.node.create_client(kind, service)
             self.wait_for(self._clients[service].service_is_ready)
             self.spin(0.2)  # The reply's way back is discovered separately.
-        future = self._clients[service].call_async(kind.Request(**fields))
+        return self._clients[service].call_async(kind.Request(**fields))
+
+    def call(self, kind, service, **fields):
+        future = self.send(kind, service, **fields)
         self.wait_for(future.done)
         return future.result()
 

@@ -44,9 +44,10 @@ class PolicyNode(LifecycleNode):
         # A steady clock keeps reports coming when simulated time stands still.
         self.create_timer(_REPORT_PERIOD, self._report, clock=Clock(clock_type=ClockType.STEADY_TIME))
         self.add_on_set_parameters_callback(self._on_parameters)
+        # Requests that wait together are served in this order, and none may undo a stop.
         self.requests = {
             request: self.create_service(Trigger, f"~/{request}", partial(self._serve, partial(_ask, request)))
-            for request in REQUESTS
+            for request in sorted(REQUESTS, key=lambda request: request == "stop")
         }
         self.create_service(Trigger, "~/save_black_box", partial(self._serve, PolicyLink.save_black_box))
 
@@ -150,7 +151,8 @@ def run(stop_signals: list[int]) -> None:
     node, crash = PolicyNode(), ""
     try:
         node.start()
-        spin(node, lambda: stop_signals, LeanExecutor(urgent=[node.requests["stop"]]))
+        # A clear that waited could end a fault that came after it.
+        spin(node, lambda: stop_signals, LeanExecutor(urgent=[node.requests["stop"], node.requests["clear"]]))
     except BaseException as error:
         crash = f"{type(error).__name__}: {one_line(error)}"
         raise
