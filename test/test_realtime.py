@@ -55,10 +55,16 @@ def test_cpus_are_listed_as_people_type_them(given, cpus):
     assert validate(PolicyParameters, {"cpus": given}).cpus == cpus
 
 
-@pytest.mark.parametrize("given", [-1, "3-2", "all", 1.5, True, "0-99999999"])
+@pytest.mark.parametrize("given", [-1, "3-2", "all", 1.5, "0-99999999"])
 def test_what_names_no_cpu_is_refused(given):
     with pytest.raises(InputError, match=r"cpus.*names no CPU.*such as 3 or 2,4-6"):
         validate(PolicyParameters, {"cpus": given})
+
+
+@pytest.mark.parametrize("name", ["realtime_priority", "cpus", "sensor_timeout", "button_stop"])
+def test_true_is_no_number(name):
+    with pytest.raises(InputError, match=f"{name} is no switch"):
+        validate(PolicyParameters, {name: True})
 
 
 def test_by_default_nothing_changes_and_collections_are_counted():

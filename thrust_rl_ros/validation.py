@@ -25,8 +25,21 @@ class Strict(BaseModel):
         return data
 
 
-class Section(Strict):
-    """A part of a file that people type. An empty key takes its default, ReLU is relu, and `yes` is no number."""
+class Settings(Strict):
+    """Values that people type, where `yes` is no number."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_stray_switches(cls, data: Any) -> Any:
+        for key, field in cls.model_fields.items() if isinstance(data, dict) else ():
+            values = data[key] if isinstance(data.get(key), list) else [data.get(key)]
+            if field.annotation not in (bool, Any) and any(isinstance(value, bool) for value in values):
+                raise ValueError(f"{key} is no switch, so it cannot be true or false. Give it a value.")
+        return data
+
+
+class Section(Settings):
+    """A part of a file of settings. An empty key takes its default, and ReLU is relu."""
 
     @model_validator(mode="before")
     @classmethod
@@ -34,9 +47,6 @@ class Section(Strict):
         if not isinstance(data, dict):
             return data
         for key, field in cls.model_fields.items():
-            values = data[key] if isinstance(data.get(key), list) else [data.get(key)]
-            if field.annotation not in (bool, Any) and any(isinstance(value, bool) for value in values):
-                raise ValueError(f"{key} is no switch, so it cannot be true or false. Give it a value.")
             if get_origin(field.annotation) is Literal and isinstance(data.get(key), str):
                 data = data | {key: data[key].lower()}
         return {key: value for key, value in data.items() if value is not None or key not in cls.model_fields}

@@ -8,7 +8,7 @@ from rclpy.node import Node
 
 from thrust_rl_ros.errors import about, refuse_misspelt
 from thrust_rl_ros.safety.parameters import Names, controller_field
-from thrust_rl_ros.validation import Strict, validate
+from thrust_rl_ros.validation import Settings, Strict, validate
 
 ParametersT = TypeVar("ParametersT", bound=Strict)
 
@@ -17,7 +17,7 @@ def _noise(what: str) -> Any:
     return Field(0.0, ge=0, le=10, description=f"Standard deviation of the noise on {what}.")
 
 
-class SimParameters(Strict):
+class SimParameters(Settings):
     """Parameters of the simulator node. They are read at start-up."""
 
     robot: str = Field("", description="The MJCF file.")
@@ -45,7 +45,7 @@ class SimParameters(Strict):
     seed: int = Field(0, ge=0, description="Seed of the noise.")
 
 
-class TrainerParameters(Strict):
+class TrainerParameters(Settings):
     """Parameters of the trainer node. They are read at start-up."""
 
     recipe: str = Field("", description="A YAML file, or the name of a shipped recipe.")

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from thrust_rl_ros.errors import InputError, nearest
-from thrust_rl_ros.validation import Strict, require_unique
+from thrust_rl_ros.validation import Settings, Strict, require_unique
 from thrust_rl_ros.yaml_reader import parse_yaml
 
 GUARDS = (
@@ -74,7 +74,7 @@ def controller_field(interface: str) -> Any:
     return _names_field(f"The joints of a forward {interface} controller, in its order.")
 
 
-class PolicyParameters(Strict):
+class PolicyParameters(Settings):
     """Parameters of the policy node. They are read when it is configured."""
 
     policy: str = Field("", description="The policy file. Setting it later swaps the policy.")
