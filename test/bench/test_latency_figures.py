@@ -11,10 +11,8 @@ from thrust_rl_ros.bench.latency_plot import draw_latencies
 from thrust_rl_ros.ros.benchmark.probe import Measurement
 
 
-def run(usual, slow, cpu, mode="run"):
+def run(usual, slow, cpu):
     report = {
-        "Policy": {"mode": mode},
-        "Safety": {"message": "fault: stale"},
         "Timing": {"missed_deadlines": "2"},
         "Device": {"device": "cpu"},
         "Realtime": {"full_collections": "1", "message": ""},
@@ -27,7 +25,7 @@ def test_each_target_is_set_against_its_own_baseline():
         {
             "floor": [run(1, 2, 0.1), run(2, 2, 0.1)],
             "plain": [run(3, 10, 0.4), run(3, 10, 0.8)],
-            "policy": [run(1.5, 3, 0.2), run(2, 5, 0.2, "damping")],
+            "policy": [run(1.5, 3, 0.2), run(2, 5, 0.2)],
         }
     )
     ratios = {"p50_to_floor": [1.25, 1, 1.5], "p99_to_plain": [0.4, 0.3, 0.5], "cpu_to_plain": [0.375, 0.25, 0.5]}
@@ -36,7 +34,7 @@ def test_each_target_is_set_against_its_own_baseline():
     assert result["nodes"]["policy"] == pytest.approx(
         {"commands": 200, "p50_ms": 2, "p99_ms": 5, "max_ms": 5, "cpu": 0.2}
     )
-    assert (result["full_collections"], result["missed_deadlines"], result["faults"]) == (2, 4, ["fault: stale"])
+    assert (result["full_collections"], result["missed_deadlines"]) == (2, 4)
 
 
 def test_the_plot_is_a_png():

@@ -46,5 +46,15 @@ def test_every_node_answers_at_the_policys_rate(tmp_path):
         assert node["commands"] == pytest.approx(100, abs=25)
         assert 0 < node["p50_ms"] <= node["p99_ms"] <= node["max_ms"]
         assert node["cpu"] > 0
-    assert (result["full_collections"], result["faults"]) == (0, [])
+    assert result["full_collections"] == 0
     assert (tmp_path / "my plots" / "a.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_fault_voids_the_run(tmp_path):
+    # Samples are 2 ms apart, so sooner or later the watchdog finds one stale.
+    script = """
+from thrust_rl_ros.bench.latency import measure_nodes
+measure_nodes({"sensor_timeout": 0.001}, 1, 1, 0, print)
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=120, cwd=tmp_path)
+    assert "the run is void, because the policy node stopped (" in done.stderr

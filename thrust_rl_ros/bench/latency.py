@@ -54,7 +54,6 @@ def summary(rounds: Rounds) -> dict[str, Any]:
         "missed_deadlines": sum(int(report["Timing"]["missed_deadlines"]) for report in reports),
         "device": reports[-1]["Device"]["device"],
         "realtime": reports[-1]["Realtime"]["message"],
-        "faults": [report["Safety"]["message"] for report in reports if report["Policy"]["mode"] != "run"],
     }
 
 

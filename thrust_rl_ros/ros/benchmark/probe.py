@@ -28,6 +28,7 @@ _SAMPLES_PER_COMMAND = 25
 _READINGS = 997
 _LONGEST_START = 60.0
 _SECONDS_TO_SETTLE = 1.5
+_LONGEST_REPORT = 5.0
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,7 @@ class Probe(Node):
         self._samples, self._next_sample = 0, -math.inf
         self._stamps: set[int] = set()
 
-    def measure(self, pid: int, seconds: float, keep_waiting: Callable[[], None]) -> Measurement:
+    def measure(self, pid: int, seconds: float, is_supervised: bool, keep_waiting: Callable[[], None]) -> Measurement:
         """Time the node in a process, once it has answered for a while. `keep_waiting` raises to end a run early."""
         give_up_at = time.monotonic() + _LONGEST_START
         while not self._run(0.1, keep_waiting):
@@ -71,12 +72,24 @@ class Probe(Node):
         began, used = time.monotonic(), sum(process.cpu_times()[:2])
         latencies = self._run(seconds, keep_waiting)
         cpu = (sum(process.cpu_times()[:2]) - used) / (time.monotonic() - began)
+        report = self._next_report(keep_waiting) if is_supervised else {}
+        # A stopped robot's node runs no network, which would flatter its CPU time.
+        if report and report["Policy"]["mode"] != "run":
+            reason = report["Safety"]["message"]
+            raise InputError(f"the run is void, because the policy node stopped ({reason}). Try on a quieter machine.")
         if not latencies:
             raise InputError("the node has stopped answering. See its messages above, and the machine's load.")
-        # The sensors have stopped. All reports are taken before one is read, or the node's fault would be among them.
-        reports = [data for data, _ in _queued(self._reports)]
-        last_report = by_status(deserialize_message(reports[-1], DiagnosticArray)) if reports else {}
-        return Measurement(latencies, cpu, last_report)
+        return Measurement(latencies, cpu, report)
+
+    def _next_report(self, keep_waiting: Callable[[], None]) -> dict[str, dict[str, str]]:
+        """A report after the turn shows any fault in it. The sensors go on until then, or they would cause one."""
+        list(_queued(self._reports))
+        give_up_at = time.monotonic() + _LONGEST_REPORT
+        while not (reports := list(_queued(self._reports))):
+            if time.monotonic() > give_up_at:
+                raise InputError(f"the node sent no diagnostics for {_LONGEST_REPORT:g} s. See its messages above.")
+            self._run(0.05, keep_waiting)
+        return by_status(deserialize_message(reports[0][0], DiagnosticArray))
 
     def _run(self, seconds: float, keep_waiting: Callable[[], None]) -> list[float]:
         """A command repeats the stamp of its joint state, which is when that was published."""

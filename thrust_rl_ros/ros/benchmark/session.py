@@ -33,7 +33,7 @@ def node_timers(
     loopback.confine()
     with ros_context([]) as stop_signals:
 
-        def measure(program: list[str]) -> Measurement:
+        def measure(name: str) -> Measurement:
             # A namespace of its own keeps a run from the messages of the last.
             namespace = f"/bench_{os.getpid()}_{next(runs)}"
             probe = Probe(spec, seed, namespace)
@@ -46,9 +46,9 @@ def node_timers(
 
             try:
                 loopback.verify(get_rmw_implementation_identifier())
-                with child_process([*program, "-r", f"__ns:={namespace}"]) as child:
-                    return probe.measure(child.pid, seconds, keep_waiting)
+                with child_process([*programs[name], "-r", f"__ns:={namespace}"]) as child:
+                    return probe.measure(child.pid, seconds, name == "policy", keep_waiting)
             finally:
                 probe.destroy_node()
 
-        yield {name: partial(measure, program) for name, program in programs.items()}
+        yield {name: partial(measure, name) for name in programs}
