@@ -143,7 +143,8 @@ def test_100_swaps_with_bad_files_among_them_cause_no_fall_no_gap_and_no_growth(
     good.write_bytes(WALK.read_bytes())
     cut.write_bytes(WALK.read_bytes()[:50_000])
     write_policy(echo(3), contract(), other)
-    files = itertools.cycle([good, cut, WALK, good, other, WALK, graph.folder / "absent", good])
+    # No file follows itself, or a late report of one swap would pass for the end of the next.
+    files = itertools.cycle([good, cut, WALK, good, other, good, graph.folder / "absent", WALK])
 
     def swap():
         """Returns the node's private memory afterwards, in MB."""
