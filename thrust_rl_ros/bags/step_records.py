@@ -1,4 +1,4 @@
-"""The policy node's step and state records, and the very messages that each step used. See docs/recording.md."""
+"""The policy node's step and state records, and the very messages that each step used. See docs/formats.md."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -101,7 +101,7 @@ def policy_and_robot(arguments: argparse.Namespace) -> tuple[Path, Path]:
 
 def add_bag_settings(parser: argparse.ArgumentParser) -> None:
     """Add the key=value pairs that describe a bag."""
-    advice = "what the bag cannot say, such as imu_topic=/imu or position_joints=[hip,knee]; see docs/alignment.md"
+    advice = "what the bag cannot say, such as imu_topic=/imu or position_joints=[hip,knee]; see docs/reference.md"
     parser.add_argument("overrides", nargs="*", metavar="key=value", help=advice)
 
 

@@ -1,4 +1,4 @@
-"""The contract: all that must be known to run a network on a robot. docs/policy-file.md explains each field."""
+"""The contract: all that must be known to run a network on a robot. docs/formats.md explains each field."""
 
 import json
 from collections.abc import Iterable

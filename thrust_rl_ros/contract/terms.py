@@ -34,7 +34,7 @@ class Signal:
 class Term:
     """An observation term. It is built as `YourTerm(spec, **params)` and must then have a `size`.
 
-    Register a subclass under the entry point group "thrust_rl_ros.terms"; see docs/terms.md.
+    Register a subclass under the entry point group "thrust_rl_ros.terms"; see docs/import.md.
     """
 
     size: int

@@ -22,7 +22,7 @@ with explaining_missing_extras():
 def write_policy(
     network: str | os.PathLike[str] | onnx.ModelProto, contract: Mapping[str, Any], path: str | os.PathLike[str]
 ) -> None:
-    """Write an ONNX network and its contract (docs/policy-file.md) as one policy file.
+    """Write an ONNX network and its contract (docs/formats.md) as one policy file.
 
     Raises ValueError, and writes nothing, if the two do not fit.
     """

@@ -13,7 +13,7 @@ from thrust_rl_ros.importers.parts.source import Candidate, Source, only_network
 from thrust_rl_ros.yaml_reader import format_yaml, read_yaml
 
 NAME = "contract"
-_HEADING = "# A policy's contract. Edit it, and give it to `thrust-rl import`. docs/policy-file.md explains each key.\n"
+_HEADING = "# A policy's contract. Edit it, and give it to `thrust-rl import`. docs/formats.md explains each key.\n"
 
 
 def claim(file: Candidate) -> Path | None:

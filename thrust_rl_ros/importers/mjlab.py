@@ -90,7 +90,7 @@ def _set_clock(contract: dict[str, Any], width: int, notes: Notes) -> None:
         return
     key = f"observation.{place}.params"
     notes.assume(
-        f"phase is a sine and a cosine that never stop; see docs/terms.md for --set {key}.standing_below.", key
+        f"phase is a sine and a cosine that never stop; see docs/import.md for --set {key}.standing_below.", key
     )
     terms[place]["params"] = {
         "period": Unknown(f"the period of 'phase' is not recorded. Give --set {key}.period=SECONDS")

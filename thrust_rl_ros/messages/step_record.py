@@ -1,4 +1,4 @@
-"""The record of one decision, and of the state that the next starts from. See docs/recording.md."""
+"""The record of one decision, and of the state that the next starts from. See docs/formats.md."""
 
 import math
 from collections.abc import Mapping

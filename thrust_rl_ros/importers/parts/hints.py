@@ -103,7 +103,7 @@ class Hints:
         if name not in installed("terms"):
             raise InputError(
                 f"unknown observation term '{name}'. {nearest(name, known)} To feed it from a topic, give "
-                f"--extra {name}=SIZE; to compute it, install a term of that name (docs/terms.md)."
+                f"--extra {name}=SIZE; to compute it, install a term of that name (docs/import.md)."
             )
         return {"term": name, "params": params or {}}
 
