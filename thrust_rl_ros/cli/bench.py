@@ -14,6 +14,7 @@ from thrust_rl_ros.cli.common import (
     policy_and_robot,
     progress,
     seconds,
+    seed,
 )
 
 
@@ -33,7 +34,7 @@ def register(subcommands: Any) -> None:
     summary = "put the supervisor through seeded sequences of faults, before a judge of its own"
     faults = add_subcommand(benchmarks, "faults", summary, "bench faults --runs 1000", _faults)
     faults.add_argument("--runs", type=count, default=10_000, metavar="N", help="how many sequences; default: 10000")
-    faults.add_argument("--seed", type=int, default=0, metavar="N", help="of the sequences; default: 0")
+    faults.add_argument("--seed", type=seed, default=0, metavar="N", help="of the sequences; default: 0")
     faults.add_argument("--guards-off", default="", metavar="NAMES", help="see what happens without these guards")
 
     bench_learning.register(benchmarks)

@@ -3,16 +3,19 @@
 import argparse
 import math
 import sys
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 from thrust_rl_ros.files import shipped, users_path
 
 if TYPE_CHECKING:
     from thrust_rl_ros.bags.settings import BagSettings
+
+_SECONDS_BETWEEN_LINES = 15.0
 
 
 @dataclass(frozen=True)
@@ -82,7 +85,8 @@ def add_subcommand(
 
 def add_device(parser: argparse.ArgumentParser, default: str) -> None:
     """Add --device."""
-    parser.add_argument("--device", choices=("auto", "cuda", "cpu"), default=default, help=f"default: {default}")
+    advice = f"where the network runs; default: {default}"
+    parser.add_argument("--device", type=str.lower, choices=("auto", "cuda", "cpu"), default=default, help=advice)
 
 
 def add_policy_and_robot(parser: argparse.ArgumentParser) -> None:
@@ -137,13 +141,35 @@ def seed(text: str) -> int:
     return value
 
 
+class Advance(Protocol):
+    """Takes how much is done, and what is being done now."""
+
+    def __call__(self, done: float, doing: str = "") -> None: ...
+
+
 @contextmanager
-def progress(title: str, total: float) -> Iterator[Callable[[float], None]]:
-    """Show a bar on a terminal's standard error, and yield the function that moves it."""
+def progress(title: str, total: float = 1.0) -> Iterator[Advance]:
+    """Show progress on standard error: a bar on a terminal, and in a log a line now and then."""
     from rich.console import Console
-    from rich.progress import Progress
+    from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+
+    def described(doing: str) -> str:
+        return printable(f"{title}: {doing}") if doing else title
 
     console = Console(stderr=True)
-    with Progress(console=console, transient=True, disable=not console.is_terminal, refresh_per_second=2) as bar:
-        task = bar.add_task(title, total=total)
-        yield lambda done: bar.update(task, completed=done)
+    if console.is_terminal:
+        columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn()
+        with Progress(*columns, TimeRemainingColumn(), console=console, transient=True, refresh_per_second=2) as bar:
+            task = bar.add_task(title, total=total)
+            yield lambda done, doing="": bar.update(task, completed=done, description=described(doing))
+        return
+
+    next_line = time.monotonic() + _SECONDS_BETWEEN_LINES
+
+    def print_now_and_then(done: float, doing: str = "") -> None:
+        nonlocal next_line
+        if time.monotonic() >= next_line:
+            next_line = time.monotonic() + _SECONDS_BETWEEN_LINES
+            print(f"{described(doing)} ({min(done / total, 1):.0%})", file=sys.stderr, flush=True)
+
+    yield print_now_and_then

@@ -12,10 +12,22 @@ from thrust_rl_ros.cli.common import printable
 from thrust_rl_ros.errors import InputError, NodeExitedError, explaining_missing_extras
 from thrust_rl_ros.files import stdout_into
 
+_EXAMPLES = """examples:
+  thrust-rl demo
+  thrust-rl import logs/run --robot robot.xml -o policy.onnx
+  thrust-rl check policy.onnx --robot robot.xml
 
-def main(argv: Sequence[str] | None = None) -> int:
-    """Return 0 if all is well, 1 if a check failed, and 2 for bad input."""
-    parser = argparse.ArgumentParser(prog="thrust-rl", description="Run and train reinforcement-learning policies.")
+Each subcommand has a --help of its own."""
+
+
+def parse_arguments(argv: Sequence[str] | None = None) -> argparse.Namespace:
+    """Return the arguments, with the subcommand's function as `run`."""
+    parser = argparse.ArgumentParser(
+        prog="thrust-rl",
+        description="Run and train reinforcement-learning policies.",
+        epilog=_EXAMPLES,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
     parser.add_argument("--json", action="store_true", help="print one JSON object, and nothing else")
     subcommands = parser.add_subparsers(title="subcommands", metavar="SUBCOMMAND", required=True)
     for module in (demo, import_, inspect, check, replay, train, calibrate, bench):
@@ -26,6 +38,12 @@ def main(argv: Sequence[str] | None = None) -> int:
         parser.error(f"unrecognized arguments: {' '.join(unknown)}")
     if unknown:
         arguments.overrides += unknown
+    return arguments
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Return 0 if all is well, 1 if a check failed, and 2 for bad input."""
+    arguments = parse_arguments(argv)
     try:
         # Native libraries and child processes print as they please. Standard output is kept for the result.
         with explaining_missing_extras(), stdout_into(2):
