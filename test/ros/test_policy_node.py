@@ -3,6 +3,7 @@
 import hashlib
 import math
 import os
+import re
 import signal
 import time
 
@@ -325,3 +326,26 @@ def test_an_earlier_clear_does_not_undo_a_stop(graph, is_stalled):
         graph.wait_for(cleared.done)
         graph.wait_for(stopped.done)
         assert "a fault is latched: emergency stop" in graph.ask("stand").message
+
+
+@pytest.mark.parametrize("cause", ["emergency stop", "not finite"])
+def test_no_number_of_requests_that_waited_through_a_stall_undoes_a_fault(graph, cause):
+    driver = Driver(graph)
+    node = start(graph, policy=policy(graph), device="cpu")
+    graph.status("Policy", "running")
+    assert all(graph.ask(request).success for request in ("stop", "clear", "run"))
+    graph.spin(0.1)
+    node.popen.send_signal(signal.SIGSTOP)
+    waiting = [graph.send(Trigger, f"policy/{request}") for request in ("clear", "run") * 4]
+    if cause == "emergency stop":
+        waiting.append(graph.send(Trigger, "policy/stop"))
+    else:
+        driver.is_broken = True
+    graph.spin(0.05)
+    driver.is_broken = False
+    graph.spin(0.03)
+    node.popen.send_signal(signal.SIGCONT)
+    graph.wait_for(lambda: all(each.done() for each in waiting))
+    assert re.search(f"a fault is latched: .*{cause}", graph.ask("stand").message)
+    assert all("a fault came while this request waited" in each.result().message for each in waiting[:8:2])
+    assert graph.ask("clear").success

@@ -26,6 +26,7 @@ from thrust_rl_ros.safety.parameters import PolicyParameters
 from thrust_rl_ros.safety.supervisor import Clocks, Supervisor, describe
 from thrust_rl_ros.safety.swapping import Swapper
 
+OVERTAKEN_BY_A_FAULT = "a fault came while this request waited. Look at the Safety status, and then ask again."
 _PROFILES = {"~/step": qos.EVERY, **dict.fromkeys(recording.LATCHED, qos.LATCHED)}
 # An effort controller is left with zero torque, so the robot is lowered first.
 _SECONDS_OF_DAMPING = 1.0
@@ -38,12 +39,20 @@ class PolicyLink:
     """Feeds raw messages to the supervisor, and publishes what it sends."""
 
     def __init__(
-        self, node: Node, parameters: PolicyParameters, diagnostics: Diagnostics, on_swapped: Callable[[Path], None]
+        self,
+        node: Node,
+        parameters: PolicyParameters,
+        diagnostics: Diagnostics,
+        on_swapped: Callable[[Path], None],
+        on_fault: Callable[[], None],
     ) -> None:
-        """`on_swapped` gets the policy in charge after each swap, whether or not that succeeded."""
+        """`on_swapped` gets the policy in charge after each swap, whether or not that succeeded.
+
+        `on_fault` is called after each fault or stop, before the next request is met.
+        """
         if not parameters.policy:
             raise InputError("no policy was given. Set the parameter `policy` to a policy file.")
-        self._node, self._diagnostics, self._on_swapped = node, diagnostics, on_swapped
+        self._node, self._diagnostics, self._on_swapped, self._on_fault = node, diagnostics, on_swapped, on_fault
         path, simulated = users_path(parameters.policy), bool(node.get_parameter("use_sim_time").value)
         ros_time = (lambda: node.get_clock().now().nanoseconds) if simulated else time.time_ns
         self.supervisor = supervisor = Supervisor(
@@ -57,6 +66,7 @@ class PolicyLink:
         self._sampler = supervisor.sampler
         self.swapper = Swapper(supervisor)
         self.is_report_due = self._has_put_off = False
+        self._trips_noticed = 0
         self.realtime: Realtime | None = None
         self._health = Health(supervisor)
         self._publishers: dict[str, Any] = {}
@@ -84,7 +94,8 @@ class PolicyLink:
     def ask(self, request: str) -> None:
         """Pass a request on to the supervisor, which may refuse it."""
         self._catch_up()
-        self._notice_fault()
+        if self._notice_fault() and request == "clear":
+            raise InputError(OVERTAKEN_BY_A_FAULT)
         self.supervisor.ask(request)
         self._notice_fault()
 
@@ -196,10 +207,15 @@ class PolicyLink:
                 took_any, room = True, room - 1
         return took_any
 
-    def _notice_fault(self) -> None:
+    def _notice_fault(self) -> bool:
+        if self.supervisor.trips == self._trips_noticed:
+            return False
+        self._trips_noticed = self.supervisor.trips
+        self._on_fault()
         if self.supervisor.unreported_fault:
             self.report()
             self._save_new_fault()
+        return True
 
     def _save_new_fault(self) -> None:
         fault, self.supervisor.unreported_fault = self.supervisor.unreported_fault, None

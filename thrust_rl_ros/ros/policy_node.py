@@ -19,7 +19,7 @@ from thrust_rl_ros.files import users_path
 from thrust_rl_ros.ros import parameters, runtime
 from thrust_rl_ros.ros.diagnostics import Diagnostics
 from thrust_rl_ros.ros.executor import LeanExecutor
-from thrust_rl_ros.ros.policy_link import PolicyLink
+from thrust_rl_ros.ros.policy_link import OVERTAKEN_BY_A_FAULT, PolicyLink
 from thrust_rl_ros.ros.process import spin
 from thrust_rl_ros.ros.realtime import Realtime, thread_ids
 from thrust_rl_ros.safety.parameters import PolicyParameters
@@ -44,10 +44,10 @@ class PolicyNode(LifecycleNode):
         # A steady clock keeps reports coming when simulated time stands still.
         self.create_timer(_REPORT_PERIOD, self._report, clock=Clock(clock_type=ClockType.STEADY_TIME))
         self.add_on_set_parameters_callback(self._on_parameters)
-        # Requests that wait together are served in this order, and none may undo a stop.
+        # Requests that wait together are served in this order.
         self.requests = {
             request: self.create_service(Trigger, f"~/{request}", partial(self._serve, partial(_ask, request)))
-            for request in sorted(REQUESTS, key=lambda request: request == "stop")
+            for request in sorted(REQUESTS, key=lambda request: request != "stop")
         }
         self.create_service(Trigger, "~/save_black_box", partial(self._serve, PolicyLink.save_black_box))
 
@@ -73,7 +73,7 @@ class PolicyNode(LifecycleNode):
     def on_configure(self, state: Any) -> TransitionCallbackReturn:
         try:
             settings = parameters.read(self, PolicyParameters)
-            self._link = PolicyLink(self, settings, self._diagnostics, self._on_swapped)
+            self._link = PolicyLink(self, settings, self._diagnostics, self._on_swapped, self._refuse_waiting_clears)
         except Exception as error:  # rclpy would swallow it.
             self._refusal = str(error) if isinstance(error, InputError) else traceback.format_exc()
             return TransitionCallbackReturn.FAILURE
@@ -111,6 +111,12 @@ class PolicyNode(LifecycleNode):
         except InputError as error:
             response.success, response.message = False, str(error)
         return response
+
+    def _refuse_waiting_clears(self) -> None:
+        """Whoever sent them did not know of the fault. While that stands, no other request moves the robot."""
+        clear = self.requests["clear"]
+        while (header := clear.handle.service_take_request(Trigger.Request)[1]) is not None:
+            clear.send_response(Trigger.Response(success=False, message=OVERTAKEN_BY_A_FAULT), header)
 
     def _report(self) -> None:
         if self._link is None:
@@ -151,8 +157,7 @@ def run(stop_signals: list[int]) -> None:
     node, crash = PolicyNode(), ""
     try:
         node.start()
-        # A clear that waited could end a fault that came after it.
-        spin(node, lambda: stop_signals, LeanExecutor(urgent=[node.requests["stop"], node.requests["clear"]]))
+        spin(node, lambda: stop_signals, LeanExecutor(urgent=[node.requests["stop"]]))
     except BaseException as error:
         crash = f"{type(error).__name__}: {one_line(error)}"
         raise

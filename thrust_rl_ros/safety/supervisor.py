@@ -68,6 +68,7 @@ class Supervisor:
         self.timing = Timing()
         self.fault: Fault | None = None
         self.unreported_fault: Fault | None = None
+        self.trips = 0
         self.is_active = self._takes_requests = False
         self.is_moving = False
         self.is_commanding = False
@@ -144,6 +145,7 @@ class Supervisor:
     def trip(self, fault: Fault) -> None:
         """Latch a fault, and send the safe command. Of several faults the first stands."""
         joints = self.sampler.joints
+        self.trips += 1
         if not self.fault:
             self.fault = fault
             self.unreported_fault = self.unreported_fault or fault
