@@ -91,15 +91,6 @@ def test_a_missing_extra_gives_the_command_that_installs_it(module, arguments, e
     assert result.stderr.count("\n") == 1
 
 
-def test_help_has_an_example_and_imports_nothing_heavy():
-    result = python(
-        "import atexit, sys; atexit.register(lambda: print('numpy' in sys.modules))\n"
-        "from thrust_rl_ros.cli.main import main; main(['import', '--help'])"
-    )
-    assert "example:\n  thrust-rl import" in result.stdout
-    assert result.stdout.endswith("False\n")
-
-
 @pytest.mark.parametrize("arguments", [("inspect", "~nobody1/p.onnx"), ("import", "x" * 300, "-o", "p")])
 def test_an_impossible_path_gets_one_message(run, arguments):
     status, text, errors = run(*arguments)

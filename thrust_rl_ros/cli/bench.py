@@ -11,6 +11,7 @@ from thrust_rl_ros.cli.common import (
     add_policy_and_robot,
     add_subcommand,
     count,
+    help_texts,
     policy_and_robot,
     progress,
     seconds,
@@ -20,7 +21,7 @@ from thrust_rl_ros.cli.common import (
 
 def register(subcommands: Any) -> None:
     """Add the subcommand, with one of its own for each benchmark."""
-    parser = subcommands.add_parser("bench", help="run a benchmark", epilog="example: thrust-rl bench step")
+    parser = subcommands.add_parser("bench", **help_texts("run a benchmark", "bench step"))
     benchmarks = parser.add_subparsers(title="benchmarks", metavar="NAME", required=True)
 
     bench_speed.register(benchmarks)
@@ -28,13 +29,15 @@ def register(subcommands: Any) -> None:
     example = "bench memory --policy policy.onnx --robot robot.xml"
     memory = add_subcommand(benchmarks, "memory", "watch the policy node's memory during a demo", example, _memory)
     add_policy_and_robot(memory)
-    memory.add_argument("--seconds", type=seconds, default=600.0, metavar="N", help="simulated time; default: 600")
+    memory.add_argument(
+        "--seconds", type=seconds, default=600.0, metavar="N", help="simulated seconds to walk; default: 600"
+    )
     add_device(memory, "cpu")
 
     summary = "put the supervisor through seeded sequences of faults, before a judge of its own"
     faults = add_subcommand(benchmarks, "faults", summary, "bench faults --runs 1000", _faults)
     faults.add_argument("--runs", type=count, default=10_000, metavar="N", help="how many sequences; default: 10000")
-    faults.add_argument("--seed", type=seed, default=0, metavar="N", help="of the sequences; default: 0")
+    faults.add_argument("--seed", type=seed, default=0, metavar="N", help="seed of the sequences; default: 0")
     faults.add_argument("--guards-off", default="", metavar="NAMES", help="see what happens without these guards")
 
     bench_learning.register(benchmarks)

@@ -23,14 +23,15 @@ def register(benchmarks: Any) -> None:
     """Add the benchmarks."""
     step = add_subcommand(benchmarks, "step", "time Controller.step beside the bare network", "bench step", _step)
     networks = step.add_mutually_exclusive_group()
-    advice = "default: a 29-joint humanoid, 480-512-256-128-29, random weights"
+    advice = "a policy file; default: a 29-joint humanoid, 480-512-256-128-29, random weights"
     networks.add_argument("--policy", type=users_path, help=advice)
     advice = "time humanoids of 20 thousand to 20 million weights; the default with --device cuda"
     networks.add_argument("--sizes", action="store_true", help=advice)
 
     summary = "time the policy node beside a plain node and an echo, on loopback"
     latency = add_subcommand(benchmarks, "latency", summary, "bench latency --plot latency.png", _latency)
-    latency.add_argument("--seconds", type=seconds, default=10.0, metavar="N", help="of a node's turn; default: 10")
+    advice = "how long each node runs in a round; default: 10"
+    latency.add_argument("--seconds", type=seconds, default=10.0, metavar="N", help=advice)
     latency.add_argument("--plot", type=users_path, metavar="PNG", help="draw the latencies")
     advice = "give the policy node, and only that, realtime_priority 50 and lock_memory"
     latency.add_argument("--realtime", action="store_true", help=advice)
@@ -38,7 +39,7 @@ def register(benchmarks: Any) -> None:
     for parser, rounds in ((step, 15), (latency, 7)):
         advice = f"how often the sides alternate; default: {rounds}"
         parser.add_argument("--rounds", type=count, default=rounds, metavar="N", help=advice)
-        parser.add_argument("--seed", type=seed, default=0, metavar="N", help="of the weights and inputs; default: 0")
+        parser.add_argument("--seed", type=seed, default=0, metavar="N", help="seed of all inputs; default: 0")
         add_device(parser, "cpu")
 
 

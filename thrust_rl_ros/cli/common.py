@@ -65,17 +65,21 @@ def printable(text: str) -> str:
     return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
 
 
+def help_texts(summary: str, example: str) -> dict[str, Any]:
+    """Return the arguments that give a subcommand's parser its help."""
+    return {
+        "help": summary,
+        "description": summary,
+        "epilog": f"example:\n  thrust-rl {example}",
+        "formatter_class": argparse.RawDescriptionHelpFormatter,
+    }
+
+
 def add_subcommand(
     parent: Any, name: str, summary: str, example: str, run: Callable[[argparse.Namespace], Outcome]
 ) -> argparse.ArgumentParser:
     """Add a subcommand with --json, and an example in its help."""
-    parser: argparse.ArgumentParser = parent.add_parser(
-        name,
-        help=summary,
-        description=summary,
-        epilog=f"example:\n  thrust-rl {example}",
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-    )
+    parser: argparse.ArgumentParser = parent.add_parser(name, **help_texts(summary, example))
     parser.add_argument(
         "--json", action="store_true", default=argparse.SUPPRESS, help="print one JSON object, and nothing else"
     )

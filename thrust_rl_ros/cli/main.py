@@ -20,8 +20,8 @@ _EXAMPLES = """examples:
 Each subcommand has a --help of its own."""
 
 
-def parse_arguments(argv: Sequence[str] | None = None) -> argparse.Namespace:
-    """Return the arguments, with the subcommand's function as `run`."""
+def make_parser() -> argparse.ArgumentParser:
+    """Return the parser of the program and all its subcommands."""
     parser = argparse.ArgumentParser(
         prog="thrust-rl",
         description="Run and train reinforcement-learning policies.",
@@ -32,6 +32,12 @@ def parse_arguments(argv: Sequence[str] | None = None) -> argparse.Namespace:
     subcommands = parser.add_subparsers(title="subcommands", metavar="SUBCOMMAND", required=True)
     for module in (demo, import_, inspect, check, replay, train, calibrate, bench):
         module.register(subcommands)
+    return parser
+
+
+def parse_arguments(argv: Sequence[str] | None = None) -> argparse.Namespace:
+    """Return the arguments, with the subcommand's function as `run`."""
+    parser = make_parser()
     arguments, unknown = parser.parse_known_args(argv)
     # argparse leaves over the key=value pairs that follow an option.
     if unknown and (not hasattr(arguments, "overrides") or any(each.startswith("-") for each in unknown)):
