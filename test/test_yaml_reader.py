@@ -1,10 +1,13 @@
+import subprocess
+import sys
+
 import pytest
 import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
 from thrust_rl_ros.errors import InputError
-from thrust_rl_ros.yaml_reader import Tagged, read_yaml
+from thrust_rl_ros.yaml_reader import Tagged, TypedFile, line_of, read_yaml
 
 DOCUMENTS = st.dictionaries(
     st.text("abc_", min_size=1),
@@ -53,6 +56,35 @@ def test_python_tags_are_inert(read, tmp_path):
 
 def test_anchors_and_merges_work(read):
     assert read("a: &a {x: 1, y: 2}\nb: {<<: *a, y: 3}")["b"] == {"x": 1, "y": 3}
+
+
+@pytest.mark.parametrize(
+    ("key", "under", "line"),
+    [
+        (["node", "own", "a.b"], [], 6),
+        (["list", 1], ["node", "own"], 9),
+        (["merged"], ["node", "own"], 2),
+        (["own", "absent"], ["node"], 4),
+        (["absent"], ["node", "own"], None),
+    ],
+)
+def test_a_key_has_its_own_line_or_that_of_its_section(tmp_path, key, under, line):
+    text = "shared: &shared\n  merged: 1\nnode:\n  own:\n    <<: *shared\n    a.b: 2\n    list:\n    - x\n    - y\n"
+    (tmp_path / "a.yaml").write_text(text, encoding="utf-16", newline="\r\n")
+    assert line_of(tmp_path / "a.yaml", key, under) == line
+
+
+def test_a_section_that_an_override_changed_blames_both(tmp_path):
+    (tmp_path / "a.yaml").write_text("node:\n  gains:\n    kp: 1\n")
+    file = TypedFile(tmp_path / "a.yaml", ["gains.kd=2", "seed=1"], under=("node",), title="a")
+    with pytest.raises(InputError) as error, file.blaming():
+        raise InputError("they do not fit.", "gains")
+    assert str(error.value) == "a: line 2 or override 'gains.kd=2': gains: they do not fit."
+
+
+def test_launch_files_can_import_the_reader_without_pydantic_or_numpy():
+    code = "import sys, thrust_rl_ros.yaml_reader; print({'pydantic', 'numpy'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True, timeout=60) == "set()\n"
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,8 @@
 """The errors that users see, and helpers that word them."""
 
 import difflib
+import re
+import shlex
 import sys
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -29,8 +31,19 @@ _EXTRA_OF_MODULE = {
 }
 
 
+Key = tuple[str, ...]
+
+
 class InputError(ValueError):
-    """Something that the user can fix. The message names the cause and the fix."""
+    """Something that the user can fix. The message names the cause and the fix.
+
+    `key` leads to the value at fault in nested data, and `problem` is the message for use after that key.
+    """
+
+    def __init__(self, message: str, key: str | Iterable[object] = (), problem: str = "") -> None:
+        super().__init__(message)
+        self.key: Key = tuple(map(str, key.split(".") if isinstance(key, str) else key))
+        self.problem = problem or message
 
 
 class MisfitError(InputError):
@@ -43,6 +56,11 @@ class NodeExitedError(Exception):
     def __init__(self, status: int) -> None:
         super().__init__(f"the policy node ended with status {status}")
         self.status = status
+
+
+def wrong_value(key: str, predicate: str) -> InputError:
+    """Return the error of a sentence that begins with a key, such as `action.scale` `has 3 values`."""
+    return InputError(f"{key} {predicate}", key, f"it {predicate}")
 
 
 def nearest(name: str, known: Iterable[str]) -> str:
@@ -68,7 +86,8 @@ def refuse_misspelt(names: Iterable[str], known: Collection[str], kind: str) -> 
 def refuse_newer(version: int, newest_read: int) -> None:
     """Refuse a stored format that a later release wrote."""
     if version > newest_read:
-        raise InputError(f"version {version} is newer than this release reads ({newest_read}). Upgrade thrust_rl_ros.")
+        problem = f"version {version} is newer than this release reads ({newest_read}). Upgrade thrust_rl_ros."
+        raise InputError(problem, "version")
 
 
 def one_line(error: BaseException) -> str:
@@ -77,11 +96,18 @@ def one_line(error: BaseException) -> str:
 
 
 @contextmanager
-def about(subject: object) -> Iterator[None]:
-    """Put the file or part at fault in front of any InputError."""
+def about(subject: object, key: str = "") -> Iterator[None]:
+    """Put the file or part at fault in front of any InputError.
+
+    A subject such as `task.policy` is a key, and extends the error's own. For one in prose, `key` can do that.
+    """
     try:
         yield
     except InputError as error:
+        if not key and isinstance(subject, str) and re.fullmatch(r"[\w.]+", subject):
+            key = subject
+        if key:
+            raise InputError(f"{subject}: {error}", (*key.split("."), *error.key), error.problem) from None
         raise InputError(f"{subject}: {error}") from None
 
 
@@ -100,6 +126,6 @@ def explaining_missing_extras() -> Iterator[None]:
             "ros": " If ROS 2 is installed, source its setup.bash instead.",
         }.get(extra, "")
         raise InputError(
-            f"{module} is not installed for {sys.executable}. In the thrust_rl_ros source folder, run: "
-            f"{sys.executable} -m pip install '.[{extra}]'.{alternative}"
+            f"{module} is not installed for {sys.executable}. Run: "
+            f"{shlex.quote(sys.executable)} -m pip install 'thrust_rl_ros[{extra}]'.{alternative}"
         ) from None

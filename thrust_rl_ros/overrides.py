@@ -9,11 +9,19 @@ from thrust_rl_ros.yaml_reader import MAX_DEPTH, parse_yaml
 
 
 def apply_overrides(data: dict[str, Any], overrides: Iterable[str], paths: Collection[str] = ()) -> dict[str, Any]:
-    """Change `data`, and return it. Values are YAML, but those of a key in `paths` stay as they are typed."""
+    """Return a changed copy of `data`. Values are YAML, but those of a key in `paths` stay as they are typed."""
+    data = _unshared(data)
     for override in overrides:
         with about(f"override '{override:.80}'"):
             _apply(data, override, paths)
     return data
+
+
+def _unshared(value: Any) -> Any:
+    """A list that stands in several places, as after a YAML alias, must change in only one of them."""
+    if isinstance(value, dict):
+        return {key: _unshared(part) for key, part in value.items()}
+    return [_unshared(part) for part in value] if type(value) in (list, tuple) else value
 
 
 def _apply(data: Any, override: str, paths: Collection[str]) -> None:
@@ -31,7 +39,7 @@ def _apply(data: Any, override: str, paths: Collection[str]) -> None:
         data = data[place]
     place = _place(data, last)
     if value is not None:
-        data[place] = value
+        data[place] = _unshared(value)
     elif isinstance(data, list) or place in data:
         del data[place]
     else:

@@ -1,13 +1,15 @@
 """YAML as people and training frameworks save it, read without running anything."""
 
 import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import yaml
 
-from thrust_rl_ros.errors import InputError, about, one_line
+from thrust_rl_ros.errors import InputError, Key, about, one_line
 from thrust_rl_ros.files import MIB, read_bytes
 
 MAX_BYTES = 1 * MIB
@@ -108,3 +110,68 @@ def read_yaml(path: Path) -> dict[str, Any]:
         if not isinstance(document, dict):
             raise InputError("expected 'key: value' lines at the top level. Check that it is the right file.")
         return document
+
+
+def line_of(path: Path, key: Sequence[object], under: Sequence[object] = ()) -> int | None:
+    """Return the line of `key`, or else that of the nearest section around it. `under` leads to where `key` starts."""
+    lines = lines_along(path, [*under, *key])[len(under) :]
+    return lines[-1] if lines else None
+
+
+def lines_along(path: Path, key: Sequence[object]) -> list[int]:
+    """Return the line of each part of `key`, as far as the file has them."""
+    lines = []
+    try:
+        loader = _Loader(read_bytes(path, MAX_BYTES))
+        node = loader.get_single_node()
+        for part in map(str, key):
+            entries: dict[str, tuple[yaml.Node, yaml.Node]] = {}
+            if isinstance(node, yaml.MappingNode):
+                loader.flatten_mapping(node)
+                entries = {str(name.value): (name, value) for name, value in node.value}
+            elif isinstance(node, yaml.SequenceNode):
+                entries = {str(index): (item, item) for index, item in enumerate(node.value)}
+            if part not in entries:
+                break
+            start, node = entries[part]
+            lines.append(start.start_mark.line + 1)
+    except (InputError, yaml.YAMLError):  # The file has changed since it was read.
+        return []
+    return lines
+
+
+@dataclass(frozen=True)
+class TypedFile:
+    """Where settings were typed: a YAML file or the mapping `under` a key of it, and then `key=value` overrides."""
+
+    path: Path
+    overrides: Sequence[str] = ()
+    under: Key = ()
+    title: str = ""
+
+    @contextmanager
+    def blaming(self) -> Iterator[None]:
+        """Word any InputError as `FILE: line N: key: problem`, with an override in place of the line it replaced."""
+        try:
+            yield
+        except InputError as error:
+            parts = [self._place(error.key), ".".join(error.key), error.problem] if error.key else [str(error)]
+            raise InputError(": ".join(filter(None, [self.title or str(self.path), *parts]))) from None
+
+    def line(self, key: Key) -> int | None:
+        """Return the line that a key's value comes from."""
+        return line_of(self.path, key, self.under)
+
+    def _place(self, key: Key) -> str:
+        suspects = []
+        for override in reversed(self.overrides):
+            name, _, value = (part.strip() for part in override.partition("="))
+            changed, shown = tuple(name.split(".")), f"override '{override:.80}'"
+            if value == "null" and changed[-1].isdecimal() and key[: len(changed) - 1] == changed[:-1]:
+                return f"after {shown}"  # The items of the list have moved, so its lines would mislead.
+            if key[: len(changed)] == changed:
+                return " or ".join([shown, *suspects])
+            if changed[: len(key)] == key:  # It changed only a part of what is at fault.
+                suspects.insert(0, shown)
+        line = self.line(key)
+        return " or ".join([f"line {line}", *suspects] if line else suspects)

@@ -46,10 +46,10 @@ def test_a_shipped_recipe_fits_its_environment_and_survives_being_stored(name):
         ([QUADRUPED, "task.policy.observation.3.clip=[-1, 5]"], "clip of term 'joint_position' differs"),
         ([QUADRUPED, "task.rewards.hips.joints=[front_left_hip]"], "joints in rewards.hips differs"),
         ([QUADRUPED, "task.commands.turn=[0.5, 1]"], "commands.turn differs"),
-        ([PPO, "ppo.learning_rat=1"], "ppo: unknown key 'learning_rat'. Did you mean 'learning_rate'"),
+        ([PPO, "ppo.learning_rat=1"], "ppo.learning_rat: unknown key 'learning_rat'. Did you mean 'learning_rate'"),
         ([PPO, "learning_rate=1"], "Did you mean 'ppo.learning_rate'"),
         ([PPO, "steps=many"], "steps: Input should be a valid integer"),
-        ([PPO, "steps=yes"], "steps is no switch"),
+        ([PPO, "steps=yes"], "steps: it is no switch"),
         ([PPO, "steps=0"], "steps: Input should be greater than or equal to 1"),
         ([PPO, "ppo.clip=.nan"], "ppo.clip: Input should be a finite number"),
         ([PPO, "ppo=3"], "ppo: give 'key: value' pairs"),
@@ -138,6 +138,49 @@ def test_a_recipe_as_people_save_it(tmp_path):
     recipe = load_recipe(path, ["ppo.learning_rate=1e-3", "network.hidden=[8, 4]"])
     assert (recipe.name, recipe.steps, recipe.ppo.clip, recipe.ppo.discount) == ("my recipe", 100_000, 1, 0.9)
     assert (recipe.ppo.learning_rate, recipe.network.hidden, recipe.validation.times) == (1e-3, [8, 4], 20)
+
+
+TYPED = "algorithm: dqn\nenvironment: CartPole-v1\n\nsteps: 1e5\nnetwork:\n  hidden:\n  - 8\n  - 4\ndqn:\n  n_step: 3\n"
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "overrides", "message"),
+    [
+        ("n_step: 3", "n_step: 0", [], "line 10: dqn.n_step: Input should be greater"),
+        ("n_step", "n_steps", ["seed=1"], "line 10: dqn.n_steps: unknown key"),
+        ("- 4", "- four", [], "line 8: network.hidden.1: Input should be a valid integer"),
+        ("1e5", "yes", [], "line 4: steps: it is no switch"),
+        ("\n\n", "\nname: 2026-01-01\n", [], "line 3: name: use only numbers"),
+        ("\n\n", "\nversion: 9\n", [], "line 3: version: version 9 is newer"),
+        ("\n\n", "\nppo: {clip: 1}\n", [], "line 3: ppo: the algorithm is dqn"),
+        ("steps: 1e5", "", [], "steps: this is missing"),
+        ("", "", ["dqn.n_step=2", "dqn.n_step=0"], "override 'dqn.n_step=0': dqn.n_step: Input"),
+        ("", "", ["dqn={n_step: 0}"], "override 'dqn={n_step: 0}': dqn.n_step: Input"),
+        ("- 4", "- 0", ["network.hidden.0=null"], "after override 'network.hidden.0=null': network.hidden.0: Input"),
+    ],
+)
+def test_an_error_names_its_line_or_its_override(tmp_path, old, new, overrides, message):
+    path = tmp_path / "typed.yaml"
+    path.write_text(TYPED.replace(old, new))
+    with pytest.raises(InputError) as error:
+        load_recipe(path, overrides)
+    assert str(error.value).startswith(f"{path}: {message}")
+
+
+def test_an_error_that_only_the_robot_shows_names_its_line(tmp_path):
+    lines = shipped_recipes()[QUADRUPED].read_text().replace("gait_height:", "gait_hight:").splitlines()
+    number = next(number for number, line in enumerate(lines, 1) if "gait_hight" in line)
+    (tmp_path / "typed.yaml").write_text("\n".join(lines))
+    recipe = load_recipe(tmp_path / "typed.yaml")
+    message = f"typed.yaml: line {number}: task.rewards.gait_hight: unknown reward"
+    with pytest.raises(InputError, match=message), recipe.blaming():
+        open_problem(recipe)
+
+
+def test_choices_are_in_any_case_and_a_recipe_equals_its_values():
+    recipe = load_recipe(PPO, ["device=CPU", "network.activation=ReLU"])
+    assert (recipe.device, recipe.network.activation) == ("cpu", "relu")
+    assert recipe == load_recipe(PPO, ["network.activation=relu", "device=cpu"])
 
 
 def test_a_robot_is_found_beside_its_recipe_then_among_ours_and_an_override_from_the_working_folder(

@@ -30,7 +30,7 @@ class ActionMap:
         thirds = np.array([_THIRD_OF_MODE[mode] for mode in modes], dtype=np.int64)
         for joint, mode in zip(driven[thirds > 0], modes[thirds > 0], strict=True):
             if spec.kp[joint]:
-                raise InputError(f"joint '{spec.joint_names[joint]}' takes {mode} targets, so its kp must be 0.")
+                raise InputError(f"joint '{spec.joint_names[joint]}' takes {mode} targets, so its kp must be 0.", "kp")
         places = thirds * joints + driven
         self._places = places
         self._gather = np.zeros(3 * joints, dtype=np.int64)
@@ -123,10 +123,13 @@ def _checked_table(spec: PolicySpec, output_size: int) -> Array | None:
     if table is None:
         return None
     if len({len(row) for row in table}) != 1 or not table[0]:
-        raise InputError("the rows of action.table differ in length. Give each one value for every driven joint.")
+        raise InputError(
+            "the rows of action.table differ in length. Give each one value for every driven joint.", "action.table"
+        )
     if output_size not in (1, len(table)):
         raise InputError(
             f"the network gives {output_size} values, but action.table has {len(table)} rows. "
-            "It must give one value for each row, or a row's index."
+            "It must give one value for each row, or a row's index.",
+            "action.table",
         )
     return np.array(table)

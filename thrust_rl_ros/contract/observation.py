@@ -1,6 +1,7 @@
 """The contract's observation, compiled once into flat tables: gather, offset, scale, clip, history index."""
 
 from collections.abc import Iterable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,7 +12,7 @@ from thrust_rl_ros.contract.state import SENSOR_SIZES, Array
 from thrust_rl_ros.contract.term_catalog import Lookup, resolve
 from thrust_rl_ros.contract.terms import Signal, Term
 from thrust_rl_ros.contract.values import bounds, each
-from thrust_rl_ros.errors import InputError, about
+from thrust_rl_ros.errors import InputError, about, wrong_value
 
 MAX_VALUES = 1_000_000
 
@@ -43,7 +44,7 @@ class ObservationTables:
 
         lookups = []
         for term in spec.observation:
-            with about(f"observation term '{term.label}'"):
+            with self._about(term):
                 lookups.append(self._add_term(term))
         self.term_sizes = [lookup.size for lookup in lookups]
         self.frame_size = sum(self.term_sizes)
@@ -64,6 +65,9 @@ class ObservationTables:
         """Return which values of a signal can affect the policy. The angle of a wheel, say, may not."""
         slot = self.slots[signal]
         return np.isin(np.arange(slot.start, slot.stop), self.gather) | (signal in self._read_whole)
+
+    def _about(self, term: TermSpec) -> AbstractContextManager[None]:
+        return about(f"observation term '{term.label}'", f"observation.{self.spec.observation.index(term)}")
 
     def _add_term(self, term: TermSpec) -> Lookup:
         resolved = resolve(term, self.spec, self._action_size)
@@ -90,7 +94,7 @@ class ObservationTables:
             self.needed_by.setdefault(signal, f"term '{term.label}'")
 
     def _compile_term(self, term: TermSpec, lookup: Lookup) -> tuple[Array, Array, Array, Array, Array]:
-        with about(f"observation term '{term.label}'"):
+        with self._about(term):
             scale = np.array(each(term.scale, lookup.size, "scale"))
             low, high = bounds(term.clip, lookup.size, "clip")
         # Scaling keeps order, so a clip before it equals a clip after it with scaled bounds.
@@ -108,7 +112,7 @@ class ObservationTables:
         ages = [history.ages_of(term) for term in terms]
         self.depth = 1 + max(map(max, ages))
         if max(self.depth, *map(len, ages)) * self.frame_size > MAX_VALUES:
-            raise InputError(f"the observation history holds more than {MAX_VALUES} values. Shorten it.")
+            raise InputError(f"the observation history holds more than {MAX_VALUES} values. Shorten it.", "observation")
         self.history_index = {
             name: history_index(
                 self.term_sizes,
@@ -121,7 +125,9 @@ class ObservationTables:
     def _check_statistics(self) -> None:
         for key, values in self.spec.statistics or ():
             if isinstance(values, list) and len(values) != self.frame_size:
-                raise InputError(f"statistics.{key} has {len(values)} values. Give {self.frame_size}, as in a frame.")
+                raise wrong_value(
+                    f"statistics.{key}", f"has {len(values)} values. Give {self.frame_size}, as in a frame."
+                )
 
 
 def _scaled(low: Array, high: Array, scale: Array) -> tuple[Array, Array]:

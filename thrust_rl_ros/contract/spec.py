@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from thrust_rl_ros.contract.values import Amounts, JointArray, Name, Numbers, Ranges, as_list, each
-from thrust_rl_ros.errors import InputError, nearest
+from thrust_rl_ros.errors import InputError, nearest, wrong_value
 from thrust_rl_ros.validation import Strict, require_unique
 
 VERSION = 1
@@ -185,11 +185,12 @@ class PolicySpec(Strict):
         driven = self.action_joints
         return dict(zip(driven, each(self.action.mode, len(driven), "action.mode"), strict=True))
 
-    def joint_indices(self, names: list[str]) -> list[int]:
-        """Return where each named joint stands in the per-joint lists."""
-        for name in names:
+    def joint_indices(self, names: list[str], key: str = "") -> list[int]:
+        """Return where each named joint stands in the per-joint lists. `key` is that of `names`, for an error."""
+        for index, name in enumerate(names):
             if name not in self.joint_names:
-                raise InputError(f"joint '{name}' is not in joint_names. {nearest(str(name), self.joint_names)}")
+                problem = f"joint '{name}' is not in joint_names. {nearest(str(name), self.joint_names)}"
+                raise InputError(problem, f"{key}.{index}" if key else ())
         return [self.joint_names.index(name) for name in names]
 
     @model_validator(mode="before")
@@ -200,7 +201,7 @@ class PolicySpec(Strict):
         if "joint_names" in data:
             names = data["joint_names"]
             if isinstance(names, (str, set, frozenset)) or not isinstance(names, Iterable):
-                raise ValueError("joint_names must be a list, in the order of the other lists.")
+                raise wrong_value("joint_names", "must be a list, in the order of the other lists.")
             data = data | {"joint_names": list(names)}
         count = len(data.get("joint_names", []))
         keys = ("default_position", "kp", "kd")
@@ -211,10 +212,12 @@ class PolicySpec(Strict):
     def _check(self) -> "PolicySpec":
         require_unique(self.joint_names, "joint_names")
         require_unique(self.action_joints, "action.joints")
-        require_unique((term.label for term in self.observation), "observation, where `name` tells two terms apart")
-        self.joint_indices(self.action_joints)
+        require_unique(
+            (term.label for term in self.observation), "observation, where `name` tells two terms apart", "observation"
+        )
+        self.joint_indices(self.action_joints, "action.joints")
         if (self.kp < 0).any() or (self.kd < 0).any():
-            raise ValueError("kp and kd must not be negative.")
+            raise InputError("kp and kd must not be negative.", "kp" if (self.kp < 0).any() else "kd")
         per_joint: dict[str, Any] = {"damping_kd": self.damping_kd}
         for title, part in (("limits", self.limits), ("stand", self.stand), ("lie", self.lie)):
             per_joint |= {f"{title}.{key}": values for key, values in part or ()}

@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import AfterValidator, BeforeValidator, Field, GetPydanticSchema, PlainSerializer
 
 from thrust_rl_ros.contract.state import Array
-from thrust_rl_ros.errors import InputError
+from thrust_rl_ros.errors import wrong_value
 
 
 def as_list(value: Any) -> Any:
@@ -61,7 +61,7 @@ JointArray = Annotated[
 def each(values: Sequence[Any] | Array, count: int, what: str) -> list[Any]:
     """Return one value for each of `count` things."""
     if len(values) not in (1, count):
-        raise InputError(f"{what} has {len(values)} values. Give {count}, or one for all.")
+        raise wrong_value(what, f"has {len(values)} values. Give {count}, or one for all.")
     return list(values) * (count if len(values) == 1 else 1)
 
 

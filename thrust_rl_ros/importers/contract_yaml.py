@@ -5,15 +5,27 @@ from pathlib import Path
 from typing import Any
 
 from thrust_rl_ros.contract.spec import VERSION, PolicySpec
-from thrust_rl_ros.errors import InputError, about, refuse_newer
+from thrust_rl_ros.errors import InputError, Key, refuse_newer
 from thrust_rl_ros.files import users_path, write_atomically
 from thrust_rl_ros.importers.parts.completing import without_repeats
 from thrust_rl_ros.importers.parts.hints import Hints, Notes
 from thrust_rl_ros.importers.parts.source import Candidate, Source, only_network
-from thrust_rl_ros.yaml_reader import format_yaml, read_yaml
+from thrust_rl_ros.yaml_reader import TypedFile, format_yaml, lines_along, read_yaml
 
 NAME = "contract"
 _HEADING = "# A policy's contract. Edit it, and give it to `thrust-rl import`. docs/formats.md explains each key.\n"
+
+
+class ContractFile(TypedFile):
+    """A term's key may have come from `every_term`."""
+
+    def line(self, key: Key) -> int | None:
+        """Return the line that a key's value comes from."""
+        if key[0] == "observation" and len(key) > 2 and len(lines_along(self.path, key)) < 3:
+            shared = lines_along(self.path, ("every_term", *key[2:]))
+            if len(shared) > 1:
+                return shared[-1]
+        return super().line(key)
 
 
 def claim(file: Candidate) -> Path | None:
@@ -32,10 +44,10 @@ def read(source: Source, hints: Hints, notes: Notes) -> dict[str, Any]:
     """Return the contract. A policy file as the main file gives its own."""
     earlier = source.earlier_policy
     contract = _as_document(earlier.spec) if earlier and source.main == source.network else read_yaml(source.main)
-    with about(source.main):
+    with ContractFile(source.main).blaming():
         version = contract.pop("version", VERSION)
         if type(version) is not int or version < 1:
-            raise InputError(f"version: give a whole number, such as {VERSION}, or leave it out.")
+            raise InputError(f"give a whole number, such as {VERSION}, or leave it out.", "version")
         refuse_newer(version, VERSION)
         contract = {key: value for key, value in contract.items() if value is not None and key != "source"}
         if "joint_names" not in contract and "kp" in contract:
@@ -44,7 +56,7 @@ def read(source: Source, hints: Hints, notes: Notes) -> dict[str, Any]:
             contract["joint_names"] = hints.names_for(count or len(hints.actuators() or ()), notes)
         shared = contract.pop("every_term", {})
         if not isinstance(shared, dict):
-            raise InputError("every_term: give 'key: value' pairs, such as history_length: 5.")
+            raise InputError("give 'key: value' pairs, such as history_length: 5.", "every_term")
     if isinstance(contract.get("observation"), list):
         terms = [{"term": term} if isinstance(term, str) else term for term in contract["observation"]]
         contract["observation"] = [shared | term if isinstance(term, dict) else term for term in terms]

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import onnx
@@ -65,19 +66,21 @@ def import_policy(
     keys_set = {change.partition("=")[0].strip() for change in changes}
     notes = Notes(keys_set)
     read = dialect.read(files, hints, notes)
-    with about(files.main):
+    # The keys of a framework's own file are not those of the contract.
+    is_written = dialect is contract_yaml and not is_policy_file
+    blaming = contract_yaml.ContractFile(files.main, changes).blaming if is_written else partial(about, files.main)
+    with blaming():
         hints.refuse_unused()
         spec = completing.with_changes(read if dialect is contract_yaml else completing.without_repeats(read), changes)
         if dialect is contract_yaml and (earlier := files.earlier_policy):
             contract_yaml.note_edits(spec, earlier.spec, notes)
             spec = completing.without_stale_statistics(spec, earlier.spec, notes)
         # A limit that the user wrote holds. A framework's own is often a placeholder.
-        is_written = dialect is contract_yaml and not is_policy_file
         stated = {key for key, value in spec.limits if value and (is_written or {"limits", f"limits.{key}"} & keys_set)}
         spec = completing.fitted_to_robot(spec, hints, notes, stated)
     if files.is_torchscript:
         announce(f"Running {files.network}. A TorchScript file is a program: import only those that you trust.")
-    with about(files.main):
+    with blaming():
         if files.is_torchscript:
             network, spec, comparison = _from_torchscript(files, spec, notes, float32)
         else:

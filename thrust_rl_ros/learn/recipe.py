@@ -1,15 +1,19 @@
 """A recipe: all that decides a training run. Every key is declared here once, with its meaning and range."""
 
 import json
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, PrivateAttr, model_validator
 
 from thrust_rl_ros.bags.settings import BagSettings
 from thrust_rl_ros.contract.spec import MAX_HISTORY
 from thrust_rl_ros.contract.values import Name
+from thrust_rl_ros.errors import InputError, wrong_value
 from thrust_rl_ros.tasks.spec import TaskSpec
 from thrust_rl_ros.validation import Section
+from thrust_rl_ros.yaml_reader import TypedFile
 
 VERSION = 1
 _MANY = 10**7
@@ -133,6 +137,13 @@ class Alarms(Section):
     stall_validations: int = Field(default=8, ge=1, description="Validations in a row that are worse than the best.")
 
 
+@dataclass(frozen=True)
+class _Origin:
+    """pydantic compares private attributes too, but equal values make equal recipes, wherever they were typed."""
+
+    file: TypedFile | None = field(default=None, compare=False)
+
+
 class Recipe(Section):
     """What to learn, and how."""
 
@@ -162,6 +173,17 @@ class Recipe(Section):
     from_bags: FromBags = FromBags()
     validation: Validation = Validation()
     alarms: Alarms = Alarms()
+    _origin: _Origin = PrivateAttr(_Origin())
+
+    def typed_in(self, file: TypedFile) -> "Recipe":
+        """Return a copy that remembers its file, for `blaming`."""
+        recipe = self.model_copy()
+        recipe._origin = _Origin(file)
+        return recipe
+
+    def blaming(self) -> AbstractContextManager[None]:
+        """Give an error that shows only later, as against the robot, the line or the override of its key."""
+        return self._origin.file.blaming() if self._origin.file else nullcontext()
 
     @property
     def learning(self) -> PpoSettings | DqnSettings | BcSettings:
@@ -202,26 +224,34 @@ class Recipe(Section):
             algorithm = data.get("algorithm") if data.get("algorithm") in _ALGORITHMS else "ppo"
             for section in (algorithm, "network", "validation", "alarms", "from_bags"):
                 if key in type(cls.model_fields[section].default).model_fields:
-                    raise ValueError(f"unknown key '{key}'. Did you mean '{section}.{key}'?")
+                    raise InputError(f"unknown key '{key}'. Did you mean '{section}.{key}'?", [key])
         return data
 
     @model_validator(mode="after")
     def _check(self) -> "Recipe":
         if (self.environment is None) == (self.task is None):
-            raise ValueError("give either `environment`, a Gymnasium id, or `task`, a robot.")
+            raise InputError("give either `environment`, a Gymnasium id, or `task`, a robot.", "environment")
         if self.task is not None and (self.history != 1 or self.environment_options):
-            raise ValueError("history and environment_options are for a Gymnasium id. Set a term's history_length.")
+            key = "history" if self.history != 1 else "environment_options"
+            raise InputError(
+                "history and environment_options are for a Gymnasium id. Set a term's history_length.", key
+            )
         if "thrust_rl_ros/" in (self.environment or ""):
-            raise ValueError("as a Gymnasium id, a robot would get a policy without joints. Give it as `task`.")
+            raise InputError(
+                "as a Gymnasium id, a robot would get a policy without joints. Give it as `task`.", "environment"
+            )
         if self.ppo.mirror and self.task is None:
-            raise ValueError("ppo.mirror needs a robot `task`. Switch it off.")
+            raise wrong_value("ppo.mirror", "needs a robot `task`. Switch it off.")
         if self.algorithm == "dqn" and self.bag_share < 1 and self.dqn.warm_up > min(self.dqn.capacity, self.steps):
-            raise ValueError("dqn.warm_up is larger than dqn.capacity or steps, so nothing would be learnt. Lower it.")
+            raise InputError(
+                "dqn.warm_up is larger than dqn.capacity or steps, so nothing would be learnt. Lower it.", "dqn.warm_up"
+            )
         self._check_bags()
         for section in sorted(self._unused & self.model_fields_set):
-            raise ValueError(
+            raise InputError(
                 f"the algorithm is {self.algorithm}, so the `{section}` section would do nothing. "
-                f"Remove it, or add {section}=null to the command."
+                f"Remove it, or add {section}=null to the command.",
+                section,
             )
         return self
 
@@ -232,10 +262,15 @@ class Recipe(Section):
         if not self.bags and "from_bags" in self.model_fields_set:
             raise ValueError("this recipe learns from bags. Add bags=PATH, or from_bags=null for the simulator alone.")
         if self.bags and self.task is None:
-            raise ValueError("bags are a robot's recordings, and a Gymnasium id has no robot. Give a `task`.")
+            raise InputError("bags are a robot's recordings, and a Gymnasium id has no robot. Give a `task`.", "bags")
         if _LARGEST_MIXED_SHARE < share < 1:
-            raise ValueError(f"from_bags.share is {share}. Give at most {_LARGEST_MIXED_SHARE}, or 1 for bags alone.")
+            raise wrong_value(
+                "from_bags.share", f"is {share}. Give at most {_LARGEST_MIXED_SHARE}, or 1 for bags alone."
+            )
         if self.algorithm == "bc" and share != 1:
-            raise ValueError("cloning learns from bags alone. Remove from_bags.share.")
+            raise InputError("cloning learns from bags alone. Remove from_bags.share.", "from_bags.share")
         if self.bags and share == 0 and not self.clones_first:
-            raise ValueError("with from_bags.share=0, the bags only serve PPO as its start. Raise it, or remove them.")
+            raise InputError(
+                "with from_bags.share=0, the bags only serve PPO as its start. Raise it, or remove them.",
+                "from_bags.share",
+            )

@@ -1,17 +1,16 @@
 """Finds a recipe, reads it, and applies `key=value` overrides."""
 
-import json
 import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from thrust_rl_ros.errors import InputError, about, nearest, one_line, refuse_newer
+from thrust_rl_ros.errors import InputError, nearest, refuse_newer
 from thrust_rl_ros.files import shipped, users_path
 from thrust_rl_ros.learn.recipe import VERSION, Recipe
 from thrust_rl_ros.overrides import apply_overrides
 from thrust_rl_ros.validation import validate
-from thrust_rl_ros.yaml_reader import read_yaml
+from thrust_rl_ros.yaml_reader import TypedFile, read_yaml
 
 _PATHS = ("task.robot", "bags", "start")
 
@@ -26,15 +25,15 @@ def load_recipe(source: str | os.PathLike[str], overrides: Sequence[str] = ()) -
     """Read a YAML file, or a shipped recipe by its name."""
     path = _find(os.fspath(source))
     data = {"name": path.stem} | read_yaml(path)
-    with about(source):
-        data = _plain(data)
+    file = TypedFile(path.absolute(), tuple(overrides), title=os.fspath(source))
+    with file.blaming():
         _locate_robot(data, path.parent)
         _locate_inputs(data, path.parent)
-        apply_overrides(data, overrides, _PATHS)
+        data = apply_overrides(data, overrides, _PATHS)
         _locate_inputs(data, Path.cwd())
         if any(each.startswith(("task=", "task.robot")) for each in overrides):
             _locate_robot(data, Path.cwd())
-        return recipe_from(_plain(data))
+        return recipe_from(_plain(data)).typed_in(file)
 
 
 def recipe_from(data: dict[str, Any]) -> Recipe:
@@ -55,14 +54,15 @@ def _find(source: str) -> Path:
     raise InputError(f"there is no recipe or file '{source}'. {nearest(source, recipes)}")
 
 
-def _plain(data: Any) -> Any:
-    """Copy what aliases share, so that an override changes one place, and refuse what a run could not store."""
-    try:
-        return json.loads(json.dumps(data))
-    except (TypeError, ValueError) as error:
-        raise InputError(
-            f"{one_line(error)}. Use only numbers, text, lists and mappings; put dates in quotes."
-        ) from None
+def _plain(data: Any, key: tuple[object, ...] = ()) -> Any:
+    """Return the data with keys as text, as a run stores it, and refuse what it could not store."""
+    if isinstance(data, dict):
+        return {str(name): _plain(value, (*key, name)) for name, value in data.items()}
+    if isinstance(data, list):
+        return [_plain(value, (*key, index)) for index, value in enumerate(data)]
+    if data is not None and not isinstance(data, (str, int, float)):
+        raise InputError("use only numbers, text, lists and mappings; put dates in quotes.", key)
+    return data
 
 
 def _locate_robot(data: dict[str, Any], folder: Path) -> None:

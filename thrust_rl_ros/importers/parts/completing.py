@@ -43,7 +43,7 @@ def without_repeats(contract: dict[str, Any]) -> dict[str, Any]:
 
 def with_changes(contract: dict[str, Any], changes: Sequence[str]) -> PolicySpec:
     """Apply --set, refuse what is still unknown, and spread values that are given by pattern over the joints."""
-    contract = apply_overrides(_unshared(contract), changes)
+    contract = apply_overrides(contract, changes)
     for unknown in _unknowns(contract):
         raise InputError(unknown.reason if unknown.reason.endswith(".") else f"{unknown.reason}.")
     for section, keys in _PER_JOINT.items():
@@ -103,13 +103,6 @@ def without_stale_statistics(spec: PolicySpec, earlier: PolicySpec, notes: Notes
         "The statistics were dropped, because the observation has changed. `thrust-rl check` can store new ones."
     )
     return spec.model_copy(update={"statistics": None})
-
-
-def _unshared(value: Any) -> Any:
-    """A list that stands in several places, as after a YAML alias, must change in only one of them."""
-    if isinstance(value, dict):
-        return {key: _unshared(part) for key, part in value.items()}
-    return [_unshared(part) for part in value] if type(value) in (list, tuple) else value
 
 
 def _unknowns(value: Any) -> Iterator[Unknown]:
