@@ -15,10 +15,10 @@ from thrust_rl_ros.bags.settings import BagSettings
 from thrust_rl_ros.cli.main import parse_arguments
 from thrust_rl_ros.learn import recipe
 from thrust_rl_ros.learn.recipe_file import load_recipe
+from thrust_rl_ros.ros.parameter_file import shipped_meanings, shipped_parameters
 from thrust_rl_ros.safety.parameters import GUARDS, PolicyParameters
 from thrust_rl_ros.safety.timing import METRICS
 from thrust_rl_ros.tasks import rewards, terminations
-from thrust_rl_ros.yaml_reader import read_yaml
 
 PAGES = [ROOT / "README.md", ROOT / "models" / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 CODE_BLOCK = re.compile(r"^ *```(\w*)\n(.*?)^ *```", re.DOTALL | re.MULTILINE)
@@ -76,16 +76,17 @@ def flags_by_subcommand(capsys, *names):
 
 
 @pytest.mark.parametrize("node", ["policy", "sim", "trainer"])
-def test_the_config_file_and_the_reference_have_every_parameter_at_its_default(node):
+def test_the_config_file_and_the_reference_have_every_parameter_as_it_is_declared(node):
     pytest.importorskip("rclpy")
     from thrust_rl_ros.ros import parameters
 
-    fields = (PolicyParameters if node == "policy" else getattr(parameters, f"{node.title()}Parameters")).model_fields
-    shipped = read_yaml(ROOT / "config" / f"{node}.yaml")["/**"]["ros__parameters"]
-    # Launch arguments take their type from the file.
-    assert json.dumps(shipped) == json.dumps({name: field.default for name, field in fields.items()})
-    rows = [f"| `{name}` | `{json.dumps(field.default)}` | {field.description} |\n" for name, field in fields.items()]
-    assert "".join(rows) in (ROOT / "docs" / "reference.md").read_text()
+    model = PolicyParameters if node == "policy" else getattr(parameters, f"{node.title()}Parameters")
+    assert (ROOT / "config" / f"{node}.yaml").read_text() == doc_tables.parameter_file(node, model)
+    assert doc_tables.keys_of(model, title="parameter") in (ROOT / "docs" / "reference.md").read_text()
+    # Launch arguments take their type and their description from the file.
+    defaults = {name: field.default for name, field in model.model_fields.items()}
+    assert json.dumps(shipped_parameters(node)) == json.dumps(defaults)
+    assert all(shipped_meanings(node)[name].startswith(field.description) for name, field in model.model_fields.items())
 
 
 def test_the_perspective_plots_metrics_that_exist_and_all_are_documented():

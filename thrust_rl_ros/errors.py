@@ -80,7 +80,7 @@ def refuse_misspelt(names: Iterable[str], known: Collection[str], kind: str) -> 
     """Refuse a name that is nearly a known one. Those that resemble none may be meant for another program."""
     for name in sorted(set(names) - set(known)):
         if close := difflib.get_close_matches(name, known, n=1, cutoff=0.85):
-            raise InputError(f"unknown {kind} '{name}'. Did you mean '{close[0]}'?")
+            raise InputError(f"unknown {kind} '{name}'. Did you mean '{close[0]}'?", [name])
 
 
 def refuse_newer(version: int, newest_read: int) -> None:

@@ -151,12 +151,14 @@ def test_without_a_namespace_too_an_argument_beats_the_users_file(graph, section
         (["policy:=p", "sensor_timeout:=0,2"], "sensor_timeout is '0,2'. Give a number"),
         (["policy:=p", "use_sim_time:=ture"], "use_sim_time is 'ture'. Give true or false"),
         (["policy:=p", "params:=absent.yaml"], "absent.yaml: no such file"),
+        (["policy:=p", "params:=wrong.yaml"], "wrong.yaml: line 3: sensor_timeout: Input should be less"),
         (["policy:=p", "params:=other.yaml"], "other.yaml has no parameters for /policy"),
     ],
 )
 def test_ros2_launch_fails_with_the_cause_of_a_bad_start(arguments, message, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "other.yaml").write_text("policy_node: {ros__parameters: {dry_run: true}}")
+    (tmp_path / "wrong.yaml").write_text("policy:\n  ros__parameters:\n    sensor_timeout: 50\n")
     command = ["ros2", "launch", "thrust_rl_ros", "policy.launch.py", *arguments]
     finished = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, timeout=60)
     assert message in finished.stdout

@@ -1,4 +1,4 @@
-"""The tables in docs/ that follow from the code."""
+"""The tables in docs/ and the files in config/ that follow from the code."""
 
 import inspect
 import json
@@ -6,6 +6,7 @@ import json
 from thrust_rl_ros import Stream
 from thrust_rl_ros.learn.metrics.built_in import built_in_metrics
 from thrust_rl_ros.learn.recipe_file import load_recipe
+from thrust_rl_ros.ros.allowed_values import allowed_values
 from thrust_rl_ros.tasks.scoring import functions_in
 
 
@@ -13,15 +14,27 @@ def table(titles, rows):
     return "".join(f"| {' | '.join(row)} |\n" for row in (titles, ["---"] * len(titles), *rows))
 
 
-def keys_of(model, without=()):
+def default_of(field):
+    return "required" if field.is_required() else f"`{json.dumps(field.default)}`"
+
+
+def keys_of(model, without=(), title="key"):
     return table(
-        ("key", "default", "meaning"),
+        (title, "default", "range", "meaning"),
         [
-            (f"`{name}`", "required" if field.is_required() else f"`{json.dumps(field.default)}`", field.description)
+            (f"`{name}`", default_of(field), allowed_values(field), field.description)
             for name, field in model.model_fields.items()
             if field.description and name not in without
         ],
     )
+
+
+def parameter_file(node, model):
+    text = f"# The {node} node's parameters, at their defaults.\n/**:\n  ros__parameters:\n"
+    for name, field in model.model_fields.items():
+        takes = f" Range: {allowed}." if (allowed := allowed_values(field)) and field.annotation is not bool else ""
+        text += f"    # {field.description}{takes}\n    {name}: {json.dumps(field.default)}\n"
+    return text
 
 
 def functions_of(module, title):

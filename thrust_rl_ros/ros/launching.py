@@ -1,5 +1,6 @@
 """What the launch files share: every parameter in a node's config file is also a launch argument."""
 
+import json
 import shlex
 from collections.abc import Mapping
 from pathlib import PurePosixPath
@@ -11,9 +12,8 @@ from launch_ros.parameter_descriptions import ParameterValue
 
 from thrust_rl_ros.errors import InputError, refuse_misspelt
 from thrust_rl_ros.files import users_path
-from thrust_rl_ros.ros.parameter_file import parameters_for, shipped_parameters
+from thrust_rl_ros.ros.parameter_file import FILE_VARIABLE, parameters_for, shipped_meanings, shipped_parameters
 
-_REQUIRED = {"policy": "The policy file.", "robot": "The robot's MJCF file.", "recipe": "A recipe's name or file."}
 _FLAGS = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0"), False)
 _TOPICS: tuple[str, ...] = ("joint_states", "imu/data", "odom", "cmd_vel", "joy", "joint_commands", "joint_gains")
 _TOPICS += ("position_commands", "velocity_commands", "effort_commands")
@@ -36,9 +36,9 @@ def declare_arguments(*nodes: str) -> list[Any]:
     arguments += [DeclareLaunchArgument(name, default_value=value, description=text) for name, value, text in further]
     # The simulator shares the controllers' joints with the policy node.
     descriptions = {
-        name: _REQUIRED.get(name, f"See config/{node}.yaml, which has {default!r}.")
+        name: f"{meaning} Shipped as {json.dumps(shipped_parameters(node)[name])}."
         for node in nodes
-        for name, default in shipped_parameters(node).items()
+        for name, meaning in shipped_meanings(node).items()
     }
     return arguments + [
         DeclareLaunchArgument(name, default_value="", description=text) for name, text in descriptions.items()
@@ -71,6 +71,7 @@ def make_node(name: str, given: Mapping[str, str]) -> Any:
         name=name,
         namespace=given["namespace"] or None,
         parameters=[parameters],
+        additional_env={FILE_VARIABLE: str(users_path(given["params"])) if given["params"] else ""},
         output="screen",
         on_exit=_end_launch,
         **particular,

@@ -5,15 +5,22 @@ and may keep an earlier value of another type.
 """
 
 import json
+import os
 import re
+import sys
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from functools import cache
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
+from thrust_rl_ros.errors import InputError, Key
 from thrust_rl_ros.files import shipped
-from thrust_rl_ros.yaml_reader import read_yaml
+from thrust_rl_ros.yaml_reader import TypedFile, read_yaml
 
+# Tells a launched node where its parameters were typed.
+FILE_VARIABLE = "THRUST_RL_PARAMETER_FILE"
 _WILDCARDS = {"**": r"(/\w+)*", "*": r"/\w+"}
 
 
@@ -23,14 +30,28 @@ def shipped_parameters(node: str) -> Mapping[str, Any]:
     return parameters_for(shipped(f"config/{node}.yaml"), f"/{node}")
 
 
+def shipped_meanings(node: str) -> dict[str, str]:
+    """Return the comment above each of those. `ros2 launch` may run on a Python that cannot import their models."""
+    text = shipped(f"config/{node}.yaml").read_text(encoding="utf-8")
+    return {name: meaning for meaning, name in re.findall(r"^ +# (.*)\n +(\w+):", text, re.MULTILINE)}
+
+
 def parameters_for(path: Path, node: str) -> dict[str, Any]:
-    """Return what a file has for the node of that full name. Sections with fewer wildcards win."""
-    merged: dict[str, Any] = {}
-    for section, values in sorted(_sections(read_yaml(path), ""), key=lambda each: -each[0].count("*")):
-        pattern = "".join(_WILDCARDS.get(part, "/" + re.escape(part)) for part in section.split("/") if part)
-        if re.fullmatch(pattern, node):
-            merged |= {str(name): _scalar(value) for name, value in values.items()}
-    return merged
+    """Return what a file has for the node of that full name."""
+    return {str(name): _scalar(value) for _, values in _sections_for(path, node) for name, value in values.items()}
+
+
+@contextmanager
+def blaming_parameter_files(node: str, values: Mapping[str, Any]) -> Iterator[None]:
+    """Give an error about one of a node's `values` the file and line that it comes from, if any."""
+    try:
+        yield
+    except InputError as error:
+        source = _source_of(node, error.key[0], values[error.key[0]]) if error.key and error.key[0] in values else None
+        if source is None:
+            raise InputError(f"parameter: {error}") from None
+        with source.blaming():
+            raise
 
 
 def node_arguments(node: str, overrides: Mapping[str, object]) -> list[str]:
@@ -42,12 +63,36 @@ def node_arguments(node: str, overrides: Mapping[str, object]) -> list[str]:
     return arguments
 
 
-def _sections(tree: Any, name: str) -> Iterator[tuple[str, dict[Any, Any]]]:
-    for key, value in tree.items() if isinstance(tree, dict) else ():
-        if key == "ros__parameters" and isinstance(value, dict):
-            yield name, value
+def _source_of(node: str, name: str, value: Any) -> TypedFile | None:
+    """A file with another value has been overridden, and is not to blame."""
+    paths = [path for flag, path in pairwise(sys.argv) if flag == "--params-file"]
+    if FILE_VARIABLE in os.environ:  # The file on the command line is then one that launch wrote.
+        paths = [os.environ[FILE_VARIABLE]]
+    for path in map(Path, filter(None, reversed(paths))):
+        with suppress(InputError):
+            for key, values in reversed(_sections_for(path, node)):
+                if name in values and _scalar(values[name]) == _scalar(value):
+                    return TypedFile(path, under=(*key, "ros__parameters"))
+    return None
+
+
+def _sections_for(path: Path, node: str) -> list[tuple[Key, dict[Any, Any]]]:
+    """Later sections win, and are those with fewer wildcards."""
+    fitting = [(key, values) for key, values in _sections(read_yaml(path), ()) if _names(key, node)]
+    return sorted(fitting, key=lambda section: -"".join(section[0]).count("*"))
+
+
+def _names(key: Key, node: str) -> bool:
+    parts = filter(None, "/".join(key).split("/"))
+    return bool(re.fullmatch("".join(_WILDCARDS.get(part, "/" + re.escape(part)) for part in parts), node))
+
+
+def _sections(tree: Any, key: Key) -> Iterator[tuple[Key, dict[Any, Any]]]:
+    for part, value in tree.items() if isinstance(tree, dict) else ():
+        if part == "ros__parameters" and isinstance(value, dict):
+            yield key, value
         else:
-            yield from _sections(value, f"{name}/{key}")
+            yield from _sections(value, (*key, str(part)))
 
 
 def _scalar(value: Any) -> Any:

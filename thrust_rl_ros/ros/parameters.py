@@ -6,7 +6,9 @@ from pydantic import Field
 from rcl_interfaces.msg import ParameterDescriptor, SetParametersResult
 from rclpy.node import Node
 
-from thrust_rl_ros.errors import about, refuse_misspelt
+from thrust_rl_ros.errors import refuse_misspelt
+from thrust_rl_ros.ros.allowed_values import allowed_values
+from thrust_rl_ros.ros.parameter_file import blaming_parameter_files
 from thrust_rl_ros.safety.parameters import Names, controller_field
 from thrust_rl_ros.validation import Settings, Strict, validate
 
@@ -56,21 +58,25 @@ class TrainerParameters(Settings):
 def declare(node: Node, model: type[Strict]) -> None:
     """Declare a model's fields. Types are dynamic, because rclpy would refuse 50 where the default is 50.0."""
     for name, field in model.model_fields.items():
-        node.declare_parameter(
-            name, field.default, ParameterDescriptor(description=field.description, dynamic_typing=True)
+        descriptor = ParameterDescriptor(
+            description=field.description, additional_constraints=allowed_values(field), dynamic_typing=True
         )
+        node.declare_parameter(name, field.default, descriptor)
 
 
 def read(node: Node, model: type[ParametersT]) -> ParametersT:
     """Return the node's parameters, checked."""
     # rclpy ignores overrides of undeclared names, and a misspelt dry_run would move the robot.
-    others = node._parameter_overrides.keys() - {"use_sim_time", *model.model_fields}
-    refuse_misspelt(others, model.model_fields, "parameter")
+    given = {name: parameter.value for name, parameter in node._parameter_overrides.items()}
+    others = sorted(given.keys() - {"use_sim_time", *model.model_fields})
+    values = {name: node.get_parameter(name).value for name in model.model_fields}
+    with blaming_parameter_files(node.get_fully_qualified_name(), given | values):
+        refuse_misspelt(others, model.model_fields, "parameter")
+        settings = validate(model, values)
     for name in others:
         if not node.has_parameter(name):
             node.get_logger().warning(f"parameter '{name}' is not one of this node's, and is ignored")
-    with about("parameter"):
-        return validate(model, {name: node.get_parameter(name).value for name in model.model_fields})
+    return settings
 
 
 def read_once(node: Node, model: type[ParametersT]) -> ParametersT:

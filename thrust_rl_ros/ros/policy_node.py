@@ -14,11 +14,12 @@ from rclpy.parameter import Parameter
 from std_srvs.srv import Trigger
 
 from thrust_rl_ros.control.status import Level, Status
-from thrust_rl_ros.errors import InputError, about, one_line
+from thrust_rl_ros.errors import InputError, one_line
 from thrust_rl_ros.files import users_path
 from thrust_rl_ros.ros import parameters, runtime
 from thrust_rl_ros.ros.diagnostics import Diagnostics
 from thrust_rl_ros.ros.executor import LeanExecutor
+from thrust_rl_ros.ros.parameter_file import blaming_parameter_files
 from thrust_rl_ros.ros.policy_link import OVERTAKEN_BY_A_FAULT, PolicyLink
 from thrust_rl_ros.ros.process import spin
 from thrust_rl_ros.ros.realtime import Realtime, thread_ids
@@ -53,8 +54,9 @@ class PolicyNode(LifecycleNode):
 
     def start(self) -> None:
         """Come up, unless a lifecycle manager is to do that."""
-        with about("parameter"):
-            if not validate(PolicyParameters, {"autostart": self.get_parameter("autostart").value}).autostart:
+        values = {"autostart": self.get_parameter("autostart").value}
+        with blaming_parameter_files(self.get_fully_qualified_name(), values):
+            if not validate(PolicyParameters, values).autostart:
                 return
         if self.trigger_configure() != TransitionCallbackReturn.SUCCESS:
             raise InputError(self._refusal)

@@ -3,12 +3,13 @@
 import math
 import re
 from array import array
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from thrust_rl_ros.errors import InputError, nearest
-from thrust_rl_ros.validation import Settings, Strict, require_unique
+from thrust_rl_ros.validation import Settings, Strict
 from thrust_rl_ros.yaml_reader import parse_yaml
 
 GUARDS = (
@@ -78,11 +79,11 @@ class PolicyParameters(Settings):
     """Parameters of the policy node. They are read when it is configured."""
 
     policy: str = Field("", description="The policy file. Setting it later swaps the policy.")
-    device: Literal["auto", "cuda", "cpu"] = Field("auto", description="Where the network runs: auto, cuda or cpu.")
+    device: Literal["auto", "cuda", "cpu"] = Field("auto", description="Where the network runs.")
     dry_run: bool = Field(False, description="Run the policy unasked, record everything, and command nothing.")
     autostart: bool = Field(True, description="Configure and activate at start-up, without a lifecycle manager.")
     start_mode: Literal["passive", "stand", "run"] = Field(
-        "passive", description="The mode to enter unasked after activation: passive, stand or run."
+        "passive", description="The mode to enter unasked after activation."
     )
     sensor_timeout: float = _seconds(0.1, "How long a sensor message stays fresh")
     frozen_timeout: float = _seconds(0.2, "How long a sensor that should change may stay the same")
@@ -95,7 +96,7 @@ class PolicyParameters(Settings):
     position_margin: float = Field(
         0.1, ge=-1, le=1, description="How far a joint may pass its position limit (rad or m)."
     )
-    guards_off: Names = _names_field("Guards to switch off.")
+    guards_off: Names = _names_field("Names of the guards to switch off.")
     blend_seconds: float = _seconds(0.1, "How long the blend into the policy, and any change of gains, takes")
     pose_seconds: float = _seconds(1.5, "How long the move to a pose takes")
     settle_seconds: float = Field(
@@ -147,12 +148,26 @@ class PolicyParameters(Settings):
     @model_validator(mode="after")
     def _check(self) -> "PolicyParameters":
         forward_controllers(self)
-        require_unique(self.buttons.values(), "the gamepad's buttons")
+        _refuse_shared(
+            {f"button_{job}": [button] for job, button in self.buttons.items()}, "the gamepad's buttons", self
+        )
         return self
 
 
 def forward_controllers(parameters: Strict) -> dict[str, list[str]]:
     """Return the joints of each forward controller that a node's parameters name, by its interface."""
     controllers = {name: joints for name in INTERFACES if (joints := getattr(parameters, f"{name}_joints"))}
-    require_unique((joint for joints in controllers.values() for joint in joints), "the controllers' joints")
+    _refuse_shared(
+        {f"{name}_joints": joints for name, joints in controllers.items()}, "the controllers' joints", parameters
+    )
     return controllers
+
+
+def _refuse_shared(values_by_name: Mapping[str, Sequence[object]], what: str, parameters: Strict) -> None:
+    """Blame a parameter that is not at its default, since only that can be found in a file."""
+    fields, seen = type(parameters).model_fields, set()
+    for name in sorted(values_by_name, key=lambda name: getattr(parameters, name) != fields[name].default):
+        for value in values_by_name[name]:
+            if value in seen:
+                raise InputError(f"'{value}' occurs twice in {what}. Each must be different.", name)
+            seen.add(value)
