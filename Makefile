@@ -8,6 +8,8 @@ ifeq ($(ROS_DISTRO),)
 ROS_EXTRA := ,ros
 else
 VENV_FLAGS := --system-site-packages
+# The system's packages are built for numpy 1, and ROS's plugins for pytest 7.
+ROS_PINS := 'numpy<2' 'pytest<8'
 endif
 
 .PHONY: setup demo test lint
@@ -15,8 +17,11 @@ endif
 setup: .venv/installed
 
 .venv/installed: setup.py constraints.txt
+	@echo "Installing into .venv. This takes a few minutes, and is done once."
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV_FLAGS) .venv
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt \
+	touch .venv/COLCON_IGNORE
+	$(BIN)/python -m pip install --quiet 'pip>=23'
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt $(ROS_PINS) \
 		--editable '.[$(RUNTIME),sim,train,bags,bench,test,lint$(ROS_EXTRA)]'
 	touch $@
 

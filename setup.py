@@ -44,8 +44,8 @@ setup(
             "ros-std-srvs==5.5.1",
             *(f"ros-{name}-msgs==5.5.1" for name in ("diagnostic", "geometry", "nav", "sensor", "std")),
         ],
-        "test": ["hypothesis", "psutil", "pytest", "pytest-timeout"],
-        "lint": ["import-linter", "mypy", "ruff", "types-protobuf", "types-psutil", "types-PyYAML"],
+        "test": ["hypothesis", "psutil", "pytest>=7", "pytest-timeout"],
+        "lint": ["import-linter", "mypy", "pre-commit", "ruff", "types-protobuf", "types-psutil", "types-PyYAML"],
     },
     entry_points={
         "console_scripts": [
