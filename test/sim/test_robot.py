@@ -10,7 +10,7 @@ from thrust_rl_ros.messages.decode import JointSample
 
 pytest.importorskip("mujoco")
 
-from thrust_rl_ros.sim.model import load_robot
+from thrust_rl_ros.sim.model import IMU_SITE, load_robot
 from thrust_rl_ros.sim.robot import Noise, SimulatedRobot
 
 
@@ -59,8 +59,46 @@ def test_it_starts_at_home_or_at_the_named_keyframe():
         SimulatedRobot(load_robot(CART_POLE), "hom")
 
 
+@pytest.mark.parametrize("height", [0, 1])
+def test_without_a_keyframe_it_starts_on_the_ground(height, tmp_path):
+    rover = SimulatedRobot(changed(tmp_path, ROVER, 'pos="0 0 0.1"', f'pos="0 0 {height}"'))
+    assert rover.read_body().position[2] == pytest.approx(0.1)
+    drive(rover, kd=1, speed=0)
+    rover.advance(0.5)
+    assert (rover.read_body().position[2], rover.fell) == (pytest.approx(0.1, abs=0.002), False)
+
+
+def test_without_a_keyframe_its_joints_start_within_their_ranges(tmp_path):
+    rover = SimulatedRobot(changed(tmp_path, ROVER, 'name="front_right"', 'name="front_right" range="-150 -45"'))
+    assert rover.read_joints()[0] == pytest.approx([-math.pi / 4, 0, 0, 0])
+
+
+@pytest.mark.parametrize(
+    ("sites", "place"),
+    [
+        ('<site name="maximum_reach" pos="1 0 0"/><site name="SIMULATED" pos="1 0 0"/>', [0, 0, 0]),
+        ('<site name="secondary_imu" pos="1 0 0"/><site name="imu" pos="0 2 0"/>', [0, 2, 0]),
+        ('<site name="lidar" pos="1 0 0"/><site name="baseImu" pos="0 2 0"/>', [0, 2, 0]),
+        ('<frame pos="0 0 3"><site name="imu_in_pelvis" pos="1 0 0"/></frame>', [1, 0, 3]),
+        ('<body pos="0 0 3" euler="0 0 90"><site name="imu" pos="1 0 0"/></body>', [0, 1, 3]),
+        ('<body><joint name="waist"/><geom/><site name="imu" pos="1 0 0"/></body>', [0, 0, 0]),
+    ],
+)
+def test_the_imu_sits_at_its_site_on_the_base_and_has_the_bases_axes(sites, place, tmp_path):
+    imu = changed(tmp_path, ROVER, "<freejoint/>", f"<freejoint/>{sites}").posed().site(IMU_SITE)
+    assert imu.xpos - [0, 0, 0.1] == pytest.approx(place)
+    assert imu.xmat == pytest.approx(np.eye(3).ravel())
+
+
+def test_an_imu_of_another_name_is_found_by_its_gyro(tmp_path):
+    changed(tmp_path, ROVER, "<freejoint/>", '<freejoint/><site name="lidar"/><site name="xsens" pos="1 0 0"/>')
+    robot = changed(tmp_path, tmp_path / "robot.xml", "<actuator>", '<sensor><gyro site="xsens"/></sensor><actuator>')
+    assert list(robot.model.site(IMU_SITE).pos) == [1, 0, 0]
+
+
 def test_it_is_held_in_the_air_until_it_has_a_command_and_gains(tmp_path):
-    rover = SimulatedRobot(changed(tmp_path, ROVER, 'pos="0 0 0.1"', 'pos="0 0 1"'))
+    aloft = '<keyframe><key qpos="0 0 1 1 0 0 0 0 0 0 0"/></keyframe><actuator>'
+    rover = SimulatedRobot(changed(tmp_path, ROVER, "<actuator>", aloft))
     rover.command(sample(WHEELS, velocity=[0] * 4))
     rover.advance(1.0)
     assert (rover.is_held, rover.time, rover.read_body().position[2]) == (True, 1, 1)

@@ -32,6 +32,7 @@ VERSION_NUMERIC, DELAY_NUMERIC, STRENGTH_NUMERIC = NUMERICS = (
 VERSION = 1
 LONGEST_DELAY = 1.0
 _INCLUDED = re.compile(rb"""<(?:include|model)\b[^>]*?\bfile\s*=\s*["']([^"']+)""")
+_NAMED_LIKE_AN_IMU = re.compile(r"(?<![A-Za-z])(?i:imu)|(?<=[a-z])I(?i:mu)")  # As imu_link or baseImu, not maximum.
 _SINGLE_AXIS = (mujoco.mjtJoint.mjJNT_HINGE, mujoco.mjtJoint.mjJNT_SLIDE)
 
 
@@ -89,10 +90,11 @@ def load_robot(path: Path) -> RobotModel:
         check_readable(path, MAX_FILE_BYTES)
         try:
             spec = read_spec(path)
-            spec.compile()
+            plain = spec.compile()
             base = floating_base(spec)
             if base is not None:
-                _add_imu_and_floor(spec, base)
+                _add_imu(spec, base, _imu_place(plain, base.id))
+                _add_floor(spec)
             model = spec.compile()
         except ValueError as error:
             raise InputError(f"MuJoCo cannot load this robot: {one_line(error)}. Give an MJCF .xml file.") from None
@@ -161,11 +163,29 @@ def floating_base(spec: Any) -> Any:
     return max(robots, key=lambda body: len(body.find_all("joint")), default=None)
 
 
-def _add_imu_and_floor(spec: Any, base: Any) -> None:
-    place = next((site.pos for site in base.sites if "imu" in site.name.lower()), np.zeros(3))
+def _imu_place(model: Any, base: int) -> Array:
+    """Of the sites that are fixed to the base, take `imu`, one named like that, or a gyro's; else the base's origin."""
+    fixed = [site for site in map(model.site, range(model.nsite)) if model.body_weldid[site.bodyid[0]] == base]
+    gyros = model.sensor_objid[model.sensor_type == mujoco.mjtSensor.mjSENS_GYRO.value]
+    choices = [site for site in fixed if site.name.lower() == "imu"]
+    choices += [site for site in fixed if _NAMED_LIKE_AN_IMU.search(site.name)]
+    choices += [site for site in fixed if site.id in gyros]
+    if not choices:
+        return np.zeros(3)
+    place, body = choices[0].pos.copy(), choices[0].bodyid[0]
+    while body != base:
+        mujoco.mju_rotVecQuat(place, place.copy(), model.body_quat[body])
+        place, body = place + model.body_pos[body], model.body_parentid[body]
+    return np.asarray(place)
+
+
+def _add_imu(spec: Any, base: Any, place: Array) -> None:
     base.add_site(name=IMU_SITE, pos=place, quat=[1, 0, 0, 0], group=5)
     for name, kind in IMU_SENSORS.items():
         spec.add_sensor(name=name, type=kind, objtype=mujoco.mjtObj.mjOBJ_SITE, objname=IMU_SITE)
+
+
+def _add_floor(spec: Any) -> None:
     grounds = (mujoco.mjtGeom.mjGEOM_PLANE, mujoco.mjtGeom.mjGEOM_HFIELD)
     supports = [*spec.worldbody.geoms, *(geom for geom in spec.geoms if geom.type in grounds)]
     paired = {name for pair in spec.pairs for name in (pair.geomname1, pair.geomname2)}

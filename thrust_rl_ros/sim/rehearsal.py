@@ -19,6 +19,7 @@ from thrust_rl_ros.safety.outputs import ARRAY, JOINT_STATE
 from thrust_rl_ros.safety.parameters import PolicyParameters
 from thrust_rl_ros.sim.model import load_robot
 from thrust_rl_ros.sim.robot import Noise, SimulatedRobot
+from thrust_rl_ros.sim.stance import starting_state
 from thrust_rl_ros.sim.supervised import SupervisedRobot
 from thrust_rl_ros.validation import validate
 
@@ -92,7 +93,8 @@ class _Rehearsal:
         self._time = 0
 
     def try_once(self, seconds: float, place: _Place, has_failed: Callable[[SimulatedRobot], bool]) -> float:
-        robot = SimulatedRobot(self._model, noise=self._noise, seed=int(self._random.integers(2**31)))
+        start = starting_state(self._model, spec=self._policy.runner.spec)
+        robot = SimulatedRobot(self._model, noise=self._noise, seed=int(self._random.integers(2**31)), start=start)
         place(robot, self._random)
         loop = SupervisedRobot(
             self._policy,

@@ -13,6 +13,7 @@ from thrust_rl_ros.contract.state import Array
 from thrust_rl_ros.errors import InputError
 from thrust_rl_ros.messages.decode import JointSample
 from thrust_rl_ros.sim.model import IMU_SENSORS, IMU_SITE, RobotModel
+from thrust_rl_ros.sim.stance import starting_state
 
 # PD torque is held over a physics step, which stiff or strongly damped joints bear only if it is short.
 LONGEST_PHYSICS_STEP = 0.002
@@ -48,7 +49,7 @@ class BodyReading:
 
 
 class SimulatedRobot:
-    """Holds still in its keyframe until it has gains and a first command. Joints without gains are limp."""
+    """Holds still at its start until it has gains and a first command. Joints without gains are limp."""
 
     def __init__(
         self,
@@ -62,12 +63,12 @@ class SimulatedRobot:
     ) -> None:
         """`delay` adds to the model's own. After `timeout` without a command, the joints are only damped.
 
-        `start` is an MjData to run on, in place of the keyframe's.
+        `start` is an MjData to run on, in place of the `starting_state`.
         """
         self.robot = robot
         self.model = model = robot.model
         model.opt.timestep = min(model.opt.timestep, LONGEST_PHYSICS_STEP)
-        self.data = robot.posed(keyframe) if start is None else start
+        self.data = starting_state(robot, keyframe) if start is None else start
         self.time = 0.0
         self.is_held = True
         self.fell = False

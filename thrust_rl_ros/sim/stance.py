@@ -1,5 +1,6 @@
 """How a robot stands at the start of an episode, and on what."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,15 +26,23 @@ class Foot:
     place: Array
 
 
-class Stance:
-    """`data` is the start: the keyframe or else the default position, and never inside the ground."""
+def starting_state(robot: RobotModel, keyframe: str = "", spec: PolicySpec | None = None) -> Any:
+    """Return an MjData of the keyframe as it is or, for a model without one, of its `Stance`."""
+    return Stance(robot, spec, "", []).data if robot.keyframe(keyframe) is None else robot.posed(keyframe)
 
-    def __init__(self, robot: RobotModel, spec: PolicySpec, keyframe: str, feet: list[str]) -> None:
+
+class Stance:
+    """`data` is the start: the keyframe or else the default position, and never inside the ground.
+
+    Without a keyframe or a contract, each joint is as near to the model's own pose as its range allows.
+    """
+
+    def __init__(self, robot: RobotModel, spec: PolicySpec | None, keyframe: str, feet: list[str]) -> None:
         self._model = model = robot.model
         self.data = data = robot.posed(keyframe)
         has_keyframe = robot.keyframe(keyframe) is not None
         if not has_keyframe:
-            for name, position in zip(spec.joint_names, spec.default_position, strict=True):
+            for name, position in _default_pose(robot, spec):
                 data.joint(name).qpos[0] = position
             mujoco.mj_forward(model, data)
         self._gaps = {} if robot.base is None else self._gaps_to_ground(robot.base)
@@ -90,3 +99,10 @@ class Stance:
         if not (geoms := [each for each in self._gaps if model.geom_bodyid[each] in subtree]):
             raise InputError(f"feet: '{name}' cannot collide with anything. Name the geom or body that does.")
         return Foot(name, False, geoms, self.data.xpos[body].copy())
+
+
+def _default_pose(robot: RobotModel, spec: PolicySpec | None) -> Iterator[tuple[str, float]]:
+    if spec is not None:
+        return zip(spec.joint_names, spec.default_position, strict=True)
+    as_written = [robot.model.joint(name).qpos0[0] for name in robot.joint_names]
+    return zip(robot.joint_names, np.clip(as_written, *robot.position_limits.T), strict=True)
