@@ -1,6 +1,11 @@
 """`bench loop` and `bench cart`, far too short to learn anything."""
 
 import json
+import os
+import signal
+import subprocess
+import sys
+from subprocess import PIPE
 
 import pytest
 
@@ -67,3 +72,37 @@ def test_the_cart_reports_a_miss_and_keeps_its_folder_from_other_settings(tmp_pa
     (tmp_path / "benchmark.json").unlink()
     assert main(command) == 2
     assert "holds other files" in capsys.readouterr().err
+
+
+BENCHMARK = """
+import sys, time
+from pathlib import Path
+from thrust_rl_ros.bench.loop.workplace import wait_for, workplace
+from thrust_rl_ros.files import atomic_stream
+
+def trial(path):
+    with atomic_stream(path):
+        print("writing", flush=True)
+        time.sleep(30)
+
+if __name__ == "__main__":
+    result = Path(sys.argv[1], "result")
+    try:
+        with workplace(result.parent, {}, 1) as pool:
+            wait_for([pool.submit(trial, result) for _ in range(3)], [result], lambda share: None)
+    except KeyboardInterrupt:
+        sys.exit(130)
+"""
+
+
+@pytest.mark.parametrize("by_ctrl_c", [True, False])
+def test_the_workers_end_with_a_benchmark_that_is_interrupted_or_killed(by_ctrl_c, tmp_path):
+    (tmp_path / "script.py").write_text(BENCHMARK)
+    command = [sys.executable, tmp_path / "script.py", tmp_path / "out"]
+    with subprocess.Popen(command, stdout=PIPE, stderr=PIPE, text=True, start_new_session=True) as process:
+        assert process.stdout.readline() == "writing\n"
+        os.killpg(process.pid, signal.SIGINT) if by_ctrl_c else process.kill()
+        printed = process.communicate(timeout=20)  # The workers hold the pipes too.
+    assert process.returncode == (130 if by_ctrl_c else -signal.SIGKILL)
+    if by_ctrl_c:
+        assert (printed, os.listdir(tmp_path / "out")) == (("", ""), ["benchmark.json"])

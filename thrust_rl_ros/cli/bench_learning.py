@@ -6,7 +6,7 @@ from statistics import fmean
 from typing import Any
 
 from thrust_rl_ros.cli import bench_training
-from thrust_rl_ros.cli.common import Outcome, Table, add_subcommand, count, progress, seconds
+from thrust_rl_ros.cli.common import Outcome, Table, add_subcommand, count, progress, seconds, seed
 from thrust_rl_ros.files import users_path
 
 _SMALLEST_SCALE = 0.02
@@ -17,26 +17,31 @@ def register(benchmarks: Any) -> None:
     bench_training.register(benchmarks)
     summary = "time reading a bag beside rosbags, and making a training set of it"
     bags = add_subcommand(benchmarks, "bags", summary, "bench bags", _bags)
-    bags.add_argument("--messages", type=count, default=200_000, metavar="N", help="in each bag; default: 200000")
+    advice = "how many messages each bag that is read holds; default: 200000"
+    bags.add_argument("--messages", type=count, default=200_000, metavar="N", help=advice)
     bags.add_argument("--rounds", type=count, default=3, metavar="N", help="how often the sides alternate; default: 3")
-    bags.add_argument("--seconds", type=seconds, default=3600.0, metavar="N", help="of the training set; default: 3600")
-    bags.add_argument("--seed", type=int, default=0, metavar="N", help="of the values; default: 0")
+    advice = "the length of the recording that becomes a training set; default: 3600"
+    bags.add_argument("--seconds", type=seconds, default=3600.0, metavar="N", help=advice)
+    bags.add_argument("--seed", type=seed, default=0, metavar="N", help="the seed of the bags' values; default: 0")
 
     for name, summary, run in (
         ("loop", "record a simulated stand-in robot, and improve its policy in every way", _loop),
         ("cart", "learn to balance from recordings of random actions, with DQN and cloning", _cart),
     ):
         parser = add_subcommand(benchmarks, name, summary, f"bench {name} --out runs/{name}", run)
-        advice = "gets the recordings and runs; the same command goes on where it stopped"
+        advice = "the folder for the recordings and runs, where the same command goes on after a stop; required"
         parser.add_argument("--out", type=users_path, required=True, metavar="DIR", help=advice)
-        parser.add_argument("--seeds", type=count, default=3, metavar="N", help="default: 3")
+        advice = "how often to repeat the experiment, each time with another seed; default: 3"
+        parser.add_argument("--seeds", type=count, default=3, metavar="N", help=advice)
         jobs = min(6, len(os.sched_getaffinity(0)))
-        parser.add_argument("--jobs", type=count, default=jobs, metavar="N", help="default: one for each core, up to 6")
-        advice = "shorten every part to this share, to try the command out"
-        parser.add_argument("--scale", type=_scale, default=1.0, metavar="SHARE", help=advice)
+        advice = "how many processes work at once; default: one for each core, up to 6"
+        parser.add_argument("--jobs", type=count, default=jobs, metavar="N", help=advice)
+        advice = f"shorten every part to this share, down to {_SMALLEST_SCALE}, to try the command out; default: 1"
+        parser.add_argument("--scale", type=share, default=1.0, metavar="SHARE", help=advice)
 
 
-def _scale(text: str) -> float:
+def share(text: str) -> float:
+    """Parse --scale."""
     if not _SMALLEST_SCALE <= (value := float(text)) <= 1:
         raise argparse.ArgumentTypeError(f"give a share from {_SMALLEST_SCALE} to 1, not {text}")
     return value

@@ -22,8 +22,9 @@ def register(benchmarks: Any) -> None:
         parser = add_subcommand(benchmarks, name, summary, f"bench {name} --rounds 3", partial(_run, name))
         advice = f"environment steps to time in each round; default: {steps}"
         parser.add_argument("--steps", type=count, default=steps, metavar="N", help=advice)
-        parser.add_argument("--rounds", type=count, default=5, metavar="N", help="how often to repeat; default: 5")
-        parser.add_argument("--seed", type=seed, default=0, metavar="N", help="of both sides; default: 0")
+        advice = "how often the sides alternate; default: 5"
+        parser.add_argument("--rounds", type=count, default=5, metavar="N", help=advice)
+        parser.add_argument("--seed", type=seed, default=0, metavar="N", help="the seed of both sides; default: 0")
 
 
 def _benchmark(name: str) -> Callable[[int, int, int, Callable[[float], None]], dict[str, Any]]:

@@ -31,10 +31,12 @@ _SEED = 1_000_003
 
 def bench_cart(out: Path, seeds: int, jobs: int, scale: float, advance: Callable[[float], None]) -> dict[str, Any]:
     """`scale` shortens every part, to try the command out. `advance` gets the share that is done."""
+    parts = ("recording", *_METHODS)
+    results = [_folder(out, log, seed) / f"{part}.json" for log in LOGS for seed in range(seeds) for part in parts]
     with workplace(out, {"benchmark": "cart", "scale": scale}, jobs) as pool:
         undisturbed = _time_upright(shipped("models/cart_pole_balance.onnx"), scale)
         trials = {log: [pool.submit(_trial, out, scale, undisturbed, log, n) for n in range(seeds)] for log in LOGS}
-        wait_for([each for own in trials.values() for each in own], advance)
+        wait_for([each for own in trials.values() for each in own], results, advance)
     logs = {
         log: {name: [future.result()[name] for future in own] for name in ("epsilon", "recorded", *_METHODS)}
         for log, own in trials.items()
@@ -44,16 +46,25 @@ def bench_cart(out: Path, seeds: int, jobs: int, scale: float, advance: Callable
 
 
 def _trial(out: Path, scale: float, undisturbed: float, log: str, seed: int) -> dict[str, Any]:
-    folder = out / log / f"seed_{seed}"
+    folder = _folder(out, log, seed)
     folder.mkdir(parents=True, exist_ok=True)
     bag, epsilons = folder / "recording.mcap", [1.0] if log == "random" else np.linspace(0.05, 1, 20).round(2).tolist()
     result = kept(folder / "recording.json", partial(_record, bag, _SECONDS * scale, epsilons, undisturbed / 3, seed))
-    for method, overrides in _METHODS.items():
-        overrides = [f"bags={bag}", f"seed={seed}", "validation.episodes=8", "validation.test_episodes=8", *overrides]
-        steps = _CLONING_STEPS if method == "cloning" else load_recipe(_RECIPE, overrides).steps
-        trained = train(_RECIPE, [*overrides, f"steps={max(1, round(steps * scale))}"], out=folder / method)
-        result[method] = _time_upright(Path(trained["policy"]), scale)
+    for method in _METHODS:
+        result |= kept(folder / f"{method}.json", partial(_learn, method, bag, folder / method, scale, seed))
     return result
+
+
+def _folder(out: Path, log: str, seed: int) -> Path:
+    return out / log / f"seed_{seed}"
+
+
+def _learn(method: str, bag: Path, out: Path, scale: float, seed: int) -> dict[str, Any]:
+    overrides = [f"bags={bag}", f"seed={seed}", "validation.episodes=8", "validation.test_episodes=8"]
+    overrides += _METHODS[method]
+    steps = _CLONING_STEPS if method == "cloning" else load_recipe(_RECIPE, overrides).steps
+    trained = train(_RECIPE, [*overrides, f"steps={max(1, round(steps * scale))}"], out=out)
+    return {method: _time_upright(Path(trained["policy"]), scale)}
 
 
 def _record(bag: Path, seconds: float, epsilons: list[float], longest_mean: float, seed: int) -> dict[str, Any]:

@@ -35,21 +35,26 @@ _BRIEF = ["threads=1", "validation={times: 1, episodes: 8, test_episodes: 8}"]
 
 def bench_loop(out: Path, seeds: int, jobs: int, scale: float, advance: Callable[[float], None]) -> dict[str, Any]:
     """`scale` shortens every part, to try the command out. `advance` gets the share that is done."""
+    results = [_folder(out, start, seed) / f"{row}.json" for start in STARTS for seed in range(seeds) for row in ROWS]
     with workplace(out, {"benchmark": "loop", "scale": scale}, jobs) as pool:
         write_stand_in(out / "stand_in.xml")
         first = pool.submit(_train_unrandomised, out / "unrandomised" / "start", scale)
-        trials: dict[str, list[Future[dict[str, dict[str, Any]]]]] = {}
-        for start in reversed(STARTS):  # The shipped policy's trials run while the other start is trained.
-            policy = shipped("models/quadruped_walk.onnx") if start == "shipped" else first.result()
-            trials[start] = [pool.submit(run_trial, out, scale, start, policy, seed) for seed in range(seeds)]
-        wait_for([each for own in trials.values() for each in own], advance)
+
+        def trials_from(start: str, policy: Path) -> list[Future[dict[str, dict[str, Any]]]]:
+            return [pool.submit(run_trial, out, scale, start, policy, seed) for seed in range(seeds)]
+
+        # The shipped policy's trials run while the other start is trained.
+        trials = {"shipped": trials_from("shipped", shipped("models/quadruped_walk.onnx"))}
+        wait_for([first], results, advance)
+        trials["unrandomised"] = trials_from("unrandomised", first.result())
+        wait_for([each for own in trials.values() for each in own], results, advance)
     starts = {start: summarise([future.result() for future in trials[start]]) for start in STARTS}
     return {"simulated": True, "seeds": seeds, "starts": starts, "passed": all(starts[STARTS[0]]["targets"].values())}
 
 
 def run_trial(out: Path, scale: float, start: str, policy: Path, seed: int) -> dict[str, dict[str, Any]]:
     """Return each row's score. Only the ceiling, the recording and the score ever read the stand-in."""
-    folder, stand_in = out / start / f"seed_{seed}", out / "stand_in.xml"
+    folder, stand_in = _folder(out, start, seed), out / "stand_in.xml"
     bag, model = folder / "recording.mcap", folder / "calibrated.xml"
     folder.mkdir(parents=True, exist_ok=True)
     if not bag.exists():
@@ -94,6 +99,10 @@ def summarise(trials: list[dict[str, dict[str, Any]]]) -> dict[str, Any]:
     for row in ("bags", "mixed", "calibrated"):
         targets[f"{ROWS[row]} falls no more often"] = rows[row]["falls"] <= rows["none"]["falls"]
     return {"rows": rows, "targets": targets}
+
+
+def _folder(out: Path, start: str, seed: int) -> Path:
+    return out / start / f"seed_{seed}"
 
 
 def _train_unrandomised(out: Path, scale: float) -> Path:

@@ -2,14 +2,19 @@
 
 import json
 import multiprocessing
+import os
+import signal
+import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import Executor, Future, ProcessPoolExecutor, as_completed
+from concurrent.futures import FIRST_EXCEPTION, Executor, Future, ProcessPoolExecutor, wait
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from thrust_rl_ros.errors import InputError
-from thrust_rl_ros.files import write_atomically
+from thrust_rl_ros.files import remove_partial_files, write_atomically
+
+_WATCH_PERIOD = 0.5
 
 
 def kept(path: Path, compute: Callable[[], dict[str, Any]]) -> dict[str, Any]:
@@ -25,11 +30,14 @@ def kept(path: Path, compute: Callable[[], dict[str, Any]]) -> dict[str, Any]:
     return stored
 
 
-def wait_for(trials: list[Future[Any]], advance: Callable[[float], None]) -> None:
-    """Raise the first error as soon as it happens. `advance` gets the share that is done."""
-    for done, trial in enumerate(as_completed(trials), 1):
-        trial.result()
-        advance(done / len(trials))
+def wait_for(trials: list[Future[Any]], results: list[Path], advance: Callable[[float], None]) -> None:
+    """Raise the first error as soon as it happens. `advance` gets the share of the `results` that have been kept."""
+    running = set(trials)
+    while running:
+        done, running = wait(running, _WATCH_PERIOD, FIRST_EXCEPTION)
+        for trial in done:
+            trial.result()
+        advance(sum(path.exists() for path in results) / len(results))
 
 
 @contextmanager
@@ -40,8 +48,38 @@ def workplace(out: Path, settings: dict[str, Any], jobs: int) -> Iterator[Execut
         raise InputError(f"{out} holds other files. Give a new folder.")
     if (earlier := kept(marker, lambda: settings)) != settings:
         raise InputError(f"{out} holds a benchmark with other settings, {earlier}. Use those, or a new folder.")
-    pool = ProcessPoolExecutor(jobs, mp_context=multiprocessing.get_context("spawn"))
+    others = set(multiprocessing.active_children())
+    pool = _Pool(jobs, multiprocessing.get_context("spawn"), _end_with_parent)
     try:
         yield pool
+    except BaseException:
+        # A shutdown alone would wait for the trials that are under way or queued.
+        for worker in set(multiprocessing.active_children()) - others:
+            worker.terminate()
+        raise
     finally:
         pool.shutdown(cancel_futures=True)
+        for folder, _, _ in os.walk(out):
+            remove_partial_files(Path(folder))
+
+
+class _Pool(ProcessPoolExecutor):
+    """Its workers never see Ctrl-C, at which each would print a traceback or take up the next trial."""
+
+    def submit(self, *arguments: Any, **options: Any) -> Future[Any]:
+        # Workers are started here, and inherit the mask.
+        before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+        try:
+            return super().submit(*arguments, **options)
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+def _end_with_parent() -> None:
+    """A worker whose parent was killed would otherwise stay for ever."""
+
+    def watch(parent: Any) -> None:
+        parent.join()
+        os._exit(1)
+
+    threading.Thread(target=watch, args=[multiprocessing.parent_process()], daemon=True).start()
