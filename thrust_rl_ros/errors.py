@@ -66,8 +66,9 @@ def wrong_value(key: str, predicate: str) -> InputError:
 def nearest(name: str, known: Iterable[str]) -> str:
     """Return a sentence that points from a wrong name to the right ones."""
     choices = sorted(known)
-    close = difflib.get_close_matches(name, choices, n=1)
-    return f"Did you mean '{close[0]}'?" if close else f"Choose from: {', '.join(choices)}."
+    by_lower_case = {choice.lower(): choice for choice in choices}
+    close = difflib.get_close_matches(name.lower(), by_lower_case, n=1)
+    return f"Did you mean '{by_lower_case[close[0]]}'?" if close else f"Choose from: {', '.join(choices)}."
 
 
 def listed(names: Sequence[str], most: int = 6) -> str:

@@ -57,6 +57,10 @@ def test_without_a_gpu_cuda_fails_auto_warns_and_cpu_is_quiet(path, caplog):
     assert [(record.levelname, record.message[:18]) for record in caplog.records] == [("WARNING", "running on the CPU")]
 
 
+def test_a_device_is_named_in_any_case(path):
+    assert Controller.load(path, "CPU").device == "cpu"
+
+
 def test_an_unknown_device_is_named(path):
     with pytest.raises(InputError, match=r"unknown device 'cuda:0'. Did you mean 'cuda'"):
         Controller.load(path, "cuda:0")

@@ -166,3 +166,68 @@ def test_setting_one_terms_clip_leaves_the_others(tmp_path):
     terms = {"observation": ["command", "joint_position"], "every_term": {"clip": [-5, 5]}}
     spec = imported(write_yaml(tmp_path / "c.yaml", contract(**terms)), None, changes=["observation.0.clip.1=1"]).spec
     assert [term.clip for term in spec.observation] == [[(-5, 1)], [(-5, 5)]]
+
+
+TYPED = """\
+control_dt: 0.02
+joint_names: [hip, knee, ankle]
+default_position: 0
+kp: 40
+kd: 1
+observation:
+  - command
+  - term: gait_phase
+    scale: 2
+    params:
+      period: 0.5
+every_term:
+  history_length: 2
+history:
+  fill: zeros
+action:
+  mode: position
+"""
+
+
+def typed(folder, old="", new="", changes=()):
+    write_network(folder / "net.onnx", 10, 3)
+    (folder / "c.yaml").write_text(TYPED.replace(old, new))
+    return imported(folder / "c.yaml", robot=None, changes=changes)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "changes", "message"),
+    [
+        ("kp: 40", "kp: yes", [], "line 4: kp: it is no switch"),
+        ("kd: 1", "kd: [1, 1]", [], "line 5: kd: it has 2 values"),
+        ("ankle", "hip", [], "line 2: joint_names.2: 'hip' occurs twice"),
+        ("- command", "- COMMAND", [], "line 7: observation.0: unknown term 'COMMAND'. Did you mean 'command'?"),
+        ("scale: 2", "scale: [1, 2, 3]", [], "line 9: observation.1.scale: it has 3 values"),
+        ("period: 0.5", "period: 0", [], "line 11: observation.1.params.period: Input should be greater"),
+        ("length: 2", "length: 0", [], "line 13: observation.0.history_length: Input should be greater"),
+        ("length: 2", "length: 3", [], "line 6: observation: the contract does not fit its network"),
+        ("mode: position", "joints: [hip, nee, ankle]", [], "line 17: action.joints.1: joint 'nee' is not in"),
+        ("mode: position", "scale: [1, 2]", [], "line 17: action.scale: it has 2 values"),
+        ("", "", ["action.scale=[1, 2]"], "override 'action.scale=[1, 2]': action.scale: it has 2 values"),
+    ],
+)
+def test_an_error_names_its_line_or_its_override(tmp_path, old, new, changes, message):
+    with pytest.raises(InputError) as error:
+        typed(tmp_path, old, new, changes)
+    assert str(error.value).startswith(f"{tmp_path / 'c.yaml'}: {message}")
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("mode: position", "mode: [Position, POSITION, position]"),
+        ("fill: zeros", "fill: Zeros\n  layout:"),
+        ("period: 0.5", "period: '0.5'\n      layout: SIN_COS"),
+        ("- command", "- {term: command, params: }"),
+    ],
+)
+def test_a_contract_as_people_type_it_acts_like_a_clean_one(tmp_path, old, new):
+    clean, other = typed(tmp_path), typed(tmp_path, old, new)
+    assert other.spec.history == clean.spec.history
+    for _ in range(3):
+        assert step(other, [1, 0, 0]).position.tolist() == step(clean, [1, 0, 0]).position.tolist()

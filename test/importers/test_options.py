@@ -10,6 +10,7 @@ from support.policies import WHEELS, contract, echo
 from thrust_rl_ros.cli.main import main
 from thrust_rl_ros.contract.file import read_policy
 from thrust_rl_ros.errors import InputError
+from thrust_rl_ros.importers.convert import import_policy
 
 
 def test_the_rule_that_a_refusal_suggests_renames_the_joints_everywhere(tmp_path):
@@ -35,7 +36,7 @@ def test_joints_take_a_drivers_names_and_keep_the_models_limits(tmp_path):
         ({"rename": ["front_left=rear_left"]}, "'rear_left' occurs twice"),
         ({"joints": WHEELS}, "names its joints itself"),
         ({"extra": {"scan": 3}}, "no unknown term scan"),
-        ({"changes": ["kq=3"]}, "unknown key 'kq'"),
+        ({"changes": ["kq=3"]}, "run.onnx: override 'kq=3': kq: unknown key"),
     ],
 )
 def test_a_flag_that_does_not_apply_is_refused(tmp_path, options, message):
@@ -81,3 +82,11 @@ def test_the_flags_reach_the_importer(tmp_path, capfd):
         main(["import", str(tmp_path), "--robot", str(ROVER), "--joints", "a,b", "-o", str(tmp_path / "p.onnx")]) == 2
     )
     assert "--joints has 2 names" in capfd.readouterr().err
+
+
+def test_each_stage_is_reported_as_it_begins(tmp_path):
+    write_mjlab(tmp_path / "run.onnx")
+    stages = {}
+    import_policy(tmp_path, tmp_path / "out.onnx", advance=stages.__setitem__)
+    assert list(stages) == sorted(stages)
+    assert [doing.split()[0] for doing in stages.values()] == ["finding", "reading", "comparing", "recording"]

@@ -135,7 +135,7 @@ def test_an_unknown_term_can_be_fed_and_an_unknown_key_is_named(tmp_path):
         ({"joint_mapping": [2, 3, 0, 9]}, "joint_mapping has 9"),
         ({"joint_mapping": [2, 3, 0, 0]}, "occurs twice"),
         ({"wheel_indices": [4]}, "wheel_indices has 4"),
-        ({"rl_kp": [1, 2]}, "rl_kp has 2 values"),
+        ({"rl_kp": [1, 2]}, r"line \d+: rl_kp: it has 2 values"),
         ({"dof_vel_scale": None}, "dof_vel_scale is missing"),
         ({"observations_history": [1, 0]}, "takes 24 values, but the terms give 48"),
         ({"hip_scale_reduction": 0.5}, "older rl_sar.*--contract"),

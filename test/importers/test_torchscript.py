@@ -1,3 +1,5 @@
+import signal
+
 import numpy as np
 import onnx
 import pytest
@@ -197,3 +199,29 @@ def test_a_module_in_half_precision_is_taken(tmp_path):
     layer = nn.Linear(3, 3).half()
     action = step(imported(write(tmp_path, layer), robot=None), None, joint_velocity=[0, 0, 0]).action
     assert list(action) == layer.bias.tolist()
+
+
+class Interrupted(nn.Module):
+    def forward(self, x):
+        return torch.ops.thrust_rl_test.interrupt(x)
+
+
+def test_ctrl_c_inside_the_module_ends_the_import_and_keeps_the_earlier_policy(tmp_path, capfd):
+    library = torch.library.Library("thrust_rl_test", "DEF")
+    library.define("interrupt(Tensor x) -> Tensor")
+    library.impl("interrupt", lambda x: signal.raise_signal(signal.SIGINT) or x.clone(), "CPU")
+    output = tmp_path / "out" / "policy.onnx"
+    command = ["import", str(write_yaml(tmp_path / "c.yaml", contract(observation=VELOCITY))), "-o", str(output)]
+    save_script(nn.Linear(3, 3), tmp_path / "net.pt")
+    assert main(command) == 0
+    earlier = output.read_bytes()
+    save_script(Interrupted(), tmp_path / "net.pt")
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts with it ignored.
+    try:
+        assert main(command) == 130
+    finally:
+        signal.signal(signal.SIGINT, before)
+    assert ([path.read_bytes() for path in output.parent.iterdir()], "error" in capfd.readouterr().err) == (
+        [earlier],
+        False,
+    )

@@ -4,7 +4,7 @@ import argparse
 import sys
 from typing import Any
 
-from thrust_rl_ros.cli.common import Outcome, add_subcommand, count, printable, seconds
+from thrust_rl_ros.cli.common import Outcome, add_subcommand, count, printable, progress, seconds
 from thrust_rl_ros.files import users_path
 
 
@@ -57,20 +57,22 @@ def _run(arguments: argparse.Namespace) -> Outcome:
     from thrust_rl_ros.contract.file import read_policy
     from thrust_rl_ros.importers.convert import import_policy
 
-    imported = import_policy(
-        arguments.source,
-        arguments.output,
-        arguments.robot,
-        arguments.control_dt,
-        contract=arguments.contract,
-        preset=arguments.preset,
-        joints=arguments.joints,
-        rename=arguments.rename,
-        extra=dict(arguments.extra),
-        changes=arguments.set,
-        float32=arguments.float32,
-        announce=lambda text: print(printable(text), file=sys.stderr, flush=True),
-    )
+    with progress("Importing") as advance:
+        imported = import_policy(
+            arguments.source,
+            arguments.output,
+            arguments.robot,
+            arguments.control_dt,
+            contract=arguments.contract,
+            preset=arguments.preset,
+            joints=arguments.joints,
+            rename=arguments.rename,
+            extra=dict(arguments.extra),
+            changes=arguments.set,
+            float32=arguments.float32,
+            announce=lambda text: print(printable(text), file=sys.stderr, flush=True),
+            advance=advance,
+        )
     spec, source, comparison = imported.spec, imported.source, imported.comparison
     data = {
         "output": str(arguments.output),

@@ -23,7 +23,8 @@ class ActionMap:
         self.size = output_size if self._table is None else self._table.shape[1]
         if joints and self.size != len(driven):
             what = "the network gives" if self._table is None else "each row of action.table has"
-            raise MisfitError(f"{what} {self.size} values for {len(driven)} driven joints. Correct action.joints.")
+            problem = f"{what} {self.size} values for {len(driven)} driven joints. Correct action.joints."
+            raise MisfitError(problem, "joint_names" if action.joints is None else "action.joints")
         self._action_bounds = bounds(action.clip, self.size, "action.clip") if action.clip else None
 
         modes = np.array(list(spec.action_modes.values()), dtype=str)

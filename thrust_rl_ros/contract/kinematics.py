@@ -7,7 +7,7 @@ from pydantic import Field, field_validator
 
 from thrust_rl_ros.contract.state import Array
 from thrust_rl_ros.contract.values import Name
-from thrust_rl_ros.validation import Strict
+from thrust_rl_ros.validation import Section
 
 Point = tuple[float, float, float]
 
@@ -16,7 +16,7 @@ _IDENTITY = np.eye(3)
 _CROSS = np.cross(_IDENTITY[:, None], _IDENTITY).transpose(0, 2, 1).reshape(3, 9)
 
 
-class Hinge(Strict):
+class Hinge(Section):
     """A joint's axis and a point on it, in the IMU's frame while every joint is at zero."""
 
     joint: Name
@@ -32,7 +32,7 @@ class Hinge(Strict):
         return x, y, z
 
 
-class Body(Strict):
+class Body(Section):
     """The hinges from the IMU outwards, and the body's pose in the IMU's frame while they are at zero."""
 
     chain: list[Hinge] = Field(default_factory=list, max_length=16)

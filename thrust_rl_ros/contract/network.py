@@ -60,7 +60,8 @@ class NetworkPorts:
                 )
                 raise MisfitError(
                     f"the contract does not fit its network: input '{tensor.name}' takes {tensor.size} values, "
-                    f"but the terms give {len(index)} ({sizes}). Correct the terms or their history."
+                    f"but the terms give {len(index)} ({sizes}). Correct the terms or their history.",
+                    "observation",
                 )
             pairs.append((tensor, index))
         if free:

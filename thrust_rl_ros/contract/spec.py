@@ -8,7 +8,7 @@ from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from thrust_rl_ros.contract.values import Amounts, JointArray, Name, Numbers, Ranges, as_list, each
 from thrust_rl_ros.errors import InputError, nearest, wrong_value
-from thrust_rl_ros.validation import Strict, require_unique
+from thrust_rl_ros.validation import Section, require_unique
 
 VERSION = 1
 MAX_JOINTS = 512
@@ -21,7 +21,7 @@ Mode = Literal["position", "relative_position", "incremental_position", "velocit
 Age = Annotated[int, Field(ge=0, lt=MAX_HISTORY)]
 
 
-class TermSpec(Strict):
+class TermSpec(Section):
     """One part of the observation."""
 
     term: Name
@@ -54,7 +54,7 @@ class TermSpec(Strict):
         return self
 
 
-class HistorySpec(Strict):
+class HistorySpec(Section):
     """How frames are stacked into the network's input."""
 
     layout: Layout = "term_major"
@@ -67,7 +67,7 @@ class HistorySpec(Strict):
         return term.ages or (newest_first if self.order == "newest_first" else newest_first[::-1])
 
 
-class ActionSpec(Strict):
+class ActionSpec(Section):
     """How the network's output becomes targets. Lists follow `joints`."""
 
     joints: list[Name] | None = None
@@ -79,21 +79,21 @@ class ActionSpec(Strict):
     table: list[Numbers] | None = Field(default=None, min_length=2)
 
 
-class RecurrentState(Strict):
+class RecurrentState(Section):
     """A network output that becomes an input of the next step. It starts at zero."""
 
     input: Name
     output: Name
 
 
-class NetworkSpec(Strict):
+class NetworkSpec(Section):
     """Which of the network's tensors are which. Names may be left out where only one is possible."""
 
     action_output: Name | None = None
     recurrent: list[RecurrentState] = Field(default_factory=list)
 
 
-class Limits(Strict):
+class Limits(Section):
     """What the robot and the policy can bear. None means unknown."""
 
     position: Ranges | None = None
@@ -104,7 +104,7 @@ class Limits(Strict):
     tilt: float | None = Field(default=None, gt=0)
 
 
-class Pose(Strict):
+class Pose(Section):
     """Joint positions, and the gains that hold them."""
 
     position: Numbers
@@ -112,7 +112,7 @@ class Pose(Strict):
     kd: Amounts
 
 
-class Statistics(Strict):
+class Statistics(Section):
     """The frames seen in training, after scale and clip: one value for each column."""
 
     samples: int = Field(ge=1)
@@ -122,7 +122,7 @@ class Statistics(Strict):
     high: Numbers
 
 
-class Motion(Strict):
+class Motion(Section):
     """A clip to follow, with a row for each control step. The anchor is one body, in the clip's own world."""
 
     joint_position: list[list[float]] = Field(min_length=1, max_length=MAX_CLIP_FRAMES)
@@ -145,14 +145,14 @@ class Motion(Strict):
         return self
 
 
-class Origin(Strict):
+class Origin(Section):
     """Where the policy came from, and which facts were assumed and not read."""
 
     framework: str = ""
     assumptions: list[str] = Field(default_factory=list)
 
 
-class PolicySpec(Strict):
+class PolicySpec(Section):
     """A policy's contract. Every per-joint list follows `joint_names`."""
 
     name: Name = "policy"

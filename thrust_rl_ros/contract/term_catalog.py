@@ -1,5 +1,6 @@
 """From a term's name in the contract to the columns that it reads, or to the code that computes it."""
 
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,9 +10,9 @@ from thrust_rl_ros.contract.spec import PolicySpec, TermSpec
 from thrust_rl_ros.contract.state import SENSOR_SIZES, Array
 from thrust_rl_ros.contract.terms import Extra, GaitPhase, JointParams, StepCount, Term
 from thrust_rl_ros.contract.torso_terms import BaseAngularVelocity, BaseProjectedGravity
-from thrust_rl_ros.errors import InputError, nearest, one_line
+from thrust_rl_ros.errors import InputError, about, nearest, one_line
 from thrust_rl_ros.plugins import load_plugin
-from thrust_rl_ros.validation import Strict, validate
+from thrust_rl_ros.validation import Section, validate
 
 ALWAYS_GIVEN = ("step", "last_action")
 
@@ -48,12 +49,19 @@ class _JointPositionParams(JointParams):
     relative: bool = True
 
 
-class _LastActionParams(Strict):
+class _LastActionParams(Section):
     clipped: bool = False
 
 
 def resolve(term: TermSpec, spec: PolicySpec, action_size: int) -> Lookup | Term:
     """Return what stands behind one term of the contract."""
+    if term.term not in _BUILT_IN:
+        return _build_installed(term, spec)
+    with about("params") if term.params else nullcontext():
+        return _build_own(term, spec, action_size)
+
+
+def _build_own(term: TermSpec, spec: PolicySpec, action_size: int) -> Lookup | Term:
     if term.term in _VECTORS:
         if term.params:
             raise InputError("it takes no params. Remove them.")
@@ -67,13 +75,11 @@ def resolve(term: TermSpec, spec: PolicySpec, action_size: int) -> Lookup | Term
     if term.term == "last_action":
         clipped = validate(_LastActionParams, term.params).clipped
         return Lookup("clipped_action" if clipped else "last_action", list(range(action_size)))
-    if term.term in _COMPUTED:
-        return _COMPUTED[term.term](spec, **term.params)
-    return _build_installed(term, spec)
+    return _COMPUTED[term.term](spec, **term.params)
 
 
 def _chosen_joints(params: JointParams, spec: PolicySpec) -> list[int]:
-    return spec.joint_indices(spec.joint_names if params.joints is None else params.joints)
+    return spec.joint_indices(spec.joint_names if params.joints is None else params.joints, "joints")
 
 
 def _build_installed(term: TermSpec, spec: PolicySpec) -> Term:

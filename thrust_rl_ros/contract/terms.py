@@ -13,7 +13,7 @@ from pydantic import Field
 from thrust_rl_ros.contract.spec import PolicySpec
 from thrust_rl_ros.contract.state import Array
 from thrust_rl_ros.contract.values import Name, Numbers, each
-from thrust_rl_ros.validation import Strict, validate
+from thrust_rl_ros.validation import Section, validate
 
 
 @dataclass(frozen=True)
@@ -55,13 +55,13 @@ class Term:
         raise NotImplementedError
 
 
-class JointParams(Strict):
+class JointParams(Section):
     """The joints that a term reads, if not all."""
 
     joints: list[Name] | None = None
 
 
-class GaitPhaseParams(Strict):
+class GaitPhaseParams(Section):
     """The settings of the clock, which a task's gait rewards follow too."""
 
     period: float = Field(gt=0)
@@ -93,7 +93,7 @@ class GaitPhase(Term):
         return waves
 
 
-class _StepCountParams(Strict):
+class _StepCountParams(Section):
     first_step: int = Field(default=0, ge=0, le=2**24)
 
 
@@ -109,7 +109,7 @@ class StepCount(Term):
         return inputs["step"] + self._first_step
 
 
-class _ExtraParams(Strict):
+class _ExtraParams(Section):
     key: Name
     size: int = Field(ge=1)
     topic: Name | None = None

@@ -32,8 +32,8 @@ def load_policy(path: Path, device: str, beside_another: bool = False) -> Loaded
 
     `beside_another` is for loading while another thread runs a policy, whose copies would spoil a graph's capture.
     """
-    if device not in DEVICES:
-        raise InputError(f"unknown device '{device}'. {nearest(str(device), DEVICES)}")
+    if (device := str(device).lower()) not in DEVICES:
+        raise InputError(f"unknown device '{device}'. {nearest(device, DEVICES)}")
     file = read_policy(path)
     with about(path):
         policy = CompiledPolicy(file.network, file.spec)

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
 import onnx
@@ -12,7 +11,7 @@ from thrust_rl_ros.contract.compiled import CompiledPolicy
 from thrust_rl_ros.contract.file import METADATA_KEY, metadata_of, read_network
 from thrust_rl_ros.contract.spec import NetworkSpec, Origin, PolicySpec
 from thrust_rl_ros.control.writing import policy_bytes
-from thrust_rl_ros.errors import InputError, MisfitError, about
+from thrust_rl_ros.errors import InputError, Key, MisfitError, about
 from thrust_rl_ros.files import write_atomically
 from thrust_rl_ros.importers import contract_yaml
 from thrust_rl_ros.importers.finding import find_policy
@@ -24,6 +23,10 @@ from thrust_rl_ros.importers.parts.ports import network_section
 from thrust_rl_ros.importers.parts.renaming import Renaming
 from thrust_rl_ros.importers.parts.source import Source
 from thrust_rl_ros.validation import validate
+from thrust_rl_ros.yaml_reader import TypedFile
+
+Advance = Callable[[float, str], None]
+_COMPARING = "comparing it with its source"
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,13 @@ class Imported:
     source: Source
     comparison: Comparison
     warnings: list[str]
+
+
+class _TranslatedFile(TypedFile):
+    """A framework's own file has other keys than the contract made from it, so only an override can be blamed."""
+
+    def line(self, key: Key) -> None:
+        return None
 
 
 def import_policy(
@@ -50,13 +60,19 @@ def import_policy(
     changes: Sequence[str] = (),
     float32: bool = False,
     announce: Callable[[str], None] = lambda text: None,
+    advance: Advance = lambda done, doing: None,
 ) -> Imported:
-    """Convert the one policy at or under `source`. The arguments are the flags of `thrust-rl import`."""
+    """Convert the one policy at or under `source`. The arguments are the flags of `thrust-rl import`.
+
+    `announce` takes what the user must read at once, and `advance` the share that is done and the next stage.
+    """
+    advance(0.0, "finding the policy")
     dialect, files = find_policy(source, contract, preset is not None)
     is_policy_file = dialect is contract_yaml and files.main == files.network
     if is_policy_file and not (changes or rename or control_dt or robot_path):
         raise InputError(f"{source} is a thrust_rl_ros policy already. Use it as it is, or change it with --set.")
     _check_replaceable(output)
+    advance(0.1, "reading its contract")
     hints = Hints(None, joints, preset, extra or {}, Renaming(rename))
     if robot_path is not None:
         from thrust_rl_ros.sim.model import load_robot  # MuJoCo is needed only with a robot.
@@ -66,10 +82,9 @@ def import_policy(
     keys_set = {change.partition("=")[0].strip() for change in changes}
     notes = Notes(keys_set)
     read = dialect.read(files, hints, notes)
-    # The keys of a framework's own file are not those of the contract.
     is_written = dialect is contract_yaml and not is_policy_file
-    blaming = contract_yaml.ContractFile(files.main, changes).blaming if is_written else partial(about, files.main)
-    with blaming():
+    typed = (contract_yaml.ContractFile if is_written else _TranslatedFile)(files.main, changes)
+    with typed.blaming():
         hints.refuse_unused()
         spec = completing.with_changes(read if dialect is contract_yaml else completing.without_repeats(read), changes)
         if dialect is contract_yaml and (earlier := files.earlier_policy):
@@ -80,40 +95,48 @@ def import_policy(
         spec = completing.fitted_to_robot(spec, hints, notes, stated)
     if files.is_torchscript:
         announce(f"Running {files.network}. A TorchScript file is a program: import only those that you trust.")
-    with blaming():
+    with typed.blaming():
         if files.is_torchscript:
-            network, spec, comparison = _from_torchscript(files, spec, notes, float32)
+            network, spec, comparison = _from_torchscript(files, spec, notes, float32, advance)
         else:
             network, spec = files.model, _with_ports(files.model, spec, notes)
+            advance(0.7, _COMPARING)
             comparison = compare(network, spec, PlainNetwork(files.network).stepper)
         assumptions = list(dict.fromkeys([*spec.origin.assumptions, *notes.assumptions]))
         spec = spec.model_copy(
             update={"origin": Origin(framework=spec.origin.framework or dialect.NAME, assumptions=assumptions)}
         )
+        advance(0.9, "recording the reference sequence")
         data = policy_bytes(network, spec)
     write_atomically(output, data)
     return Imported(spec, files, comparison, [*notes.warnings, *doubts(spec)])
 
 
 def _from_torchscript(
-    files: Source, spec: PolicySpec, notes: Notes, float32: bool
+    files: Source, spec: PolicySpec, notes: Notes, float32: bool, advance: Advance
 ) -> tuple[onnx.ModelProto, PolicySpec, Comparison]:
+    advance(0.2, "loading torch")
     from thrust_rl_ros.importers.parts.torchscript import Script  # Only this needs torch.
 
     sizes = {name: len(index) for name, index in completing.observation_tables(spec).history_index.items()}
-    with about(files.network.name):
+    file = Path(files.network.name)
+    with about(file):
         script = Script(files.network, sizes)
 
-        def converted(export: Callable[[], onnx.ModelProto]) -> tuple[onnx.ModelProto, PolicySpec, Comparison]:
+    def converted(export: Callable[[], onnx.ModelProto]) -> tuple[onnx.ModelProto, PolicySpec, Comparison]:
+        advance(0.5, "converting the network")
+        with about(file):
             network = export()
-            fitted = _with_ports(network, spec.model_copy(update={"network": NetworkSpec()}), notes)
+        fitted = _with_ports(network, spec.model_copy(update={"network": NetworkSpec()}), notes)
+        advance(0.7, _COMPARING)
+        with about(file):
             return network, fitted, compare(network, fitted, script.stepper)
 
-        *better, last = script.exports(float32)
-        for export in better:
-            with suppress(InputError):
-                return converted(export)
-        return converted(last)
+    *better, last = script.exports(float32)
+    for export in better:
+        with suppress(InputError):
+            return converted(export)
+    return converted(last)
 
 
 def _with_ports(network: onnx.ModelProto, spec: PolicySpec, notes: Notes) -> PolicySpec:
@@ -125,7 +148,7 @@ def _with_ports(network: onnx.ModelProto, spec: PolicySpec, notes: Notes) -> Pol
     try:
         CompiledPolicy(network, spec)
     except MisfitError as error:
-        raise InputError(f"{error} {notes.advice_on_misfit}".strip()) from None
+        raise InputError(f"{error} {notes.advice_on_misfit}".strip(), error.key) from None
     return spec
 
 

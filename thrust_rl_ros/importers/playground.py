@@ -86,7 +86,7 @@ def claim(file: Candidate) -> Path | None:
 
 def read(source: Source, hints: Hints, notes: Notes) -> dict[str, Any]:
     """Take a preset, and the gains and the pose from the task's model if that is at hand."""
-    name = hints.preset or _preset_that_fits(source, notes)
+    name = (hints.preset or "").lower() or _preset_that_fits(source, notes)
     if name not in PRESETS:
         raise InputError(f"unknown --preset '{name}'. {nearest(name, PRESETS)}")
     preset = PRESETS[name]

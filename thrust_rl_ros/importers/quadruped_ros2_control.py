@@ -12,7 +12,7 @@ from thrust_rl_ros.importers.parts.hints import Hints, Notes, Unknown
 from thrust_rl_ros.importers.parts.legged_gym import TERMS, Indices, Settings, marked, without_empty
 from thrust_rl_ros.importers.parts.source import Candidate, Source
 from thrust_rl_ros.validation import validate
-from thrust_rl_ros.yaml_reader import read_yaml
+from thrust_rl_ros.yaml_reader import TypedFile, read_yaml
 
 NAME = "quadruped_ros2_control"
 _CONTROLLER = "rl_quadruped_controller"
@@ -48,7 +48,7 @@ def read(source: Source, hints: Hints, notes: Notes) -> dict[str, Any]:
     """Translate the two files as the controller reads them."""
     controller = _controller_for(source.main.parent, hints, notes)
     document = without_empty(read_yaml(source.main))
-    with about(source.main):
+    with TypedFile(source.main).blaming():
         config = validate(_Config, document)
         notes.ignore(document.keys() - _Config.model_fields)
         joints = hints.given_joints() or controller.joints

@@ -13,7 +13,7 @@ from thrust_rl_ros.importers.parts.hints import Hints, Notes
 from thrust_rl_ros.importers.parts.legged_gym import TERMS, Indices, Settings, marked, without_empty
 from thrust_rl_ros.importers.parts.source import Candidate, Source, first_file
 from thrust_rl_ros.validation import require_unique, validate
-from thrust_rl_ros.yaml_reader import read_yaml
+from thrust_rl_ros.yaml_reader import TypedFile, read_yaml
 
 NAME = "rl_sar"
 _MOTION_JOINTS, _ANCHOR = "whole_body_tracking/motion_command", "whole_body_tracking/motion_anchor_ori_b"
@@ -58,7 +58,7 @@ def read(source: Source, hints: Hints, notes: Notes) -> dict[str, Any]:
     with about(base_path):
         stand = validate(_Base, base)
     document = read_yaml(source.main)
-    with about(source.main):
+    with TypedFile(source.main, under=tuple(map(str, document))).blaming():
         if base_path is None and "dt" not in _section(document):
             raise InputError("there is no base.yaml in the folders above it. Copy the robot's whole folder.")
         merged = without_empty(base | _section(document))

@@ -6,12 +6,12 @@ from typing import Any, Literal
 from pydantic import BaseModel, Field
 
 from thrust_rl_ros.contract.values import Numbers, each
-from thrust_rl_ros.errors import InputError, about
+from thrust_rl_ros.errors import InputError
 from thrust_rl_ros.importers.parts.hints import Hints, Notes, Unknown
 from thrust_rl_ros.importers.parts.legged_gym import Indices, without_empty
 from thrust_rl_ros.importers.parts.source import Candidate, Source, first_file
 from thrust_rl_ros.validation import validate
-from thrust_rl_ros.yaml_reader import read_yaml
+from thrust_rl_ros.yaml_reader import TypedFile, read_yaml
 
 NAME = "unitree_rl_gym"
 _ROOT = "{LEGGED_GYM_ROOT_DIR}/"
@@ -80,7 +80,7 @@ def read(source: Source, hints: Hints, notes: Notes) -> dict[str, Any]:
     is_whole = bool(real and motors and (only_legs or len(motors) > len(configs[real].default_angles)))
     path = real if real and is_whole else source.main
     config, count = configs[path], len(configs[path].default_angles)
-    with about(path):
+    with TypedFile(path).blaming():
         rows = [config.default_angles, each(config.kps, count, "kps"), each(config.kds, count, "kds")]
         if is_whole:
             joints = _whole_robot(config, legs, rows, hints, notes)
@@ -124,7 +124,7 @@ def _configs(source: Source, notes: Notes) -> dict[Path, _Config]:
         if is_new and (path == main or claim(Candidate(path)) == source.network):
             document = without_empty(read_yaml(path))
             notes.ignore(document.keys() - _Config.model_fields - _WITHOUT_EFFECT)
-            with about(path):
+            with TypedFile(path).blaming():
                 configs[path] = validate(_Config, document)
     return configs
 

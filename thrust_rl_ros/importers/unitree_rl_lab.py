@@ -16,7 +16,7 @@ from thrust_rl_ros.importers.parts.isaac import JointIds
 from thrust_rl_ros.importers.parts.isaac_env import Environment
 from thrust_rl_ros.importers.parts.source import Candidate, Source, first_file, only_network
 from thrust_rl_ros.validation import require_unique, validate
-from thrust_rl_ros.yaml_reader import read_yaml
+from thrust_rl_ros.yaml_reader import TypedFile, read_yaml
 
 NAME = "unitree_rl_lab"
 _COMMANDS = ("velocity_commands", "keyboard_velocity_commands")
@@ -94,7 +94,7 @@ def read(source: Source, hints: Hints, notes: Notes) -> dict[str, Any]:
     path, document = source.main, read_yaml(source.main)
     config = first_file(folder / "config.yaml" for folder in path.parents[:6] if folder.name == "config")
     states = (read_yaml(config).get("FSM") or {}) if config else {}
-    with about(path):
+    with TypedFile(path).blaming():
         deploy = validate(_Deploy, document)
         joints = _joint_names(deploy, path.with_name("env.yaml"), hints, notes)
         waist = [joints[deploy.joint_ids_map.index(motor)] for motor in _WAIST_MOTORS if motor in deploy.joint_ids_map]

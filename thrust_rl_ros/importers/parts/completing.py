@@ -81,7 +81,8 @@ def fitted_to_robot(spec: PolicySpec, hints: Hints, notes: Notes, keeps_limits: 
         if kept := [f"limits.{key}" for key in limits if key in keeps_limits]:
             notes.assume(f"The model's limits are not taken where the contract has its own: {', '.join(kept)}.")
         contract["limits"] |= {key: values for key, values in limits.items() if key not in keeps_limits}
-    return validate(PolicySpec, contract)
+    with about("with the robot's names and limits"):
+        return validate(PolicySpec, contract)
 
 
 def observation_tables(spec: PolicySpec) -> ObservationTables:

@@ -5,6 +5,8 @@ A TorchScript file is a program, and this is the only place that runs one.
 
 import io
 import os
+import signal
+import threading
 import warnings
 import zipfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -174,6 +176,7 @@ def _failing_as(problem: str, advice: str) -> Iterator[None]:
     """Run the module quietly, and as plain operators."""
     try:
         with (
+            _keeping_interrupts(),
             warnings.catch_warnings(),
             redirect_stdout(io.StringIO()),
             torch.no_grad(),
@@ -189,6 +192,29 @@ def _failing_as(problem: str, advice: str) -> Iterator[None]:
             one_line(Exception(reason)) if reason else "it does what cannot be recorded, such as a branch on a value"
         )
         raise InputError(f"{problem}: {reason}. {advice}") from None
+
+
+@contextmanager
+def _keeping_interrupts() -> Iterator[None]:
+    """TorchScript turns Ctrl-C into a RuntimeError, which would only make the import try its next way."""
+    is_main = threading.current_thread() is threading.main_thread()
+    if not is_main or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
+        yield
+        return
+    is_interrupted = False
+
+    def interrupt(*_: object) -> None:
+        nonlocal is_interrupted
+        is_interrupted = True
+        raise KeyboardInterrupt
+
+    signal.signal(signal.SIGINT, interrupt)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        if is_interrupted:
+            raise KeyboardInterrupt
 
 
 def _attributes_of(module: Any) -> dict[str, Any]:
