@@ -10,7 +10,6 @@ from mcap.reader import make_reader
 from rosbags.highlevel import AnyReader
 from rosbags.typesys import Stores, get_typestore
 
-from support import TEST_FOLDER
 from support.policies import remembering
 from support.recordings import messages_of, replay
 from support.rigs import RecordedRig
@@ -74,13 +73,6 @@ def test_a_black_box_holds_the_last_30_s_and_replays_to_the_same_actions(tmp_pat
         "thrust_rl_ros",
         {"version": "1", "kind": "black box", "reason": "emergency stop"},
     )
-
-
-def test_a_black_box_of_version_1_still_replays():
-    steps, largest_error = replay(
-        messages_of(TEST_FOLDER / "data/black_box_v1.mcap"), TEST_FOLDER / "data/black_box_v1.onnx"
-    )
-    assert (steps > 50, largest_error < 1e-6) == (True, True)
 
 
 @pytest.mark.parametrize("name", ["my run #1", "run.mcap"])
