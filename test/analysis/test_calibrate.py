@@ -10,7 +10,7 @@ pytest.importorskip("mujoco.batch")
 
 from matplotlib.image import imread, imsave
 
-from support import MODELS, ROVER
+from support import MODELS, ROVER, TEST_FOLDER
 from support.policies import WHEELS, write_rover_policy
 from support.recordings import rewritten
 from support.rigs import QUADRUPED, WALK
@@ -202,6 +202,13 @@ def test_no_output_spoils_the_given_robot(balancing, dressed_cart, out, message)
     with pytest.raises(InputError, match=message):
         calibrate(balancing, dressed_cart, dressed_cart.parent / out, clips=12)
     assert contents() == before
+
+
+def test_no_output_goes_into_a_bags_folder(tmp_path):
+    bag = shutil.copytree(TEST_FOLDER / "data" / "whole_run_v1", tmp_path / "run")
+    for given in (bag, bag / "whole_run_v1_0.mcap"):
+        with pytest.raises(InputError, match="this would change the bag"):
+            calibrate(given, CART, bag / "fitted.xml")
 
 
 def joints_as(position, velocity):

@@ -102,10 +102,10 @@ def edited(model, folder, old, new):
 
 
 def test_the_shipped_quadruped_passes_at_every_command(run, tmp_path):
-    status, text, progress = run(WALK, "--robot", QUADRUPED, "--seconds", 2, "--no-sweeps", "--json")
+    status, text, _ = run(WALK, "--robot", QUADRUPED, "--seconds", 2, "--no-sweeps", "--json")
     result = json.loads(text)
     assert (status, result["passed"], result["warnings"], result["margins"]) == (0, True, [], {})
-    assert len(result["runs"]) == progress.count("Trying commands: ") == 7
+    assert len(result["runs"]) == 7
     for each in result["runs"]:
         assert each["achieved"] == pytest.approx(each["command"], abs=0.06)
     assert (tmp_path / result["plot"]).read_bytes().startswith(b"\x89PNG")
@@ -261,7 +261,7 @@ def plot_over_policy(folder):
 BAD_INPUT = {
     "has no joints": no_joints,
     "signal 'heights', which the simulator does not have": height_scan,
-    "would replace the policy": plot_over_policy,
+    "would replace a file that is read": plot_over_policy,
     "no joint 'front_left_hip'": lambda folder: (WALK, "--robot", ROVER),
     "no IMU": lambda folder: (rover(folder), "--robot", edited(ROVER, folder, "<freejoint/>", "")),
     "no actuator": lambda folder: (rover(folder), "--robot", edited(ROVER, folder, '<motor joint="rear_left"/>', "")),

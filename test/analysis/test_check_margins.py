@@ -134,6 +134,7 @@ def test_the_quadruped_has_margins_and_its_falls_in_the_sweeps_do_not_fail_it(tm
         "--plot",
         f"{tmp_path}/p.png",
     ]
+    monkeypatch.setattr("thrust_rl_ros.cli.common._SECONDS_BETWEEN_LINES", 0)
     assert main(["check", str(WALK), "--robot", str(QUADRUPED), *options]) == 0
     text, progress = capfd.readouterr()
     for line in (
@@ -145,4 +146,4 @@ def test_the_quadruped_has_margins_and_its_falls_in_the_sweeps_do_not_fail_it(tm
         "Holds to pushes of 0.25 m/s. At 8 m/s, ",
     ):
         assert line in text
-    assert "Trying payload: 60 kg\n" in progress
+    assert "Checking: the margin of payload, at 60 kg (50%)\n" in progress

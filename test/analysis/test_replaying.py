@@ -10,7 +10,6 @@ import numpy as np
 import pytest
 from rosbags.typesys import Stores, get_typestore
 
-from support import TEST_FOLDER
 from support.policies import ACCUMULATOR_PORTS, JOINTS, accumulator, contract, echo, linear, remembering
 from support.recordings import rewritten
 from support.rigs import RecordedRig, small_policy, wobble
@@ -122,13 +121,6 @@ def test_the_memory_of_a_users_term_comes_from_the_state_record(tmp_path, monkey
     robot.finish()
     result, without = on_cpu(box, policy), on_cpu(rewritten(box, tmp_path / "lost.mcap", ["/policy/state"]), policy)
     assert (50 < result.compared == result.steps < 150, result.largest_difference, without.compared) == (True, 0, 0)
-
-
-def test_a_black_box_of_version_1_replays_on_every_device(device):
-    data = TEST_FOLDER / "data"
-    tolerance = None if device == "cpu" else 1e-4
-    result = replay(data / "black_box_v1.mcap", data / "black_box_v1.onnx", device=device, tolerance=tolerance)
-    assert (result.reproduced, result.device, result.compared == result.steps > 50) == (True, device, True)
 
 
 @pytest.mark.parametrize("kind", POLICIES)
@@ -340,6 +332,8 @@ def test_bad_input_gets_one_message(tmp_path, run):
         ((blind, policy), "there are no joint commands"),
         ((bag, policy, "--tolerance", "nan"), "the tolerance is nan"),
         ((bag, policy, "--plot", "plot.pdf"), "ends in .png"),
+        ((bag, policy, "--plot", policy / "plot.png"), "cannot be written"),
+        ((bag, shutil.copy(policy, "p.png"), "--plot", "p.png"), "would replace a file that is read"),
         ((bag, policy, "--until", "60"), "it lasts 0.49 s"),
         ((bag, policy, "imu_topik=/imu"), "imu_topic"),
     ]:

@@ -10,9 +10,9 @@ import pytest
 
 from support import ROOT
 from support.bag_files import contents_of
-from thrust_rl_ros.bags.reader import is_bag, read_bag
+from thrust_rl_ros.bags.reader import read_bag
 from thrust_rl_ros.bags.storage.batches import Catalogue
-from thrust_rl_ros.bags.storage.folder import find_files
+from thrust_rl_ros.bags.storage.folder import find_files, is_bag
 from thrust_rl_ros.bags.storage.formats import read_file
 
 FOLDER = Path(os.environ.get("THRUST_RL_PUBLIC_BAGS", ROOT.parent / "shared" / "bags"))
@@ -73,7 +73,7 @@ def is_stored_in_receive_order(bag):
     """A Bag is sorted, so this asks the files."""
     batches = []
     for file in find_files(bag.path).files:
-        read_file(file, Catalogue(lambda *_: False), batches.append)
+        read_file(file, Catalogue(lambda *_: False), batches.append, lambda _: None)
     times = [time for batch in batches for time in batch.times.tolist()]
     return times == sorted(times)
 

@@ -39,8 +39,9 @@ from support.bag_files import (
     write_metadata,
     write_rosbag2,
 )
-from thrust_rl_ros.bags.reader import is_bag, read_bag
+from thrust_rl_ros.bags.reader import read_bag
 from thrust_rl_ros.bags.recorder import Recorder
+from thrust_rl_ros.bags.storage.folder import find_bags, is_bag
 from thrust_rl_ros.bags.writer import GrowingBag, Topic
 from thrust_rl_ros.bench.bags import bench_reading
 from thrust_rl_ros.errors import InputError
@@ -230,7 +231,7 @@ def test_lz4_is_needed_only_by_a_bag_that_uses_it(tmp_path, monkeypatch):
     paths = [saved(tmp_path / kind, bytes_of(kind)) for kind in ("mcap zstd", "mcap lz4")]
     monkeypatch.setitem(sys.modules, "lz4.frame", None)
     assert stored_in(paths[0]) == (run(), [])
-    with pytest.raises(InputError, match=r"lz4 is not installed.*pip install '\.\[bags\]'"):
+    with pytest.raises(InputError, match=r"lz4 is not installed.*pip install '.*\[bags\]'"):
         read_bag(paths[1])
 
 
@@ -362,3 +363,38 @@ def test_separate_runs_in_one_folder_are_not_merged_without_a_word(tmp_path):
     assert read_bag(tmp_path).losses == [
         "Its 2 files were read as one recording. If they are separate runs, give one of them."
     ]
+
+
+@pytest.mark.parametrize(
+    ("folder", "split"),
+    [
+        ("walk", "walk_{0}.mcap"),
+        ("rosbag2_2026_05_01-09_00_00", "rosbag2_2026_05_01-09_00_00_{0}.mcap"),
+        ("walk", "{0}_walk_2026_05_01-09_00_{0:02}.mcap"),
+        ("rosbag2_2026_05_01-09_00_00", "{0}_rosbag2_2026_05_01-09_00_{0:02}.mcap"),
+    ],
+)
+def test_splits_without_metadata_are_one_recording_under_both_of_rosbag2s_namings(tmp_path, folder, split):
+    (bag := tmp_path / folder).mkdir()
+    for number, part in ((9, run()[:40]), (10, run()[40:])):
+        write_mcap(bag / split.format(number), part)
+    assert (find_bags([tmp_path]), stored_in(bag)) == ([bag], (run(), []))
+    assert [file.name for file in read_bag(bag).files] == [split.format(9), split.format(10)]
+
+
+def test_the_first_splits_of_two_runs_are_two_recordings(tmp_path):
+    (folder := tmp_path / "walk").mkdir()
+    files = [write_mcap(folder / f"0_walk_2026_05_0{day}-09_00_00.mcap", run()) for day in (1, 2)]
+    assert (find_bags([folder]), "If they are separate runs" in read_bag(folder).losses[0]) == (files, True)
+
+
+@pytest.mark.parametrize("write", [write_mcap, write_db3])
+def test_progress_rises_through_the_files_and_is_reported_for_later_passes_too(tmp_path, write):
+    message, reports = run()[0], []
+    for number in range(2):
+        write(tmp_path / f"walk_{number}.bag", [message._replace(payload=message.payload + bytes(10**6))] * 8)
+    bag = read_bag(tmp_path, on_progress=lambda *report: reports.append(report))
+    shares = [share for share, _ in reports]
+    assert (shares == sorted(shares), len(set(shares)) > 4, shares[0], 0.7 < shares[-1] < 1) == (True, True, 0, True)
+    read_bag(tmp_path, {message.topic: None}, known=bag)
+    assert (reports[0][1], reports[-1][1]) == ("indexing the bag", "reading values from the bag")

@@ -9,6 +9,7 @@ import numpy as np
 from thrust_rl_ros.bags.alignment import Alignment, align, lacks_for
 from thrust_rl_ros.bags.clock import Series
 from thrust_rl_ros.bags.contents import Messages
+from thrust_rl_ros.bags.progress import OnProgress, unreported
 from thrust_rl_ros.bags.recording import Recording
 from thrust_rl_ros.bags.settings import BagSettings
 from thrust_rl_ros.bags.topics import ROLES
@@ -64,9 +65,11 @@ class BagReport:
     training: Training | None
 
 
-def inspect_bag(path: Path, settings: BagSettings, tables: ObservationTables | None = None) -> BagReport:
+def inspect_bag(
+    path: Path, settings: BagSettings, tables: ObservationTables | None = None, on_progress: OnProgress = unreported
+) -> BagReport:
     """Describe any bag. With `tables`, also align it as training would."""
-    recording = Recording(path, settings)
+    recording = Recording(path, settings, on_progress)
     bag, (roles, doubts) = recording.bag, _roles(recording)
     training, notes = _training(recording, tables) if tables else (None, [])
     if training and not training.can_train:

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from matplotlib import rc_context
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
 _STYLE: Any = {"text.parse_math": False, "text.usetex": False, "font.size": 8, "lines.linewidth": 1}
@@ -29,5 +30,6 @@ def label(text: str, longest: int = 24) -> str:
 def png(figure: Figure) -> bytes:
     """Return a figure as a PNG file."""
     picture = io.BytesIO()
+    FigureCanvasAgg(figure)  # savefig would import it only now, when Ctrl-C is not held back.
     figure.savefig(picture, format="png", dpi=90)
     return picture.getvalue()

@@ -19,7 +19,7 @@ from thrust_rl_ros.bags.decisions import (
 from thrust_rl_ros.bags.events import RecordedFault, read_faults
 from thrust_rl_ros.bags.picks import LARGEST_INPUT
 from thrust_rl_ros.bags.recording import NO_COMMANDS, Recording
-from thrust_rl_ros.bags.step_records import Records, read_states, read_steps, state_before
+from thrust_rl_ros.bags.step_records import Records, is_dry_run, read_states, read_steps, state_before
 from thrust_rl_ros.bags.topics import topic_lack
 from thrust_rl_ros.contract.frames import SMALLEST_QUATERNION_SQUARE, FrameBuilder
 from thrust_rl_ros.contract.observation import ObservationTables
@@ -67,7 +67,7 @@ def align(recording: Recording, tables: ObservationTables) -> Alignment:
         raise recording.refusal(lacks)
     recorded = read_steps(recording)
     # In a dry run the commands are another controller's, which the node's modes and faults say nothing about.
-    is_dry = bool(recorded) and not any((records.fields["commanded"] > 0).any() for records in recorded)
+    is_dry = is_dry_run(recorded)
     parts, notes = _fitting_records(recording, recorded, tables)
     source = "step records"
     del recorded
@@ -115,6 +115,16 @@ def state_of(inputs: dict[str, Array], rows: int | slice) -> RobotState:
     return RobotState(**{name: chosen.pop(name, None) for name in SENSOR_SIZES}, extra=chosen)
 
 
+def keeps_memory(tables: ObservationTables) -> bool:
+    """Return whether a term carries values of its own from step to step."""
+    return any(each.term.memory_size for each in tables.computed)
+
+
+def reads_action(tables: ObservationTables) -> bool:
+    """Return whether a frame may depend on the last action. Any term with code of its own can read it."""
+    return bool(tables.computed) or any(term.term == "last_action" for term in tables.spec.observation)
+
+
 def _command_lacks(recording: Recording, tables: ObservationTables) -> list[str]:
     lacks = [] if recording.has_commands else [NO_COMMANDS]
     if (reader := tables.needed_by.get("command")) and not recording.topic("cmd_vel"):
@@ -146,7 +156,7 @@ def _aligned(recording: Recording, steps: Decisions, tables: ObservationTables, 
     inputs, is_good = usable_inputs(steps.sensors, tables)
     is_sensed = np.asarray(np.all([np.ones_like(steps.begins), *is_good.values()], axis=0))
     is_known = np.asarray(np.isfinite(steps.taken).all(axis=1))
-    rows, has_memory = np.arange(len(is_known)), any(each.term.memory_size for each in tables.computed)
+    rows, has_memory = np.arange(len(is_known)), keeps_memory(tables)
     if not steps.index_is_known:
         # A gap would spoil a memory for good.
         begins = steps.begins | (has_memory & ~np.roll(is_sensed, 1))
@@ -161,8 +171,7 @@ def _aligned(recording: Recording, steps: Decisions, tables: ObservationTables, 
     # After a start in mid-run, neither the last action nor the history is known.
     is_mid_run = begins & ((steps.index > 0) | (not steps.index_is_known))
     lacks_action = ~_before(is_known, begins, True) | is_mid_run
-    reads_action = bool(tables.computed) or "last_action" in [term.term for term in tables.spec.observation]
-    is_flawed = ~is_sensed | (lacks_action & reads_action)
+    is_flawed = ~is_sensed | (lacks_action & reads_action(tables))
     if has_memory and steps.records:
         is_forgotten = _latest(~is_sensed | (is_mid_run & ~is_restored)) >= starts
         is_flawed |= is_forgotten & ~_equals_recorded(frames, steps.records, source_rows)
@@ -231,12 +240,13 @@ def _frames(
     lasting: dict[str, Array],
 ) -> tuple[Array, Array]:
     """Steps are built side by side, as robots are, unless a term has a memory. Also say where one was restored."""
-    has_memory = any(each.term.memory_size for each in tables.computed)
+    has_memory = keeps_memory(tables)
     states = read_states(recording, steps.records.policy) if has_memory and steps.records else []
     size = 1 if has_memory else min(_STEPS_AT_ONCE, len(command))
     builder, frames = FrameBuilder(tables, size), np.empty((len(command), tables.frame_size), dtype=np.float32)
     is_restored = np.zeros(len(frames), dtype=bool)
     for start in range(0, len(frames), size):
+        recording.bag.on_progress(start / len(frames), "building the policy's frames")
         rows = slice(min(start, len(frames) - size), start + size)
         values = {name: column[rows] for name, column in lasting.items()}
         if has_memory and steps.begins[start]:

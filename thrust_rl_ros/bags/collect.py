@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from thrust_rl_ros.bags.contents import Bag, Layout, Messages
+from thrust_rl_ros.bags.contents import Bag, Messages
 from thrust_rl_ros.bags.storage.batches import Batch, Catalogue, Channel, counted
 from thrust_rl_ros.bags.storage.compression import unpacked_messages
 from thrust_rl_ros.contract.state import Array
@@ -19,6 +19,7 @@ from thrust_rl_ros.messages.bulk import (
     MAX_JOINTS,
     MAX_LAYOUTS,
     BulkDecoder,
+    Layout,
     Piece,
     groups,
 )

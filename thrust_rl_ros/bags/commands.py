@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from thrust_rl_ros.bags.picks import LARGEST_INPUT as LARGEST_INPUT
+from thrust_rl_ros.bags.picks import LARGEST_INPUT
 from thrust_rl_ros.bags.recording import Recording
 from thrust_rl_ros.contract.actions import ActionMap
 from thrust_rl_ros.contract.spec import PolicySpec

@@ -5,11 +5,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from thrust_rl_ros.bags.definitions import deserialise
+from thrust_rl_ros.bags.progress import OnProgress
 from thrust_rl_ros.contract.state import Array
 from thrust_rl_ros.errors import about
 from thrust_rl_ros.messages.bulk import Layout
-
-__all__ = ["Bag", "BagFile", "Layout", "Messages"]
 
 
 @dataclass
@@ -54,3 +53,4 @@ class Bag:
     topics: dict[str, Messages]  # Also those with no message.
     losses: list[str]  # A sentence for each thing that was lost or skipped.
     facts: dict[str, str]  # The MCAP metadata that the policy node writes.
+    on_progress: OnProgress  # Also hears of every later pass over the files.

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from types import MappingProxyType
 
@@ -9,24 +10,30 @@ import numpy as np
 
 from thrust_rl_ros.bags.collect import Selection, Survey
 from thrust_rl_ros.bags.contents import Bag
+from thrust_rl_ros.bags.progress import OnProgress, unreported
 from thrust_rl_ros.bags.storage.batches import DamagedError
-from thrust_rl_ros.bags.storage.folder import METADATA, find_files, is_bag
+from thrust_rl_ros.bags.storage.folder import METADATA, find_files
 from thrust_rl_ros.bags.storage.formats import read_file
 from thrust_rl_ros.bags.writer import VERSION
 from thrust_rl_ros.contract.state import Array
 from thrust_rl_ros.errors import InputError, about, refuse_newer
 
-__all__ = ["Wanted", "is_bag", "read_bag"]
-
 Wanted = Mapping[str, Array | None] | Callable[[str, str], bool]
 _NOTHING: Wanted = MappingProxyType({})
 
 
-def read_bag(path: Path, decode: Wanted = _NOTHING, known: Bag | None = None, *, as_payloads: bool = False) -> Bag:
+def read_bag(
+    path: Path,
+    decode: Wanted = _NOTHING,
+    known: Bag | None = None,
+    *,
+    as_payloads: bool = False,
+    on_progress: OnProgress = unreported,
+) -> Bag:
     """Index every message of a bag, and keep the values of those that `decode` asks for.
 
     `decode` maps topics to sorted rows, or to None for all rows, or is a test of a topic's name and type. `known` is
-    an earlier result for the same path, whose index is then shared and not built again. `as_payloads` keeps `payloads`
+    an earlier result for the same path, whose index and `on_progress` are then shared. `as_payloads` keeps `payloads`
     in place of `values` for every type.
     """
     wanted = decode if callable(decode) else lambda name, _: name in decode
@@ -34,19 +41,19 @@ def read_bag(path: Path, decode: Wanted = _NOTHING, known: Bag | None = None, *,
     with about(path):
         try:
             if known is None and not chosen and not as_payloads:
-                return _read(path, Survey(wanted))
-            known = known or _read(path, Survey(lambda *_: False))
+                return _read(path, Survey(wanted), on_progress)
+            known = known or _read(path, Survey(lambda *_: False), on_progress)
             rows = {
                 name: _checked(name, chosen.get(name), len(messages.received))
                 for name, messages in known.topics.items()
                 if wanted(name, messages.message_type)
             }
-            again = _read(path, Selection(known, rows, as_payloads))
+            again = _read(path, Selection(known, rows, as_payloads), known.on_progress)
         except OSError as error:
             where = f" {os.path.basename(error.filename)}" if error.filename else ""
             raise InputError(f"cannot read{where}: {error.strerror}. Check the path and its permissions.") from None
     losses = list(dict.fromkeys(known.losses + again.losses))
-    return Bag(path, known.storage, known.files, again.topics, losses, known.facts)
+    return Bag(path, known.storage, known.files, again.topics, losses, known.facts, known.on_progress)
 
 
 def _checked(name: str, rows: Array | None, count: int) -> Array:
@@ -56,12 +63,17 @@ def _checked(name: str, rows: Array | None, count: int) -> Array:
     return rows
 
 
-def _read(path: Path, collector: Survey | Selection) -> Bag:
+def _read(path: Path, collector: Survey | Selection, on_progress: OnProgress) -> Bag:
     listing, catalogue = find_files(path), collector.catalogue
     files, losses, faults = [], list(listing.losses), []
-    for file in listing.files:
+    doing = "indexing the bag" if isinstance(collector, Survey) else "reading values from the bag"
+
+    def report(place: int, share: float) -> None:
+        on_progress((place + share) / len(listing.files), doing)
+
+    for place, file in enumerate(listing.files):
         try:
-            read, lost = read_file(file, catalogue, collector.add)
+            read, lost = read_file(file, catalogue, collector.add, partial(report, place))
         except DamagedError as error:
             faults.append(str(error) if file == path else f"{file.name}: {error}")
             losses.append(f"{file.name}: it was skipped, because {error}.")
@@ -78,4 +90,4 @@ def _read(path: Path, collector: Survey | Selection) -> Bag:
         raise InputError(f"the recording's version is '{version:.20}', which is no number. Copy the bag again.")
     refuse_newer(int(version), VERSION)
     topics, lost = collector.finish()
-    return Bag(path, files[0].storage, files, topics, losses + catalogue.renamed + lost, catalogue.facts)
+    return Bag(path, files[0].storage, files, topics, losses + catalogue.renamed + lost, catalogue.facts, on_progress)

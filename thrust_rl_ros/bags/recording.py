@@ -11,6 +11,7 @@ import numpy as np
 from thrust_rl_ros.bags.clock import ABSENT, Clock, Series
 from thrust_rl_ros.bags.contents import Messages
 from thrust_rl_ros.bags.picks import JointPicks, Publishers, fetch, publishers_of
+from thrust_rl_ros.bags.progress import OnProgress, unreported
 from thrust_rl_ros.bags.reader import read_bag
 from thrust_rl_ros.bags.settings import KEPT_IN_A_BAG, BagSettings
 from thrust_rl_ros.bags.topics import ROLES, find_topic, topic_lack, what_it_has
@@ -35,8 +36,8 @@ _SMALL_TYPES = (*ROLES["cmd_vel"].types, "std_msgs/msg/String", "diagnostic_msgs
 class Recording:
     """It holds the times of all messages. Their values are read when they are asked for, and only those."""
 
-    def __init__(self, path: Path, settings: BagSettings | None = None) -> None:
-        self.path, self.bag = path, read_bag(path, _is_kept_whole)
+    def __init__(self, path: Path, settings: BagSettings | None = None, on_progress: OnProgress = unreported) -> None:
+        self.path, self.bag = path, read_bag(path, _is_kept_whole, on_progress=on_progress)
         with about(path):
             given = settings.model_dump(exclude_none=True) if settings else {}
             self.settings = validate(BagSettings, _kept_settings(self.bag.facts) | given)

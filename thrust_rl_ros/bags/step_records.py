@@ -6,12 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from thrust_rl_ros.bags.clock import ABSENT
-from thrust_rl_ros.bags.contents import Layout, Messages
+from thrust_rl_ros.bags.contents import Messages
 from thrust_rl_ros.bags.picks import JointPicks, fetch
 from thrust_rl_ros.bags.recording import Recording
 from thrust_rl_ros.bags.topics import ARRAYS, absolute
 from thrust_rl_ros.contract.state import Array
 from thrust_rl_ros.errors import InputError
+from thrust_rl_ros.messages.bulk import Layout
 from thrust_rl_ros.messages.cdr import NANOSECONDS
 from thrust_rl_ros.messages.step_record import FORMAT, STATE_FORMAT
 
@@ -83,6 +84,11 @@ def read_steps(recording: Recording) -> list[Records]:
     """Return the step records, if there are any."""
     topic = recording.topic("step")
     return _read(recording, topic, FORMAT) if topic else []
+
+
+def is_dry_run(recorded: list[Records]) -> bool:
+    """Return whether there are steps, and none of them had a share in a command."""
+    return bool(recorded) and not any((records.fields["commanded"] > 0).any() for records in recorded)
 
 
 def read_states(recording: Recording, policy: str) -> list[Records]:

@@ -3,12 +3,22 @@
 import argparse
 from typing import TYPE_CHECKING, Any
 
-from thrust_rl_ros.cli.common import Outcome, Table, add_bag_settings, add_subcommand, bag_settings, count
+from thrust_rl_ros.analysis.interrupts import uninterrupted
+from thrust_rl_ros.cli.common import (
+    Outcome,
+    Table,
+    add_bag_settings,
+    add_subcommand,
+    bag_settings,
+    count,
+    progress,
+    seed,
+)
 from thrust_rl_ros.errors import listed
 from thrust_rl_ros.files import users_path
 
 if TYPE_CHECKING:
-    from thrust_rl_ros.analysis.calibration import Calibration
+    from thrust_rl_ros.analysis.calibration.result import Calibration
 
 
 def register(subcommands: Any) -> None:
@@ -23,16 +33,21 @@ def register(subcommands: Any) -> None:
     parser.add_argument("--policy", type=users_path, help="a policy file whose gains stand in where none were recorded")
     for gain in ("kp", "kd"):
         parser.add_argument(f"--{gain}", type=float, help=f"the driver's {gain} at all joints, whatever was recorded")
-    parser.add_argument("--clips", type=count, default=144, help="how many to use, a third held out; default: 144")
-    parser.add_argument("--seed", type=int, default=0, help="chooses the clips; default: 0")
+    parser.add_argument(
+        "--clips", type=count, default=144, help="how many clips to use, a third held out; default: 144"
+    )
+    parser.add_argument("--seed", type=seed, default=0, help="chooses the clips; default: 0")
     add_bag_settings(parser)
 
 
 def _run(arguments: argparse.Namespace) -> Outcome:
-    from thrust_rl_ros.analysis.calibration import calibrate
+    with uninterrupted():
+        from thrust_rl_ros.analysis.calibration import calibrate
 
     options = {name: getattr(arguments, name) for name in ("seed", "clips", "policy", "kp", "kd")}
-    result = calibrate(arguments.bag, arguments.robot, arguments.out, settings=bag_settings(arguments), **options)
+    options["settings"] = bag_settings(arguments)
+    with progress("Calibrating") as show:
+        result = calibrate(arguments.bag, arguments.robot, arguments.out, on_progress=show, **options)
     skipped = ", ".join(f"{number} that {reason}" for reason, number in result.passed_over.items())
     values = [(name, it.before, it.value, it.uncertainty, it.unit) for name, it in result.parameters.items()]
     errors = [(name, error.before, error.after, error.unit) for name, error in result.errors.items()]

@@ -2,16 +2,14 @@
 
 import argparse
 import math
-import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
-from thrust_rl_ros.cli.common import Outcome, Table, add_subcommand, seconds
+from thrust_rl_ros.analysis.interrupts import uninterrupted
+from thrust_rl_ros.cli.common import Outcome, Table, add_subcommand, progress, seconds, seed
 from thrust_rl_ros.files import users_path
 
 if TYPE_CHECKING:
-    from thrust_rl_ros.analysis.check import Check
+    from thrust_rl_ros.analysis.check.result import Check
 
 _QUANTITIES = {"delay": "{} of delay", "friction": "a friction of {}", "payload": "{} of payload"}
 _QUANTITIES |= {"noise": "{} the sensor noise", "push": "pushes of {}"}
@@ -32,20 +30,23 @@ def register(subcommands: Any) -> None:
         metavar=("VX", "VY", "YAW"),
         help="try this in place of the usual commands; may be repeated",
     )
-    parser.add_argument("--seconds", type=seconds, default=6.0, help="of each run; default: 6, or a motion's length")
-    parser.add_argument("--seed", type=int, default=0, help="of the noise and the pushes; default: 0")
+    parser.add_argument(
+        "--seconds", type=seconds, default=6.0, help="the length of each run; default: 6, or a motion clip's"
+    )
+    parser.add_argument("--seed", type=seed, default=0, help="of the noise and the pushes; default: 0")
     parser.add_argument("--no-sweeps", action="store_false", dest="sweeps", help="give the verdict, without margins")
-    parser.add_argument("--plot", type=users_path, metavar="PNG", help="default: NAME_check.png")
+    parser.add_argument("--plot", type=users_path, metavar="PNG", help="where the plot goes; default: NAME_check.png")
     parser.add_argument(
         "--store-statistics", action="store_true", help="after a pass, write what the policy saw into its file"
     )
 
 
 def _run(arguments: argparse.Namespace) -> Outcome:
-    from thrust_rl_ros.analysis.check import check
+    with uninterrupted():
+        from thrust_rl_ros.analysis.check import check
 
     options = {name: getattr(arguments, name) for name in ("seconds", "seed", "sweeps", "plot", "store_statistics")}
-    with _progress() as show:
+    with progress("Checking") as show:
         result = check(
             arguments.policy, arguments.robot, commands=arguments.commands or (), on_progress=show, **options
         )
@@ -66,21 +67,6 @@ def _run(arguments: argparse.Namespace) -> Outcome:
     if result.likely_causes:
         text += ["Likely causes:", *(f"- {cause}" for cause in result.likely_causes)]
     return Outcome(result.to_json(), text, passed=result.passed)
-
-
-@contextmanager
-def _progress() -> Iterator[Callable[[str, float, str], None]]:
-    """Show a bar on a terminal's standard error, and else a line for each thing that is tried."""
-    from rich.console import Console
-    from rich.progress import Progress
-
-    console = Console(stderr=True)
-    if not console.is_terminal:
-        yield lambda stage, share, doing: print(f"Trying {stage}: {doing}", file=sys.stderr, flush=True)
-        return
-    with Progress(*Progress.get_default_columns()[:3], console=console, transient=True, refresh_per_second=4) as bar:
-        task = bar.add_task("Loading", total=1.0)
-        yield lambda stage, share, doing: bar.update(task, completed=share, description=f"{f'{stage}: {doing}':<24}")
 
 
 def _runs(result: "Check") -> Table:

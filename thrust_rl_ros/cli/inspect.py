@@ -6,7 +6,8 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from thrust_rl_ros.cli.common import Outcome, Table, add_bag_settings, add_subcommand, bag_settings
+from thrust_rl_ros.analysis.interrupts import uninterrupted
+from thrust_rl_ros.cli.common import Outcome, Table, add_bag_settings, add_subcommand, bag_settings, progress
 from thrust_rl_ros.errors import InputError
 from thrust_rl_ros.files import users_path
 
@@ -29,7 +30,8 @@ def register(subcommands: Any) -> None:
 
 
 def _run(arguments: argparse.Namespace) -> Outcome:
-    from thrust_rl_ros.bags.reader import is_bag
+    with uninterrupted():
+        from thrust_rl_ros.bags.storage.folder import is_bag
 
     path = arguments.path
     # What is meant as a bag and is none gets the reader's error, and not that of a policy file.
@@ -41,12 +43,14 @@ def _run(arguments: argparse.Namespace) -> Outcome:
 
 
 def _bag(arguments: argparse.Namespace) -> Outcome:
-    from thrust_rl_ros.analysis.inspection import inspect_bag
-    from thrust_rl_ros.control.loading import load_policy
+    with uninterrupted():
+        from thrust_rl_ros.analysis.inspection import inspect_bag
+        from thrust_rl_ros.control.loading import load_policy
 
     settings = bag_settings(arguments)
     tables = load_policy(arguments.policy, "cpu").runner.tables if arguments.policy else None
-    report = inspect_bag(arguments.path, settings, tables)
+    with progress("Inspecting") as show:
+        report = inspect_bag(arguments.path, settings, tables, show)
     topics = [
         (name, each.type, each.count, each.rate_hz, each.gaps, each.longest_gap_s, each.role)
         for name, each in report.topics.items()
@@ -77,8 +81,9 @@ def _verdict(training: "Training", policy: Path) -> list[str]:
 
 
 def _policy(arguments: argparse.Namespace) -> Outcome:
-    from thrust_rl_ros.contract.spec import VERSION
-    from thrust_rl_ros.control.loading import load_policy
+    with uninterrupted():
+        from thrust_rl_ros.contract.spec import VERSION
+        from thrust_rl_ros.control.loading import load_policy
 
     policy = load_policy(arguments.path, "cpu")
     spec, tables = policy.runner.spec, policy.runner.tables

@@ -3,11 +3,21 @@
 import argparse
 from typing import TYPE_CHECKING, Any
 
-from thrust_rl_ros.cli.common import Outcome, Table, add_bag_settings, add_device, add_subcommand, bag_settings, seconds
+from thrust_rl_ros.analysis.interrupts import uninterrupted
+from thrust_rl_ros.cli.common import (
+    Outcome,
+    Table,
+    add_bag_settings,
+    add_device,
+    add_subcommand,
+    bag_settings,
+    progress,
+    seconds,
+)
 from thrust_rl_ros.files import users_path
 
 if TYPE_CHECKING:
-    from thrust_rl_ros.analysis.replay import Replay
+    from thrust_rl_ros.analysis.replay.result import Replay
 
 _MOST_FAULTS = 10
 
@@ -19,19 +29,28 @@ def register(subcommands: Any) -> None:
     parser.add_argument("bag", type=users_path, help="a recording or a black box")
     parser.add_argument("--policy", type=users_path, required=True, help="a policy file")
     add_device(parser, "auto")
-    parser.add_argument("--tolerance", type=float, help="of an action; default: 1e-6, or 1e-3 without step records")
-    parser.add_argument("--plot", type=users_path, metavar="PNG", help="default: NAME_replay.png, if there is a fault")
-    parser.add_argument("--seconds", type=seconds, default=5.0, help="how many the plot shows; default: 5")
+    parser.add_argument(
+        "--tolerance", type=float, help="how far an action may be off; default: 1e-6, or 1e-3 without step records"
+    )
+    parser.add_argument(
+        "--plot",
+        type=users_path,
+        metavar="PNG",
+        help="where the plot goes; default: NAME_replay.png, if there is a fault",
+    )
+    parser.add_argument("--seconds", type=seconds, default=5.0, help="how many seconds the plot shows; default: 5")
     parser.add_argument("--until", type=seconds, metavar="S", help="where the plot ends; default: at the last fault")
     add_bag_settings(parser)
 
 
 def _run(arguments: argparse.Namespace) -> Outcome:
-    from thrust_rl_ros.analysis.replay import replay
+    with uninterrupted():
+        from thrust_rl_ros.analysis.replay import replay
 
     options = {name: getattr(arguments, name) for name in ("device", "tolerance", "seconds", "until")}
-    settings, plot = bag_settings(arguments), arguments.plot
-    result = replay(arguments.bag, arguments.policy, settings=settings, plot=plot or "on_fault", **options)
+    options |= {"settings": bag_settings(arguments), "plot": arguments.plot or "on_fault"}
+    with progress("Replaying") as show:
+        result = replay(arguments.bag, arguments.policy, on_progress=show, **options)
     text = [
         *result.notes,
         f"Ran policy {result.policy} ({result.device}) against {result.source.value}: "

@@ -8,6 +8,7 @@ from scipy.optimize import least_squares
 from thrust_rl_ros.analysis.calibration.clips import Clip
 from thrust_rl_ros.analysis.calibration.parameters import Parameter, physics_of
 from thrust_rl_ros.analysis.calibration.prediction import Predictor
+from thrust_rl_ros.bags.progress import OnProgress
 from thrust_rl_ros.contract.state import Array
 from thrust_rl_ros.sim.model import RobotModel
 
@@ -42,21 +43,24 @@ class Fit:
     converged: bool
 
 
-def fit(robot: RobotModel, parameters: list[Parameter], clips: list[Clip]) -> Fit:
+def fit(robot: RobotModel, parameters: list[Parameter], clips: list[Clip], on_progress: OnProgress) -> Fit:
     """Come close on a few clips, which is cheap, and finish on all."""
-    rough = _Problem(robot, parameters, clips[:_ROUGH_CLIPS])
+    rough = _Problem(robot, parameters, clips[:_ROUGH_CLIPS], on_progress)
     close = rough.solve(rough.with_best_delay(), _FIRST_STEP * np.eye(len(parameters)))
-    return _Problem(robot, parameters, clips).solve(close.values, rough.steps)
+    return _Problem(robot, parameters, clips, on_progress).solve(close.values, rough.steps)
 
 
 class _Problem:
     """A point holds the parameters' values over their scales."""
 
-    def __init__(self, robot: RobotModel, parameters: list[Parameter], clips: list[Clip]) -> None:
+    def __init__(
+        self, robot: RobotModel, parameters: list[Parameter], clips: list[Clip], on_progress: OnProgress
+    ) -> None:
         self._robot, self._parameters, self._predictor = robot, parameters, Predictor(robot, clips)
         rows = np.array([(each.scale, each.start, each.low, each.high) for each in parameters]).T
         self._scales, (self._given, *self._bounds) = rows[0], rows[1:] / rows[0]
         self._newest: tuple[Array, dict[str, Array]] = (np.zeros(0), {})
+        self._on_progress, self._predictions = on_progress, 0
 
     def with_best_delay(self) -> Array:
         """Return the given values with the best delay of several. A gait repeats, so the error has several valleys."""
@@ -97,9 +101,16 @@ class _Problem:
 
     def _errors(self, point: Array) -> dict[str, Array]:
         if not np.array_equal(point, self._newest[0]):
+            self._report()
             physics = physics_of(self._robot, self._parameters, point * self._scales)
             self._newest = point.copy(), self._predictor.errors(physics)
         return self._newest[1]
+
+    def _report(self) -> None:
+        """The solver may settle early, so the share is that of the most predictions that it can ask for."""
+        most = _DELAYS_TRIED + len(_FINER) + (_MOST_STEPS + 1) * (len(self._parameters) + 2)
+        self._on_progress(self._predictions / most, f"fitting {len(self._predictor.clips)} clips")
+        self._predictions += 1
 
     def _residuals(self, point: Array) -> Array:
         weighted = [errors / self._typical[name] for name, errors in self._errors(point).items()]

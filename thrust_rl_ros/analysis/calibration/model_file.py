@@ -9,6 +9,7 @@ import mujoco
 import numpy as np
 
 from thrust_rl_ros.analysis.calibration.parameters import Physics
+from thrust_rl_ros.analysis.outputs import asset_file
 from thrust_rl_ros.errors import InputError, about, one_line
 from thrust_rl_ros.sim.model import NUMERICS, VERSION, RobotModel, floating_base, read_spec
 
@@ -34,13 +35,6 @@ def calibrated_xml(path: Path, robot: RobotModel, physics: Physics, folder: Path
             elif key in ("meshdir", "texturedir", "assetdir"):
                 del element.attrib[key]
     return ElementTree.tostring(root, encoding="unicode").encode() + b"\n"
-
-
-def picture_files(spec: Any) -> list[str]:
-    """Return the files of a model's textures and height fields."""
-    textures = [file for texture in spec.textures for file in (texture.file, *texture.cubefiles)]
-    fields = [_place(spec, spec.meshdir, field.file) for field in spec.hfields]
-    return [*fields, *(_place(spec, spec.texturedir, file) for file in textures)]
 
 
 def _apply(spec: Any, robot: RobotModel, physics: Physics) -> None:
@@ -72,15 +66,10 @@ def _apply(spec: Any, robot: RobotModel, physics: Physics) -> None:
 
 def _make_assets_absolute(spec: Any) -> None:
     for mesh in spec.meshes:
-        mesh.file = _place(spec, mesh.compiler.meshdir, mesh.file)
+        mesh.file = asset_file(spec, mesh.compiler.meshdir, mesh.file)
     for asset in (*spec.hfields, *spec.skins):
-        asset.file = _place(spec, spec.meshdir, asset.file)
+        asset.file = asset_file(spec, spec.meshdir, asset.file)
     for texture in spec.textures:
-        texture.file = _place(spec, spec.texturedir, texture.file)
-        texture.cubefiles = [_place(spec, spec.texturedir, file) for file in texture.cubefiles]
+        texture.file = asset_file(spec, spec.texturedir, texture.file)
+        texture.cubefiles = [asset_file(spec, spec.texturedir, file) for file in texture.cubefiles]
     spec.strippath = False
-
-
-def _place(spec: Any, folder: str, file: str) -> str:
-    name = Path(file).name if spec.strippath else file
-    return os.path.abspath(Path(spec.modelfiledir, folder, name)) if file else ""

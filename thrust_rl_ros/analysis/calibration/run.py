@@ -9,15 +9,19 @@ import numpy as np
 from thrust_rl_ros.analysis.calibration.clips import FEWEST_CLIPS, choose_clips
 from thrust_rl_ros.analysis.calibration.commands import Gains
 from thrust_rl_ros.analysis.calibration.fit import fit
-from thrust_rl_ros.analysis.calibration.model_file import calibrated_xml, picture_files
+from thrust_rl_ros.analysis.calibration.model_file import calibrated_xml
 from thrust_rl_ros.analysis.calibration.parameters import choose_parameters, physics_of
 from thrust_rl_ros.analysis.calibration.plot import draw
 from thrust_rl_ros.analysis.calibration.prediction import Predictor
 from thrust_rl_ros.analysis.calibration.result import Calibration, HeldOutError, confounded, estimates
+from thrust_rl_ros.analysis.interrupts import uninterrupted
+from thrust_rl_ros.analysis.outputs import is_among, picture_files, require_outside
+from thrust_rl_ros.bags.progress import OnProgress, unreported
 from thrust_rl_ros.bags.recording import Recording
 from thrust_rl_ros.bags.settings import BagSettings
 from thrust_rl_ros.errors import InputError
 from thrust_rl_ros.files import write_atomically
+from thrust_rl_ros.sim.batch import batch_class
 from thrust_rl_ros.sim.model import RobotModel, load_robot, model_files
 
 
@@ -32,16 +36,20 @@ def calibrate(
     policy: Path | None = None,
     kp: float | None = None,
     kd: float | None = None,
+    on_progress: OnProgress = unreported,
 ) -> Calibration:
     """Write the calibrated model to `out`, and a plot beside it. A third of the clips is held out.
 
     `kp` and `kd` replace the recorded gains. Those of `policy` stand in where none were recorded.
     """
-    if clips < FEWEST_CLIPS or seed < 0:
-        raise InputError(f"give at least {FEWEST_CLIPS} clips, and a seed of 0 or more.")
+    if clips < FEWEST_CLIPS:
+        raise InputError(f"give at least {FEWEST_CLIPS} clips.")
     given, gains = load_robot(robot), Gains(policy, kp, kd)
     plot = _checked_plot(out, robot, given)
-    recording = Recording(bag, settings)
+    require_outside(out, bag)
+    with uninterrupted():
+        batch_class()  # A MuJoCo that is too old is refused before the wait.
+    recording = Recording(bag, settings, on_progress)
     chosen, passed_over = choose_clips(recording, given, gains, clips, seed)
     held_out, fitted = chosen[: len(chosen) // 3], chosen[len(chosen) // 3 :]
     speeds = np.abs([clip.sensors["joint_velocity"] for clip in fitted]).mean(axis=(0, 1))
@@ -49,7 +57,7 @@ def calibrate(
     before = physics_of(given, parameters, np.array([parameter.start for parameter in parameters]))
     calibrated_xml(robot, given, before, out.parent)  # A model that cannot be written is refused before the wait.
 
-    found = fit(given, parameters, fitted)
+    found = fit(given, parameters, fitted, on_progress)
     after = physics_of(given, parameters, found.values)
     predictor, units = Predictor(given, held_out), _units(given)
     predictions = {}
@@ -60,8 +68,11 @@ def calibrate(
     for name, recorded in predictor.recorded.items():
         old, new = (float(np.sqrt(np.mean((each[name] - recorded) ** 2))) for each in predictions.values())
         errors[name] = HeldOutError(old, new, units[name])
-    write_atomically(out, calibrated_xml(robot, given, after, out.parent))
-    write_atomically(plot, draw(predictor, predictions, units, given.joint_names))
+    model = calibrated_xml(robot, given, after, out.parent)
+    picture = draw(predictor, predictions, units, given.joint_names)
+    with uninterrupted():  # Or a new model could lie beside an old plot.
+        write_atomically(out, model)
+        write_atomically(plot, picture)
     notes = recording.notes
     if given.base is not None and "linear_velocity" not in errors:
         notes.append("There is no usable odometry, so the base's velocity comes from the stance legs.")
@@ -84,10 +95,13 @@ def _checked_plot(out: Path, robot: Path, given: RobotModel) -> Path:
     """Return where the plot goes, once both outputs are known to spoil no part of the given robot."""
     if out.suffix != ".xml" or out.is_dir():
         raise InputError(f"{out}: the output is an MJCF file. Give a file name that ends in .xml.")
-    if out.exists() and any(out.samefile(file) for file in model_files(robot)):
+    if is_among(out, model_files(robot)):
         raise InputError(f"{out}: this is the given robot, or a file that it includes. Choose another output.")
+    folder = next(parent for parent in out.absolute().parents if parent.exists())
+    if not folder.is_dir() or not os.access(folder, os.W_OK):
+        raise InputError(f"{out}: cannot write in {folder}. Choose another output.")
     plot = out.with_suffix(".png")
-    if plot.exists() and any(plot.samefile(file) for file in picture_files(given.spec) if os.path.exists(file)):
+    if is_among(plot, picture_files(given.spec)):
         raise InputError(f"{out}: its plot would replace {plot.name}, which the robot uses. Choose another output.")
     return plot
 

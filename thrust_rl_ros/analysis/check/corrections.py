@@ -9,6 +9,7 @@ import numpy as np
 from thrust_rl_ros.analysis.check.conditions import Conditions
 from thrust_rl_ros.analysis.check.subject import Subject
 from thrust_rl_ros.analysis.check.trial import Trial, settled, try_once
+from thrust_rl_ros.bags.progress import OnProgress
 from thrust_rl_ros.contract.compiled import CompiledPolicy
 from thrust_rl_ros.contract.file import read_policy
 from thrust_rl_ros.contract.spec import PolicySpec, TermSpec
@@ -31,13 +32,15 @@ class Correction:
     finding: str
 
 
-def better_contract(subject: Subject, trials: list[Trial], seconds: float) -> Correction | None:
+def better_contract(
+    subject: Subject, trials: list[Trial], seconds: float, on_progress: OnProgress
+) -> Correction | None:
     """Return a correction with which the nominal runs go plainly better, if there is one."""
     has_failed = any(trial.run.outcome != "ok" for trial in trials)
     if subject.robot.base is None or (not has_failed and _rms_error(trials) < _NEGLIGIBLE_ERROR):
         return None
     for correction in _corrections(subject):
-        if retried := _all_passing(subject, correction.spec, trials, seconds):
+        if retried := _all_passing(subject, correction, trials, seconds, on_progress):
             gain = "every run passes"
             if not has_failed:
                 before, after = _rms_error(trials), _rms_error(retried)
@@ -84,12 +87,16 @@ def _with_rolling_wheels(spec: PolicySpec, wheels: list[str]) -> PolicySpec:
     return validate(PolicySpec, dict(spec) | changes)
 
 
-def _all_passing(subject: Subject, spec: PolicySpec, trials: list[Trial], seconds: float) -> list[Trial]:
+def _all_passing(
+    subject: Subject, correction: Correction, trials: list[Trial], seconds: float, on_progress: OnProgress
+) -> list[Trial]:
     """Return the same runs under another contract, or none if one of them fails."""
-    network, retried = read_policy(subject.path).network, []
-    runner = Runner(network, CompiledPolicy(network, spec), Backend.CPU)
+    network = read_policy(subject.path).network
+    retried: list[Trial] = []
+    runner = Runner(network, CompiledPolicy(network, correction.spec), Backend.CPU)
     other = replace(subject, policy=replace(subject.policy, runner=runner))
     for trial in trials:
+        on_progress(len(retried) / len(trials), f"the same runs {correction.how}")
         retried.append(try_once(other, trial.run.name, trial.command, seconds, Conditions()))
         if retried[-1].run.outcome != "ok":
             return []

@@ -1,8 +1,7 @@
 """From a policy and a robot to a verdict, margins and a plot."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 from thrust_rl_ros.analysis.check import statistics
@@ -10,20 +9,18 @@ from thrust_rl_ros.analysis.check.commands import choose_commands, on_the_move
 from thrust_rl_ros.analysis.check.conditions import Conditions
 from thrust_rl_ros.analysis.check.corrections import better_contract
 from thrust_rl_ros.analysis.check.plot import draw
-from thrust_rl_ros.analysis.check.plot_file import plot_file
 from thrust_rl_ros.analysis.check.result import Check, Margin, Run
 from thrust_rl_ros.analysis.check.subject import Subject, load_subject
 from thrust_rl_ros.analysis.check.sweeps import Sweep, find_margin, plan_sweeps, shown
 from thrust_rl_ros.analysis.check.trial import Trial, try_once
 from thrust_rl_ros.analysis.check.verdict import distinct_warnings, likely_causes, verdict_on
+from thrust_rl_ros.analysis.outputs import picture_files, require_plot_file
+from thrust_rl_ros.bags.progress import OnProgress, unreported
 from thrust_rl_ros.errors import InputError
 from thrust_rl_ros.files import write_atomically
 
 _SECONDS = (2.0, 600.0)
 _SECONDS_AFTER_CLIP = 1.0
-
-# Gets a stage's name, the share of that stage that is done, and what is tried next.
-OnProgress = Callable[[str, float, str], None]
 
 
 def check(
@@ -36,13 +33,14 @@ def check(
     sweeps: bool = True,
     plot: Path | None = None,
     store_statistics: bool = False,
-    on_progress: OnProgress = lambda stage, share, doing: None,
+    on_progress: OnProgress = unreported,
 ) -> Check:
     """Judge the policy by its nominal runs and, if it passes, find its margins. `seconds` is the length of a run."""
-    if not _SECONDS[0] <= seconds <= _SECONDS[1] or seed < 0:
-        raise InputError(f"give runs of {_SECONDS[0]:g} to {_SECONDS[1]:g} seconds, and a seed of 0 or more.")
+    if not _SECONDS[0] <= seconds <= _SECONDS[1]:
+        raise InputError(f"give runs of {_SECONDS[0]:g} to {_SECONDS[1]:g} seconds.")
     subject = load_subject(policy, robot)
-    chosen, plot = choose_commands(subject, commands), plot_file(plot, subject)
+    chosen, plot = choose_commands(subject, commands), plot or Path(f"{policy.stem[:60]}_check.png")
+    require_plot_file(plot, [policy, *picture_files(subject.robot.spec)])
     if store_statistics:
         statistics.require_no_statistics(subject)
     seconds = max(seconds, _clip_seconds(subject))
@@ -50,7 +48,7 @@ def check(
     trials: list[Trial] = []
     notes = subject.notes()
     for name, command in chosen.items():
-        on_progress("commands", len(trials) / len(chosen), name)
+        on_progress(len(trials) / len(chosen), f"the run '{name}'")
         trial = try_once(subject, name, command, seconds, Conditions())
         # A good policy without a clock may need more than a slow sidestep to start stepping.
         if not commands and trial.stood_still and (moving := on_the_move(subject, command)) is not None:
@@ -58,7 +56,7 @@ def check(
             trial = try_once(subject, name, moving, seconds, Conditions())
         trials.append(trial)
     runs = [trial.run for trial in trials]
-    better = better_contract(subject, trials, seconds)
+    better = better_contract(subject, trials, seconds, on_progress)
     result = Check(
         passed=all(run.outcome == "ok" for run in runs) and not better,
         verdict=verdict_on(subject, runs, better.how if better else ""),
@@ -79,7 +77,7 @@ def check(
     if store_statistics and not result.passed:
         result.notes.append("No statistics were stored, because the check failed.")
     elif store_statistics:
-        seen = statistics.survey(subject, seconds, seed, partial(on_progress, "statistics"))
+        seen = statistics.survey(subject, seconds, seed, on_progress)
         result = replace(result, stored_as=statistics.store(subject, statistics.statistics_of(trials + seen)))
     return result
 
@@ -95,17 +93,18 @@ def _with_margins(result: Check, subject: Subject, trials: list[Trial], on_progr
         return replace(result, notes=[*result.notes, f"The sweeps were skipped, because {why}."])
     nominal = next((trial for trial in trials if any(trial.run.command or ())), trials[0])
     name = nominal.run.name
+    sweeps = plan_sweeps(subject.robot, nominal.friction, result.seconds, result.seed)
 
     def attempt(conditions: Conditions) -> Run:
         return try_once(subject, name, nominal.command, result.seconds, conditions).run
 
     def margin_of(sweep: Sweep) -> Margin:
         def announce(place: int) -> None:
-            on_progress(sweep.name, place / len(sweep.values), shown(sweep.values[place], sweep.unit))
+            share = (sweeps.index(sweep) + place / len(sweep.values)) / len(sweeps)
+            on_progress(share, f"the margin of {sweep.name}, at {shown(sweep.values[place], sweep.unit)}")
 
         return find_margin(sweep, attempt, announce)
 
-    sweeps = plan_sweeps(subject.robot, nominal.friction, result.seconds, result.seed)
     margins = {sweep.name: margin_of(sweep) for sweep in sweeps}
     notes = [] if "friction" in margins else ["Friction was not swept, because the robot met next to none."]
     return replace(result, swept_run=name, margins=margins, notes=[*result.notes, *notes])

@@ -1,7 +1,6 @@
 """The statistics of what a policy sees in simulation, for a file that has none from training."""
 
 import math
-from collections.abc import Callable
 
 import numpy as np
 
@@ -10,6 +9,8 @@ from thrust_rl_ros.analysis.check.conditions import Conditions
 from thrust_rl_ros.analysis.check.subject import Subject
 from thrust_rl_ros.analysis.check.sweeps import TYPICAL_NOISE, pushes
 from thrust_rl_ros.analysis.check.trial import Trial, try_once
+from thrust_rl_ros.analysis.interrupts import uninterrupted
+from thrust_rl_ros.bags.progress import OnProgress
 from thrust_rl_ros.contract.file import decode_policy, encode_policy, read_policy
 from thrust_rl_ros.contract.spec import Statistics
 from thrust_rl_ros.errors import InputError
@@ -30,12 +31,12 @@ def require_no_statistics(subject: Subject) -> None:
         )
 
 
-def survey(subject: Subject, seconds: float, seed: int, on_run: Callable[[float, str], None]) -> list[Trial]:
+def survey(subject: Subject, seconds: float, seed: int, on_progress: OnProgress) -> list[Trial]:
     """Return runs as rough as a real robot's day: at the command's limits, with noise, delay and pushes."""
     commands, trials = extreme_commands(subject), []
     commands *= math.ceil(_FEWEST_RUNS / len(commands))
     for count, command in enumerate(commands):
-        on_run(count / len(commands), f"run {count + 1} of {len(commands)}")
+        on_progress(count / len(commands), "rough runs for the statistics")
         own = seed * len(commands) + count
         # A policy that falls in rough conditions still has to be seen at this command.
         for conditions in (
@@ -66,6 +67,7 @@ def store(subject: Subject, statistics: Statistics) -> str:
         raise InputError(f"{subject.path}: the file changed during the check, so nothing was stored. Check it again.")
     data = encode_policy(file.network, file.spec.model_copy(update={"statistics": statistics}), file.reference)
     digest, mode = decode_policy(data).digest, path.stat().st_mode
-    write_atomically(path, data)
-    path.chmod(mode)
+    with uninterrupted():
+        write_atomically(path, data)
+        path.chmod(mode)
     return digest

@@ -7,6 +7,7 @@ import numpy as np
 from thrust_rl_ros.analysis.replay.result import Difference, Fault, Mismatch, OutOfRange, TermMismatch
 from thrust_rl_ros.analysis.replay.stepping import Run
 from thrust_rl_ros.bags.events import RecordedFault
+from thrust_rl_ros.bags.progress import OnProgress
 from thrust_rl_ros.contract.observation import ObservationTables
 from thrust_rl_ros.contract.state import Array
 from thrust_rl_ros.messages.cdr import NANOSECONDS
@@ -34,15 +35,18 @@ def first_difference(runs: list[Run], tables: ObservationTables, tolerance: floa
     return Difference(time, number + 1, int(run.index[row]), action, "terms" if terms else "network", terms)
 
 
-def out_of_range(runs: list[Run], tables: ObservationTables) -> list[OutOfRange] | None:
+def out_of_range(runs: list[Run], tables: ObservationTables, on_progress: OnProgress) -> list[OutOfRange] | None:
     """Judge short stretches as the policy node does. Without statistics, there is no answer."""
     if (statistics := tables.spec.statistics) is None:
         return None
     found: dict[str, OutOfRange] = {}
+    judged, steps = 0, sum(len(run.times) for run in runs)
     for run in runs:
         # They count back from the end, so that the steps before a fault are judged together.
         for stop in range(len(run.times), 0, -_STEPS_JUDGED_AT_ONCE)[::-1]:
             rows = slice(max(stop - _STEPS_JUDGED_AT_ONCE, 0), stop)
+            on_progress(judged / steps, "comparing with the training range")
+            judged += stop - rows.start
             if not far_outside(tables, statistics, run.frames[rows], is_running=True):
                 continue
             for label, columns in _term_columns(tables).items():

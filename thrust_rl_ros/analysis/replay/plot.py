@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from thrust_rl_ros.analysis.pictures import label, plain_style, png
 from thrust_rl_ros.analysis.replay.result import Replay
 from thrust_rl_ros.analysis.replay.stepping import Run
-from thrust_rl_ros.bags.commands import LARGEST_INPUT
+from thrust_rl_ros.bags.picks import LARGEST_INPUT
 from thrust_rl_ros.contract import rotation
 from thrust_rl_ros.contract.state import Array
 

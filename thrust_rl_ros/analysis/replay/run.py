@@ -8,13 +8,15 @@ from typing import Literal
 
 import numpy as np
 
+from thrust_rl_ros.analysis.interrupts import uninterrupted
+from thrust_rl_ros.analysis.outputs import file_named_after, require_outside, require_plot_file
 from thrust_rl_ros.analysis.replay.findings import distinct_faults, first_difference, out_of_range
-from thrust_rl_ros.analysis.replay.plot_file import check_plot_file, default_plot_file
 from thrust_rl_ros.analysis.replay.result import Replay, Source
 from thrust_rl_ros.analysis.replay.sources import choose_steps
 from thrust_rl_ros.analysis.replay.stepping import Run, Stepper
 from thrust_rl_ros.bags.commands import ACTION_TOLERANCE
 from thrust_rl_ros.bags.events import read_faults
+from thrust_rl_ros.bags.progress import OnProgress, unreported
 from thrust_rl_ros.bags.recording import Recording
 from thrust_rl_ros.bags.settings import BagSettings
 from thrust_rl_ros.bags.step_records import read_states
@@ -38,6 +40,7 @@ def replay(
     plot: Path | Literal["on_fault"] | None = None,
     seconds: float = 5.0,
     until: float | None = None,
+    on_progress: OnProgress = unreported,
 ) -> Replay:
     """Run the recording through the policy.
 
@@ -46,8 +49,9 @@ def replay(
     if not (tolerance is None or 0 <= tolerance < math.inf):
         raise InputError(f"the tolerance is {tolerance}. Give a finite number of 0 or more.")
     if isinstance(plot, Path):
-        check_plot_file(plot, bag)
-    loaded, recording = load_policy(policy, device), Recording(bag, settings)
+        require_outside(plot, bag)
+        require_plot_file(plot, [policy])
+    loaded, recording = load_policy(policy, device), Recording(bag, settings, on_progress)
     runner, (source, parts, notes) = loaded.runner, choose_steps(recording, loaded)
     samples = recording.sample_times(runner.spec.joint_names)
     start, length = int(samples[0]), float(np.ptp(samples)) / NANOSECONDS
@@ -55,7 +59,7 @@ def replay(
         raise InputError(f"{bag}: it lasts {length:.2f} s, so no plot ends at {until:g} s. Give a time within it.")
     states = read_states(recording, loaded.digest) if source is Source.OWN_RECORDS else []
     with about(f"{policy} fails on {bag}"):
-        runs = [run for steps in parts for run in Stepper(runner, source, steps, states, start).runs()]
+        runs = [run for steps in parts for run in Stepper(runner, source, steps, states, start).runs(on_progress)]
     runs.sort(key=lambda run: run.times[0])
 
     if tolerance is None:
@@ -74,7 +78,7 @@ def replay(
         largest_difference=float(errors.max()) if len(errors) else None,
         rms_difference=float(np.sqrt(np.mean(errors**2))) if len(errors) else None,
         first_difference=first_difference(runs, runner.tables, tolerance),
-        out_of_range=out_of_range(runs, runner.tables),
+        out_of_range=out_of_range(runs, runner.tables, on_progress),
         faults=distinct_faults(read_faults(recording), runs, start),
         plot=None,
         notes=[*recording.notes, *notes, *_why_not_compared(runs)],
@@ -86,13 +90,15 @@ def replay(
     if plot == "on_fault" and importlib.util.find_spec("matplotlib") is None:
         return replace(result, notes=[*result.notes, "There is no plot, because matplotlib is not installed."])
 
-    from thrust_rl_ros.analysis.replay.plot import draw
+    with uninterrupted():
+        from thrust_rl_ros.analysis.replay.plot import draw
 
     end = until or max(_moment_of_interest(result, runs, length) + _SHARE_AFTER * seconds, min(seconds, length))
     times = np.linspace(max(min(end, length) - seconds, 0), end, _PLOTTED_SAMPLES)
     sensors = recording.sensors_at(start + (times * NANOSECONDS).astype(np.int64), runner.spec.joint_names)
-    file = plot if isinstance(plot, Path) else default_plot_file(bag)
-    write_atomically(file, draw(result, runs, times, sensors, runner.spec.joint_names))
+    picture = draw(result, runs, times, sensors, runner.spec.joint_names)
+    file = plot if isinstance(plot, Path) else file_named_after(bag, "_replay.png")
+    write_atomically(file, picture)
     return replace(result, plot=str(file))
 
 

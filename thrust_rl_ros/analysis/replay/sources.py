@@ -15,7 +15,7 @@ from thrust_rl_ros.bags.decisions import (
 )
 from thrust_rl_ros.bags.events import is_running
 from thrust_rl_ros.bags.recording import NO_COMMANDS, Recording
-from thrust_rl_ros.bags.step_records import Records, read_steps
+from thrust_rl_ros.bags.step_records import Records, is_dry_run, read_steps
 from thrust_rl_ros.contract.state import Array
 from thrust_rl_ros.control.loading import LoadedPolicy
 from thrust_rl_ros.errors import InputError, listed
@@ -35,7 +35,7 @@ def choose_steps(recording: Recording, policy: LoadedPolicy) -> tuple[Source, li
         for records in own:
             _require_sizes(recording, records, policy)
         notes = [f"Steps are left out: {counts}. Replay those with their own file."] if counts else []
-        if _is_dry(own):
+        if is_dry_run(own):
             notes.append("The policy commanded nothing, as in a dry run.")
         return Source.OWN_RECORDS, [from_records(recording, records, tables) for records in own], notes
 
@@ -56,7 +56,7 @@ def choose_steps(recording: Recording, policy: LoadedPolicy) -> tuple[Source, li
         return Source.COMMANDS, [], ["The policy node never was in the mode `run`."]
     if not recording.has_commands:
         raise recording.refusal([*notes, NO_COMMANDS])
-    steps = from_commands(recording, tables, heeds_modes=not _is_dry(recorded))
+    steps = from_commands(recording, tables, heeds_modes=not is_dry_run(recorded))
     notes.append(
         "Commands include blends, limits and exploration noise, and do not say when a policy was reset: "
         "its clock, memory and recurrent state start anew with each run."
@@ -76,10 +76,6 @@ def runs_of(steps: Decisions) -> list[Array]:
             runs.append(run := [])
         run.append(row)
     return [np.array(run) for run in runs]
-
-
-def _is_dry(recorded: list[Records]) -> bool:
-    return bool(recorded) and not any((records.fields["commanded"] > 0).any() for records in recorded)
 
 
 def _require_sizes(recording: Recording, records: Records, policy: LoadedPolicy) -> None:

@@ -6,14 +6,17 @@ import numpy as np
 
 from thrust_rl_ros.analysis.replay.result import Source
 from thrust_rl_ros.analysis.replay.sources import runs_of
-from thrust_rl_ros.bags.alignment import state_of, usable_inputs
-from thrust_rl_ros.bags.commands import LARGEST_INPUT
+from thrust_rl_ros.bags.alignment import keeps_memory, reads_action, state_of, usable_inputs
 from thrust_rl_ros.bags.decisions import Decisions, action_map
+from thrust_rl_ros.bags.picks import LARGEST_INPUT
+from thrust_rl_ros.bags.progress import OnProgress
 from thrust_rl_ros.bags.step_records import Records, state_before
 from thrust_rl_ros.contract.state import Array
 from thrust_rl_ros.control.runner import Runner
 from thrust_rl_ros.errors import InputError
 from thrust_rl_ros.messages.cdr import NANOSECONDS
+
+_STEPS_PER_REPORT = 50
 
 
 @dataclass(frozen=True)
@@ -44,25 +47,26 @@ class Stepper:
 
     def __init__(self, runner: Runner, source: Source, steps: Decisions, states: list[Records], start: int) -> None:
         self._runner, self._source, self._steps, self._states = runner, source, steps, states
-        self._times, tables, spec = (steps.times - start) / NANOSECONDS, runner.tables, runner.spec
+        self._times, tables = (steps.times - start) / NANOSECONDS, runner.tables
         self._inputs, is_good = usable_inputs(steps.sensors, tables)
         self._command = np.where(_is_usable(steps.command)[:, None], steps.command, 0.0)
         self._is_sensed = np.logical_and.reduce([_is_usable(steps.command), *is_good.values()])
         frames = steps.records.fields["frame"] if steps.records else None
         self._recorded_frames = frames if frames is not None and frames.shape[1] == tables.frame_size else None
-        self._has_memory = any(each.term.memory_size for each in tables.computed)
-        self._reads_action = bool(tables.computed) or any(term.term == "last_action" for term in spec.observation)
+        self._has_memory, self._reads_action = keeps_memory(tables), reads_action(tables)
 
-    def runs(self) -> list[Run]:
+    def runs(self, on_progress: OnProgress) -> list[Run]:
         """Replay every run."""
-        return [self._run(rows) for rows in runs_of(self._steps)]
+        return [self._run(rows, on_progress) for rows in runs_of(self._steps)]
 
-    def _run(self, rows: Array) -> Run:
+    def _run(self, rows: Array, on_progress: OnProgress) -> Run:
         runner, steps = self._runner, self._steps
         outputs, frames = np.empty((len(rows), runner.output_size)), np.full((len(rows), runner.frame.size), np.nan)
         has_start, is_lost = self._begin(rows[0]), np.zeros(len(rows), dtype=bool)
         is_known = _is_usable(steps.taken[rows])
         for place, row in enumerate(rows):
+            if row % _STEPS_PER_REPORT == 0:
+                on_progress(row / len(self._times), "running the policy")
             state = state_of(self._inputs, row)
             try:
                 outputs[place] = runner.decide(state, self._command[row])

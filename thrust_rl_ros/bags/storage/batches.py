@@ -88,6 +88,7 @@ class Source:
         self.size = os.fstat(stream.fileno()).st_size
         self.topics: dict[int, int] = {}  # From the file's own numbers to the catalogue's.
         self.count = 0
+        self.share_read = 0.0
         self._losses: list[str] = []
         self._unreported = self._orphans = 0
 
@@ -96,6 +97,7 @@ class Source:
         if not 0 <= start < self.size or size <= 0:
             return b""
         self._stream.seek(start)
+        self.share_read = start / self.size
         return self._stream.read(min(size, self.size - start))
 
     def written_size(self) -> int:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,6 +15,10 @@ from thrust_rl_ros.yaml_reader import MAX_BYTES, parse_yaml
 METADATA = "metadata.yaml"
 
 _BAG_NAME = re.compile(r"\.(mcap|db3|bag|bag\.active)(\.zstd?)?$")
+# rosbag2 names a split FOLDER_N up to Kilted. Later releases name it N_FOLDER_TIME, without the folder's own time.
+_TIME = r"_\d{4}_\d\d_\d\d-\d\d_\d\d_\d\d"
+_TIMED_SPLIT = re.compile(rf"(?P<number>\d+)_(?P<name>.*){_TIME}\.[a-z].*")
+_PLAIN_SPLIT = re.compile(r"(?P<name>.*)_(?P<number>\d+)\.[a-z].*")
 _MAX_FOLDERS = 10_000
 _FORMATS = "a rosbag2 folder, or an .mcap, .db3, .zstd or ROS 1 .bag file"
 
@@ -53,12 +57,11 @@ def _recordings_in(folder: Path, seen: set[str]) -> Iterator[Path]:
     seen.add(place)
     if len(seen) > _MAX_FOLDERS:
         raise InputError(f"{folder} lies among over {_MAX_FOLDERS} folders. Give the folders of the bags.")
-    files = {file.name: file for file in _bag_files(folder)}
-    split = re.compile(re.escape(os.path.basename(place)) + r"_\d+\.")
-    if (folder / METADATA).is_file() or (files and all(map(split.match, files))):
+    files = _without_packed_copies({file.name: file for file in _bag_files(folder)})
+    if (folder / METADATA).is_file() or _are_splits(files, os.path.basename(place)):
         yield folder
     else:
-        yield from _without_packed_copies(files).values()
+        yield from files.values()
     for inner in sorted(folder.iterdir()):
         if not inner.name.startswith("."):
             yield from _recordings_in(inner, seen)
@@ -93,11 +96,20 @@ def find_files(path: Path) -> Listing:
     faults = {name: _why_no_bag(file) for name, file in chosen.items() if file not in files}
     if not files:
         raise _no_bag_in(path, faults, names)
-    if not is_listed and len({re.sub(r"_\d+\.[a-z].*", "", file.name) for file in files}) > 1:
+    if not is_listed and len(files) > 1 and not _are_splits([file.name for file in files]):
         losses.append(
             f"Its {len(files)} files were read as one recording. If they are separate runs, give one of them."
         )
     return Listing(files, count, losses + [f"{name}: it was skipped, because {why}." for name, why in faults.items()])
+
+
+def _are_splits(files: Collection[str], folder: str | None = None) -> bool:
+    """Return whether these are named as the splits of one recording, in a folder of that name if one is given."""
+    for pattern, expected in ((_TIMED_SPLIT, folder and re.sub(f"{_TIME}$", "", folder)), (_PLAIN_SPLIT, folder)):
+        if splits := [split for file in files if (split := pattern.fullmatch(file))]:
+            names, numbers = ({split[part] for split in splits} for part in ("name", "number"))
+            return len(numbers) == len(files) and names == {expected or splits[0]["name"]}
+    return False
 
 
 def _bag_files(folder: Path) -> list[Path]:

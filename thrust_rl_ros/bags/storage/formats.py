@@ -28,8 +28,14 @@ def _storage(start: bytes) -> str | None:
     return next((storage for storage, magic in _MAGIC.items() if start.startswith(magic)), None)
 
 
-def read_file(path: Path, catalogue: Catalogue, take: Callable[[Batch], None]) -> tuple[BagFile, list[str]]:
-    """Hand every message to `take`, and return what was lost. DamagedError means that the file gave nothing."""
+def read_file(
+    path: Path, catalogue: Catalogue, take: Callable[[Batch], None], report: Callable[[float], None]
+) -> tuple[BagFile, list[str]]:
+    """Hand every message to `take`, and return what was lost. DamagedError means that the file gave nothing.
+
+    `report` gets the share of the file that has been taken.
+    """
+    report(share := 0.0)
     with ExitStack() as stack:
         plain, losses = path, []
         source = Source(stack.enter_context(path.open("rb")), catalogue)
@@ -50,7 +56,9 @@ def read_file(path: Path, catalogue: Catalogue, take: Callable[[Batch], None]) -
         else:
             batches = (ros1_file.Ros1File(source) if storage == "ros1" else mcap_file.McapFile(source)).batches()
         for batch in batches:
+            report(share)
             take(batch)
+            share = source.share_read
         return BagFile(path.name, source.count, storage), losses + source.losses()
 
 

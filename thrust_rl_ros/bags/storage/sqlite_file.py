@@ -89,6 +89,7 @@ class SqliteFile:
             if is_suspect and not _is_sound(database):
                 raise sqlite3.DatabaseError("its end was never written")
             self._read_topics(database)
+            highest_id = _highest_id(database)
             needs = self._source.catalogue.needs_payloads
             needed = ",".join(str(number) for number, topic in self._source.topics.items() if needs[topic])
             # Neither function loads a blob, so images that nobody asked for stay on the disk. A row is skipped
@@ -99,6 +100,7 @@ class SqliteFile:
                 "FROM messages ORDER BY rowid"
             )
             while batch := self._next_batch(rows):
+                self._source.share_read = min(self._source.count / highest_id, 1.0)
                 yield batch
             # SQLite passes over some damage without a word. That shows in the ids, as deleted rows also do, or in
             # this count, which comes from the index of times.
@@ -162,6 +164,14 @@ class SqliteFile:
             + f"By their ids, {missing} before the last of them are missing. " * (missing > 0)
             + "Whatever was recorded after them is lost."
         )
+
+
+def _highest_id(database: sqlite3.Connection) -> int:
+    """It is only for showing progress, so damage at the table's end must not cost the rows before it."""
+    try:
+        return max(int(database.execute("SELECT max(rowid) FROM messages").fetchone()[0]), 1)
+    except _DAMAGE:
+        return 1
 
 
 def _is_sound(database: sqlite3.Connection) -> bool:

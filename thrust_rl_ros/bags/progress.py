@@ -1,0 +1,10 @@
+"""How long work on a recording or a policy says where it is. The command line shows that."""
+
+from collections.abc import Callable
+
+# Gets the share of the present stage that is done, and what is being done.
+OnProgress = Callable[[float, str], None]
+
+
+def unreported(share: float, doing: str) -> None:
+    """Stand in where nobody watches."""
