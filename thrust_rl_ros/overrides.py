@@ -10,11 +10,11 @@ from thrust_rl_ros.yaml_reader import MAX_DEPTH, parse_yaml
 
 def apply_overrides(data: dict[str, Any], overrides: Iterable[str], paths: Collection[str] = ()) -> dict[str, Any]:
     """Return a changed copy of `data`. Values are YAML, but those of a key in `paths` stay as they are typed."""
-    data = _unshared(data)
+    changed: dict[str, Any] = _unshared(data)
     for override in overrides:
         with about(f"override '{override:.80}'"):
-            _apply(data, override, paths)
-    return data
+            _apply(changed, override, paths)
+    return changed
 
 
 def _unshared(value: Any) -> Any:

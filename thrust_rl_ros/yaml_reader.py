@@ -186,7 +186,7 @@ class TypedFile:
         return line_of(self.path, key, self.under)
 
     def _place(self, key: Key) -> str:
-        suspects = []
+        suspects: list[str] = []
         for override in reversed(self.overrides):
             name, _, value = (part.strip() for part in override.partition("="))
             changed, shown = tuple(name.split(".")), f"override '{override:.80}'"
