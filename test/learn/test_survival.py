@@ -9,9 +9,9 @@ import time
 import pytest
 import torch
 
-from support import MODELS, TEST_FOLDER, THRUST_RL
+from support import MODELS, THRUST_RL
 from support.training import SHORT, differences, on_toy, run_trainer, short, tensors_in
-from thrust_rl_ros import Controller, Metric, Stream
+from thrust_rl_ros import Metric, Stream
 from thrust_rl_ros.control.status import Level
 from thrust_rl_ros.errors import InputError
 from thrust_rl_ros.learn.checkpoint import read_checkpoint
@@ -199,12 +199,3 @@ def test_a_damaged_newer_or_executable_checkpoint_is_refused(finished, tmp_path)
         with pytest.raises(InputError, match=message):
             run_trainer(short("cartpole_ppo"), finished.path)
     assert not (tmp_path / "ran").exists()
-
-
-@pytest.mark.parametrize("name", ["ppo", "dqn"])
-def test_a_run_of_format_version_1_resumes(name, tmp_path):
-    shutil.copytree(TEST_FOLDER / "data" / f"run_v1_{name}", tmp_path / "run")
-    trainer = run_trainer(load_recipe(tmp_path / "run" / "recipe.yaml"), tmp_path / "run")
-    assert trainer.note.startswith("resumed at step 96")
-    assert trainer.run.learner.policy.normaliser.count > 100
-    assert Controller.load(trainer.folder.policy, "cpu").spec.name == f"cartpole_{name}"

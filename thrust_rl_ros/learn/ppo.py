@@ -89,7 +89,7 @@ class Ppo(nn.Module):
         """Go on from a checkpoint. A rank that is new has no state of its own."""
         self.load_state_dict(shared["networks"])
         self.optimiser.restore(shared["optimiser"])
-        self._is_warming_up = shared.get("warming_up", False)
+        self._is_warming_up = shared["warming_up"]
         if own is not None:
             self.random.set_state(own["random"])
             self._discounted.copy_(own["discounted"])

@@ -87,8 +87,6 @@ def _from_checkpoint(state: dict[str, Any], recipe: Recipe, problem: Problem, po
         raise InputError(
             f"it was trained on {theirs.environment or 'a robot'} with history={theirs.history}. Use the same."
         )
-    if "contract" not in state:
-        raise InputError("it does not say which joints it is for. Give that run's policy.onnx.")
     spec = validate(PolicySpec, state["contract"])
     _require_same_meaning(problem.tables.spec, spec)
     _require_same_shape(recipe.network, theirs.network)
