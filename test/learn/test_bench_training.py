@@ -124,4 +124,4 @@ def test_a_missing_baseline_gives_the_command_that_installs_it(bench, name, ours
     for module in [module for module in sys.modules if module.partition(".")[0] == peer]:
         monkeypatch.setitem(sys.modules, module, None)
     status, text, errors = bench(name)
-    assert (status, text, errors.count("\n"), "-m pip install '.[bench]'" in errors) == (2, "", 1, True)
+    assert (status, text, errors.count("\n"), "'thrust_rl_ros[bench]'" in errors) == (2, "", 1, True)

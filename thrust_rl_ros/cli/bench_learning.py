@@ -5,6 +5,7 @@ import os
 from statistics import fmean
 from typing import Any
 
+from thrust_rl_ros.analysis.interrupts import uninterrupted
 from thrust_rl_ros.cli import bench_training
 from thrust_rl_ros.cli.common import Outcome, Table, add_subcommand, count, progress, seconds, seed
 from thrust_rl_ros.files import users_path
@@ -48,8 +49,9 @@ def share(text: str) -> float:
 
 
 def _bags(arguments: argparse.Namespace) -> Outcome:
-    from thrust_rl_ros.bench.bags import bench_reading
-    from thrust_rl_ros.bench.training_set import bench_training_set
+    with uninterrupted():
+        from thrust_rl_ros.bench.bags import bench_reading
+        from thrust_rl_ros.bench.training_set import bench_training_set
 
     with progress("making training sets", 1) as advance:
         sets = bench_training_set(arguments.seconds, arguments.seed, advance=advance)
@@ -77,7 +79,8 @@ def _bags(arguments: argparse.Namespace) -> Outcome:
 
 
 def _loop(arguments: argparse.Namespace) -> Outcome:
-    from thrust_rl_ros.bench.loop.quadruped import ROWS, bench_loop
+    with uninterrupted():
+        from thrust_rl_ros.bench.loop.quadruped import ROWS, bench_loop
 
     with progress("recording and training", 1) as advance:
         result = bench_loop(arguments.out.absolute(), arguments.seeds, arguments.jobs, arguments.scale, advance)
@@ -103,7 +106,8 @@ def _loop(arguments: argparse.Namespace) -> Outcome:
 
 
 def _cart(arguments: argparse.Namespace) -> Outcome:
-    from thrust_rl_ros.bench.loop.cart import LOGS, bench_cart
+    with uninterrupted():
+        from thrust_rl_ros.bench.loop.cart import LOGS, bench_cart
 
     with progress("recording and training", 1) as advance:
         result = bench_cart(arguments.out.absolute(), arguments.seeds, arguments.jobs, arguments.scale, advance)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from thrust_rl_ros.analysis.interrupts import uninterrupted
 from thrust_rl_ros.cli.common import Outcome, Table, add_subcommand, count, progress, seed
 
 # The summary, and the default of --steps.
@@ -43,8 +44,10 @@ def _benchmark(name: str) -> Callable[[int, int, int, Callable[[float], None]], 
 
 
 def _run(name: str, arguments: argparse.Namespace) -> Outcome:
+    with uninterrupted():
+        benchmark = _benchmark(name)
     with progress("timing", 1) as advance:
-        result = _benchmark(name)(arguments.steps, arguments.rounds, arguments.seed, advance)
+        result = benchmark(arguments.steps, arguments.rounds, arguments.seed, advance)
     rows, notes = [], []
     for setting, each in result["settings"].items():
         speeds = round(each["baseline_per_second"]), round(each["ours_per_second"])

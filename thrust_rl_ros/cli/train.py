@@ -4,11 +4,12 @@ import argparse
 import signal
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
-from thrust_rl_ros.cli.common import Outcome, add_subcommand, printable, progress
+from thrust_rl_ros.analysis.interrupts import uninterrupted
+from thrust_rl_ros.cli.common import Advance, Outcome, add_subcommand, printable, progress
 from thrust_rl_ros.files import users_path
 
 if TYPE_CHECKING:
@@ -22,19 +23,24 @@ def register(subcommands: Any) -> None:
     summary = "train with PPO, DQN or cloning, in simulation or from bags; the same command resumes a stopped run"
     parser = add_subcommand(subcommands, "train", summary, "train cartpole_ppo seed=1 --out runs/cartpole", _run)
     parser.add_argument("recipe", help="a YAML file, or the name of a shipped recipe such as quadruped_ppo")
-    parser.add_argument(
-        "overrides", nargs="*", metavar="key=value", help="such as bags=PATH, start=PATH or ppo.epochs=5"
-    )
-    parser.add_argument("--out", type=users_path, required=True, metavar="DIR", help="gets policy.onnx and the run")
+    advice = "changes to the recipe, such as bags=PATH, start=PATH or ppo.epochs=5; see docs/reference.md"
+    parser.add_argument("overrides", nargs="*", metavar="key=value", help=advice)
+    advice = "the folder for policy.onnx, the checkpoint and the curves; required"
+    parser.add_argument("--out", type=users_path, required=True, metavar="DIR", help=advice)
 
 
 def _run(arguments: argparse.Namespace) -> Outcome:
-    from thrust_rl_ros.learn.recipe_file import load_recipe
+    with uninterrupted():
+        from thrust_rl_ros.learn.recipe_file import load_recipe
 
     recipe = load_recipe(arguments.recipe, arguments.overrides)  # Before torch, which takes seconds to load.
 
-    from thrust_rl_ros.learn.trainer import open_trainer
-    from thrust_rl_ros.learn.training import result_of, summary_of
+    with uninterrupted():
+        from thrust_rl_ros.learn.trainer import open_trainer
+        from thrust_rl_ros.learn.training import result_of, summary_of
+
+        if recipe.task:
+            import mujoco  # noqa: F401  # The trainer would load it where Ctrl-C can strike.
 
     with open_trainer(recipe, arguments.out) as trainer, _stopping_on_signals(trainer) as signals:
         if trainer.ranks.rank:
@@ -42,22 +48,21 @@ def _run(arguments: argparse.Namespace) -> Outcome:
             return Outcome(None)
         for note in filter(None, [*trainer.remarks, trainer.note]):
             print(printable(note), file=sys.stderr)
-        with progress("training", recipe.steps) as advance, _printing_problems(trainer):
-            trainer.train(_Commentary(trainer, advance))
+        with progress(recipe.name, recipe.steps) as advance, _watching(trainer, advance):
+            trainer.train(_Commentary(trainer))
     finished = trainer.run.progress.finished
     return Outcome(result_of(trainer), [summary_of(trainer)], finished, signals[0] if signals and not finished else 0)
 
 
 class _Commentary:
-    """Moves the bar, and prints a line for each validation."""
+    """Prints a line for each validation."""
 
-    def __init__(self, trainer: "Trainer", advance: Callable[[float], None]) -> None:
-        self._trainer, self._advance = trainer, advance
+    def __init__(self, trainer: "Trainer") -> None:
+        self._trainer = trainer
         self._validations = trainer.run.progress.validations
 
     def __call__(self) -> None:
         run = self._trainer.run.progress
-        self._advance(run.steps)
         if run.validations != self._validations:
             self._validations = run.validations
             score = self._trainer.registry.values.get("validation_return", float("nan"))
@@ -66,8 +71,8 @@ class _Commentary:
 
 
 @contextmanager
-def _printing_problems(trainer: "Trainer") -> Iterator[None]:
-    """Print each problem once. A thread looks for them, since a stalled trainer cannot speak for itself."""
+def _watching(trainer: "Trainer", advance: Advance) -> Iterator[None]:
+    """Show progress, and print each problem once. A thread does, since a stalled trainer cannot speak for itself."""
     said: set[str] = set()
     over = threading.Event()
 
@@ -75,6 +80,8 @@ def _printing_problems(trainer: "Trainer") -> Iterator[None]:
         is_over = False
         while not is_over:
             is_over = over.wait(_WATCH_PERIOD)
+            doing = "stopping" if trainer.requests.stop.is_set() else trainer.state
+            advance(trainer.run.progress.steps, doing)
             for status in trainer.problems():
                 if (line := f"{status.level.name} {status.name}: {status.message}") not in said:
                     said.add(line)

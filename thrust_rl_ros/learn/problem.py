@@ -151,8 +151,15 @@ def _probe(name: str, options: dict[str, Any]) -> tuple[VectorEnv[Any, Any, Any]
     except gymnasium.error.NameNotFound:
         raise InputError(f"Gymnasium has no such id. {nearest(name, gymnasium.registry)}") from None
     except Exception as error:  # An environment may raise anything.
+        if _stems_from_ctrl_c(error):
+            raise KeyboardInterrupt from None
         reason = one_line(error).split(" was raised from the environment creator")[0]
         raise InputError(f"Gymnasium cannot make it: {reason}. Check the id and environment_options.") from None
+
+
+def _stems_from_ctrl_c(error: BaseException | None) -> bool:
+    """Gymnasium reports an interrupted import of MuJoCo as a missing package."""
+    return error is not None and (isinstance(error, KeyboardInterrupt) or _stems_from_ctrl_c(error.__cause__))
 
 
 def _try_a_step(probe: VectorEnv[Any, Any, Any], actions: ActionSpace) -> None:

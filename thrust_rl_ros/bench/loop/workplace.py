@@ -3,7 +3,6 @@
 import json
 import multiprocessing
 import os
-import signal
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_EXCEPTION, Executor, Future, ProcessPoolExecutor, wait
@@ -11,6 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from thrust_rl_ros.analysis.interrupts import uninterrupted
 from thrust_rl_ros.errors import InputError
 from thrust_rl_ros.files import remove_partial_files, write_atomically
 
@@ -67,12 +67,8 @@ class _Pool(ProcessPoolExecutor):
     """Its workers never see Ctrl-C, at which each would print a traceback or take up the next trial."""
 
     def submit(self, *arguments: Any, **options: Any) -> Future[Any]:
-        # Workers are started here, and inherit the mask.
-        before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
-        try:
+        with uninterrupted():  # Workers are started here.
             return super().submit(*arguments, **options)
-        finally:
-            signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 def _end_with_parent() -> None:
