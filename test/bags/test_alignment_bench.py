@@ -17,7 +17,7 @@ def test_both_sizes_become_training_sets_and_are_measured(tmp_path, monkeypatch,
     assert list(tmp_path.iterdir()) == []
 
 
-@pytest.mark.parametrize("arguments", [(1, 0), (float("nan"), 0), (10, -1)])
-def test_a_length_or_seed_out_of_range_is_refused(arguments):
+@pytest.mark.parametrize("arguments", [(1, 0), (float("nan"), 0)])
+def test_a_length_out_of_range_is_refused(arguments):
     with pytest.raises(InputError, match="give a recording of 10 to"):
         bench_training_set(*arguments)

@@ -31,10 +31,8 @@ Arrays = dict[tuple[str, str], Array]  # By topic and field.
 
 def bench_reading(messages: int, rounds: int, seed: int, advance: Callable[[float], None]) -> dict[str, Any]:
     """Alternate the two sides on each storage. Rates are messages per second of this process's CPU time."""
-    if not 2 <= messages <= _MAX_MESSAGES or not 1 <= rounds <= _MAX_ROUNDS or seed < 0:
-        raise InputError(
-            f"give --messages from 2 to {_MAX_MESSAGES}, --rounds from 1 to {_MAX_ROUNDS}, and a --seed of 0 or more."
-        )
+    if not 2 <= messages <= _MAX_MESSAGES or not 1 <= rounds <= _MAX_ROUNDS:
+        raise InputError(f"give --messages from 2 to {_MAX_MESSAGES}, and --rounds from 1 to {_MAX_ROUNDS}.")
     store = get_typestore(Stores.ROS2_JAZZY)
     for message_type in _TYPES.values():
         store.get_msgdef(message_type)  # rosbags generates its decoders here, outside the timing.

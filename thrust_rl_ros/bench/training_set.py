@@ -56,8 +56,8 @@ def bench_training_set(
 
     With `step_records` the bag has those of an exploring policy too. The bags take about 0.2 MB of TMPDIR a second.
     """
-    if not 10 <= seconds <= _LONGEST_SECONDS or seed < 0:
-        raise InputError(f"give a recording of 10 to {_LONGEST_SECONDS} seconds, and a seed of 0 or more.")
+    if not 10 <= seconds <= _LONGEST_SECONDS:
+        raise InputError(f"give a recording of 10 to {_LONGEST_SECONDS} seconds.")
     # The measured process imports this module, and needs neither of these.
     from thrust_rl_ros.learn.recipe_file import load_recipe
     from thrust_rl_ros.sim.task import RobotTask

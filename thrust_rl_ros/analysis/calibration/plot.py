@@ -5,12 +5,13 @@ from matplotlib.figure import Figure
 
 from thrust_rl_ros.analysis.calibration.clips import LEAD_IN
 from thrust_rl_ros.analysis.calibration.prediction import Predictor
-from thrust_rl_ros.analysis.pictures import png
+from thrust_rl_ros.analysis.pictures import label, plain_style, png
 from thrust_rl_ros.contract.state import Array
 
 _COLOURS = {"before": "tab:orange", "after": "tab:blue"}
 
 
+@plain_style()
 def draw(
     predictor: Predictor, predictions: dict[str, dict[str, Array]], units: dict[str, str], joint_names: list[str]
 ) -> bytes:
@@ -21,17 +22,15 @@ def draw(
     for (overall, example), (name, recorded) in zip(columns, predictor.recorded.items(), strict=True):
         channel = int(recorded[0].std(axis=0).argmax())
         example.plot(ahead[0], recorded[0, :, channel], ".", color="black", markersize=4, label="recorded")
-        for label, colour in _COLOURS.items():
-            predicted = predictions[label][name]
+        for stage, colour in _COLOURS.items():
+            predicted = predictions[stage][name]
             error = np.sqrt(np.mean((predicted - recorded) ** 2, axis=(0, 2)))
             overall.plot(ahead.mean(axis=0), error, color=colour)
-            example.plot(ahead[0], predicted[0, :, channel], color=colour, label=label)
+            example.plot(ahead[0], predicted[0, :, channel], color=colour, label=stage)
         overall.set_title(f"{name}\n(RMS error over {len(recorded)} held-out clips, {units[name]})", fontsize=9)
         overall.set_ylim(bottom=0)
         part = (joint_names if name.startswith("joint") else ["x", "y", "z"])[channel]
-        example.set_title(f"{part:.40}, in the clip at {predictor.clips[0].start:.1f} s", fontsize=9, parse_math=False)
-        example.set_xlabel("time predicted ahead (ms)", fontsize=8)
-        for axes in (overall, example):
-            axes.tick_params(labelsize=8)
-    columns[0][1].legend(fontsize=8)
+        example.set_title(f"{label(part, 40)}, in the clip at {predictor.clips[0].start:.1f} s", fontsize=9)
+        example.set_xlabel("time predicted ahead (ms)")
+    columns[0][1].legend()
     return png(figure)
