@@ -3,6 +3,7 @@
 The Python interface is `__all__` here and in `learn.losses`, and the Gymnasium ids of `envs`. The rest is internal.
 """
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +16,9 @@ if TYPE_CHECKING:
     from thrust_rl_ros.learn.training import train
 
 __all__ = ["Controller", "Metric", "RobotState", "Signal", "Stream", "Targets", "Term", "train", "write_policy"]
+
+# Newer builds of ONNX Runtime report to Microsoft unless this is set before they load.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 # Imported on first use, so that `thrust-rl --help` does not wait for ONNX Runtime.
 _MODULES = {

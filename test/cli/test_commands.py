@@ -87,7 +87,7 @@ def test_a_missing_extra_gives_the_command_that_installs_it(module, arguments, e
         f"from thrust_rl_ros.cli.main import main; sys.exit(main({arguments}))"
     )
     assert result.returncode == 2
-    assert f"{sys.executable} -m pip install '.[{extra}]'" in result.stderr
+    assert f"{sys.executable} -m pip install 'thrust_rl_ros[{extra}]'" in result.stderr
     assert result.stderr.count("\n") == 1
 
 
@@ -103,3 +103,12 @@ def test_a_reader_that_leaves_early_causes_no_traceback(tmp_path):
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
         process.stdout.close()
         assert (process.stderr.read(), process.wait(30)) == (b"", 141)
+
+
+@pytest.mark.parametrize(("given", "seen"), [(None, "1"), ("0", "0")])
+def test_onnx_runtimes_telemetry_is_off_before_it_loads_unless_asked_for(monkeypatch, given, seen):
+    monkeypatch.delenv("ORT_DISABLE_TELEMETRY")
+    if given:
+        monkeypatch.setenv("ORT_DISABLE_TELEMETRY", given)
+    script = "import os, sys, thrust_rl_ros; print(os.environ['ORT_DISABLE_TELEMETRY'], 'onnxruntime' in sys.modules)"
+    assert python(script).stdout.split() == [seen, "False"]

@@ -17,6 +17,7 @@ from thrust_rl_ros.cli.common import (
     seconds,
     seed,
 )
+from thrust_rl_ros.interrupts import uninterrupted
 
 
 def register(subcommands: Any) -> None:
@@ -44,7 +45,8 @@ def register(subcommands: Any) -> None:
 
 
 def _faults(arguments: argparse.Namespace) -> Outcome:
-    from thrust_rl_ros.bench.faults.campaign import bench_faults
+    with uninterrupted():
+        from thrust_rl_ros.bench.faults.campaign import bench_faults
 
     with progress("failing", arguments.runs) as advance:
         result = bench_faults(arguments.runs, arguments.seed, {"guards_off": arguments.guards_off}, advance)
@@ -55,7 +57,8 @@ def _faults(arguments: argparse.Namespace) -> Outcome:
 
 
 def _memory(arguments: argparse.Namespace) -> Outcome:
-    from thrust_rl_ros.bench.memory import bench_memory
+    with uninterrupted():
+        from thrust_rl_ros.bench.memory import bench_memory
 
     with progress("walking", arguments.seconds) as advance:
         result = bench_memory(*policy_and_robot(arguments), arguments.seconds, arguments.device, advance)

@@ -5,10 +5,10 @@ import os
 from statistics import fmean
 from typing import Any
 
-from thrust_rl_ros.analysis.interrupts import uninterrupted
 from thrust_rl_ros.cli import bench_training
 from thrust_rl_ros.cli.common import Outcome, Table, add_subcommand, count, progress, seconds, seed
 from thrust_rl_ros.files import users_path
+from thrust_rl_ros.interrupts import uninterrupted
 
 _SMALLEST_SCALE = 0.02
 

@@ -7,6 +7,7 @@ from typing import Any
 from thrust_rl_ros.cli.common import Outcome, Table, add_device, add_subcommand, count, progress, seconds, seed
 from thrust_rl_ros.errors import InputError
 from thrust_rl_ros.files import require_writable_png, users_path, write_atomically
+from thrust_rl_ros.interrupts import uninterrupted
 
 _SHORTEST_RUN, _LONGEST_RUN = 1.0, 60.0
 _NODES = {"floor": "floor", "plain": "plain node", "policy": "policy node"}
@@ -44,7 +45,8 @@ def register(benchmarks: Any) -> None:
 
 
 def _step(arguments: argparse.Namespace) -> Outcome:
-    from thrust_rl_ros.bench.step import SIZES, bench_sizes, bench_step
+    with uninterrupted():
+        from thrust_rl_ros.bench.step import SIZES, bench_sizes, bench_step
 
     settings = arguments.device, arguments.rounds, arguments.seed
     has_sizes = arguments.sizes or (arguments.device == "cuda" and not arguments.policy)
@@ -82,7 +84,8 @@ def _latency(arguments: argparse.Namespace) -> Outcome:
     if plot:
         require_writable_png(plot)
         from thrust_rl_ros.bench.latency_plot import draw_latencies
-    from thrust_rl_ros.bench.latency import measure_nodes, pooled, summary
+    with uninterrupted():
+        from thrust_rl_ros.bench.latency import measure_nodes, pooled, summary
 
     settings = {"device": arguments.device, **(_REALTIME if arguments.realtime else {})}
     with progress("timing", arguments.rounds) as advance:

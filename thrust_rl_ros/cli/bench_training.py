@@ -5,8 +5,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from thrust_rl_ros.analysis.interrupts import uninterrupted
 from thrust_rl_ros.cli.common import Outcome, Table, add_subcommand, count, progress, seed
+from thrust_rl_ros.interrupts import uninterrupted
 
 # The summary, and the default of --steps.
 _BENCHMARKS = {

@@ -4,9 +4,9 @@ import argparse
 import math
 from typing import TYPE_CHECKING, Any
 
-from thrust_rl_ros.analysis.interrupts import uninterrupted
 from thrust_rl_ros.cli.common import Outcome, Table, add_subcommand, progress, seconds, seed
 from thrust_rl_ros.files import users_path
+from thrust_rl_ros.interrupts import uninterrupted
 
 if TYPE_CHECKING:
     from thrust_rl_ros.analysis.check.result import Check

@@ -14,6 +14,7 @@ from thrust_rl_ros.cli.common import (
     seconds,
 )
 from thrust_rl_ros.files import users_path
+from thrust_rl_ros.interrupts import uninterrupted
 
 
 def register(subcommands: Any) -> None:
@@ -28,7 +29,8 @@ def register(subcommands: Any) -> None:
 
 
 def _run(arguments: argparse.Namespace) -> Outcome:
-    from thrust_rl_ros.ros.demo import run_demo
+    with uninterrupted():
+        from thrust_rl_ros.ros.demo import run_demo
 
     with progress("walking", arguments.seconds) as advance:
         result = run_demo(

@@ -6,6 +6,7 @@ from typing import Any
 
 from thrust_rl_ros.cli.common import Outcome, add_subcommand, count, printable, progress, seconds
 from thrust_rl_ros.files import users_path
+from thrust_rl_ros.interrupts import uninterrupted
 
 
 def register(subcommands: Any) -> None:
@@ -54,8 +55,9 @@ def _term(text: str) -> tuple[str, int]:
 
 
 def _run(arguments: argparse.Namespace) -> Outcome:
-    from thrust_rl_ros.contract.file import read_policy
-    from thrust_rl_ros.importers.convert import import_policy
+    with uninterrupted():
+        from thrust_rl_ros.contract.file import read_policy
+        from thrust_rl_ros.importers.convert import import_policy
 
     with progress("Importing") as advance:
         imported = import_policy(

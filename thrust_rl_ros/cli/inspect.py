@@ -6,10 +6,10 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from thrust_rl_ros.analysis.interrupts import uninterrupted
 from thrust_rl_ros.cli.common import Outcome, Table, add_bag_settings, add_subcommand, bag_settings, progress
 from thrust_rl_ros.errors import InputError
 from thrust_rl_ros.files import users_path
+from thrust_rl_ros.interrupts import uninterrupted
 
 if TYPE_CHECKING:
     from thrust_rl_ros.analysis.inspection import Training

@@ -7,7 +7,6 @@ import signal
 import sys
 from collections.abc import Sequence
 
-from thrust_rl_ros.cli import bench, calibrate, check, demo, import_, inspect, replay, train
 from thrust_rl_ros.cli.common import printable
 from thrust_rl_ros.errors import InputError, NodeExitedError, explaining_missing_extras
 from thrust_rl_ros.files import stdout_into
@@ -22,6 +21,9 @@ Each subcommand has a --help of its own."""
 
 def make_parser() -> argparse.ArgumentParser:
     """Return the parser of the program and all its subcommands."""
+    # Imported here, where `main` catches Ctrl-C.
+    from thrust_rl_ros.cli import bench, calibrate, check, demo, import_, inspect, replay, train
+
     parser = argparse.ArgumentParser(
         prog="thrust-rl",
         description="Run and train reinforcement-learning policies.",
@@ -49,8 +51,8 @@ def parse_arguments(argv: Sequence[str] | None = None) -> argparse.Namespace:
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Return 0 if all is well, 1 if a check failed, and 2 for bad input."""
-    arguments = parse_arguments(argv)
     try:
+        arguments = parse_arguments(argv)
         # Native libraries and child processes print as they please. Standard output is kept for the result.
         with explaining_missing_extras(), stdout_into(2):
             outcome = arguments.run(arguments)

@@ -3,7 +3,6 @@
 import argparse
 from typing import TYPE_CHECKING, Any
 
-from thrust_rl_ros.analysis.interrupts import uninterrupted
 from thrust_rl_ros.cli.common import (
     Outcome,
     Table,
@@ -15,6 +14,7 @@ from thrust_rl_ros.cli.common import (
     seconds,
 )
 from thrust_rl_ros.files import users_path
+from thrust_rl_ros.interrupts import uninterrupted
 
 if TYPE_CHECKING:
     from thrust_rl_ros.analysis.replay.result import Replay

@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
-from thrust_rl_ros.analysis.interrupts import uninterrupted
 from thrust_rl_ros.cli.common import Advance, Outcome, add_subcommand, printable, progress
 from thrust_rl_ros.files import users_path
+from thrust_rl_ros.interrupts import uninterrupted
 
 if TYPE_CHECKING:
     from thrust_rl_ros.learn.trainer import Trainer

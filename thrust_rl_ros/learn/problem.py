@@ -84,7 +84,8 @@ class Problem:
 
 def open_problem(recipe: Recipe) -> Problem:
     """Check that the recipe's environment exists and suits its algorithm."""
-    with about("task" if recipe.task else f"environment '{recipe.environment}'"):
+    subject = about("task") if recipe.task else about(f"environment '{recipe.environment}'", "environment")
+    with recipe.blaming(), subject:
         problem = _robot_problem(recipe) if recipe.task else _gymnasium_problem(recipe)
         if recipe.algorithm == "dqn" and not problem.actions.discrete:
             remedy = "give policy.action.table" if recipe.task else "choose another environment"

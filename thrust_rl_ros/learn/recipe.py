@@ -31,7 +31,7 @@ class Network(Section):
     hidden: list[Annotated[int, Field(ge=1, le=8192)]] = Field(
         default=[64, 64], max_length=16, description="Layer widths."
     )
-    activation: Activation = Field(default="tanh", description="tanh, relu or elu.")
+    activation: Activation = Field(default="tanh", description="What follows each hidden layer.")
     normalise: bool = Field(default=True, description="Scale observations by their running mean and deviation.")
 
 
@@ -149,16 +149,14 @@ class Recipe(Section):
 
     version: int = Field(default=VERSION, ge=1, description="Of the recipe format.")
     name: Name = Field(default="policy", description="The policy's name; by default that of the recipe's file.")
-    algorithm: Literal["ppo", "dqn", "bc"] = Field(description="ppo, dqn, or bc for behaviour cloning.")
+    algorithm: Literal["ppo", "dqn", "bc"] = Field(description="How to learn; bc is behaviour cloning.")
     environment: Name | None = Field(default=None, description="A Gymnasium id. Give this or `task`.")
     environment_options: dict[str, Any] = Field(default={}, description="Keyword arguments for `gymnasium.make`.")
     history: int = Field(default=1, ge=1, le=MAX_HISTORY, description="Frames of a Gymnasium environment to stack.")
     steps: int = Field(ge=1, le=10**13, description="Environment steps in all, rounded up to whole rollouts.")
     num_envs: int = Field(default=8, ge=1, le=65_536, description="Environments in each process.")
     seed: int = Field(default=0, ge=0, lt=2**63, description="Decides every random choice.")
-    device: Literal["cpu", "cuda", "auto"] = Field(
-        default="cpu", description="Where the networks learn: cpu, cuda or auto."
-    )
+    device: Literal["cpu", "cuda", "auto"] = Field(default="cpu", description="Where the networks learn.")
     threads: int = Field(default=1, ge=1, le=1024, description="For torch and for the physics, in each process.")
     metrics: list[Name] = Field(default=[], max_length=256, description="Installed metrics to add.")
     bags: _Paths = Field(default=[], max_length=10_000, description="Recordings to learn from, or folders of them.")

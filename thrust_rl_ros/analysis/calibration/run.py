@@ -14,13 +14,13 @@ from thrust_rl_ros.analysis.calibration.parameters import choose_parameters, phy
 from thrust_rl_ros.analysis.calibration.plot import draw
 from thrust_rl_ros.analysis.calibration.prediction import Predictor
 from thrust_rl_ros.analysis.calibration.result import Calibration, HeldOutError, confounded, estimates
-from thrust_rl_ros.analysis.interrupts import uninterrupted
 from thrust_rl_ros.analysis.outputs import is_among, picture_files, require_outside
 from thrust_rl_ros.bags.progress import OnProgress, unreported
 from thrust_rl_ros.bags.recording import Recording
 from thrust_rl_ros.bags.settings import BagSettings
 from thrust_rl_ros.errors import InputError
 from thrust_rl_ros.files import write_atomically
+from thrust_rl_ros.interrupts import uninterrupted
 from thrust_rl_ros.sim.batch import batch_class
 from thrust_rl_ros.sim.model import RobotModel, load_robot, model_files
 

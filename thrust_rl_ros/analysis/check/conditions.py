@@ -10,7 +10,7 @@ import numpy as np
 
 from thrust_rl_ros.analysis.check.subject import Subject
 from thrust_rl_ros.sim.robot import Noise, SimulatedRobot
-from thrust_rl_ros.sim.stance import Stance
+from thrust_rl_ros.sim.stance import starting_state
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ def robot_under(conditions: Conditions, subject: Subject) -> SimulatedRobot:
         model.geom_friction[:, 0] = model.pair_friction[:, :2] = conditions.friction
     if conditions.payload:
         _load(model, robot.base, conditions.payload)
-    start = Stance(robot, subject.spec, "", []).data if robot.keyframe() is None else None
+    start = starting_state(robot, spec=subject.spec)
     return SimulatedRobot(robot, delay=conditions.delay, noise=conditions.noise, seed=conditions.seed, start=start)
 
 

@@ -8,7 +8,6 @@ from typing import Literal
 
 import numpy as np
 
-from thrust_rl_ros.analysis.interrupts import uninterrupted
 from thrust_rl_ros.analysis.outputs import file_named_after, require_outside, require_plot_file
 from thrust_rl_ros.analysis.replay.findings import distinct_faults, first_difference, out_of_range
 from thrust_rl_ros.analysis.replay.result import Replay, Source
@@ -23,6 +22,7 @@ from thrust_rl_ros.bags.step_records import read_states
 from thrust_rl_ros.control.loading import load_policy
 from thrust_rl_ros.errors import InputError, about
 from thrust_rl_ros.files import write_atomically
+from thrust_rl_ros.interrupts import uninterrupted
 from thrust_rl_ros.messages.cdr import NANOSECONDS
 
 _RECORD_TOLERANCE = 1e-6

@@ -10,9 +10,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from thrust_rl_ros.analysis.interrupts import uninterrupted
 from thrust_rl_ros.errors import InputError
 from thrust_rl_ros.files import remove_partial_files, write_atomically
+from thrust_rl_ros.interrupts import uninterrupted
 
 _WATCH_PERIOD = 0.5
 
