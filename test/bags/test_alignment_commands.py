@@ -228,6 +228,7 @@ def reading(monkeypatch, message_type, decode, size=1):
             return inputs["own"]
 
     monkeypatch.setitem(term_catalog._COMPUTED, "own", Own)
+    monkeypatch.setattr(term_catalog, "_BUILT_IN", [*term_catalog._BUILT_IN, "own"])
     return tables("own")
 
 
