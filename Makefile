@@ -8,15 +8,15 @@ ifeq ($(ROS_DISTRO),)
 ROS_EXTRA := ,ros
 else
 VENV_FLAGS := --system-site-packages
-# The system's packages are built for numpy 1, and ROS's plugins for pytest 7.
-ROS_PINS := 'numpy<2' 'pytest<8'
+# ROS's plugins are written for pytest 7.
+ROS_PINS := --requirement requirements-ros.txt 'pytest<8'
 endif
 
 .PHONY: setup demo test lint
 
 setup: .venv/installed
 
-.venv/installed: setup.py constraints.txt
+.venv/installed: setup.py constraints.txt requirements-ros.txt
 	@echo "Installing into .venv. This takes a few minutes, and is done once."
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV_FLAGS) .venv
 	touch .venv/COLCON_IGNORE
