@@ -1,4 +1,5 @@
 import json
+import shlex
 import subprocess
 import sys
 
@@ -87,7 +88,7 @@ def test_a_missing_extra_gives_the_command_that_installs_it(module, arguments, e
         f"from thrust_rl_ros.cli.main import main; sys.exit(main({arguments}))"
     )
     assert result.returncode == 2
-    assert f"{sys.executable} -m pip install 'thrust_rl_ros[{extra}]'" in result.stderr
+    assert f"{shlex.quote(sys.executable)} -m pip install 'thrust_rl_ros[{extra}]'" in result.stderr
     assert result.stderr.count("\n") == 1
 
 
