@@ -52,7 +52,8 @@ def test_the_rover_drives_at_half_a_metre_a_second(rover_policy):
 
 
 def test_a_fall_gives_status_1(rover_policy, tmp_path):
-    (tmp_path / "dropped.xml").write_text(ROVER.read_text().replace('"0 0 0.1"', '"0 0 0.5"'))
+    in_the_air = '<keyframe><key qpos="0 0 0.5 1 0 0 0 0 0 0 0"/></keyframe></mujoco>'
+    (tmp_path / "dropped.xml").write_text(ROVER.read_text().replace("</mujoco>", in_the_air))
     finished = run(rover_policy, tmp_path / "dropped.xml", "--seconds", "0.5")
     assert (finished.returncode, json.loads(finished.stdout)["fell"]) == (1, True)
 
