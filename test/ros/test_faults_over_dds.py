@@ -222,7 +222,7 @@ def test_trouble_on_the_topics_is_named_for_as_long_as_it_lasts(graph):
     for make, destroy, message in (
         (lambda: node.create_publisher(JointState, "joint_commands", 1), node.destroy_publisher, "a second publisher"),
         (
-            lambda: node.create_subscription(JointState, "joint_commands", print, qos.LATCHED),
+            lambda: node.create_subscription(JointState, "joint_commands", lambda _: None, qos.LATCHED),
             node.destroy_subscription,
             "incompatible QoS",
         ),
