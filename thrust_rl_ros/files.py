@@ -65,12 +65,17 @@ def write_atomically(path: Path, data: bytes) -> None:
         stream.write(data)
 
 
+def unwritable_folder(path: Path) -> Path | None:
+    """Return the nearest thing above a file that exists, unless that is a folder in which it can be made."""
+    folder = next(parent for parent in path.absolute().parents if parent.exists())
+    return None if folder.is_dir() and os.access(folder, os.W_OK) else folder
+
+
 def require_writable_png(plot: Path) -> None:
     """Refuse a bad place for --plot before the wait."""
     if plot.suffix != ".png" or plot.is_dir():
         raise InputError(f"{plot}: the plot is a PNG file. Give --plot a file name that ends in .png.")
-    folder = next(parent for parent in plot.absolute().parents if parent.exists())
-    if not folder.is_dir() or not os.access(folder, os.W_OK):
+    if folder := unwritable_folder(plot):
         raise InputError(f"{plot}: the plot cannot be written in {folder}. Name another file with --plot.")
 
 

@@ -1,7 +1,7 @@
 """The base of every validated model, and validation errors as one sentence."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cache
 from typing import Any, Literal, TypeVar, get_args, get_origin
 
@@ -102,10 +102,11 @@ def fits_a_topic(name: str) -> bool:
     return bool(re.fullmatch(r"[A-Za-z][A-Za-z0-9]*(_[A-Za-z0-9]+)*", name))
 
 
-def require_unique(names: Iterable[object], what: str, key: str = "") -> None:
-    """Refuse a name that occurs twice. `key` is that of their list, unless `what` is."""
+def require_unique(names: Iterable[object], what: str, keys: Sequence[str] = ()) -> None:
+    """Refuse a name that occurs twice. `keys` has the key of each, unless `what` is that of their list."""
     seen = set()
     for index, name in enumerate(names):
         if name in seen:
-            raise InputError(f"'{name}' occurs twice in {what}. Each must be different.", f"{key or what}.{index}")
+            key = keys[index] if keys else f"{what}.{index}"
+            raise InputError(f"'{name}' occurs twice in {what}. Each must be different.", key)
         seen.add(name)

@@ -9,13 +9,13 @@ import numpy as np
 from thrust_rl_ros.bags.alignment import Alignment, align, lacks_for
 from thrust_rl_ros.bags.clock import Series
 from thrust_rl_ros.bags.contents import Messages
-from thrust_rl_ros.bags.progress import OnProgress, unreported
 from thrust_rl_ros.bags.recording import Recording
 from thrust_rl_ros.bags.settings import BagSettings
 from thrust_rl_ros.bags.topics import ROLES
 from thrust_rl_ros.contract.observation import ObservationTables
 from thrust_rl_ros.errors import InputError
 from thrust_rl_ros.messages.cdr import NANOSECONDS
+from thrust_rl_ros.progress import OnProgress, unreported
 from thrust_rl_ros.tasks.experience import methods_allowed, recorded_signals
 
 _PERIODS_IN_A_GAP = 3

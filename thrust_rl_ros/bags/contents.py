@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from thrust_rl_ros.bags.definitions import deserialise
-from thrust_rl_ros.bags.progress import OnProgress
 from thrust_rl_ros.contract.state import Array
 from thrust_rl_ros.errors import about
 from thrust_rl_ros.messages.bulk import Layout
+from thrust_rl_ros.progress import OnProgress
 
 
 @dataclass

@@ -10,13 +10,13 @@ import numpy as np
 
 from thrust_rl_ros.bags.collect import Selection, Survey
 from thrust_rl_ros.bags.contents import Bag
-from thrust_rl_ros.bags.progress import OnProgress, unreported
 from thrust_rl_ros.bags.storage.batches import DamagedError
 from thrust_rl_ros.bags.storage.folder import METADATA, find_files
 from thrust_rl_ros.bags.storage.formats import read_file
 from thrust_rl_ros.bags.writer import VERSION
 from thrust_rl_ros.contract.state import Array
 from thrust_rl_ros.errors import InputError, about, refuse_newer
+from thrust_rl_ros.progress import OnProgress, unreported
 
 Wanted = Mapping[str, Array | None] | Callable[[str, str], bool]
 _NOTHING: Wanted = MappingProxyType({})

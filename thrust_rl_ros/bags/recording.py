@@ -11,7 +11,6 @@ import numpy as np
 from thrust_rl_ros.bags.clock import ABSENT, Clock, Series
 from thrust_rl_ros.bags.contents import Messages
 from thrust_rl_ros.bags.picks import JointPicks, Publishers, fetch, publishers_of
-from thrust_rl_ros.bags.progress import OnProgress, unreported
 from thrust_rl_ros.bags.reader import read_bag
 from thrust_rl_ros.bags.settings import KEPT_IN_A_BAG, BagSettings
 from thrust_rl_ros.bags.topics import ROLES, find_topic, topic_lack, what_it_has
@@ -19,6 +18,7 @@ from thrust_rl_ros.contract import rotation
 from thrust_rl_ros.contract.state import Array
 from thrust_rl_ros.errors import InputError, about, listed, one_line
 from thrust_rl_ros.messages.cdr import NANOSECONDS
+from thrust_rl_ros.progress import OnProgress, unreported
 from thrust_rl_ros.validation import validate
 
 JOINT_FIELDS = {"joint_position": "position", "joint_velocity": "velocity", "joint_effort": "effort"}

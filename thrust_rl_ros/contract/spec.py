@@ -212,9 +212,8 @@ class PolicySpec(Section):
     def _check(self) -> "PolicySpec":
         require_unique(self.joint_names, "joint_names")
         require_unique(self.action_joints, "action.joints")
-        require_unique(
-            (term.label for term in self.observation), "observation, where `name` tells two terms apart", "observation"
-        )
+        labels = {f"observation.{index}": term.label for index, term in enumerate(self.observation)}
+        require_unique(labels.values(), "observation, where `name` tells two terms apart", list(labels))
         self.joint_indices(self.action_joints, "action.joints")
         if (self.kp < 0).any() or (self.kd < 0).any():
             raise InputError("kp and kd must not be negative.", "kp" if (self.kp < 0).any() else "kd")

@@ -22,10 +22,10 @@ from thrust_rl_ros.importers.parts.plausibility import doubts
 from thrust_rl_ros.importers.parts.ports import network_section
 from thrust_rl_ros.importers.parts.renaming import Renaming
 from thrust_rl_ros.importers.parts.source import Source
+from thrust_rl_ros.progress import OnProgress, unreported
 from thrust_rl_ros.validation import validate
 from thrust_rl_ros.yaml_reader import TypedFile
 
-Advance = Callable[[float, str], None]
 _COMPARING = "comparing it with its source"
 
 
@@ -60,7 +60,7 @@ def import_policy(
     changes: Sequence[str] = (),
     float32: bool = False,
     announce: Callable[[str], None] = lambda text: None,
-    advance: Advance = lambda done, doing: None,
+    advance: OnProgress = unreported,
 ) -> Imported:
     """Convert the one policy at or under `source`. The arguments are the flags of `thrust-rl import`.
 
@@ -113,7 +113,7 @@ def import_policy(
 
 
 def _from_torchscript(
-    files: Source, spec: PolicySpec, notes: Notes, float32: bool, advance: Advance
+    files: Source, spec: PolicySpec, notes: Notes, float32: bool, advance: OnProgress
 ) -> tuple[onnx.ModelProto, PolicySpec, Comparison]:
     advance(0.2, "loading torch")
     from thrust_rl_ros.importers.parts.torchscript import Script  # Only this needs torch.

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from thrust_rl_ros.errors import InputError, nearest
-from thrust_rl_ros.validation import Settings, Strict
+from thrust_rl_ros.validation import Settings, Strict, require_unique
 from thrust_rl_ros.yaml_reader import parse_yaml
 
 GUARDS = (
@@ -165,9 +165,7 @@ def forward_controllers(parameters: Strict) -> dict[str, list[str]]:
 
 def _refuse_shared(values_by_name: Mapping[str, Sequence[object]], what: str, parameters: Strict) -> None:
     """Blame a parameter that is not at its default, since only that can be found in a file."""
-    fields, seen = type(parameters).model_fields, set()
-    for name in sorted(values_by_name, key=lambda name: getattr(parameters, name) != fields[name].default):
-        for value in values_by_name[name]:
-            if value in seen:
-                raise InputError(f"'{value}' occurs twice in {what}. Each must be different.", name)
-            seen.add(value)
+    fields = type(parameters).model_fields
+    names = sorted(values_by_name, key=lambda name: getattr(parameters, name) != fields[name].default)
+    owners = [name for name in names for _ in values_by_name[name]]
+    require_unique((value for name in names for value in values_by_name[name]), what, owners)

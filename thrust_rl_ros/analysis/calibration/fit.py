@@ -8,8 +8,8 @@ from scipy.optimize import least_squares
 from thrust_rl_ros.analysis.calibration.clips import Clip
 from thrust_rl_ros.analysis.calibration.parameters import Parameter, physics_of
 from thrust_rl_ros.analysis.calibration.prediction import Predictor
-from thrust_rl_ros.bags.progress import OnProgress
 from thrust_rl_ros.contract.state import Array
+from thrust_rl_ros.progress import OnProgress
 from thrust_rl_ros.sim.model import RobotModel
 
 _ROUGH_CLIPS = 16

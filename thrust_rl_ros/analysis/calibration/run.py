@@ -1,6 +1,5 @@
 """From a bag and a model to a calibrated model."""
 
-import os
 from pathlib import Path
 
 import mujoco
@@ -15,12 +14,12 @@ from thrust_rl_ros.analysis.calibration.plot import draw
 from thrust_rl_ros.analysis.calibration.prediction import Predictor
 from thrust_rl_ros.analysis.calibration.result import Calibration, HeldOutError, confounded, estimates
 from thrust_rl_ros.analysis.outputs import is_among, picture_files, require_outside
-from thrust_rl_ros.bags.progress import OnProgress, unreported
 from thrust_rl_ros.bags.recording import Recording
 from thrust_rl_ros.bags.settings import BagSettings
 from thrust_rl_ros.errors import InputError
-from thrust_rl_ros.files import write_atomically
+from thrust_rl_ros.files import unwritable_folder, write_atomically
 from thrust_rl_ros.interrupts import uninterrupted
+from thrust_rl_ros.progress import OnProgress, unreported
 from thrust_rl_ros.sim.batch import batch_class
 from thrust_rl_ros.sim.model import RobotModel, load_robot, model_files
 
@@ -97,8 +96,7 @@ def _checked_plot(out: Path, robot: Path, given: RobotModel) -> Path:
         raise InputError(f"{out}: the output is an MJCF file. Give a file name that ends in .xml.")
     if is_among(out, model_files(robot)):
         raise InputError(f"{out}: this is the given robot, or a file that it includes. Choose another output.")
-    folder = next(parent for parent in out.absolute().parents if parent.exists())
-    if not folder.is_dir() or not os.access(folder, os.W_OK):
+    if folder := unwritable_folder(out):
         raise InputError(f"{out}: cannot write in {folder}. Choose another output.")
     plot = out.with_suffix(".png")
     if is_among(plot, picture_files(given.spec)):

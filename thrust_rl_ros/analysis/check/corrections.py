@@ -9,7 +9,6 @@ import numpy as np
 from thrust_rl_ros.analysis.check.conditions import Conditions
 from thrust_rl_ros.analysis.check.subject import Subject
 from thrust_rl_ros.analysis.check.trial import Trial, settled, try_once
-from thrust_rl_ros.bags.progress import OnProgress
 from thrust_rl_ros.contract.compiled import CompiledPolicy
 from thrust_rl_ros.contract.file import read_policy
 from thrust_rl_ros.contract.spec import PolicySpec, TermSpec
@@ -17,6 +16,7 @@ from thrust_rl_ros.contract.values import each
 from thrust_rl_ros.control.runner import Runner
 from thrust_rl_ros.control.session import Backend
 from thrust_rl_ros.errors import listed
+from thrust_rl_ros.progress import OnProgress
 from thrust_rl_ros.validation import validate
 
 _PLAINLY_CLOSER = 2.0

@@ -15,9 +15,9 @@ from thrust_rl_ros.analysis.check.sweeps import Sweep, find_margin, plan_sweeps,
 from thrust_rl_ros.analysis.check.trial import Trial, try_once
 from thrust_rl_ros.analysis.check.verdict import distinct_warnings, likely_causes, verdict_on
 from thrust_rl_ros.analysis.outputs import picture_files, require_plot_file
-from thrust_rl_ros.bags.progress import OnProgress, unreported
 from thrust_rl_ros.errors import InputError
 from thrust_rl_ros.files import write_atomically
+from thrust_rl_ros.progress import OnProgress, unreported
 
 _SECONDS = (2.0, 600.0)
 _SECONDS_AFTER_CLIP = 1.0

@@ -9,12 +9,12 @@ from thrust_rl_ros.analysis.check.conditions import Conditions
 from thrust_rl_ros.analysis.check.subject import Subject
 from thrust_rl_ros.analysis.check.sweeps import TYPICAL_NOISE, pushes
 from thrust_rl_ros.analysis.check.trial import Trial, try_once
-from thrust_rl_ros.bags.progress import OnProgress
 from thrust_rl_ros.contract.file import decode_policy, encode_policy, read_policy
 from thrust_rl_ros.contract.spec import Statistics
 from thrust_rl_ros.errors import InputError
 from thrust_rl_ros.files import write_atomically
 from thrust_rl_ros.interrupts import uninterrupted
+from thrust_rl_ros.progress import OnProgress
 
 _FEWEST_RUNS = 4
 _DELAY = 0.01

@@ -7,10 +7,10 @@ import numpy as np
 from thrust_rl_ros.analysis.replay.result import Difference, Fault, Mismatch, OutOfRange, TermMismatch
 from thrust_rl_ros.analysis.replay.stepping import Run
 from thrust_rl_ros.bags.events import RecordedFault
-from thrust_rl_ros.bags.progress import OnProgress
 from thrust_rl_ros.contract.observation import ObservationTables
 from thrust_rl_ros.contract.state import Array
 from thrust_rl_ros.messages.cdr import NANOSECONDS
+from thrust_rl_ros.progress import OnProgress
 from thrust_rl_ros.safety.ranges import far_outside
 
 _FRAME_TOLERANCE = 1e-7  # About the rounding of a float32, relative to 1 or more.

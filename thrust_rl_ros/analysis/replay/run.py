@@ -15,7 +15,6 @@ from thrust_rl_ros.analysis.replay.sources import choose_steps
 from thrust_rl_ros.analysis.replay.stepping import Run, Stepper
 from thrust_rl_ros.bags.commands import ACTION_TOLERANCE
 from thrust_rl_ros.bags.events import read_faults
-from thrust_rl_ros.bags.progress import OnProgress, unreported
 from thrust_rl_ros.bags.recording import Recording
 from thrust_rl_ros.bags.settings import BagSettings
 from thrust_rl_ros.bags.step_records import read_states
@@ -24,6 +23,7 @@ from thrust_rl_ros.errors import InputError, about
 from thrust_rl_ros.files import write_atomically
 from thrust_rl_ros.interrupts import uninterrupted
 from thrust_rl_ros.messages.cdr import NANOSECONDS
+from thrust_rl_ros.progress import OnProgress, unreported
 
 _RECORD_TOLERANCE = 1e-6
 _PLOTTED_SAMPLES = 2000

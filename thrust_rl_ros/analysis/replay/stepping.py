@@ -9,12 +9,12 @@ from thrust_rl_ros.analysis.replay.sources import runs_of
 from thrust_rl_ros.bags.alignment import keeps_memory, reads_action, state_of, usable_inputs
 from thrust_rl_ros.bags.decisions import Decisions, action_map
 from thrust_rl_ros.bags.picks import LARGEST_INPUT
-from thrust_rl_ros.bags.progress import OnProgress
 from thrust_rl_ros.bags.step_records import Records, state_before
 from thrust_rl_ros.contract.state import Array
 from thrust_rl_ros.control.runner import Runner
 from thrust_rl_ros.errors import InputError
 from thrust_rl_ros.messages.cdr import NANOSECONDS
+from thrust_rl_ros.progress import OnProgress
 
 _STEPS_PER_REPORT = 50
 

@@ -1,8 +1,8 @@
-"""How long work on a recording or a policy says where it is. The command line shows that."""
+"""How long work says where it is. The command line shows that."""
 
 from collections.abc import Callable
 
-# Gets the share of the present stage that is done, and what is being done.
+# Gets the share of the work, or of its present stage, that is done, and what is being done.
 OnProgress = Callable[[float, str], None]
 
 
