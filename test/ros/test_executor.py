@@ -5,6 +5,7 @@ import pytest
 pytest.importorskip("rclpy")
 
 import rclpy
+from rclpy.qos import qos_profile_sensor_data
 from std_msgs.msg import String
 from std_srvs.srv import Trigger
 
@@ -69,3 +70,32 @@ def test_only_an_urgent_service_does_not_wait_for_the_next_look(graph, node, mon
     graph.wait_for(client.service_is_ready)
     asked = node.create_timer(0.3, lambda: (asked.cancel(), client.call_async(Trigger.Request())))
     assert spin_until(node, lambda: served, LeanExecutor([service] * is_urgent), seconds=1.5) == is_urgent
+
+
+def test_the_watch_is_called_when_it_asks_though_nothing_else_happens(node, monkeypatch):
+    monkeypatch.setattr(module, "_SECONDS_BETWEEN_LOOKS", 60)
+    calls = []
+    executor = LeanExecutor(watch=lambda: calls.append(True) or time.monotonic() + 0.005)
+    executor.add_node(node)
+    began = time.monotonic()
+    for _ in range(5):
+        executor.spin_once(timeout_sec=10)
+    executor.shutdown()
+    assert (len(calls), time.monotonic() - began < 10) == (5, True)
+
+
+def test_a_qos_event_is_served(graph, node):
+    events, publisher = [], node.create_publisher(String, "words", qos_profile_sensor_data)
+    for handler in publisher.event_handlers:
+        handler.callback = events.append
+    graph.node.create_subscription(String, "words", lambda _: None, 10)
+    assert spin_until(node, lambda: events)
+
+
+def test_what_a_service_destroys_leaves_the_graph(graph, node):
+    subscription = node.create_subscription(String, "words", lambda _: None, 10)
+    node.create_service(Trigger, "leave", lambda _, response: (node.destroy_subscription(subscription), response)[1])
+    client = graph.node.create_client(Trigger, "leave")
+    graph.wait_for(lambda: client.service_is_ready() and graph.node.count_subscribers("words"))
+    client.call_async(Trigger.Request())
+    assert spin_until(node, lambda: not graph.node.count_subscribers("words"))

@@ -34,27 +34,41 @@ def test_the_plain_node_computes_the_policys_targets(tmp_path):
     node.destroy_node()
 
 
-def test_every_node_answers_at_the_policys_rate(tmp_path):
-    arguments = ["bench", "latency", "--rounds", "1", "--seconds", "2", "--plot", "my plots/a.png", "--json"]
-    done = subprocess.run(
-        [sys.executable, "-m", "thrust_rl_ros", *arguments], capture_output=True, text=True, timeout=120, cwd=tmp_path
-    )
+def bench(folder, *arguments):
+    command = [sys.executable, "-m", "thrust_rl_ros", "bench", "latency", "--rounds", "1", "--seconds", "2", "--json"]
+    done = subprocess.run([*command, *arguments], capture_output=True, text=True, timeout=120, cwd=folder)
     assert done.returncode == 0, done.stderr
-    result = json.loads(done.stdout)
+    return json.loads(done.stdout)
+
+
+@pytest.mark.parametrize(("arguments", "commands"), [([], 100), (["--rate", "100"], 200)])
+def test_every_node_answers_at_the_policys_rate(tmp_path, arguments, commands):
+    result = bench(tmp_path, *arguments, "--plot", "my plots/a.png")
     assert list(result["nodes"]) == ["floor", "plain", "policy"]
     for node in result["nodes"].values():
-        assert node["commands"] == pytest.approx(100, abs=25)
+        assert node["commands"] == pytest.approx(commands, rel=0.25)
         assert 0 < node["p50_ms"] <= node["p99_ms"] <= node["max_ms"]
         assert node["cpu"] > 0
     assert result["full_collections"] == 0
     assert (tmp_path / "my plots" / "a.png").read_bytes().startswith(b"\x89PNG")
 
 
+def test_a_node_that_is_outrun_says_so_and_builds_no_queue(tmp_path):
+    result = bench(tmp_path, "--rate", "500", "--overload")
+    floor, policy = result["nodes"]["floor"], result["nodes"]["policy"]
+    if floor["commands"] > 800:
+        pytest.skip("this computer runs the oversized network at nearly 500 Hz")
+    assert result["timing"].startswith("samples came faster than the node could step")
+    # The floor answers the oldest of 16 queued samples, so its answer is that much older than its step is long.
+    queued_ms = 16 * 2
+    assert policy["p50_ms"] < 2000 / policy["commands"] + queued_ms / 2 < floor["p50_ms"]
+
+
 def test_a_fault_voids_the_run(tmp_path):
     # Samples are 2 ms apart, so sooner or later the watchdog finds one stale.
     script = """
-from thrust_rl_ros.bench.latency import measure_nodes
-measure_nodes({"sensor_timeout": 0.001}, 1, 1, 0, print)
+from thrust_rl_ros.bench.latency import Load, measure_nodes
+measure_nodes(Load(), {"sensor_timeout": 0.001}, 1, 1, 0, print)
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=120, cwd=tmp_path)
     assert "the run is void, because the policy node stopped (" in done.stderr

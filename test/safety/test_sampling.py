@@ -12,7 +12,6 @@ from support.policies import JOINTS, contract, echo, linear
 from support.rigs import Rig, joy, small_policy, twist
 from thrust_rl_ros import write_policy
 from thrust_rl_ros.contract import rotation
-from thrust_rl_ros.control.schedule import Schedule
 from thrust_rl_ros.control.status import Level
 from thrust_rl_ros.messages.encode import ImuEncoder, JointStateEncoder, OdometryEncoder
 
@@ -57,24 +56,6 @@ def test_only_a_sensors_message_brings_a_step(tmp_path, topic, message):
         rig.give(topic, message)
     assert len(rig.steps) > 90
     assert set(rig.times("~/step")) <= set(sampled_at)
-
-
-@pytest.mark.parametrize("sensor_period", [0.002002, 0.02])
-def test_slow_work_finds_room_in_every_period_at_any_phase_of_the_watchdog(sensor_period):
-    samples = np.arange(0, 2, sensor_period)
-    for phase in np.arange(0.0001, 0.01, 0.0005):
-        schedule, steps, roomy = Schedule(0.02), [], []
-        events = [(now, True) for now in samples] + [(now, False) for now in np.arange(phase, 2, 0.01)]
-        for now, is_sample in sorted(events):
-            if is_sample and now >= schedule.next_step:
-                schedule.advance(now, sensor_period)
-                steps.append(now)
-            elif not is_sample and not schedule.is_step_near(now):
-                roomy.append(now)
-        roomy = [now for now in roomy if now < steps[-1]]
-        next_steps = np.searchsorted(steps, roomy)
-        assert set(next_steps) == set(range(1, len(steps)))
-        assert (np.array(steps)[next_steps] - roomy).min() > 0.005
 
 
 def test_samples_that_come_in_bursts_do_not_halve_the_rate(tmp_path):
@@ -222,7 +203,7 @@ def test_sensor_age_comes_from_stamps_when_they_are_of_use(tmp_path):
 def test_step_times_are_reported_as_percentiles_of_recent_steps(tmp_path):
     rig = running(tmp_path)
     for duration in [9.0] * 100 + [count / 1000 for count in range(1, 501)]:
-        rig.supervisor.timing.note_step(1.0, duration, 0.0, 0)
+        rig.supervisor.timing.note_step(1.0, duration, 0.0, 0, 0)
     values = rig.status("Timing").values
     assert [values[f"step_time_{figure}_ms"] for figure in ("p50", "p99", "max")] == pytest.approx([250, 495, 500])
 

@@ -84,6 +84,7 @@ class Recorder:
         self._bag = GrowingBag(whole_run, self._topics, {"kind": "run"} | self._facts) if whole_run else None
         self._open = _Segment(-1, [])
         self._buffer = self._open.data = bytearray()
+        self._unfiled: list[tuple[int, bytes, float]] = []
         self._ring: deque[_Segment] = deque()
         self._is_trimmed = False
         self._saves_asked = self._saves_done = 0
@@ -94,15 +95,12 @@ class Recorder:
         self._worker.start()
 
     def add(self, key: str, data: bytes, now: float) -> None:
-        """Record a message."""
-        index = self._indices[key]
-        self._buffer += _HEADER.pack(index, self._bag_time(now), len(data))
-        self._buffer += data
-        if index in self._latched:
-            self._latched[index] = data
+        """Record a message. It is only noted until the next `tick`, since a step may be waiting."""
+        self._unfiled.append((self._indices[key], data, now))
 
     def tick(self, now: float, states: Callable[[], Sequence[bytes]]) -> None:
         """Begin a new segment if it is time. Call it between steps, when `states` can give the policies' state."""
+        self._file_messages()
         stamp = self._bag_time(now)
         is_full = len(self._buffer) > MAX_RING_BYTES / SECONDS_KEPT
         if is_full or stamp - self._open.began >= _SEGMENT_SECONDS * NANOSECONDS:
@@ -130,12 +128,22 @@ class Recorder:
 
     def close(self) -> None:
         """Write what is left, but do not wait for a disk that hangs."""
+        self._file_messages()
         self._cut(_Segment(self._time, []))
         self._jobs.put(self._close_bag)
         self._jobs.put(None)
         self._worker.join(_SECONDS_TO_CLOSE)
 
+    def _file_messages(self) -> None:
+        for index, data, now in self._unfiled:
+            self._buffer += _HEADER.pack(index, self._bag_time(now), len(data))
+            self._buffer += data
+            if index in self._latched:
+                self._latched[index] = data
+        self._unfiled.clear()
+
     def _save(self, reason: str, label: str) -> Path:
+        self._file_messages()
         self._saves_asked += 1
         moment = time.strftime("%Y-%m-%d_%H-%M-%S")
         path = self._folder / f"{moment}_{os.getpid()}-{next(_SAVES)}_{label}.mcap"

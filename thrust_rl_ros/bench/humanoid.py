@@ -10,6 +10,8 @@ from onnx import TensorProto, helper, numpy_helper
 
 from thrust_rl_ros.control.writing import write_policy
 
+HIDDEN = (512, 256, 128)
+CONTROL_DT = 0.02
 _JOINTS = 29
 FRAME_SIZE = 9 + 3 * _JOINTS
 _SCALES = {
@@ -43,12 +45,14 @@ def random_mlp(widths: Sequence[int], seed: int) -> onnx.ModelProto:
     return helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17)])
 
 
-def write_humanoid(path: Path, seed: int, hidden: Sequence[int] = (512, 256, 128), frames: int = 5) -> None:
+def write_humanoid(
+    path: Path, seed: int, hidden: Sequence[int] = HIDDEN, frames: int = 5, control_dt: float = CONTROL_DT
+) -> None:
     """Write a policy of 29 joints. It has every limit and statistics, so that a supervisor has all its work."""
     zeros, ones = np.zeros(FRAME_SIZE), np.ones(FRAME_SIZE)
     contract = {
         "name": "a humanoid with random weights",
-        "control_dt": 0.02,
+        "control_dt": control_dt,
         "joint_names": [f"joint_{index}" for index in range(_JOINTS)],
         "default_position": np.linspace(-0.3, 0.3, _JOINTS),
         "kp": 100.0,

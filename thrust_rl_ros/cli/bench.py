@@ -3,7 +3,7 @@
 import argparse
 from typing import Any
 
-from thrust_rl_ros.cli import bench_learning, bench_speed
+from thrust_rl_ros.cli import bench_latency, bench_learning, bench_step
 from thrust_rl_ros.cli.common import (
     Outcome,
     Table,
@@ -25,7 +25,8 @@ def register(subcommands: Any) -> None:
     parser = subcommands.add_parser("bench", **help_texts("run a benchmark", "bench step"))
     benchmarks = parser.add_subparsers(title="benchmarks", metavar="NAME", required=True)
 
-    bench_speed.register(benchmarks)
+    bench_step.register(benchmarks)
+    bench_latency.register(benchmarks)
 
     example = "bench memory --policy policy.onnx --robot robot.xml"
     memory = add_subcommand(benchmarks, "memory", "watch the policy node's memory during a demo", example, _memory)

@@ -102,6 +102,11 @@ class JointInput(Input):
         all_changed = route.is_whole and 0 not in changed.tobytes()
         self.any_repeats = not all_changed and 1 in (self.arrivals > self.changes).tobytes()
 
+    @property
+    def sets_pace(self) -> bool:
+        """Whether the last message has the joint that stands for a whole sample."""
+        return self._route.has_first_joint
+
     def oldest_arrival(self) -> float:
         return self._oldest
 

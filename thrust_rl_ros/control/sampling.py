@@ -21,7 +21,10 @@ _PLAUSIBLE_STAMP_AGE = 10.0
 
 
 class Sampler:
-    """Takes the first complete sample at or after each deadline. The caller passes its clock, in seconds."""
+    """Takes the first complete sample at or after each deadline. The caller passes its clock, in seconds.
+
+    `just_skipped` counts the samples that were due for the last step, and gave way to a newer one.
+    """
 
     def __init__(
         self,
@@ -41,6 +44,7 @@ class Sampler:
         self.now = self._clock = self._sensed_at = -math.inf
         self.state = RobotState()
         self._incomplete_since = math.inf
+        self.just_skipped = self._due_samples = 0
         # One array holds the time of the step and every stamp, as the step record wants them.
         counts = np.cumsum([1, *(len(source.stamps) for source in self.inputs)])
         self.stamps = np.zeros(counts[-1], dtype=np.int64)
@@ -61,6 +65,8 @@ class Sampler:
             self.now = stamp
         source.received += 1
         source.note_arrival(self.now)
+        if source is self.joints and self.joints.sets_pace and self.now >= self.schedule.next_step:
+            self._due_samples += 1
         if source in self.sensors:
             self._sensed_at = self.now
         return True
@@ -100,14 +106,16 @@ class Sampler:
                 return False
             sensor.fill(self.state)
         self.schedule.advance(self.now, self.joints.period)
-        self._incomplete_since = math.inf
+        self.just_skipped = max(self._due_samples - 1, 0)
+        self._incomplete_since, self._due_samples = math.inf, 0
         return True
 
     def sensor_age(self, time: int) -> float:
         """Return the age of the oldest sensor at ROS time `time`: by stamp, or by arrival if stamps are of no use."""
-        by_arrival = self.now - min(sensor.oldest_arrival() for sensor in self.sensors)
-        by_stamp = (time - int(self._sensor_stamps[self._sensor_stamps.argmin()])) / NANOSECONDS
-        return by_stamp if by_arrival < by_stamp < _PLAUSIBLE_STAMP_AGE and self._sensor_stamps.all() else by_arrival
+        by_arrival = self.now - min([sensor.oldest_arrival() for sensor in self.sensors])
+        stamps: list[int] = self._sensor_stamps.tolist()
+        by_stamp = (time - min(stamps)) / NANOSECONDS
+        return by_stamp if by_arrival < by_stamp < _PLAUSIBLE_STAMP_AGE and all(stamps) else by_arrival
 
     def _has_complete_sample(self) -> bool:
         period, oldest = self.joints.period, self.joints.oldest_driven_arrival

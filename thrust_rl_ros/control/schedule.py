@@ -1,9 +1,10 @@
-"""When to step: deadlines on a grid that does not drift."""
+"""When to step: deadlines on a grid that no late step shifts."""
 
 import math
 
-# Of a period. A little over half, so that of two ticks in a period one is always early, though steps jitter.
-_EARLY_SHARE = 0.625
+# Of a period:
+_SAME_PACE = 0.05  # sensors whose period is this near to the policy's give one sample for each step;
+_MOST_DRIFT = 0.005  # and a step may then move the grid this far, to follow their clock.
 
 
 class Schedule:
@@ -20,10 +21,6 @@ class Schedule:
         self.last_step = -math.inf
         self.next_step = -math.inf
 
-    def is_step_near(self, now: float) -> bool:
-        """Judge by the last step: the next comes a period after it, which may be well after its deadline."""
-        return now - self.last_step > _EARLY_SHARE * self._period
-
     def advance(self, now: float, sensor_period: float) -> None:
         """Note a step taken at `now`, and set `next_step`, and `just_missed` to the deadlines passed over."""
         period = self._period
@@ -35,5 +32,10 @@ class Schedule:
         self.just_missed = missed = max(0, math.floor((now - self._deadline - half_sample) / period))
         self._deadline += (1 + missed) * period
         self.last_step = now
-        # After a late step the grid is regained over several steps, not in a burst.
-        self.next_step = max(self._deadline, now + period / 2)
+        if abs(sensor_period - period) < _SAME_PACE * period:
+            lag, most = now + period / 2 - self._deadline, _MOST_DRIFT * period
+            self._deadline += max(-most, min(lag, most))
+        # After a late step the grid is regained over several steps, not in a burst. Without samples to spare,
+        # that pause would cost a step.
+        has_spare_samples = sensor_period < (1 - _SAME_PACE) * period
+        self.next_step = max(self._deadline, now + period / 2) if has_spare_samples else self._deadline

@@ -1,15 +1,19 @@
 """Statuses to /diagnostics and the log, and numbers to topics that rqt_plot can draw."""
 
 import socket
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from diagnostic_msgs.msg import DiagnosticArray
+from rclpy.impl.implementation_singleton import rclpy_implementation
+from rclpy.logging import LoggingSeverity
 from rclpy.node import Node
 from std_msgs.msg import Float64
 
 from thrust_rl_ros.control.status import Level, Status
 from thrust_rl_ros.messages.encode import encode_diagnostics
 from thrust_rl_ros.ros import qos
+
+_SEVERITIES = {Level.OK: LoggingSeverity.INFO, Level.WARN: LoggingSeverity.WARN, Level.ERROR: LoggingSeverity.ERROR}
 
 
 class Diagnostics:
@@ -23,18 +27,28 @@ class Diagnostics:
         self._metrics = {name: node.create_publisher(Float64, f"~/metrics/{name}", qos.NEWEST) for name in metrics}
         self._logged: dict[str, str] = {}
 
-    def publish(self, statuses: list[Status], metrics: Mapping[str, float]) -> bytes:
-        """Publish and log a report, and return it serialised. Building message objects would take milliseconds."""
+    def publish(self, statuses: list[Status], metrics: Mapping[str, float]) -> None:
+        """Publish and log a report."""
+        for _ in self.sending(self.encode(statuses), statuses, metrics):
+            pass
+
+    def encode(self, statuses: list[Status]) -> bytes:
+        """Return a report, serialised. Building message objects would take milliseconds."""
         rows = [
             (each.level, f"{self._prefix}: {each.name}", each.message, {k: _text(v) for k, v in each.values.items()})
             for each in statuses
         ]
-        array = encode_diagnostics(self._node.get_clock().now().nanoseconds, self._host, rows)
-        self._publisher.publish(array)
+        return encode_diagnostics(self._node.get_clock().now().nanoseconds, self._host, rows)
+
+    def sending(self, report: bytes, statuses: list[Status], metrics: Mapping[str, float]) -> Iterator[None]:
+        """Publish and log an encoded report, and yield after each message."""
+        self._publisher.publish(report)
         for name, value in metrics.items():
+            yield
             self._metrics[name].publish(Float64(data=float(value)))
-        self.log(statuses)
-        return array
+        for status in statuses:
+            yield
+            self.log([status])
 
     def log(self, statuses: list[Status]) -> None:
         """Log each problem when it first appears, and when it ends."""
@@ -47,14 +61,9 @@ class Diagnostics:
         if problem == self._logged.get(status.name, ""):
             return
         self._logged[status.name] = problem
-        logger, text = self._node.get_logger(), f"{status.name}: {status.message}"
-        # rclpy ties a severity to each line that logs.
-        if status.level == Level.ERROR:
-            logger.error(text)
-        elif status.level == Level.WARN:
-            logger.warning(text)
-        else:
-            logger.info(text)
+        # A node's logger inspects the call stack for each line, which takes most of a millisecond.
+        name, text = self._node.get_logger().name, f"{status.name}: {status.message}"
+        rclpy_implementation.rclpy_logging_rcutils_log(_SEVERITIES[status.level], name, text, "log", __file__, 0)
 
 
 def by_status(report: DiagnosticArray) -> dict[str, dict[str, str]]:

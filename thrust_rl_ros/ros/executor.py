@@ -1,7 +1,8 @@
 """Runs a node's callbacks on one thread, at a small cost for each message and alike in every ROS distribution."""
 
+import math
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from rclpy.executors import SingleThreadedExecutor
@@ -10,21 +11,28 @@ from rclpy.impl.implementation_singleton import rclpy_implementation
 from thrust_rl_ros.messages.cdr import NANOSECONDS
 
 _SECONDS_BETWEEN_LOOKS = 0.05
-_SECONDS_BETWEEN_SWEEPS = 1.0
+_SECONDS_BETWEEN_EVENT_LOOKS = 1.0
+_GRACE = 0.005  # A look that can wait this long comes right after a message, when the next is furthest off.
 
 
 class LeanExecutor(SingleThreadedExecutor):
     """Waits for subscriptions, timers and `urgent` services. It looks at the other services twenty times a second.
 
     rclpy's own executor builds a wait set of all of them for each message, which costs more than the message.
-    Callbacks must be plain functions, and those of subscriptions take the message alone.
+    Callbacks must be plain functions, and those of subscriptions take the message alone. The only waitables
+    are QoS events, at which it looks once a second.
     """
 
-    def __init__(self, urgent: Sequence[Any] = ()) -> None:
+    def __init__(self, urgent: Sequence[Any] = (), watch: Callable[[], float] = lambda: math.inf) -> None:
+        """`watch` is called after every turn, and returns the steady time by which it wants the next.
+
+        It stands in for a timer that is put off again and again, which would wake the executor each time.
+        """
         super().__init__()
+        self._watch, self._next_watch = watch, 0.0
         self._urgent = [service.handle for service in urgent]
         self._is_surveyed = False
-        self._next_look = self._next_sweep = 0.0
+        self._next_look = self._next_event_look = 0.0
 
     def wake(self) -> None:
         """A node calls this when it gains or loses an entity."""
@@ -39,7 +47,8 @@ class LeanExecutor(SingleThreadedExecutor):
         wait_set.clear_entities()
         for add, handle in self._additions:
             add(handle)
-        wait_set.wait(max(0, round(min(timeout_sec, self._next_look - time.monotonic()) * NANOSECONDS)))
+        seconds = min(self._next_watch, self._next_look + _GRACE) - time.monotonic()
+        wait_set.wait(max(0, math.ceil(min(timeout_sec, seconds) * NANOSECONDS)))
         # A callback may destroy what is ready, and `wake` then says so.
         for pointer in wait_set.get_ready_entities("subscription"):
             take, message_type, is_raw, callback = self._subscriptions[pointer]
@@ -52,6 +61,7 @@ class LeanExecutor(SingleThreadedExecutor):
                 timer.callback()
         if wait_set.get_ready_entities("service") or time.monotonic() >= self._next_look:
             self._serve_the_rest()
+        self._next_watch = self._watch()
 
     def _survey(self) -> None:
         nodes, context = self.get_nodes(), self.context.handle
@@ -62,9 +72,11 @@ class LeanExecutor(SingleThreadedExecutor):
         }
         self._timers = {each.handle.pointer: each for node in nodes for each in node.timers}
         self._services = [each.handle for node in nodes for each in node.services]
+        self._events = [each for node in nodes for each in node.waitables]
         make = rclpy_implementation.WaitSet
         self._wait_set = wait_set = make(len(subscriptions), 0, len(self._timers), 0, len(self._urgent), 0, context)
         self._service_set = make(0, 0, 0, 0, len(self._services), 0, context)
+        self._event_set = make(0, 0, 0, 0, 0, len(self._events), context)
         self._additions: list[tuple[Any, Any]] = [
             *((wait_set.add_subscription, each.handle) for each in subscriptions),
             *((wait_set.add_timer, each.handle) for each in self._timers.values()),
@@ -73,16 +85,26 @@ class LeanExecutor(SingleThreadedExecutor):
         self._is_surveyed = True
 
     def _serve_the_rest(self) -> None:
-        """rclpy serves one callback at a time, so it gets turns until no request waits. QoS events get one a second."""
+        """rclpy serves one callback at a time, so it gets turns until no request or QoS event waits."""
         now = time.monotonic()
-        if self._has_request():
-            self._next_look = now
-        elif now >= self._next_sweep:
-            self._next_sweep = now + _SECONDS_BETWEEN_SWEEPS
-        else:
-            self._next_look = now + _SECONDS_BETWEEN_LOOKS
+        if self._has_request() or (now >= self._next_event_look and self._has_event()):
+            self._next_look = now - _GRACE
+            super().spin_once(timeout_sec=0)
             return
-        super().spin_once(timeout_sec=0)
+        self._next_look = now + _SECONDS_BETWEEN_LOOKS
+        if now >= self._next_event_look:
+            self._next_event_look = now + _SECONDS_BETWEEN_EVENT_LOOKS
+        # rclpy's unfinished round would keep entities that a callback has destroyed in the graph.
+        self._cb_iter = None
+
+    def _has_event(self) -> bool:
+        if not self._events or not self._is_surveyed:
+            return False
+        self._event_set.clear_entities()
+        for handler in self._events:
+            handler.add_to_wait_set(self._event_set)
+        self._event_set.wait(0)
+        return any(handler.is_ready(self._event_set) for handler in self._events)
 
     def _has_request(self) -> bool:
         if not self._services or not self._is_surveyed:

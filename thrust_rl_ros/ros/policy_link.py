@@ -1,18 +1,18 @@
 """Connects the supervisor to its topics and the recorder, for as long as the policy node is configured."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from rclpy.clock import Clock, ClockType
 from rclpy.exceptions import InvalidTopicNameException
 from rclpy.node import Node
 from rclpy.serialization import deserialize_message
 
 from thrust_rl_ros.control.inputs import Fault, Input
 from thrust_rl_ros.control.loading import load_policy
+from thrust_rl_ros.control.status import Status
 from thrust_rl_ros.errors import InputError
 from thrust_rl_ros.files import users_path
 from thrust_rl_ros.ros import qos, recording
@@ -20,6 +20,7 @@ from thrust_rl_ros.ros.connections import connections_status
 from thrust_rl_ros.ros.definitions import message_class
 from thrust_rl_ros.ros.diagnostics import Diagnostics
 from thrust_rl_ros.ros.realtime import Realtime
+from thrust_rl_ros.ros.reporter import Reporter
 from thrust_rl_ros.safety.health import Health
 from thrust_rl_ros.safety.outputs import ARRAY
 from thrust_rl_ros.safety.parameters import PolicyParameters
@@ -33,6 +34,7 @@ _SECONDS_OF_DAMPING = 1.0
 _SECONDS_TO_DELIVER = 0.15  # A reader drops what it has not yet taken from a writer that is gone.
 _POLL_SECONDS = 5e-4
 _QUEUE_DEPTH = qos.INPUT.depth
+_SHARE_FOR_REPORTING = 0.125  # Of a control period, after a step.
 
 
 class PolicyLink:
@@ -65,8 +67,8 @@ class PolicyLink:
         )
         self._sampler = supervisor.sampler
         self.swapper = Swapper(supervisor)
-        self.is_report_due = self._has_put_off = False
-        self._trips_noticed = 0
+        self.reporter = Reporter(self._reporting, _SHARE_FOR_REPORTING * supervisor.cockpit.pilot.spec.control_dt)
+        self._trips_noticed, self._next_watch = 0, 0.0
         self.realtime: Realtime | None = None
         self._health = Health(supervisor)
         self._publishers: dict[str, Any] = {}
@@ -88,8 +90,6 @@ class PolicyLink:
         except InputError:
             self._disconnect()
             raise
-        steady = Clock(clock_type=ClockType.STEADY_TIME)
-        self._watchdog = node.create_timer(supervisor.watch_period, self._watch, clock=steady)
 
     def ask(self, request: str) -> None:
         """Pass a request on to the supervisor, which may refuse it."""
@@ -99,20 +99,18 @@ class PolicyLink:
         self.supervisor.ask(request)
         self._notice_fault()
 
+    def watch(self) -> float:
+        """Run the guards if no step has done so for a while. Return the steady time at which to call again."""
+        if (now := time.monotonic()) >= self._next_watch:
+            self._next_watch = now + self.supervisor.watch_period
+            self._catch_up()
+            self.supervisor.watch()
+            self._do_chores()
+        return self._next_watch
+
     def save_black_box(self) -> Path:
         """Have the black box written, and return where it will be."""
         return self._recorder.save()
-
-    def report(self) -> None:
-        """Publish and record the diagnostics as of now."""
-        supervisor, self.is_report_due = self.supervisor, False
-        self._catch_up()
-        commands = [self._publishers[topic] for topic in supervisor.outputs.topics]
-        connections = connections_status(self._node, commands, self._inputs, supervisor.is_commanding)
-        statuses = [*self._health.report(), connections, self.swapper.status(), self._recorder.status()]
-        statuses += [self.realtime.status()] if self.realtime else []
-        report = self._diagnostics.publish(statuses, supervisor.timing.metrics)
-        self._recorder.add(recording.DIAGNOSTICS, report, self._sampler.now)
 
     def stop(self, crash: str = "") -> None:
         """Leave the driver with the safe command, and stop commanding. `crash` is the exception that ends the node."""
@@ -122,6 +120,7 @@ class PolicyLink:
             if crash:
                 supervisor.trip(Fault("exception", f"the node failed with {crash}"))
             supervisor.wind_down()
+            self.reporter.finish()
             # The executor is not running, or is waiting for this very call.
             seconds = _SECONDS_OF_DAMPING if supervisor.outputs.has_effort else _SECONDS_TO_DELIVER
             end = time.monotonic() + seconds
@@ -139,7 +138,6 @@ class PolicyLink:
         """Finish the recordings, and leave every topic."""
         if self.realtime:
             self.realtime.close()
-        self._node.destroy_timer(self._watchdog)
         self._recorder.close()
         self._diagnostics.log([self._recorder.status()])
         self._disconnect()
@@ -163,7 +161,7 @@ class PolicyLink:
             self._node.destroy_publisher(publisher)
 
     def _send(self, topic: str, data: bytes) -> None:
-        self._publishers[topic].publish(data)
+        self._publishers[topic].handle.publish_raw(data)
         self._recorder.add(topic, data, self._sampler.now)
 
     def _record(self, topic: str, data: bytes) -> None:
@@ -175,21 +173,38 @@ class PolicyLink:
         self._recorder.add(source.topic, data, self._sampler.now)
         if supervisor.is_due:
             self._take_queued()
-            supervisor.step()
+            if supervisor.step():
+                # The step has run the guards, and the next is as far off as it will ever be.
+                self._next_watch = time.monotonic() + supervisor.watch_period
+                self._do_chores()
 
-    def _watch(self) -> None:
-        supervisor = self.supervisor
-        self._catch_up()
-        supervisor.watch()
+    def _do_chores(self) -> None:
+        cockpit = self.supervisor.cockpit
         self._notice_fault()
         if self.swapper.poll():
-            self._on_swapped(supervisor.cockpit.pilot.path)
-        # Slower work would hold up a step that is near. The next tick comes after that step.
-        self._has_put_off = self._sampler.schedule.is_step_near(self._sampler.now) and not self._has_put_off
-        if not self._has_put_off:
-            self._recorder.tick(self._sampler.now, supervisor.cockpit.state_records)
-            if self.is_report_due:
-                self.report()
+            self._on_swapped(cockpit.pilot.path)
+        self._recorder.tick(self._sampler.now, cockpit.state_records)
+        self.reporter.work()
+
+    def _reporting(self) -> Iterator[None]:
+        statuses = []
+        for status in self._statuses():
+            statuses.append(status)
+            yield
+        report = self._diagnostics.encode(statuses)
+        self._record(recording.DIAGNOSTICS, report)
+        yield
+        yield from self._diagnostics.sending(report, statuses, self.supervisor.timing.metrics)
+
+    def _statuses(self) -> Iterator[Status]:
+        supervisor = self.supervisor
+        yield from self._health.statuses()
+        commands = [self._publishers[topic] for topic in supervisor.outputs.topics]
+        yield connections_status(self._node, commands, self._inputs, supervisor.is_commanding)
+        yield self.swapper.status()
+        yield self._recorder.status()
+        if self.realtime:
+            yield self.realtime.status()
 
     def _catch_up(self) -> None:
         """A sensor is not stale while its messages wait in the queue."""
@@ -213,7 +228,8 @@ class PolicyLink:
         self._trips_noticed = self.supervisor.trips
         self._on_fault()
         if self.supervisor.unreported_fault:
-            self.report()
+            self._catch_up()
+            self.reporter.report_now()
             self._save_new_fault()
         return True
 

@@ -1,6 +1,7 @@
 """The policy node's lifecycle, services and parameters."""
 
 import gc
+import math
 import traceback
 from collections.abc import Callable
 from functools import partial
@@ -61,6 +62,10 @@ class PolicyNode(LifecycleNode):
         if self.trigger_configure() != TransitionCallbackReturn.SUCCESS:
             raise InputError(self._refusal)
         self.trigger_activate()
+
+    def watch(self) -> float:
+        """Run the watchdog if it is due, and return when it next is."""
+        return self._link.watch() if self._link else math.inf
 
     def release(self, crash: str = "") -> None:
         """Send the safe command, and drop the policy."""
@@ -125,7 +130,7 @@ class PolicyNode(LifecycleNode):
             level = Level.ERROR if self._refusal else Level.OK
             self._diagnostics.publish([Status("Policy", level, self._refusal or "unconfigured")], {})
         else:
-            self._link.is_report_due = True
+            self._link.reporter.is_due = True
 
     def _on_parameters(self, changes: list[Any]) -> SetParametersResult:
         known = ("use_sim_time", *PolicyParameters.model_fields)
@@ -159,7 +164,7 @@ def run(stop_signals: list[int]) -> None:
     node, crash = PolicyNode(), ""
     try:
         node.start()
-        spin(node, lambda: stop_signals, LeanExecutor(urgent=[node.requests["stop"]]))
+        spin(node, lambda: stop_signals, LeanExecutor([node.requests["stop"]], node.watch))
     except BaseException as error:
         crash = f"{type(error).__name__}: {one_line(error)}"
         raise

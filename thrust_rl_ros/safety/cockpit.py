@@ -134,4 +134,5 @@ def _try_out(pilot: Pilot, stopwatch: Callable[[], float]) -> None:
     # The fastest, because the control thread interrupts this one.
     if min(durations) > pilot.spec.control_dt / 2:
         advice = "Clean up and configure the node to load it"
-        raise InputError(f"a step takes {1e3 * min(durations):.0f} ms, over half of the control period. {advice}.")
+        milliseconds = round(1e3 * min(durations), 1)
+        raise InputError(f"a step takes {milliseconds:g} ms, over half of the control period. {advice}.")

@@ -117,7 +117,7 @@ class Guards:
             yield Fault("action", message, f"{pilot.output[worst]:.3g}")
         if is_slow:
             message = "the policy takes longer than its control period. Check the CPU's load and the device"
-            yield Fault("overrun", message, f"{1e3 * pilot.durations[-1]:.0f} ms")
+            yield Fault("overrun", message, f"{round(1e3 * pilot.durations[-1], 1):g} ms")
 
 
 def _about(source: Input, fault: Fault | None) -> Fault | None:

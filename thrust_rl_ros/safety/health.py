@@ -1,6 +1,7 @@
 """What the policy node reports about itself, worked out without ROS."""
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -30,17 +31,20 @@ class Health:
 
     def report(self) -> list[Status]:
         """Return every status."""
+        return list(self.statuses())
+
+    def statuses(self) -> Iterator[Status]:
+        """Likewise, one by one. The supervisor may step in between."""
         supervisor = self._supervisor
         self._reports += 1
-        return [
-            self._policy_status(),
-            self._safety_status(),
-            self._limits_status(),
-            self._device_status(),
-            supervisor.timing.report(),
-            *(self._input_status(source) for source in supervisor.inputs),
-            *supervisor.symptoms.report(supervisor.cockpit.pilot, supervisor.is_moving, supervisor.mode is Mode.RUN),
-        ]
+        # These two must agree.
+        yield from (self._policy_status(), self._safety_status())
+        yield self._limits_status()
+        yield self._device_status()
+        yield supervisor.timing.report()
+        yield from map(self._input_status, supervisor.inputs)
+        pilot, is_running = supervisor.cockpit.pilot, supervisor.mode is Mode.RUN
+        yield from supervisor.symptoms.statuses(pilot, supervisor.is_moving, is_running)
 
     def _policy_status(self) -> Status:
         supervisor = self._supervisor

@@ -29,6 +29,7 @@ from thrust_rl_ros.safety.timing import Timing
 REQUESTS = ("stand", "run", "lie", "stop", "clear")
 _NO_MOTION = (0.0, 0.0, 0.0)
 _SECONDS_UNHEARD = 1.0
+_SHORT_PERIOD = 0.01  # A look between two steps that are closer than this costs more than it gains.
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ class Clocks:
 
 
 class Supervisor:
-    """Call `receive` with every message, then `step` if `is_due`, and `watch` every `watch_period` of steady time.
+    """Call `receive` with every message, then `step` if `is_due`, and `watch` after any `watch_period` without a step.
 
     All that it has to say goes to `send`, as a topic and a serialised message.
     """
@@ -57,7 +58,7 @@ class Supervisor:
     ) -> None:
         self.parameters, self.clocks, self._send = parameters, clocks, send
         period = policy.runner.spec.control_dt
-        self.watch_period = period / 2
+        self.watch_period = period if period < _SHORT_PERIOD else period / 2
         self.sampler = sampler = build_sampler(policy.runner.tables, parameters, clocks.simulated, deserialisers)
         self.gamepad = Gamepad(parameters) if parameters.gamepad else None
         self.inputs = [*sampler.inputs, self.gamepad] if self.gamepad else sampler.inputs
@@ -65,7 +66,7 @@ class Supervisor:
         self.outputs = Outputs(sampler.joints, parameters.controllers, period, None if parameters.dry_run else send)
         self.cockpit = Cockpit(Pilot(policy, path, sampler, parameters), sampler, self.guards, self.outputs, parameters)
         self.symptoms = Symptoms(sampler, period)
-        self.timing = Timing()
+        self.timing = Timing(period)
         self.fault: Fault | None = None
         self.unreported_fault: Fault | None = None
         self.trips = 0
@@ -166,21 +167,23 @@ class Supervisor:
         elif source.flaw and self.is_moving and source is not self.sampler.command:
             self._trip_on(self.guards.message(source))
 
-    def step(self) -> None:
-        """Command the robot if its sample is complete. Between steps, an effort follows each joint state."""
-        started, sampler = self.clocks.steady(), self.sampler
-        if self.is_active and sampler.take():
-            if self._start_mode is not Mode.PASSIVE:
-                self._start_unasked()
-            if self.is_moving:
-                self._check_robot()
-            if self.is_moving:
-                self._move(started)
-            else:
-                self._send_safe()
-            self.symptoms.note_imu()
-        elif self._effort_is_due:
-            self._send_effort()
+    def step(self) -> bool:
+        """Return whether a sample was complete, and answered. Between steps, an effort follows each joint state."""
+        started = self.clocks.steady()
+        if not (self.is_active and self.sampler.take()):
+            if self._effort_is_due:
+                self._send_effort()
+            return False
+        if self._start_mode is not Mode.PASSIVE:
+            self._start_unasked()
+        if self.is_moving:
+            self._check_robot()
+        if self.is_moving:
+            self._move(started)
+        else:
+            self._send_safe()
+        self.symptoms.note_imu()
+        return True
 
     def watch(self) -> None:
         """Run the guards, whether or not messages come, and keep the safe command going."""
@@ -285,7 +288,8 @@ class Supervisor:
             self.symptoms.note_decision(cockpit.pilot)
         if not self.parameters.dry_run:
             self.symptoms.note_command(command)
-        self.timing.note_step(now, duration, sampler.sensor_age(self.clocks.ros()), sampler.schedule.just_missed)
+        age = sampler.sensor_age(self.clocks.ros())
+        self.timing.note_step(now, duration, age, sampler.schedule.just_missed, sampler.just_skipped)
 
     def _velocity_command(self) -> tuple[float, ...]:
         now, source = self.sampler.now, self.sampler.command

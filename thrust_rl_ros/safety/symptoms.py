@@ -1,11 +1,14 @@
 """Signs of a wrong set-up, which explain a fault or come before one. None of them stops the robot."""
 
+import math
 from collections import deque
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.fft import fft, fftfreq  # numpy would import these on first use, in the middle of a run.
 
+from thrust_rl_ros.contract.spec import PolicySpec
 from thrust_rl_ros.contract.state import Array
 from thrust_rl_ros.contract.values import each
 from thrust_rl_ros.control.sampling import Sampler
@@ -18,6 +21,7 @@ from thrust_rl_ros.safety.ranges import far_outside
 
 _STEPS_KEPT = 100
 _FEWEST_STEPS = 25
+_USUAL_PERIOD = 0.02  # Of a faster policy, steps this far apart are kept, so that they span whole strides.
 
 # Policies make torque by aiming past the joint, so an error is large if its torque is.
 _LARGE_SHARE_OF_TORQUE = 0.5
@@ -27,6 +31,7 @@ _LARGE_ERROR_WITHOUT_LIMIT = 1.5
 _CHATTER_HZ = 10.0
 _CHATTER_RMS = 0.15
 _CHATTER_SHARE = 0.5
+_FEWEST_SWINGS = 2.5  # Slower motion leaks into a window's lowest frequencies.
 _USUAL_SCALE = 0.25  # Of an action that is no position, whose own scale is in other units.
 
 
@@ -35,11 +40,14 @@ class Symptoms:
 
     def __init__(self, sampler: Sampler, period: float) -> None:
         self._sampler = sampler
-        self._gyro = GyroCheck(longest_gap=min(3 * period, 0.1))
+        self._spacing = max(1, math.floor(_USUAL_PERIOD / period + 1e-9))
+        self._gyro = GyroCheck(longest_gap=min(3 * self._spacing * period, 0.1))
         self._has_gyro = bool(sampler.imu and {"orientation", "angular_velocity"} <= sampler.imu.fields.keys())
         self._digest = ""
+        self._commands = self._samples = 0
         self._frames: deque[Array] = deque(maxlen=_STEPS_KEPT)
         self._outputs: deque[Array] = deque(maxlen=_STEPS_KEPT)
+        self._spaced_outputs: deque[Array] = deque(maxlen=_STEPS_KEPT)
         self._errors: deque[Array] = deque(maxlen=_STEPS_KEPT)
         self._kp = np.zeros(len(sampler.joints.names))
         self._at_torque_limit = np.zeros(len(sampler.joints.names), dtype=bool)
@@ -47,7 +55,10 @@ class Symptoms:
     def note_imu(self) -> None:
         """Take the IMU's part of a sample, in any mode."""
         sampler = self._sampler
-        if self._has_gyro and sampler.imu and not sampler.imu.problem(sampler.now):
+        self._samples += 1
+        if self._samples % self._spacing or not self._has_gyro:
+            return
+        if sampler.imu and not sampler.imu.problem(sampler.now):
             state: Any = sampler.state
             self._gyro.note(sampler.now, state.orientation, state.angular_velocity)
 
@@ -55,15 +66,18 @@ class Symptoms:
         """Take a policy's last step."""
         if pilot.index == 0 or pilot.policy.digest != self._digest:
             self._digest = pilot.policy.digest
-            self._frames.clear()
-            self._outputs.clear()
-        self._frames.append(pilot.runner.frame.copy())
+            self._forget_decisions()
         self._outputs.append(pilot.output)
+        if pilot.index % self._spacing == 0:
+            self._frames.append(pilot.runner.frame.copy())
+            self._spaced_outputs.append(pilot.output)
 
     def note_command(self, command: Array) -> None:
         """Take a command that went to the robot."""
-        self._errors.append(command[POSITION] - self._sampler.joints.position)
-        self._kp = command[KP]
+        self._commands += 1
+        if self._commands % self._spacing == 0:
+            self._errors.append(command[POSITION] - self._sampler.joints.position)
+            self._kp = command[KP]
 
     def note_torque_limit(self, joints: Array | None) -> None:
         """Take the joints whose targets were shrunk."""
@@ -75,31 +89,40 @@ class Symptoms:
         met, self._at_torque_limit = self._at_torque_limit, np.zeros_like(self._at_torque_limit)
         return [f"joint {self._sampler.joints.chosen(met)} met its torque limit"] if met.any() else []
 
-    def report(self, pilot: Pilot, is_moving: bool, is_running: bool) -> list[Status]:
-        """Return the statuses. The steps before a stop are reported once more, and then dropped."""
+    def statuses(self, pilot: Pilot, is_moving: bool, is_running: bool) -> Iterator[Status]:
+        """Yield the statuses as of the first. The steps before a stop are reported once more, and then dropped."""
         if self._digest != pilot.policy.digest:
-            self._frames.clear()
-            self._outputs.clear()
-        gyro = self._gyro.finding
-        statuses = [
-            self._observation_status(pilot),
-            *([warning_or("Gyro", [gyro] if gyro else [], "no disagreement seen")] if self._has_gyro else []),
-            warning_or("Tracking", self._tracking(pilot), "no large error"),
-            warning_or("Chatter", self._chatter(pilot), "none"),
-        ]
+            self._forget_decisions()
+        frames, errors = list(self._frames), list(self._errors)
+        outputs, spaced_outputs = list(self._outputs), list(self._spaced_outputs)
         self._frames.clear()
         if not is_running:
-            self._outputs.clear()
+            self._forget_decisions()
         if not is_moving:
             self._errors.clear()
-        return statuses
+        yield self._observation_status(pilot, frames)
+        # Spaced steps show a swing too slow for the last hundred, which show one too fast for those.
+        chatters = _chatters(pilot.spec, spaced_outputs, self._spacing)
+        if self._has_gyro:
+            gyro = self._gyro.finding
+            yield warning_or("Gyro", [gyro] if gyro else [], "no disagreement seen")
+        yield warning_or("Tracking", self._tracking(pilot, errors), "no large error")
+        if self._spacing > 1:
+            chatters |= _chatters(pilot.spec, outputs, 1)
+        names = listed([pilot.spec.action_joints[joint] for joint in np.flatnonzero(chatters)])
+        advice = "Check the delay, the gains and the sensors' noise"
+        yield warning_or("Chatter", [f"the action of joint {names} chatters. {advice}"] if names else [], "none")
 
-    def _observation_status(self, pilot: Pilot) -> Status:
+    def _forget_decisions(self) -> None:
+        for steps in (self._frames, self._outputs, self._spaced_outputs):
+            steps.clear()
+
+    def _observation_status(self, pilot: Pilot, frames: Sequence[Array]) -> Status:
         sampler, tables, statistics = self._sampler, pilot.runner.tables, pilot.spec.statistics
         if statistics is None:
             return Status("Observation", Level.OK, "not checked: the policy file has no statistics")
-        if self._frames:
-            findings = far_outside(tables, statistics, np.array(self._frames), is_running=True)
+        if frames:
+            findings = far_outside(tables, statistics, np.array(frames), is_running=True)
         elif any(sensor.problem(sampler.now) for sensor in sampler.sensors):
             return Status("Observation", Level.OK, "not checked: an input is not fit to use")
         else:
@@ -112,33 +135,32 @@ class Symptoms:
             findings = far_outside(tables, statistics, frame[None], is_running=False)
         return warning_or("Observation", findings, "within the training range")
 
-    def _tracking(self, pilot: Pilot) -> list[str]:
-        if len(self._errors) < _FEWEST_STEPS:
+    def _tracking(self, pilot: Pilot, errors: Sequence[Array]) -> list[str]:
+        if len(errors) < _FEWEST_STEPS:
             return []
         torque, is_stiff = pilot.envelope.torque, self._kp > 0
         large = np.maximum(_LARGE_SHARE_OF_TORQUE * torque / np.where(is_stiff, self._kp, 1.0), _LEAST_LARGE_ERROR)
         large[np.isinf(torque)] = _LARGE_ERROR_WITHOUT_LIMIT
-        lagging = is_stiff & (np.abs(self._errors).mean(axis=0) > large)
+        lagging = is_stiff & (np.abs(errors).mean(axis=0) > large)
         advice = "Check its motor, sign and gains, and whether it is blocked"
         return (
             [f"joint {self._sampler.joints.chosen(lagging)} is far from its target. {advice}"] if lagging.any() else []
         )
 
-    def _chatter(self, pilot: Pilot) -> list[str]:
-        spec = pilot.spec
-        # A policy with a table switches by design.
-        if len(self._outputs) < _FEWEST_STEPS or spec.action.table:
-            return []
-        count = len(spec.action_joints)
-        is_position = [mode.endswith("position") for mode in spec.action_modes.values()]
-        targets = np.array(self._outputs) * np.where(is_position, each(spec.action.scale, count, ""), _USUAL_SCALE)
-        window = np.hanning(len(targets))[:, None]
-        power = np.square(np.abs(fft((targets - targets.mean(axis=0)) * window, axis=0)))
-        power /= len(targets) * np.square(window).sum()
-        # A slow policy chatters at the fastest that it can.
-        is_fast = np.abs(fftfreq(len(targets), spec.control_dt)) >= min(_CHATTER_HZ, 0.4 / spec.control_dt)
-        fast = power[is_fast].sum(axis=0)
-        joints = np.flatnonzero((fast > _CHATTER_RMS**2) & (fast > _CHATTER_SHARE * power.sum(axis=0)))
-        names = listed([spec.action_joints[joint] for joint in joints])
-        advice = "Check the delay, the gains and the sensors' noise"
-        return [f"the action of joint {names} chatters. {advice}"] if names else []
+
+def _chatters(spec: PolicySpec, outputs: Sequence[Array], spacing: int) -> Array:
+    """Return whether each action chatters, in outputs that are `spacing` steps apart."""
+    count, interval = len(spec.action_joints), spacing * spec.control_dt
+    # A policy with a table switches by design.
+    if len(outputs) < _FEWEST_STEPS or spec.action.table:
+        return np.zeros(count, dtype=bool)
+    is_position = [mode.endswith("position") for mode in spec.action_modes.values()]
+    targets = np.array(outputs) * np.where(is_position, each(spec.action.scale, count, ""), _USUAL_SCALE)
+    window = np.hanning(len(targets))[:, None]
+    power = np.square(np.abs(fft((targets - targets.mean(axis=0)) * window, axis=0)))
+    power /= len(targets) * np.square(window).sum()
+    # A slow policy chatters at the fastest that it can.
+    lowest = max(min(_CHATTER_HZ, 0.4 / interval), _FEWEST_SWINGS / (len(targets) * interval))
+    fast = power[np.abs(fftfreq(len(targets), interval)) >= lowest].sum(axis=0)
+    chatters: Array = (fast > _CHATTER_RMS**2) & (fast > _CHATTER_SHARE * power.sum(axis=0))
+    return chatters

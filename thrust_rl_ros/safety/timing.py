@@ -6,21 +6,29 @@ import numpy as np
 
 from thrust_rl_ros.control.status import Level, Status
 
-STEPS_KEPT = 500
+_FEWEST_STEPS_KEPT = 500
+_FEWEST_SECONDS_KEPT = 2.0  # More than lies between two reports, so that none overlooks a slow step.
 METRICS = (
     "rate_hz",
     "missed_deadlines",
     *(f"{name}_{figure}_ms" for name in ("step_time", "sensor_age") for figure in ("p50", "p99", "max")),
 )
+_TELLING_SHARE = 0.25  # Of missed deadlines. With slow sensors, hardly any had a sample.
+_OUTRUN = (
+    "samples came faster than the node could step, so it answered the newest and skipped the rest. "
+    "Check the CPU's load, and the step time against the control period"
+)
+_MISSED = "deadlines were missed. Check that the sensors are as fast as the policy, and the CPU's load"
 
 
 class Timing:
     """Collects the timing of steps, and reports on the time since the last report."""
 
-    def __init__(self) -> None:
-        self._step_times, self._sensor_ages = np.zeros((2, STEPS_KEPT))
-        self.steps = self.missed = 0
-        self._reported_steps = self._reported_missed = 0
+    def __init__(self, period: float) -> None:
+        self._kept = max(_FEWEST_STEPS_KEPT, round(_FEWEST_SECONDS_KEPT / period))
+        self._step_times, self._sensor_ages = np.zeros((2, self._kept))
+        self.steps = self.missed = self._skipped = 0
+        self._reported_steps = self._reported_missed = self._missed_before = self._skipped_before = 0
         self._last_step_at = self._reported_step_at = -math.inf
         self._is_first = True
         self.metrics: dict[str, float] = {}
@@ -29,9 +37,9 @@ class Timing:
         """Let the pause before the next step not count."""
         self._is_first = True
 
-    def note_step(self, now: float, duration: float, sensor_age: float, missed: int) -> None:
-        """Count a step, and the deadlines missed before it. Times are in seconds."""
-        slot = self.steps % STEPS_KEPT
+    def note_step(self, now: float, duration: float, sensor_age: float, missed: int, skipped: int) -> None:
+        """Count a step, and the deadlines missed and samples skipped before it. Times are in seconds."""
+        slot = self.steps % self._kept
         self._step_times[slot] = duration
         self._sensor_ages[slot] = sensor_age
         self.steps += 1
@@ -40,6 +48,7 @@ class Timing:
             self._reported_steps, self._reported_step_at, self._is_first = self.steps, now, False
         else:
             self.missed += missed
+            self._skipped += skipped
 
     def report(self) -> Status:
         """Return the status, and renew `metrics`."""
@@ -51,12 +60,12 @@ class Timing:
             for figure, share in (("p50", 0.5), ("p99", 0.99), ("max", 1.0)) if self.steps else ():
                 self.metrics[f"{name}_{figure}_ms"] = 1e3 * float(ordered[math.ceil(share * len(ordered)) - 1])
         missed_any = self.missed > self._reported_missed
-        self._reported_steps, self._reported_step_at, self._reported_missed = (
-            self.steps,
-            self._last_step_at,
-            self.missed,
-        )
-        if missed_any:
-            message = "deadlines were missed. Check that the sensors are as fast as the policy, and the CPU's load"
-            return Status("Timing", Level.WARN, message, dict(self.metrics))
-        return Status("Timing", Level.OK, "on time" if steps else "not stepping", dict(self.metrics))
+        self._reported_steps, self._reported_step_at = self.steps, self._last_step_at
+        self._reported_missed = self.missed
+        values: dict[str, object] = {**self.metrics, "skipped_samples": self._skipped}
+        if not missed_any:
+            self._missed_before, self._skipped_before = self.missed, self._skipped
+            return Status("Timing", Level.OK, "on time" if steps else "not stepping", values)
+        # Over the whole spell of misses, so that the message does not change with each report.
+        is_outrun = self._skipped - self._skipped_before > _TELLING_SHARE * (self.missed - self._missed_before)
+        return Status("Timing", Level.WARN, _OUTRUN if is_outrun else _MISSED, values)

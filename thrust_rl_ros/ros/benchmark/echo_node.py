@@ -1,7 +1,7 @@
 """The floor: a raw node that runs the bare network on a constant, and sends the joint state back unread."""
 
 import sys
-import time
+from itertools import cycle
 from pathlib import Path
 
 import numpy as np
@@ -15,24 +15,23 @@ from thrust_rl_ros.ros.process import ros_context, spin
 
 
 class EchoNode(Node):
-    """Answers the first joint state of each control period, on the policy node's executor. It reads no other topic."""
+    """Answers joint states at the policy's rate, on the policy node's executor. It reads no other topic."""
 
-    def __init__(self, policy: Path) -> None:
+    def __init__(self, policy: Path, sensor_rate: float) -> None:
         super().__init__("echo")
         file = read_policy(policy)
         self._session = open_plain_session(file.network.SerializeToString())
         self._feed = {each.name: np.full(each.shape, 0.1, np.float32) for each in self._session.get_inputs()}
-        self._period, self._answered = file.spec.control_dt, -1.0
+        self._is_turn = cycle([True] + [False] * (round(sensor_rate * file.spec.control_dt) - 1))
         self._publisher = self.create_publisher(JointState, "joint_commands", qos.NEWEST)
         self.create_subscription(JointState, "joint_states", self._on_joints, qos.INPUT, raw=True)
 
     def _on_joints(self, data: bytes) -> None:
-        if (period := time.monotonic() // self._period) > self._answered:
-            self._answered = period
+        if next(self._is_turn):
             self._session.run(None, self._feed)
             self._publisher.publish(data)
 
 
 if __name__ == "__main__":
     with ros_context(sys.argv) as stop_signals:
-        spin(EchoNode(Path(sys.argv[1])), lambda: stop_signals)
+        spin(EchoNode(Path(sys.argv[1]), float(sys.argv[2])), lambda: stop_signals)

@@ -21,20 +21,24 @@ from thrust_rl_ros.messages.encode import ImuEncoder, JointStateEncoder
 from thrust_rl_ros.ros import qos
 from thrust_rl_ros.ros.diagnostics import by_status
 
-SENSOR_RATE = 500.0
-# A robot's clock drifts against its computer's. This takes a node's timer through every phase of a sample in 2 s.
-_SAMPLE_PERIOD = 1.001 / SENSOR_RATE
-_SAMPLES_PER_COMMAND = 25
+# A robot's clock drifts against its computer's. This takes a node's timer through every phase in 1,000 samples.
+_SLOWNESS = 1.001
+_COMMAND_RATE = 20.0
 _READINGS = 997
 _LONGEST_START = 60.0
-_SECONDS_TO_SETTLE = 1.5
+_SECONDS_TO_SETTLE = 0.5
+_SECONDS_FOR_LAST_ANSWERS = 0.2
 _LONGEST_REPORT = 5.0
 
 
 @dataclass(frozen=True)
 class Measurement:
-    """`latencies` are in seconds, `cpu` is a share of one core, and `diagnostics` is the node's last report."""
+    """`latencies` are in seconds, one for each of the `samples` that was answered.
 
+    `cpu` is a share of one core, and `diagnostics` is the node's last report.
+    """
+
+    samples: int
     latencies: list[float]
     cpu: float
     diagnostics: dict[str, dict[str, str]]
@@ -43,7 +47,7 @@ class Measurement:
 class Probe(Node):
     """It never spins: DDS dates each command as it arrives, so no wake-up of Python is part of a latency."""
 
-    def __init__(self, spec: PolicySpec, seed: int, namespace: str) -> None:
+    def __init__(self, spec: PolicySpec, rate: float, seed: int, namespace: str) -> None:
         super().__init__("probe", namespace=namespace)
         generator, joints = np.random.default_rng(seed), len(spec.joint_names)
         self._positions = spec.default_position + generator.normal(0, 0.02, (_READINGS, joints))
@@ -58,28 +62,32 @@ class Probe(Node):
         self._cmd_vel = self.create_publisher(Twist, "cmd_vel", qos.NEWEST)
         self._commands = self.create_subscription(JointState, "joint_commands", lambda _: None, qos.INPUT)
         self._reports = self.create_subscription(DiagnosticArray, "/diagnostics", lambda _: None, qos.EVERY)
+        self._rate, self._period = rate, _SLOWNESS / rate
         self._samples, self._next_sample = 0, -math.inf
-        self._stamps: set[int] = set()
+        self._answered_at: dict[int, int] = {}
 
     def measure(self, pid: int, seconds: float, is_supervised: bool, keep_waiting: Callable[[], None]) -> Measurement:
         """Time the node in a process, once it has answered for a while. `keep_waiting` raises to end a run early."""
         give_up_at = time.monotonic() + _LONGEST_START
-        while not self._run(0.1, keep_waiting):
+        while not (self._joints.get_subscription_count() and self._latencies(self._run(0.1, keep_waiting))):
             if time.monotonic() > give_up_at:
                 raise InputError(f"the node did not answer within {_LONGEST_START:g} s. See its messages above.")
+            keep_waiting()
+            time.sleep(self._period)
         self._run(_SECONDS_TO_SETTLE, keep_waiting)
         process = psutil.Process(pid)
         began, used = time.monotonic(), sum(process.cpu_times()[:2])
-        latencies = self._run(seconds, keep_waiting)
+        stamps = self._run(seconds, keep_waiting)
         cpu = (sum(process.cpu_times()[:2]) - used) / (time.monotonic() - began)
+        self._run(_SECONDS_FOR_LAST_ANSWERS, keep_waiting)
         report = self._next_report(keep_waiting) if is_supervised else {}
         # A stopped robot's node runs no network, which would flatter its CPU time.
         if report and report["Policy"]["mode"] != "run":
             reason = report["Safety"]["message"]
             raise InputError(f"the run is void, because the policy node stopped ({reason}). Try on a quieter machine.")
-        if not latencies:
+        if not (latencies := self._latencies(stamps)):
             raise InputError("the node has stopped answering. See its messages above, and the machine's load.")
-        return Measurement(latencies, cpu, report)
+        return Measurement(len(stamps), latencies, cpu, report)
 
     def _next_report(self, keep_waiting: Callable[[], None]) -> dict[str, dict[str, str]]:
         """A report after the turn shows any fault in it. The sensors go on until then, or they would cause one."""
@@ -91,32 +99,39 @@ class Probe(Node):
             self._run(0.05, keep_waiting)
         return by_status(deserialize_message(reports[0][0], DiagnosticArray))
 
-    def _run(self, seconds: float, keep_waiting: Callable[[], None]) -> list[float]:
-        """A command repeats the stamp of its joint state, which is when that was published."""
-        latencies = []
-        for _ in range(math.ceil(seconds * SENSOR_RATE)):
-            self._publish_sample()
-            if self._samples % _SAMPLES_PER_COMMAND == 0:
-                # Half a sample later, the node has had both cores to itself.
-                time.sleep(_SAMPLE_PERIOD / 2)
-                self._cmd_vel.publish(self._velocity_command)
-                answers = [(stamp_of(data), arrival) for data, arrival in _queued(self._commands)]
-                # A safe command has the node's own time, and answers no sample.
-                latencies += [(arrival - stamp) / NANOSECONDS for stamp, arrival in answers if stamp in self._stamps]
-                keep_waiting()
-        return latencies
+    def _latencies(self, stamps: list[int]) -> list[float]:
+        """A command repeats the stamp of its joint state. A safe command has the node's own time, and answers none."""
+        return [(self._answered_at[stamp] - stamp) / NANOSECONDS for stamp in stamps if stamp in self._answered_at]
 
-    def _publish_sample(self) -> None:
-        now = time.monotonic()
+    def _run(self, seconds: float, keep_waiting: Callable[[], None]) -> list[int]:
+        """Return the stamps of the joint states, which are when they were published."""
+        stamps = []
+        for _ in range(math.ceil(seconds * self._rate)):
+            self._await_next_sample()
+            # Between a sample and its answer, the node has both cores to itself.
+            for data, arrival in _queued(self._commands):
+                self._answered_at.setdefault(stamp_of(data), arrival)
+            stamps.append(self._publish_sample())
+            if self._samples % round(self._rate / _COMMAND_RATE) == 0:
+                time.sleep(self._period / 2)
+                self._cmd_vel.publish(self._velocity_command)
+                keep_waiting()
+        return stamps
+
+    def _await_next_sample(self) -> None:
+        self._next_sample += self._period
+        time.sleep(max(0.0, self._next_sample - time.monotonic()))
         # After a stall the samples go on from there, and do not come in a burst.
-        self._next_sample = max(self._next_sample + _SAMPLE_PERIOD, now)
-        time.sleep(self._next_sample - now)
+        if (now := time.monotonic()) > self._next_sample + self._period:
+            self._next_sample = now
+
+    def _publish_sample(self) -> int:
         self._samples += 1
         row = self._samples % _READINGS
         self._imu.publish(self._encode_imu(time.time_ns(), self._orientations[row], self._gyros[row], (0, 0, 9.81)))
         stamp = time.time_ns()
         self._joints.publish(self._encode_joints(stamp, self._positions[row], self._velocities[row], 0.0))
-        self._stamps.add(stamp)
+        return stamp
 
 
 def _queued(subscription: Any) -> Iterator[tuple[bytes, int]]:

@@ -20,13 +20,13 @@ from thrust_rl_ros.ros.process import ros_context
 
 @contextmanager
 def node_timers(
-    policy: Path, settings: Mapping[str, object], seconds: float, seed: int
+    policy: Path, sensor_rate: float, settings: Mapping[str, object], seconds: float, seed: int
 ) -> Iterator[dict[str, Callable[[], Measurement]]]:
     """Yield, for each node, a function that starts and times it. `settings` are parameters of the policy node."""
     spec, runs = read_policy(policy).spec, itertools.count()
     parameters = {"policy": str(policy), "start_mode": "run", **settings}
     programs = {
-        "floor": [f"{__package__}.echo_node", str(policy), "--ros-args"],
+        "floor": [f"{__package__}.echo_node", str(policy), str(sensor_rate), "--ros-args"],
         "plain": [f"{__package__}.plain_node", str(policy), "--ros-args"],
         "policy": [*POLICY_NODE, *node_arguments("policy", parameters)],
     }
@@ -36,7 +36,7 @@ def node_timers(
         def measure(name: str) -> Measurement:
             # A namespace of its own keeps a run from the messages of the last.
             namespace = f"/bench_{os.getpid()}_{next(runs)}"
-            probe = Probe(spec, seed, namespace)
+            probe = Probe(spec, sensor_rate, seed, namespace)
 
             def keep_waiting() -> None:
                 if stop_signals:
