@@ -17,6 +17,7 @@ from thrust_rl_ros.ros.process import spin
 @pytest.fixture
 def node(graph):
     node = rclpy.create_node("lean", namespace=graph.namespace)
+    node.create_timer(3600, lambda: None)  # A wait set must not be empty.
     yield node
     node.destroy_node()
 
