@@ -5,16 +5,14 @@ import itertools
 import math
 import os
 import queue
-import struct
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
-import zstandard
-
+from thrust_rl_ros.bags.segment import Segment
 from thrust_rl_ros.bags.writer import GrowingBag, McapWriter, Topic
 from thrust_rl_ros.control.status import Status, warning_or
 from thrust_rl_ros.errors import InputError, one_line
@@ -29,32 +27,8 @@ _MOST_JOBS = 30
 _MOST_SAVES = 2
 _SECONDS_TO_CLOSE = 10.0
 _MESSAGES_BETWEEN_PAUSES = 100
+_PAUSE = 1e-3  # The control thread needs the interpreter too, and DDS a core.
 _SAVES = itertools.count(1)
-_HEADER = struct.Struct("<HqI")  # The topic, the time and the length.
-
-
-class _Segment:
-    """About a second of messages. `prelude` is what a bag needs to start here."""
-
-    def __init__(self, began: int, prelude: list[tuple[int, bytes]]) -> None:
-        self.began, self.prelude = began, prelude
-        self.size = sum(len(data) for _, data in prelude)
-        self.data: bytearray | bytes = bytearray()
-
-    def pack(self) -> None:
-        self.data = zstandard.compress(self.data, 1)
-
-    def messages(self) -> Iterator[tuple[int, int, bytes]]:
-        data, offset = self.data, 0
-        data = zstandard.decompress(data) if isinstance(data, bytes) else bytes(data)
-        for count in itertools.count(1):
-            if offset == len(data):
-                return
-            topic, stamp, length = _HEADER.unpack_from(data, offset)
-            offset += _HEADER.size + length
-            yield topic, stamp, data[offset - length : offset]
-            if count % _MESSAGES_BETWEEN_PAUSES == 0:
-                time.sleep(1e-3)  # The control thread needs the interpreter too.
 
 
 class Recorder:
@@ -82,10 +56,9 @@ class Recorder:
         self._folder = folder
         self._offset, self._time = time_offset, 0
         self._bag = GrowingBag(whole_run, self._topics, {"kind": "run"} | self._facts) if whole_run else None
-        self._open = _Segment(-1, [])
-        self._buffer = self._open.data = bytearray()
+        self._open = Segment(-1, [])
         self._unfiled: list[tuple[int, bytes, float]] = []
-        self._ring: deque[_Segment] = deque()
+        self._ring: deque[Segment] = deque()
         self._is_trimmed = False
         self._saves_asked = self._saves_done = 0
         self.last_saved = ""
@@ -102,10 +75,10 @@ class Recorder:
         """Begin a new segment if it is time. Call it between steps, when `states` can give the policies' state."""
         self._file_messages()
         stamp = self._bag_time(now)
-        is_full = len(self._buffer) > MAX_RING_BYTES / SECONDS_KEPT
+        is_full = self._open.length > MAX_RING_BYTES / SECONDS_KEPT
         if is_full or stamp - self._open.began >= _SEGMENT_SECONDS * NANOSECONDS:
             prelude = [(index, data) for index, data in self._latched.items() if data]
-            self._cut(_Segment(stamp, prelude + [(self._indices[STATE_TOPIC], state) for state in states()]))
+            self._cut(Segment(stamp, prelude + [(self._indices[STATE_TOPIC], state) for state in states()]))
 
     def save(self) -> Path:
         """Have the black box written, and return where it will be."""
@@ -129,15 +102,14 @@ class Recorder:
     def close(self) -> None:
         """Write what is left, but do not wait for a disk that hangs."""
         self._file_messages()
-        self._cut(_Segment(self._time, []))
+        self._cut(Segment(self._time, []))
         self._jobs.put(self._close_bag)
         self._jobs.put(None)
         self._worker.join(_SECONDS_TO_CLOSE)
 
     def _file_messages(self) -> None:
         for index, data, now in self._unfiled:
-            self._buffer += _HEADER.pack(index, self._bag_time(now), len(data))
-            self._buffer += data
+            self._open.add(index, self._bag_time(now), data)
             if index in self._latched:
                 self._latched[index] = data
         self._unfiled.clear()
@@ -147,9 +119,8 @@ class Recorder:
         self._saves_asked += 1
         moment = time.strftime("%Y-%m-%d_%H-%M-%S")
         path = self._folder / f"{moment}_{os.getpid()}-{next(_SAVES)}_{label}.mcap"
-        newest = _Segment(self._open.began, self._open.prelude)
-        newest.data = self._buffer.copy()
-        self._jobs.put(partial(self._write_black_box, path, [*self._ring, newest], self._is_trimmed, reason))
+        segments = [*self._ring, self._open.snapshot()]
+        self._jobs.put(partial(self._write_black_box, path, segments, self._is_trimmed, reason))
         return path
 
     def _bag_time(self, now: float) -> int:
@@ -161,11 +132,9 @@ class Recorder:
             self._time = stamp
         return self._time
 
-    def _cut(self, next_segment: _Segment) -> None:
+    def _cut(self, next_segment: Segment) -> None:
         closed, ring = self._open, self._ring
         self._open = next_segment
-        self._buffer = next_segment.data = bytearray()
-        closed.size += len(closed.data)
         ring.append(closed)
         # One segment before the 30 s has the inputs that the first step in them used.
         oldest = self._time - SECONDS_KEPT * NANOSECONDS
@@ -182,13 +151,17 @@ class Recorder:
             job()
             del job  # It may hold a whole black box.
 
-    def _put_away(self, segment: _Segment) -> None:
+    def _put_away(self, segment: Segment) -> None:
         if bag := self._bag:
             with self._stopping_on_failure(bag):
-                for message in segment.messages():
+                for message in _paced([segment]):
                     bag.writer.add(*message)
                 bag.sync()
-        segment.pack()
+        segment.pack(self._pause_unless_behind)
+
+    def _pause_unless_behind(self) -> None:
+        if self._jobs.empty():
+            time.sleep(_PAUSE)
 
     def _close_bag(self) -> None:
         if bag := self._bag:
@@ -206,17 +179,17 @@ class Recorder:
             with contextlib.suppress(OSError):
                 bag.close(is_whole=False)
 
-    def _write_black_box(self, path: Path, segments: list[_Segment], has_lead_in: bool, reason: str) -> None:
+    def _write_black_box(self, path: Path, segments: list[Segment], has_lead_in: bool, reason: str) -> None:
         try:
             with atomic_stream(path) as stream:
                 writer = McapWriter(stream, self._topics, {"kind": "black box", "reason": reason} | self._facts)
                 if has_lead_in:
-                    for topic, stamp, data in segments.pop(0).messages():
+                    for topic, stamp, data in _paced([segments.pop(0)]):
                         if topic in self._inputs:
                             writer.add(topic, stamp, data)
                 for topic, data in segments[0].prelude:
                     writer.add(topic, segments[0].began, data)
-                for message in itertools.chain.from_iterable(segment.messages() for segment in segments):
+                for message in _paced(segments):
                     writer.add(*message)
                 writer.finish()
             self.last_saved, self._problems["black box"] = str(path), ""
@@ -228,6 +201,13 @@ class Recorder:
 def recorded_name(topic: str) -> str:
     """Return a topic's name in a bag: the node's own, whatever the namespace and the remappings."""
     return "/" + topic.replace("~", "policy").lstrip("/")
+
+
+def _paced(segments: Iterable[Segment]) -> Iterator[tuple[int, int, bytes]]:
+    for count, message in enumerate(itertools.chain.from_iterable(map(Segment.messages, segments)), 1):
+        yield message
+        if count % _MESSAGES_BETWEEN_PAUSES == 0:
+            time.sleep(_PAUSE)
 
 
 def _why_unwritable(folder: Path) -> str:
