@@ -141,6 +141,22 @@ def test_a_disk_that_hangs_holds_nothing_up_and_fills_no_memory(tmp_path, monkey
     assert [len(messages_of(path)["/policy/mode"]) > 300 for path in paths] == [True] * 4
 
 
+def test_closing_makes_no_more_pauses_and_says_if_it_gives_up(tmp_path, monkeypatch):
+    disk_is_back, add = threading.Event(), McapWriter.add
+    monkeypatch.setattr(McapWriter, "add", lambda *arguments: (disk_is_back.wait(20), add(*arguments)))
+    monkeypatch.setattr(recorder_module, "_SECONDS_TO_CLOSE", 0.05)
+    recorder = open_recorder(tmp_path)
+    talk(recorder, 25)
+    path = recorder.save_fault("", "tilt")
+    recorder.close()
+    assert "a recording was still unwritten" in recorder.status().message
+    monkeypatch.setattr(recorder_module, "_SECONDS_TO_CLOSE", 10)
+    monkeypatch.setattr(recorder_module, "_PAUSE", 60)
+    disk_is_back.set()
+    recorder.close()
+    assert len(messages_of(path)["/policy/mode"]) >= 250
+
+
 def test_a_folder_that_cannot_be_written_is_named_before_any_fault(tmp_path):
     (tmp_path / "file").touch()
     recorder = open_recorder(tmp_path / "file" / "boxes")

@@ -18,7 +18,7 @@ def run(usual, slow, cpu, samples=100):
         "Device": {"device": "cpu"},
         "Realtime": {"full_collections": "1", "message": ""},
     }
-    return Measurement(samples, [usual / 1e3] * 95 + [slow / 1e3] * 5, cpu, report)
+    return Measurement(samples, 1000 - samples / 10, [usual / 1e3] * 95 + [slow / 1e3] * 5, cpu, report)
 
 
 def test_each_target_is_set_against_its_own_baseline():
@@ -49,8 +49,10 @@ def test_a_sample_is_on_time_only_if_it_is_answered_within_the_period(is_overloa
     result = summary(rounds, Load(1000, is_overload))
     assert result["on_time_percent"] == pytest.approx({"floor": 97.5, "plain": 0, "policy": 65})
     assert result["behind_floor"] == pytest.approx({"points": 32.5, "points_min": 5, "points_max": 45})
-    heading, nodes, comparisons, *_ = latency_text(result, 2)
+    heading, *remarks, nodes, comparisons, _, _ = latency_text(result, 2)
     assert "at 1000 Hz on 1000 Hz sensors" in heading
+    assert "the sensors reached 980 Hz" in heading
+    assert any("overrun guard is off" in remark for remark in remarks) == is_overload
     assert [row[-1] for row in nodes.rows] == ["97.50%", "0.00%", "65.00%"]
     assert [row[-1] for row in comparisons.rows] == targets
 

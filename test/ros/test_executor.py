@@ -73,6 +73,21 @@ def test_only_an_urgent_service_does_not_wait_for_the_next_look(graph, node, mon
     assert spin_until(node, lambda: served, LeanExecutor([service] * is_urgent), seconds=1.5) == is_urgent
 
 
+def test_an_urgent_service_goes_before_the_messages_that_wait(graph, node):
+    served = []
+    service = node.create_service(Trigger, "stop", lambda _, response: served.append("stop") or response)
+    publisher = node.create_publisher(String, "words", 10)
+    node.create_subscription(String, "words", lambda _: served.append("word"), 10)
+    graph.wait_for(publisher.get_subscription_count)
+    for _ in range(3):
+        publisher.publish(String())
+    reply = graph.send(Trigger, "stop")
+    graph.spin(0.2)
+    assert spin_until(node, lambda: len(served) == 4, LeanExecutor([service]))
+    assert served == ["stop", "word", "word", "word"]
+    graph.wait_for(reply.done)
+
+
 def test_the_watch_is_called_when_it_asks_though_nothing_else_happens(node, monkeypatch):
     monkeypatch.setattr(module, "_SECONDS_BETWEEN_LOOKS", 60)
     calls = []

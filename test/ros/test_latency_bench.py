@@ -59,9 +59,10 @@ def test_a_node_that_is_outrun_says_so_and_builds_no_queue(tmp_path):
     if floor["commands"] > 800:
         pytest.skip("this computer runs the oversized network at nearly 500 Hz")
     assert result["timing"].startswith("samples came faster than the node could step")
-    # The floor answers the oldest of 16 queued samples, so its answer is that much older than its step is long.
+    # The oldest of 16 queued samples would be that much older than a step is long.
     queued_ms = 16 * 2
-    assert policy["p50_ms"] < 2000 / policy["commands"] + queued_ms / 2 < floor["p50_ms"]
+    for node in (floor, policy):
+        assert node["p50_ms"] < 2000 / node["commands"] + queued_ms / 2
 
 
 def test_a_fault_voids_the_run(tmp_path):

@@ -63,6 +63,12 @@ def test_slow_sensors_get_the_blame(tmp_path, sensor_rate):
     assert "Check that the sensors are as fast as the policy" in timing.message
 
 
+def test_with_slow_sensors_no_step_comes_right_after_a_late_one(tmp_path):
+    rig = running(tmp_path, rate=50)
+    sense_at(rig, [count / 40 + 0.023 * (count % 7 == 6) for count in range(200)])
+    assert np.diff(rig.times("~/step")).min() >= 0.01
+
+
 @pytest.mark.parametrize("publishers", [1, 3])
 @pytest.mark.parametrize("step_time", [0.0012, 0.003])
 def test_a_node_that_is_outrun_answers_the_newest_sample_and_says_so(tmp_path, step_time, publishers):
@@ -120,6 +126,17 @@ def test_a_large_error_is_named_only_if_it_outlasts_a_stride(tmp_path, seconds, 
     rig.run(2, rate=1000, position=wobble())
     rig.run(seconds, rate=1000, position=[0, 2, 0])
     assert ("joint knee is far from its target" in rig.status("Tracking").message) == is_named
+
+
+def test_a_report_that_a_fault_interrupts_leaves_its_findings_for_the_faults_own(tmp_path):
+    rig = running(tmp_path, changes={"action": {"scale": 0}})
+    rig.run(2, rate=1000, position=[0, 2, 0])
+    under_way = rig.health.statuses()
+    next(under_way)
+    rig.supervisor.ask("stop")
+    list(under_way)
+    assert "joint knee is far from its target" in rig.status("Tracking").message
+    assert rig.status("Tracking").message == "no large error"
 
 
 def test_a_gyro_in_degrees_is_named(tmp_path):

@@ -59,10 +59,10 @@ class Recorder:
         self._open = Segment(-1, [])
         self._unfiled: list[tuple[int, bytes, float]] = []
         self._ring: deque[Segment] = deque()
-        self._is_trimmed = False
+        self._is_trimmed = self._is_closing = False
         self._saves_asked = self._saves_done = 0
         self.last_saved = ""
-        self._problems = {"black box": _why_unwritable(folder), "skipped": "", "run": "", "backlog": ""}
+        self._problems = {"black box": _why_unwritable(folder), "skipped": "", "run": "", "backlog": "", "closing": ""}
         self._jobs: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
         self._worker = threading.Thread(target=self._work, name="recorder", daemon=True)
         self._worker.start()
@@ -101,11 +101,16 @@ class Recorder:
 
     def close(self) -> None:
         """Write what is left, but do not wait for a disk that hangs."""
+        self._is_closing = True
         self._file_messages()
         self._cut(Segment(self._time, []))
         self._jobs.put(self._close_bag)
         self._jobs.put(None)
         self._worker.join(_SECONDS_TO_CLOSE)
+        if self._worker.is_alive():
+            self._problems["closing"] = (
+                f"a recording was still unwritten after {_SECONDS_TO_CLOSE:g} s. Use a faster disk"
+            )
 
     def _file_messages(self) -> None:
         for index, data, now in self._unfiled:
@@ -154,10 +159,16 @@ class Recorder:
     def _put_away(self, segment: Segment) -> None:
         if bag := self._bag:
             with self._stopping_on_failure(bag):
-                for message in _paced([segment]):
+                for message in self._paced([segment]):
                     bag.writer.add(*message)
                 bag.sync()
         segment.pack(self._pause_unless_behind)
+
+    def _paced(self, segments: Iterable[Segment]) -> Iterator[tuple[int, int, bytes]]:
+        for count, message in enumerate(itertools.chain.from_iterable(map(Segment.messages, segments)), 1):
+            yield message
+            if count % _MESSAGES_BETWEEN_PAUSES == 0 and not self._is_closing:
+                time.sleep(_PAUSE)
 
     def _pause_unless_behind(self) -> None:
         if self._jobs.empty():
@@ -184,12 +195,12 @@ class Recorder:
             with atomic_stream(path) as stream:
                 writer = McapWriter(stream, self._topics, {"kind": "black box", "reason": reason} | self._facts)
                 if has_lead_in:
-                    for topic, stamp, data in _paced([segments.pop(0)]):
+                    for topic, stamp, data in self._paced([segments.pop(0)]):
                         if topic in self._inputs:
                             writer.add(topic, stamp, data)
                 for topic, data in segments[0].prelude:
                     writer.add(topic, segments[0].began, data)
-                for message in _paced(segments):
+                for message in self._paced(segments):
                     writer.add(*message)
                 writer.finish()
             self.last_saved, self._problems["black box"] = str(path), ""
@@ -201,13 +212,6 @@ class Recorder:
 def recorded_name(topic: str) -> str:
     """Return a topic's name in a bag: the node's own, whatever the namespace and the remappings."""
     return "/" + topic.replace("~", "policy").lstrip("/")
-
-
-def _paced(segments: Iterable[Segment]) -> Iterator[tuple[int, int, bytes]]:
-    for count, message in enumerate(itertools.chain.from_iterable(map(Segment.messages, segments)), 1):
-        yield message
-        if count % _MESSAGES_BETWEEN_PAUSES == 0:
-            time.sleep(_PAUSE)
 
 
 def _why_unwritable(folder: Path) -> str:

@@ -72,6 +72,7 @@ def summary(rounds: Rounds, load: Load) -> dict[str, Any]:
         nodes[name] = {"commands": len(latencies), **figures, "cpu": statistics.median(cpu[name])}
     return {
         "sensor_hz": load.sensor_rate,
+        "lowest_sent_hz": min(each.rate for runs in rounds.values() for each in runs),
         "control_hz": 1 / load.control_dt,
         "overload": load.is_overload,
         "nodes": nodes,

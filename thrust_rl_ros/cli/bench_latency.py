@@ -89,7 +89,8 @@ def latency_text(result: dict[str, Any], rounds: int) -> list[str | Table]:
         comparisons.insert(0, ("floor's share less the policy node's, in points", gap, targets.get("behind_floor")))
     return [
         f"A 480-input humanoid at {result['control_hz']:g} Hz on {result['sensor_hz']:g} Hz sensors, "
-        f"over {rounds} rounds.",
+        f"over {rounds} rounds. In the slowest turn the sensors reached {result['lowest_sent_hz']:.0f} Hz.",
+        *(["The network is oversized, and the overrun guard is off."] if result["overload"] else []),
         Table(columns, list(nodes.values())),
         Table(("", "(lowest to highest round)", "at most"), comparisons),
         f"The policy node ran on {result['device']}, with {result['missed_deadlines']} missed deadlines and "

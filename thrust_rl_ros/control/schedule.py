@@ -35,7 +35,8 @@ class Schedule:
         if abs(sensor_period - period) < _SAME_PACE * period:
             lag, most = now + period / 2 - self._deadline, _MOST_DRIFT * period
             self._deadline += max(-most, min(lag, most))
-        # After a late step the grid is regained over several steps, not in a burst. Without samples to spare,
-        # that pause would cost a step.
-        has_spare_samples = sensor_period < (1 - _SAME_PACE) * period
-        self.next_step = max(self._deadline, now + period / 2) if has_spare_samples else self._deadline
+            # A pause after a late step would cost a sample, and there is none to spare.
+            self.next_step = self._deadline
+        else:
+            # After a late step the grid is regained over several steps, not in a burst.
+            self.next_step = max(self._deadline, now + period / 2)

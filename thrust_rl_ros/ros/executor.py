@@ -16,7 +16,7 @@ _GRACE = 0.005  # A look that can wait this long comes right after a message, wh
 
 
 class LeanExecutor(SingleThreadedExecutor):
-    """Waits for subscriptions, timers and `urgent` services. It looks at the other services twenty times a second.
+    """Serves `urgent` services, then subscriptions and timers. It looks at other services twenty times a second.
 
     rclpy's own executor builds a wait set of all of them for each message, which costs more than the message.
     Callbacks must be plain functions, and those of subscriptions take the message alone. The only waitables
@@ -30,7 +30,7 @@ class LeanExecutor(SingleThreadedExecutor):
         """
         super().__init__()
         self._watch, self._next_watch = watch, 0.0
-        self._urgent = [service.handle for service in urgent]
+        self._urgent = {service.handle.pointer: service for service in urgent}
         self._is_surveyed = False
         self._next_look = self._next_event_look = 0.0
 
@@ -49,6 +49,9 @@ class LeanExecutor(SingleThreadedExecutor):
             add(handle)
         seconds = min(self._next_watch, self._next_look + _GRACE) - time.monotonic()
         wait_set.wait(max(0, math.ceil(min(timeout_sec, seconds) * NANOSECONDS)))
+        # rclpy would serve the subscriptions first, and each of them may take a whole step.
+        for pointer in wait_set.get_ready_entities("service"):
+            _answer(self._urgent[pointer])
         # A callback may destroy what is ready, and `wake` then says so.
         for pointer in wait_set.get_ready_entities("subscription"):
             take, message_type, is_raw, callback = self._subscriptions[pointer]
@@ -59,7 +62,7 @@ class LeanExecutor(SingleThreadedExecutor):
             if self._is_surveyed and timer.handle.is_timer_ready():
                 timer.handle.call_timer()
                 timer.callback()
-        if wait_set.get_ready_entities("service") or time.monotonic() >= self._next_look:
+        if time.monotonic() >= self._next_look:
             self._serve_the_rest()
         self._next_watch = self._watch()
 
@@ -80,7 +83,7 @@ class LeanExecutor(SingleThreadedExecutor):
         self._additions: list[tuple[Any, Any]] = [
             *((wait_set.add_subscription, each.handle) for each in subscriptions),
             *((wait_set.add_timer, each.handle) for each in self._timers.values()),
-            *((wait_set.add_service, handle) for handle in self._urgent),
+            *((wait_set.add_service, each.handle) for each in self._urgent.values()),
         ]
         self._is_surveyed = True
 
@@ -114,3 +117,9 @@ class LeanExecutor(SingleThreadedExecutor):
             self._service_set.add_service(handle)
         self._service_set.wait(0)
         return bool(self._service_set.get_ready_entities("service"))
+
+
+def _answer(service: Any) -> None:
+    request, header = service.handle.service_take_request(service.srv_type.Request)
+    if header is not None:
+        service.send_response(service.callback(request, service.srv_type.Response()), header)

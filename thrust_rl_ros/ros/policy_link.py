@@ -93,7 +93,10 @@ class PolicyLink:
 
     def ask(self, request: str) -> None:
         """Pass a request on to the supervisor, which may refuse it."""
-        self._catch_up()
+        if request == "stop":
+            self._take_queued()
+        else:
+            self._catch_up()
         if self._notice_fault() and request == "clear":
             raise InputError(OVERTAKEN_BY_A_FAULT)
         self.supervisor.ask(request)

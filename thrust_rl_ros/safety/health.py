@@ -37,14 +37,16 @@ class Health:
         """Likewise, one by one. The supervisor may step in between."""
         supervisor = self._supervisor
         self._reports += 1
+        was_moving, was_running = supervisor.is_moving, supervisor.mode is Mode.RUN
         # These two must agree.
         yield from (self._policy_status(), self._safety_status())
         yield self._limits_status()
         yield self._device_status()
         yield supervisor.timing.report()
         yield from map(self._input_status, supervisor.inputs)
-        pilot, is_running = supervisor.cockpit.pilot, supervisor.mode is Mode.RUN
-        yield from supervisor.symptoms.statuses(pilot, supervisor.is_moving, is_running)
+        # The steps before a fault that came meanwhile are kept for the report that tells of it.
+        is_moving, is_running = was_moving or supervisor.is_moving, was_running or supervisor.mode is Mode.RUN
+        yield from supervisor.symptoms.statuses(supervisor.cockpit.pilot, is_moving, is_running)
 
     def _policy_status(self) -> Status:
         supervisor = self._supervisor

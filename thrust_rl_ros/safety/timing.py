@@ -16,7 +16,7 @@ METRICS = (
 _TELLING_SHARE = 0.25  # Of missed deadlines. With slow sensors, hardly any had a sample.
 _OUTRUN = (
     "samples came faster than the node could step, so it answered the newest and skipped the rest. "
-    "Check the CPU's load, and the step time against the control period"
+    "Check the CPU's load, the step time against the control period, and whether the driver sends in bursts"
 )
 _MISSED = "deadlines were missed. Check that the sensors are as fast as the policy, and the CPU's load"
 

@@ -22,12 +22,16 @@ class EchoNode(Node):
         file = read_policy(policy)
         self._session = open_plain_session(file.network.SerializeToString())
         self._feed = {each.name: np.full(each.shape, 0.1, np.float32) for each in self._session.get_inputs()}
-        self._is_turn = cycle([True] + [False] * (round(sensor_rate * file.spec.control_dt) - 1))
+        self._samples_per_step = round(sensor_rate * file.spec.control_dt)
+        self._is_turn = cycle([True] + [False] * (self._samples_per_step - 1))
         self._publisher = self.create_publisher(JointState, "joint_commands", qos.NEWEST)
-        self.create_subscription(JointState, "joint_states", self._on_joints, qos.INPUT, raw=True)
+        self._joints = self.create_subscription(JointState, "joint_states", self._on_joints, qos.INPUT, raw=True)
 
     def _on_joints(self, data: bytes) -> None:
         if next(self._is_turn):
+            # Working through a queue would make later samples late, which flatters a node that skips it.
+            while self._samples_per_step == 1 and (newer := self._joints.handle.take_message(JointState, True)):
+                data = newer[0]
             self._session.run(None, self._feed)
             self._publisher.publish(data)
 

@@ -35,10 +35,11 @@ _LONGEST_REPORT = 5.0
 class Measurement:
     """`latencies` are in seconds, one for each of the `samples` that was answered.
 
-    `cpu` is a share of one core, and `diagnostics` is the node's last report.
+    `rate` is how fast they really went out, `cpu` is a share of one core, and `diagnostics` is the node's last report.
     """
 
     samples: int
+    rate: float
     latencies: list[float]
     cpu: float
     diagnostics: dict[str, dict[str, str]]
@@ -87,7 +88,8 @@ class Probe(Node):
             raise InputError(f"the run is void, because the policy node stopped ({reason}). Try on a quieter machine.")
         if not (latencies := self._latencies(stamps)):
             raise InputError("the node has stopped answering. See its messages above, and the machine's load.")
-        return Measurement(len(stamps), latencies, cpu, report)
+        rate = (len(stamps) - 1) * NANOSECONDS / (stamps[-1] - stamps[0])
+        return Measurement(len(stamps), rate, latencies, cpu, report)
 
     def _next_report(self, keep_waiting: Callable[[], None]) -> dict[str, dict[str, str]]:
         """A report after the turn shows any fault in it. The sensors go on until then, or they would cause one."""
