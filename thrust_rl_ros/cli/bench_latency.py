@@ -13,7 +13,7 @@ from thrust_rl_ros.interrupts import uninterrupted
 _SHORTEST_RUN, _LONGEST_RUN = 1.0, 60.0
 _LOWEST_RATE, _HIGHEST_RATE = 50.0, 1000.0
 # Seconds and rounds. At a rate of the user's, they keep the machine under that load for less than a minute.
-_USUAL_LENGTH, _LENGTH_AT_A_RATE = (10.0, 7), (2.5, 3)
+_USUAL_LENGTH, _LENGTH_AT_A_RATE = (10.0, 7), (4.0, 2)
 _NODES = {"floor": "floor", "plain": "plain node", "policy": "policy node"}
 _RATIOS = {
     "p50_to_floor": "policy node's p50 / floor's",
@@ -34,12 +34,12 @@ def register(benchmarks: Any) -> None:
     parser.add_argument("--rate", type=float, metavar="HZ", help=advice)
     advice = "with --rate: use a network of 19 million weights, to see what the nodes do when they cannot keep up"
     parser.add_argument("--overload", action="store_true", help=advice)
-    advice = "how long each node runs in a round; default: 10, or 2.5 with --rate"
+    advice = "how long each node runs in a round; default: 10, or 4 with --rate"
     parser.add_argument("--seconds", type=seconds, metavar="N", help=advice)
     parser.add_argument("--plot", type=users_path, metavar="PNG", help="draw the latencies")
     advice = "give the policy node, and only that, realtime_priority 50 and lock_memory"
     parser.add_argument("--realtime", action="store_true", help=advice)
-    add_rounds(parser, None, "7, or 3 with --rate")
+    add_rounds(parser, None, "7, or 2 with --rate")
 
 
 def _run(arguments: argparse.Namespace) -> Outcome:
