@@ -1,4 +1,4 @@
-"""About a second of recorded messages in one buffer. No method keeps the interpreter or a core for long."""
+"""About a second of recorded messages in one buffer."""
 
 import io
 import struct

@@ -51,7 +51,8 @@ class LeanExecutor(SingleThreadedExecutor):
         wait_set.wait(max(0, math.ceil(min(timeout_sec, seconds) * NANOSECONDS)))
         # rclpy would serve the subscriptions first, and each of them may take a whole step.
         for pointer in wait_set.get_ready_entities("service"):
-            _answer(self._urgent[pointer])
+            service = self._urgent[pointer]
+            answer_request(service, service.callback)
         # A callback may destroy what is ready, and `wake` then says so.
         for pointer in wait_set.get_ready_entities("subscription"):
             take, message_type, is_raw, callback = self._subscriptions[pointer]
@@ -119,7 +120,9 @@ class LeanExecutor(SingleThreadedExecutor):
         return bool(self._service_set.get_ready_entities("service"))
 
 
-def _answer(service: Any) -> None:
+def answer_request(service: Any, callback: Callable[[Any, Any], Any]) -> bool:
+    """Answer the oldest request that waits, and return whether there was one."""
     request, header = service.handle.service_take_request(service.srv_type.Request)
     if header is not None:
-        service.send_response(service.callback(request, service.srv_type.Response()), header)
+        service.send_response(callback(request, service.srv_type.Response()), header)
+    return header is not None

@@ -19,7 +19,7 @@ from thrust_rl_ros.errors import InputError, one_line
 from thrust_rl_ros.files import users_path
 from thrust_rl_ros.ros import parameters, runtime
 from thrust_rl_ros.ros.diagnostics import Diagnostics
-from thrust_rl_ros.ros.executor import LeanExecutor
+from thrust_rl_ros.ros.executor import LeanExecutor, answer_request
 from thrust_rl_ros.ros.parameter_file import blaming_parameter_files
 from thrust_rl_ros.ros.policy_link import OVERTAKEN_BY_A_FAULT, PolicyLink
 from thrust_rl_ros.ros.process import spin
@@ -121,9 +121,8 @@ class PolicyNode(LifecycleNode):
 
     def _refuse_waiting_clears(self) -> None:
         """Whoever sent them did not know of the fault. While that stands, no other request moves the robot."""
-        clear = self.requests["clear"]
-        while (header := clear.handle.service_take_request(Trigger.Request)[1]) is not None:
-            clear.send_response(Trigger.Response(success=False, message=OVERTAKEN_BY_A_FAULT), header)
+        while answer_request(self.requests["clear"], _refuse_as_overtaken):
+            pass
 
     def _report(self) -> None:
         if self._link is None:
@@ -151,6 +150,11 @@ class PolicyNode(LifecycleNode):
         self.set_parameters([Parameter("policy", value=str(in_charge))])
         self._is_correcting_parameter = False
         self._report()
+
+
+def _refuse_as_overtaken(_: Any, response: Any) -> Any:
+    response.success, response.message = False, OVERTAKEN_BY_A_FAULT
+    return response
 
 
 def _ask(request: str, link: PolicyLink) -> str:
