@@ -1,0 +1,101 @@
+version: 1
+name: quadruped_ppo
+algorithm: ppo
+environment_options: {}
+history: 1
+steps: 192
+num_envs: 2
+seed: 0
+device: cpu
+threads: 1
+metrics: []
+bags: []
+task:
+  robot: quadruped.xml
+  keyframe: ''
+  physics_dt: 0.01
+  episode_seconds: 0.7
+  policy:
+    control_dt: 0.02
+    kp: 25
+    kd: 0.6
+    observation:
+    - {term: angular_velocity, scale: 0.25, history_length: 3}
+    - {term: projected_gravity, history_length: 3}
+    - {term: command}
+    - {term: joint_position, history_length: 3}
+    - {term: joint_velocity, scale: 0.05, history_length: 3}
+    - {term: last_action, history_length: 3}
+    - term: gait_phase
+      params: {period: 0.4, standing_below: 0.05}
+    action: {scale: 0.25}
+    limits: {velocity: 30, target_rate: 100, action: 12, tilt: 1.0}
+    stand:
+      position: [0, 0.8, -1.6, 0, 0.8, -1.6, 0, 0.8, -1.6, 0, 0.8, -1.6]
+      kp: 50
+      kd: 1.5
+    lie:
+      position: [0, 1.35, -2.7, 0, 1.35, -2.7, 0, 1.35, -2.7, 0, 1.35, -2.7]
+      kp: 50
+      kd: 1.5
+    damping_kd: 2
+  commands:
+    forward: [-0.65, 1.15]
+    sideways: [-0.55, 0.55]
+    turn: [-1.25, 1.25]
+    seconds: [2.0, 6.0]
+    standing_share: 0.1
+    zero_share: 0.2
+  feet: [front_left_foot, front_right_foot, rear_left_foot, rear_right_foot]
+  gait:
+    offsets: [0.0, 0.5, 0.5, 0.0]
+    swing_share: 0.5
+  rewards:
+    track_linear_velocity: {weight: 2, width: 0.5}
+    track_linear_velocity_finely: {term: track_linear_velocity, weight: 1.5, width: 0.18}
+    track_turn_rate: {weight: 1.5, width: 0.5}
+    track_turn_rate_finely: {term: track_turn_rate, weight: 0.5, width: 0.2}
+    alive: 2
+    gait_contact: 1.25
+    gait_height: {weight: 1.25, height: 0.08, width: 0.06}
+    vertical_speed: -1
+    roll_pitch_rate: -0.03
+    tilt: -5
+    height_error: {weight: -30, height: 0.29}
+    hips:
+      term: joint_deviation
+      weight: -0.5
+      joints: [front_left_hip, front_right_hip, rear_left_hip, rear_right_hip]
+    joint_deviation: -0.1
+    joint_limit: -5
+    action_change: -0.015
+    effort: -0.0002
+    standing_motion: -0.02
+    foot_slip: -0.1
+    collision: -1
+  floor_rewards: true
+  terminations:
+    tilted: {angle: 1.0}
+    too_low: {height: 0.13}
+  privileged: [linear_velocity, angular_velocity, base_height, foot_contact, foot_height, dynamics]
+  start: {joint_position: 0.15, joint_velocity: 0.5}
+  randomise:
+    mass: [0.85, 1.15]
+    payload: [-1.5, 2.0]
+    centre_of_mass: 0.02
+    friction: [0.4, 1.25]
+    motor_strength: [0.85, 1.15]
+    delay: [0.0, 0.03]
+    push: 0.6
+    push_seconds: [0.3, 0.3]
+    noise: {joint_position: 0.01, joint_velocity: 0.5, orientation: 0.02, angular_velocity: 0.1, linear_acceleration: 0.0,
+      linear_velocity: 0.0}
+network:
+  hidden: [4]
+  activation: elu
+  normalise: true
+ppo: {rollout_steps: 24, batch_size: 1536, learning_rate: 0.001, max_gradient_norm: 1.0, discount: 0.98, schedule: linear,
+  target_kl: 0.02, epochs: 3, gae_lambda: 0.95, clip: 0.2, value_weight: 0.5, entropy_weight: 0.003, initial_std: 0.6, scale_rewards: false,
+  mirror: true, held_out: 0.0, warm_up_share: 0.1}
+validation: {times: 2, episodes: 3, test_episodes: 3}
+alarms: {kl: 0.15, exploration: 0.05, stall_seconds: 30.0, stall_validations: 8}
