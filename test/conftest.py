@@ -5,7 +5,7 @@ import pytest
 from hypothesis import settings
 
 from support import TERM_PACKAGE_DIST_INFO, TERM_PACKAGE_ENTRY_POINTS, TEST_FOLDER
-from thrust_rl_ros.control.session import CudaUnavailableError, prepare_cuda
+from thrust_rl_ros.inference.session import CudaUnavailableError, prepare_cuda
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")

@@ -16,8 +16,8 @@ from thrust_rl_ros.cli.main import parse_arguments
 from thrust_rl_ros.learn import recipe
 from thrust_rl_ros.learn.recipe_file import load_recipe
 from thrust_rl_ros.ros.parameter_file import shipped_meanings, shipped_parameters
-from thrust_rl_ros.safety.parameters import GUARDS, PolicyParameters
-from thrust_rl_ros.safety.timing import METRICS
+from thrust_rl_ros.supervisor.diagnostics.timing import METRICS
+from thrust_rl_ros.supervisor.parameters import GUARDS, PolicyParameters
 from thrust_rl_ros.tasks import rewards, terminations
 
 PAGES = [ROOT / "README.md", ROOT / "models" / "README.md", *sorted(ROOT.glob("docs/*.md"))]

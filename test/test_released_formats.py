@@ -7,9 +7,9 @@ import pytest
 from support import TEST_FOLDER
 from support.policies import state
 from thrust_rl_ros import Controller
-from thrust_rl_ros.analysis.replay import replay
 from thrust_rl_ros.cli.main import main
 from thrust_rl_ros.sim.model import load_robot
+from thrust_rl_ros.workflows.replay import replay
 
 V1 = TEST_FOLDER / "data" / "v1"
 

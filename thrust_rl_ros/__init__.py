@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from thrust_rl_ros.contract.state import RobotState, Targets
-    from thrust_rl_ros.contract.terms import Signal, Term
-    from thrust_rl_ros.control.controller import Controller
-    from thrust_rl_ros.control.writing import write_policy
+    from thrust_rl_ros.contract.terms.base import Signal, Term
+    from thrust_rl_ros.inference.controller import Controller
+    from thrust_rl_ros.inference.reference import write_policy
+    from thrust_rl_ros.learn.api import train
     from thrust_rl_ros.learn.metrics.registry import Metric, Stream
-    from thrust_rl_ros.learn.training import train
 
 __all__ = ["Controller", "Metric", "RobotState", "Signal", "Stream", "Targets", "Term", "train", "write_policy"]
 
@@ -22,15 +22,15 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 # Imported on first use, so that `thrust-rl --help` does not wait for ONNX Runtime.
 _MODULES = {
-    "Controller": "control.controller",
+    "Controller": "inference.controller",
     "Metric": "learn.metrics.registry",
     "RobotState": "contract.state",
-    "Signal": "contract.terms",
+    "Signal": "contract.terms.base",
     "Stream": "learn.metrics.registry",
     "Targets": "contract.state",
-    "Term": "contract.terms",
-    "train": "learn.training",
-    "write_policy": "control.writing",
+    "Term": "contract.terms.base",
+    "train": "learn.api",
+    "write_policy": "inference.reference",
 }
 
 

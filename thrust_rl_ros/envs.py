@@ -5,8 +5,8 @@ Each id takes `recipe` and `overrides`, as `thrust-rl train` does.
 
 from collections.abc import Sequence
 
-from thrust_rl_ros.errors import InputError, about, explaining_missing_extras
 from thrust_rl_ros.learn.recipe_file import load_recipe
+from thrust_rl_ros.utils.errors import InputError, error_context, explaining_missing_extras
 
 with explaining_missing_extras():
     import gymnasium
@@ -19,7 +19,7 @@ __all__: list[str] = []
 
 def _task(recipe: str, overrides: Sequence[str]) -> RobotTask:
     loaded = load_recipe(recipe, overrides)
-    with about(recipe):
+    with error_context(recipe):
         if loaded.task is None:
             raise InputError("it has no robot `task`. Choose a recipe that has.")
         return RobotTask(loaded.task, loaded.name)

@@ -7,7 +7,19 @@ from hypothesis import strategies as st
 
 from support.policies import JOINTS
 from support.rigs import twist
-from support.robot_logs import ANKLE, CMD_VEL, GYRO, HIP, KNEE, MS, WALL, Log, aligned, controlled, episode_lengths
+from support.robot_logs import (
+    ANKLE,
+    CMD_VEL,
+    GYRO,
+    HIP,
+    KNEE,
+    MS,
+    WALL,
+    BagBuffer,
+    aligned,
+    controlled,
+    episode_lengths,
+)
 from thrust_rl_ros.messages.encode import ArrayEncoder
 
 DECIDED = 0.005 + 0.02 * np.arange(50)
@@ -165,7 +177,7 @@ def test_no_step_has_a_sample_from_after_its_command(
     tmp_path_factory, seed, joint_clock, imu_offset, imu_drift, command_offset, jitter, loss
 ):
     """Offsets are in ms from the joints' clock, and None is no stamp. Each topic has a phase of its own."""
-    dice, log, start = np.random.default_rng(seed), Log(), joint_clock or 0
+    dice, log, start = np.random.default_rng(seed), BagBuffer(), joint_clock or 0
 
     def sent(rate, lost=loss, late=jitter):
         times = np.arange(dice.integers(1, 10**9 // rate), 3 * 10**9, 10**9 // rate)

@@ -7,9 +7,9 @@ from support.bag_files import header, serialised, xyzw
 from support.policies import JOINTS
 from support.robot_logs import CMD_VEL, GYRO, MS, WALL, aligned, controlled, episode_lengths, tables
 from thrust_rl_ros import Signal, Term
-from thrust_rl_ros.contract import term_catalog
-from thrust_rl_ros.errors import InputError
+from thrust_rl_ros.contract.terms import registry
 from thrust_rl_ros.messages.encode import ArrayEncoder, encode_string
+from thrust_rl_ros.utils.errors import InputError
 
 DECIDED = 0.005 + 0.02 * np.arange(50)
 RANGE = {"term": "smoothed_range"}
@@ -227,8 +227,8 @@ def reading(monkeypatch, message_type, decode, size=1):
         def compute(self, inputs, memory):
             return inputs["own"]
 
-    monkeypatch.setitem(term_catalog._COMPUTED, "own", Own)
-    monkeypatch.setattr(term_catalog, "_BUILT_IN", [*term_catalog._BUILT_IN, "own"])
+    monkeypatch.setitem(registry._COMPUTED, "own", Own)
+    monkeypatch.setattr(registry, "_BUILT_IN", [*registry._BUILT_IN, "own"])
     return tables("own")
 
 

@@ -8,12 +8,12 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from support.rigs import small_policy
-from support.robot_logs import Log, LoggedRig
-from thrust_rl_ros.analysis.inspection import inspect_bag
+from support.robot_logs import BagBuffer, LoggedRig
 from thrust_rl_ros.bags.settings import BagSettings
-from thrust_rl_ros.errors import InputError
-from thrust_rl_ros.tasks.experience import gather_experience
+from thrust_rl_ros.tasks.bag_dataset import read_bag_dataset
 from thrust_rl_ros.tasks.spec import TaskSpec
+from thrust_rl_ros.utils.errors import InputError
+from thrust_rl_ros.workflows.inspection import inspect_bag
 
 TASK = TaskSpec(
     robot="unused.xml",
@@ -37,7 +37,7 @@ def rig(tmp_path_factory):
 @settings(max_examples=60, phases=[Phase.generate])
 @given(st.integers(0, 2**31), st.sampled_from([0, 0.1, 0.9]), st.sampled_from([0, 0.3, 0.98]), st.booleans())
 def test_damage_gives_finite_steps_or_one_error(tmp_path_factory, rig, seed, damaged, lost, has_records):
-    dice, log = np.random.default_rng(seed), Log()
+    dice, log = np.random.default_rng(seed), BagBuffer()
     for topic, time, payload in rig.log.messages:
         data = bytearray(payload)
         if dice.random() < damaged:
@@ -49,7 +49,7 @@ def test_damage_gives_finite_steps_or_one_error(tmp_path_factory, rig, seed, dam
     bag = log.write(tmp_path_factory.mktemp("bag") / "bag.mcap")
     training = inspect_bag(bag, BagSettings(), rig.tables).training
     try:
-        experience = gather_experience([bag], BagSettings(), rig.tables, TASK)
+        experience = read_bag_dataset([bag], BagSettings(), rig.tables, TASK)
     except InputError:
         assert damaged or lost
         return

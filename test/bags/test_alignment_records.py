@@ -9,11 +9,11 @@ from support.policies import contract, linear, remembering
 from support.rigs import QUADRUPED, WALK, small_policy
 from support.robot_logs import MS, LoggedRig, aligned, controlled, episode_lengths, tables
 from thrust_rl_ros import write_policy
-from thrust_rl_ros.bags.alignment import align
-from thrust_rl_ros.bags.recording import Recording
-from thrust_rl_ros.bags.step_records import read_steps
-from thrust_rl_ros.control.loading import load_policy
-from thrust_rl_ros.errors import InputError
+from thrust_rl_ros.bags.align.alignment import align
+from thrust_rl_ros.bags.align.recording import Recording
+from thrust_rl_ros.bags.align.step_records import read_steps
+from thrust_rl_ros.inference.loading import load_policy
+from thrust_rl_ros.utils.errors import InputError
 
 JOINTS = ["ankle", "hip", "knee"]
 STEP = "/policy/step"
@@ -45,9 +45,9 @@ def test_a_simulated_run_gives_its_frames_and_actions_from_the_records_and_from_
     bag, monkeypatch, policy_file, robot, exploration
 ):
     pytest.importorskip("mujoco")
-    from thrust_rl_ros.sim.rehearsal import record_rehearsal
+    from thrust_rl_ros.sim.record import record_simulated_run
 
-    tries = record_rehearsal(policy_file, robot, bag, 8, exploration=exploration, longest_try=4)
+    tries = record_simulated_run(policy_file, robot, bag, 8, exploration=exploration, longest_try=4)
     contract_tables = load_policy(policy_file, "cpu").runner.tables
     [records] = read_steps(Recording(bag))
     part, alignment = aligned(bag, contract_tables)
@@ -56,7 +56,7 @@ def test_a_simulated_run_gives_its_frames_and_actions_from_the_records_and_from_
     np.testing.assert_array_equal(part.behaviour.log_probabilities, records.fields["log_probability"][:, 0])
     np.testing.assert_allclose(part.behaviour.spread, exploration)
 
-    monkeypatch.setattr("thrust_rl_ros.bags.alignment.read_steps", lambda recording: [])
+    monkeypatch.setattr("thrust_rl_ros.bags.align.alignment.read_steps", lambda recording: [])
     inverted, alignment = aligned(bag, contract_tables)
     assert alignment.source == "commands"
     np.testing.assert_array_equal(inverted.times, part.times)
@@ -172,8 +172,8 @@ def test_a_fault_ends_the_episode_and_only_a_failure_is_terminal(bag, policy, so
 
 def test_both_policies_of_a_swap_give_steps_and_the_blend_gives_none(bag, tmp_path, policy):
     rig = LoggedRig(policy, swap_seconds=0.2, **AT_ONCE).sway(0.5)
-    other, cockpit = small_policy(tmp_path, "last_action"), rig.supervisor.cockpit
-    cockpit.swap(cockpit.prepare(load_policy(other, "cpu"), other, lambda: 0.0), is_running=True)
+    other, switcher = small_policy(tmp_path, "last_action"), rig.supervisor.switcher
+    switcher.swap(switcher.prepare(load_policy(other, "cpu"), other, lambda: 0.0), is_running=True)
     rig.sway(0.5)
     old, new = align(Recording(rig.log.write(bag)), rig.tables).parts
     assert (episode_lengths(old), episode_lengths(new)) == ([25], [14])
@@ -213,7 +213,7 @@ def test_a_memory_in_mid_run_comes_from_the_state_record_or_counts_once_it_has_g
 
     rig.sway(0.5, each=measure).log.without(STEP)
     if has_state:
-        rig.log.add("/policy/state", rig.time, *rig.supervisor.cockpit.state_records())
+        rig.log.add("/policy/state", rig.time, *rig.supervisor.switcher.state_records())
     part, _ = aligned(rig.sway(1, each=measure).log.write(bag), rig.tables)
     assert np.count_nonzero(~part.is_whole) in lost_steps
     np.testing.assert_allclose(part.frames[part.is_whole], rig.recorded("frame")[-50:][part.is_whole], atol=1e-5)

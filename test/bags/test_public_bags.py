@@ -10,10 +10,10 @@ import pytest
 
 from support import ROOT
 from support.bag_files import contents_of
-from thrust_rl_ros.bags.reader import read_bag
-from thrust_rl_ros.bags.storage.batches import Catalogue
-from thrust_rl_ros.bags.storage.folder import find_files, is_bag
-from thrust_rl_ros.bags.storage.formats import read_file
+from thrust_rl_ros.bags.read.batches import Catalogue
+from thrust_rl_ros.bags.read.folder import find_files, is_bag
+from thrust_rl_ros.bags.read.formats import read_file
+from thrust_rl_ros.bags.read.reader import read_bag
 
 FOLDER = Path(os.environ.get("THRUST_RL_PUBLIC_BAGS", ROOT.parent / "shared" / "bags"))
 CASES = sorted(path.parent.name for path in FOLDER.glob("*/expected.json"))

@@ -39,12 +39,12 @@ from support.bag_files import (
     write_metadata,
     write_rosbag2,
 )
-from thrust_rl_ros.bags.reader import read_bag
-from thrust_rl_ros.bags.recorder import Recorder
-from thrust_rl_ros.bags.storage.folder import find_bags, is_bag
-from thrust_rl_ros.bags.writer import GrowingBag, Topic
+from thrust_rl_ros.bags.read.folder import find_bags, is_bag
+from thrust_rl_ros.bags.read.reader import read_bag
+from thrust_rl_ros.bags.write.recorder import Recorder
+from thrust_rl_ros.bags.write.writer import GrowingBag, Topic
 from thrust_rl_ros.bench.bags import bench_reading
-from thrust_rl_ros.errors import InputError
+from thrust_rl_ros.utils.errors import InputError
 
 ODD_NAME = "my run? #1 100%20 é\udcff"
 TOPICS = {name: Topic(name, kind, ROS2.generate_msgdef(kind, ros_version=2)[0]) for name, kind in TYPES.items()}
@@ -86,8 +86,8 @@ def test_an_mcap_needs_no_index_and_no_checksum(options, tmp_path):
 @pytest.mark.parametrize("kind", ["mcap zstd", "mcap unchunked", "db3", "db3 zstd messages", "ros1"])
 def test_the_size_of_a_batch_changes_nothing(kind, tmp_path, monkeypatch):
     for module in ("batches", "compression", "mcap_file", "sqlite_file"):
-        monkeypatch.setattr(f"thrust_rl_ros.bags.storage.{module}.BATCH_BYTES", 1500)
-    monkeypatch.setattr("thrust_rl_ros.bags.storage.mcap_file._LOOSE_BYTES", 1000)
+        monkeypatch.setattr(f"thrust_rl_ros.bags.read.{module}.BATCH_BYTES", 1500)
+    monkeypatch.setattr("thrust_rl_ros.bags.read.mcap_file._LOOSE_BYTES", 1000)
     path = saved(tmp_path / "bag", bytes_of(kind))
     assert_is_run(read_all(path))
     assert stored_in(path) == (run_for(kind), [])
@@ -285,7 +285,7 @@ def test_a_recording_of_a_later_release_is_refused(version, text, tmp_path):
 
 
 def test_opening_a_bag_takes_memory_by_its_count_of_messages_and_not_by_their_size(tmp_path, monkeypatch):
-    monkeypatch.setattr("thrust_rl_ros.bags.storage.mcap_file.BATCH_BYTES", 128 * 1024)
+    monkeypatch.setattr("thrust_rl_ros.bags.read.mcap_file.BATCH_BYTES", 128 * 1024)
     path = write_mcap(tmp_path / "a", run() * 300, chunk_size=128 * 1024)
     tracemalloc.start()
     try:

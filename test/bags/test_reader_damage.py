@@ -32,9 +32,9 @@ from support.bag_files import (
     write_mcap,
     write_ros1,
 )
-from thrust_rl_ros.bags.reader import read_bag
-from thrust_rl_ros.errors import InputError
-from thrust_rl_ros.files import MIB
+from thrust_rl_ros.bags.read.reader import read_bag
+from thrust_rl_ros.utils.errors import InputError
+from thrust_rl_ros.utils.files import MIB
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -26,9 +26,9 @@ from support.bag_files import (
     write_ros1,
     xyzw,
 )
-from thrust_rl_ros.bags.reader import read_bag
-from thrust_rl_ros.errors import InputError
+from thrust_rl_ros.bags.read.reader import read_bag
 from thrust_rl_ros.messages.bulk import KINDS, MAX_LAYOUTS, BulkDecoder
+from thrust_rl_ros.utils.errors import InputError
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -14,12 +14,12 @@ from support.policies import remembering
 from support.recordings import messages_of, replay
 from support.rigs import RecordedRig
 from thrust_rl_ros import write_policy
-from thrust_rl_ros.bags import recorder as recorder_module
-from thrust_rl_ros.bags.recorder import Recorder
-from thrust_rl_ros.bags.writer import McapWriter, Topic
-from thrust_rl_ros.control.status import Level
-from thrust_rl_ros.errors import InputError
+from thrust_rl_ros.bags.write import recorder as recorder_module
+from thrust_rl_ros.bags.write.recorder import Recorder
+from thrust_rl_ros.bags.write.writer import McapWriter, Topic
 from thrust_rl_ros.messages.encode import encode_string
+from thrust_rl_ros.utils.errors import InputError
+from thrust_rl_ros.utils.status import Level
 
 STORE = get_typestore(Stores.ROS2_JAZZY)
 TYPES = dict.fromkeys(("joint_states", "joint_commands", "joint_gains"), "sensor_msgs/msg/JointState")

@@ -7,12 +7,12 @@ import pytest
 
 from support import TEST_FOLDER
 from support.bag_files import stored_in
-from thrust_rl_ros.analysis.inspection import inspect_bag
-from thrust_rl_ros.analysis.replay import replay
-from thrust_rl_ros.bags.recording import Recording
+from thrust_rl_ros.bags.align.recording import Recording
+from thrust_rl_ros.bags.align.step_records import read_states, read_steps
 from thrust_rl_ros.bags.settings import BagSettings
-from thrust_rl_ros.bags.step_records import read_states, read_steps
-from thrust_rl_ros.control.loading import load_policy
+from thrust_rl_ros.inference.loading import load_policy
+from thrust_rl_ros.workflows.inspection import inspect_bag
+from thrust_rl_ros.workflows.replay import replay
 
 BLACK_BOX, WHOLE_RUN = TEST_FOLDER / "data" / "black_box_v1.mcap", TEST_FOLDER / "data" / "whole_run_v1"
 JOINTS = ["hip", "knee", "ankle"]

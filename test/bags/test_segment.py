@@ -5,7 +5,7 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from thrust_rl_ros.bags.segment import BYTES_BETWEEN_PAUSES, Segment
+from thrust_rl_ros.bags.write.recorder import BYTES_BETWEEN_PAUSES, Segment
 
 
 def filled(messages):

@@ -8,7 +8,7 @@ pytest.importorskip("rclpy")
 
 from thrust_rl_ros.bench.latency import Load, summary
 from thrust_rl_ros.bench.latency_plot import draw_latencies
-from thrust_rl_ros.cli.bench_latency import latency_text
+from thrust_rl_ros.cli.bench.latency import latency_text
 from thrust_rl_ros.ros.benchmark.probe import Measurement
 
 

@@ -6,7 +6,7 @@ import pytest
 from thrust_rl_ros.bench import step
 from thrust_rl_ros.bench.humanoid import FRAME_SIZE
 from thrust_rl_ros.bench.rounds import alternate, spread
-from thrust_rl_ros.cli.bench_step import step_text
+from thrust_rl_ros.cli.bench.step import step_text
 from thrust_rl_ros.cli.main import main
 
 

@@ -6,8 +6,8 @@ from support.policies import DEFAULT, contract, controller, echo, linear, networ
 from thrust_rl_ros import Controller, RobotState, write_policy
 from thrust_rl_ros.contract.actions import ActionMap
 from thrust_rl_ros.contract.spec import PolicySpec
-from thrust_rl_ros.errors import InputError
-from thrust_rl_ros.validation import validate
+from thrust_rl_ros.utils.errors import InputError
+from thrust_rl_ros.utils.validation import validate
 
 
 def mapping(size=3, robots=None, kp=20, **action):

@@ -9,8 +9,8 @@ from thrust_rl_ros import RobotState
 from thrust_rl_ros.contract.frames import FrameBuilder
 from thrust_rl_ros.contract.observation import ObservationTables
 from thrust_rl_ros.contract.spec import PolicySpec
-from thrust_rl_ros.errors import InputError
-from thrust_rl_ros.validation import validate
+from thrust_rl_ros.utils.errors import InputError
+from thrust_rl_ros.utils.validation import validate
 
 
 def builder(*terms, robots=None, **changes):

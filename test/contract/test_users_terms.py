@@ -4,7 +4,7 @@ import pytest
 from support.policies import contract, controller, linear, state
 from thrust_rl_ros.contract.observation import ObservationTables
 from thrust_rl_ros.contract.spec import PolicySpec
-from thrust_rl_ros.errors import InputError
+from thrust_rl_ros.utils.errors import InputError
 
 pytestmark = pytest.mark.usefixtures("users_package")
 

@@ -7,7 +7,7 @@ from scipy.spatial.transform import Rotation
 from support.dialects import write_mjlab
 from support.importing import BIPED, LEGS, WAIST, assert_acts_like, imported, samples, seen_by_torso, step
 from support.policies import network
-from thrust_rl_ros.errors import InputError
+from thrust_rl_ros.utils.errors import InputError
 
 JOINTS, BODIES, FRAMES = [*WAIST, *LEGS], ["pelvis", "torso_link", "chest"], 6
 RANDOM = np.random.default_rng(0)

@@ -13,8 +13,8 @@ from support.importing import BIPED, LEGS, imported, step, write_network, write_
 from support.policies import contract, echo, network, remembering
 from thrust_rl_ros import write_policy
 from thrust_rl_ros.cli.main import main
-from thrust_rl_ros.contract.file import read_policy
-from thrust_rl_ros.errors import InputError
+from thrust_rl_ros.contract.policy_file import read_policy
+from thrust_rl_ros.utils.errors import InputError
 
 
 def run(*arguments):

@@ -6,9 +6,9 @@ from support.importing import (
     write_network,
     write_yaml,
 )
-from thrust_rl_ros.errors import InputError
 from thrust_rl_ros.importers.convert import import_policy
 from thrust_rl_ros.importers.finding import find_policy
+from thrust_rl_ros.utils.errors import InputError
 
 
 def test_a_policy_is_found_from_either_file_or_any_folder_above(tmp_path, monkeypatch):

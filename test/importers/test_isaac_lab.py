@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from support.importing import BIPED, LEGS, WAIST, assert_acts_like, imported, step, write_network, write_yaml
-from thrust_rl_ros.errors import InputError
+from thrust_rl_ros.utils.errors import InputError
 
 ORDER = ["left_hip", "right_hip", WAIST[0], "left_knee", "right_knee", *WAIST[1:]]
 POSE = np.array([-0.1, -0.1, 0, 0.3, 0.3, 0, 0])

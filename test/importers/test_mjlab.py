@@ -10,7 +10,7 @@ from support.importing import (
     write_yaml,
 )
 from support.policies import WHEELS, linear, network
-from thrust_rl_ros.errors import InputError
+from thrust_rl_ros.utils.errors import InputError
 
 
 def test_mjlab_needs_no_robot_and_says_what_it_assumed(tmp_path):

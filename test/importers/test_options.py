@@ -8,9 +8,9 @@ from support.dialects import write_mjlab, write_unitree
 from support.importing import BIPED, LEGS, imported, write_yaml
 from support.policies import WHEELS, contract, echo
 from thrust_rl_ros.cli.main import main
-from thrust_rl_ros.contract.file import read_policy
-from thrust_rl_ros.errors import InputError
+from thrust_rl_ros.contract.policy_file import read_policy
 from thrust_rl_ros.importers.convert import import_policy
+from thrust_rl_ros.utils.errors import InputError
 
 
 def test_the_rule_that_a_refusal_suggests_renames_the_joints_everywhere(tmp_path):

@@ -3,7 +3,7 @@ import pytest
 
 from support.importing import assert_acts_like, imported, write_network
 from support.published import Case
-from thrust_rl_ros.errors import InputError
+from thrust_rl_ros.utils.errors import InputError
 
 GO1 = [f"{leg}_{part}_joint" for leg in ("FR", "FL", "RR", "RL") for part in ("hip", "thigh", "calf")]
 GO1_POSE, T1 = np.array([0.1, 0.9, -1.8, -0.1, 0.9, -1.8] * 2), [f"joint{index}" for index in range(23)]

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from support.importing import assert_acts_like, imported, write_network, write_yaml
-from thrust_rl_ros.errors import InputError
+from thrust_rl_ros.utils.errors import InputError
 
 FL_FIRST, FR_FIRST = (
     [f"{leg}_{part}" for leg in legs.split() for part in ("hip", "thigh", "calf")]

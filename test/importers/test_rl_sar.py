@@ -14,7 +14,7 @@ from support.importing import (
     write_network,
     write_yaml,
 )
-from thrust_rl_ros.errors import InputError
+from thrust_rl_ros.utils.errors import InputError
 
 BASE = {
     "dt": 0.005,

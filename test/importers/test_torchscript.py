@@ -10,7 +10,7 @@ from support.importing import imported, save_script, step, write_yaml
 from support.policies import contract
 from thrust_rl_ros import Controller, RobotState
 from thrust_rl_ros.cli.main import main
-from thrust_rl_ros.errors import InputError
+from thrust_rl_ros.utils.errors import InputError
 
 VELOCITY = [{"term": "joint_velocity"}]
 

@@ -4,7 +4,7 @@ from scipy.spatial.transform import Rotation
 
 from support import ROVER
 from support.importing import BIPED, LEGS, WAIST, assert_acts_like, imported, step, write_network, write_yaml
-from thrust_rl_ros.errors import InputError
+from thrust_rl_ros.utils.errors import InputError
 
 POSE, NETWORK = np.array([0.1, 0.2, 0.3, 0.4]), "deploy/pre_train/bot/motion.pt"
 ROVERS = ["front_right", "front_left", "rear_right", "rear_left"]

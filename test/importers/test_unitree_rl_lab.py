@@ -18,7 +18,7 @@ from support.importing import (
     write_yaml,
 )
 from support.policies import linear
-from thrust_rl_ros.errors import InputError
+from thrust_rl_ros.utils.errors import InputError
 
 
 def unitree(folder, *replacements, inputs=10, **options):

@@ -15,12 +15,12 @@ from support.recordings import messages_of, rewritten
 from support.slider import CLONING, DQN, TABLE, target_of
 from support.training import CPU, differences, run_trainer
 from thrust_rl_ros.cli.main import main
-from thrust_rl_ros.control.status import Level
-from thrust_rl_ros.errors import InputError
-from thrust_rl_ros.learn.checkpoint import read_checkpoint
-from thrust_rl_ros.learn.logs import open_logs
-from thrust_rl_ros.learn.problem import open_problem
-from thrust_rl_ros.learn.trainer import open_trainer
+from thrust_rl_ros.learn.envs.factory import make_env_factory
+from thrust_rl_ros.learn.runner.run_folder import read_checkpoint
+from thrust_rl_ros.learn.runner.trainer import open_trainer
+from thrust_rl_ros.learn.storage.bag_buffer import open_bags
+from thrust_rl_ros.utils.errors import InputError
+from thrust_rl_ros.utils.status import Level
 
 pytestmark = pytest.mark.usefixtures("no_pictures")
 
@@ -168,7 +168,7 @@ def test_steps_without_a_probability_are_left_out_and_counted(slider, tmp_path):
 
 def logs_of(slider, *overrides):
     recipe = slider.recipe(*overrides)
-    return open_logs(recipe, open_problem(recipe), 3, CPU)
+    return open_bags(recipe, make_env_factory(recipe), 3, CPU)
 
 
 def test_a_log_gives_the_network_what_it_saw_on_the_robot(slider, tmp_path):

@@ -6,16 +6,17 @@ from torch.distributions import Categorical, Normal
 
 from support.training import CPU, on_toy, run_trainer, short
 from thrust_rl_ros.learn import losses
+from thrust_rl_ros.learn.algorithms.dqn import Dqn
+from thrust_rl_ros.learn.algorithms.optimiser import Optimiser
+from thrust_rl_ros.learn.algorithms.ppo import Ppo
 from thrust_rl_ros.learn.backpropagation import Pass
-from thrust_rl_ros.learn.dqn import Dqn
-from thrust_rl_ros.learn.networks import Perceptron
-from thrust_rl_ros.learn.optimiser import Optimiser
-from thrust_rl_ros.learn.ppo import Ppo
-from thrust_rl_ros.learn.problem import open_problem
-from thrust_rl_ros.learn.ranks import Ranks
+from thrust_rl_ros.learn.distributed import ProcessGroup
+from thrust_rl_ros.learn.envs.factory import make_env_factory
+from thrust_rl_ros.learn.models.mlp import Mlp
 from thrust_rl_ros.learn.recipe import Network
-from thrust_rl_ros.learn.replay import Transitions
-from thrust_rl_ros.learn.sampling import Samples, seeded
+from thrust_rl_ros.learn.seeding import seeded
+from thrust_rl_ros.learn.storage.replay_buffer import Transitions
+from thrust_rl_ros.learn.storage.rollout import Samples
 
 ROWS, PRIVILEGED = 200, 2
 
@@ -29,8 +30,8 @@ def assert_gradients_are_those_of(loss, optimiser):
 def make(kind, recipe, device):
     """Returns a learner whose weights are far from their start, and the width of its observations."""
     torch.manual_seed(0)
-    problem = open_problem(recipe)
-    learner = kind(recipe, problem, width := problem.inputs + PRIVILEGED, Ranks(torch.device(device)))
+    problem = make_env_factory(recipe)
+    learner = kind(recipe, problem, width := problem.inputs + PRIVILEGED, ProcessGroup(torch.device(device)))
     for parameter in learner.parameters():
         parameter.data += 0.2 * torch.randn_like(parameter)
     return learner, width
@@ -39,8 +40,8 @@ def make(kind, recipe, device):
 @pytest.mark.parametrize("hidden", [[], [7], [9, 30, 5]])
 @pytest.mark.parametrize("activation", ["tanh", "relu", "elu"])
 def test_a_pass_gives_the_networks_outputs_and_autograds_gradients(activation, hidden, device):
-    network = Perceptron(4, 3, Network(hidden=hidden, activation=activation), 1.0, seeded(0)).to(device)
-    optimiser = Optimiser(network.parameters(), 0.1, 1.0, Ranks(torch.device(device)))
+    network = Mlp(4, 3, Network(hidden=hidden, activation=activation), 1.0, seeded(0)).to(device)
+    optimiser = Optimiser(network.parameters(), 0.1, 1.0, ProcessGroup(torch.device(device)))
     inputs, slope = (3 * torch.randn(ROWS, 7, generator=seeded(1)).to(device)).split([4, 3], dim=1)
     with torch.no_grad():
         rows = Pass(network, inputs)
@@ -52,7 +53,7 @@ def test_a_pass_gives_the_networks_outputs_and_autograds_gradients(activation, h
 @pytest.mark.parametrize("copies", [1, 5000])
 @pytest.mark.parametrize("activation", ["tanh", "relu", "elu"])
 def test_a_pass_treats_extreme_values_as_torch_does(activation, copies):
-    network = Perceptron(1, 1, Network(hidden=[1], activation=activation), 1.0, seeded(0)).requires_grad_(False)
+    network = Mlp(1, 1, Network(hidden=[1], activation=activation), 1.0, seeded(0)).requires_grad_(False)
     sizes = torch.tensor([0, 1e-30, 1e-6, 0.5, 100, 1e30, torch.inf, torch.nan])
     inputs = torch.cat([sizes, -sizes]).repeat(copies)[:, None]
     outputs = Pass(network, inputs).outputs
@@ -125,14 +126,14 @@ def test_batches_that_are_prepared_together_teach_what_they_would_one_by_one(tmp
     """The target network is copied in the middle of a rollout's updates."""
     recipe = short("cartpole_dqn", "dqn.double=false", "dqn.prioritised=false", "dqn.learning_rate=1e-2")
     together = run_trainer(recipe, tmp_path / "together").run.learner
-    monkeypatch.setattr("thrust_rl_ros.learn.dqn._ROWS_PREPARED_AT_ONCE", 1)
+    monkeypatch.setattr("thrust_rl_ros.learn.algorithms.dqn._ROWS_PREPARED_AT_ONCE", 1)
     alone = run_trainer(recipe, tmp_path / "alone").run.learner
     assert together.optimiser.taken == alone.optimiser.taken > 40
     torch.testing.assert_close(together.state_dict(), alone.state_dict(), rtol=1e-4, atol=1e-5)
 
 
 def test_a_loss_that_is_not_finite_stops_one_descent_though_its_gradient_is_finite():
-    optimiser = Optimiser(torch.nn.Linear(3, 2).parameters(), 0.1, 2.0, Ranks(CPU))
+    optimiser = Optimiser(torch.nn.Linear(3, 2).parameters(), 0.1, 2.0, ProcessGroup(CPU))
     outcomes = []
     for loss in (1.0, torch.inf, 1.0):
         optimiser.check(torch.tensor(loss))

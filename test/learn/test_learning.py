@@ -9,10 +9,10 @@ import torch
 
 from support.training import CPU, differences, on_toy, run_trainer, short
 from thrust_rl_ros import Controller, RobotState, train
-from thrust_rl_ros.contract.file import read_policy
-from thrust_rl_ros.learn.export import compare_with_torch
-from thrust_rl_ros.learn.optimiser import Optimiser
-from thrust_rl_ros.learn.ranks import Ranks
+from thrust_rl_ros.contract.policy_file import read_policy
+from thrust_rl_ros.learn.algorithms.optimiser import Optimiser
+from thrust_rl_ros.learn.distributed import ProcessGroup
+from thrust_rl_ros.learn.models.onnx_export import compare_with_torch
 
 pytestmark = pytest.mark.usefixtures("no_pictures")
 
@@ -96,7 +96,7 @@ def test_a_step_is_that_of_torchs_adam_after_clipping():
     ours, theirs = torch.nn.Linear(3, 2), torch.nn.Linear(3, 2)
     theirs.load_state_dict(ours.state_dict())
     optimiser, adam = (
-        Optimiser(ours.parameters(), 0.1, 2.0, Ranks(CPU)),
+        Optimiser(ours.parameters(), 0.1, 2.0, ProcessGroup(CPU)),
         torch.optim.Adam(theirs.parameters(), 0.1, eps=1e-6),
     )
     for inputs in torch.randn(6, 3, generator=torch.Generator().manual_seed(0)):

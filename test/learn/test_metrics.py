@@ -8,9 +8,9 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from support.training import SHORT, on_toy, run_trainer, short
 from thrust_rl_ros import Metric, Stream, train
-from thrust_rl_ros.control.status import Level
 from thrust_rl_ros.learn.metrics.registry import MetricRegistry
-from thrust_rl_ros.learn.trainer import open_trainer
+from thrust_rl_ros.learn.runner.trainer import open_trainer
+from thrust_rl_ros.utils.status import Level
 
 
 def reading(name, stream, **definition):

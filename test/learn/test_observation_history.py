@@ -3,11 +3,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from support.naive_history import NaiveHistory
-from thrust_rl_ros.contract.history import history_index
+from thrust_rl_ros.contract.observation import history_index
 
 torch = pytest.importorskip("torch")
 
-from thrust_rl_ros.learn.history import ObservationHistory  # noqa: E402
+from thrust_rl_ros.learn.envs.history import ObservationHistory  # noqa: E402
 
 
 @given(

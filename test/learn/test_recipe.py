@@ -12,9 +12,9 @@ from support import MODELS
 from support.environments import toy
 from support.training import SHORT
 from thrust_rl_ros.cli.main import main
-from thrust_rl_ros.errors import InputError
-from thrust_rl_ros.learn.problem import open_problem
+from thrust_rl_ros.learn.envs.factory import make_env_factory
 from thrust_rl_ros.learn.recipe_file import load_recipe, recipe_from, shipped_recipes
+from thrust_rl_ros.utils.errors import InputError
 
 PPO, DQN, QUADRUPED, CART = "cartpole_ppo", "cartpole_dqn", "quadruped_ppo", "cart_pole_robot_dqn"
 
@@ -22,7 +22,7 @@ PPO, DQN, QUADRUPED, CART = "cartpole_ppo", "cartpole_dqn", "quadruped_ppo", "ca
 @pytest.mark.parametrize("name", shipped_recipes())
 def test_a_shipped_recipe_fits_its_environment_and_survives_being_stored(name):
     recipe = load_recipe(name, ["bags=walk.mcap"] * ("bags" in name))
-    assert open_problem(recipe).tables.spec.name == name
+    assert make_env_factory(recipe).tables.spec.name == name
     assert recipe_from(json.loads(json.dumps(recipe.as_stored()))).as_stored() == recipe.as_stored()
 
 
@@ -117,7 +117,8 @@ def test_an_infinite_option_is_stored_and_no_time_limit_is_not_a_limit_of_nothin
     recipe = load_recipe("pendulum_ppo", ["environment_options={g: .inf, max_episode_steps: -1}"])
     assert recipe.as_stored()["environment_options"]["g"] == math.inf
     assert (
-        open_problem(load_recipe("pendulum_ppo", ["environment_options.max_episode_steps=-1"])).episode_steps == 10_000
+        make_env_factory(load_recipe("pendulum_ppo", ["environment_options.max_episode_steps=-1"])).episode_steps
+        == 10_000
     )
 
 
@@ -173,8 +174,8 @@ def test_an_error_that_only_the_robot_shows_names_its_line(tmp_path):
     (tmp_path / "typed.yaml").write_text("\n".join(lines))
     recipe = load_recipe(tmp_path / "typed.yaml")
     message = f"typed.yaml: line {number}: task.rewards.gait_hight: unknown reward"
-    with pytest.raises(InputError, match=message), recipe.blaming():
-        open_problem(recipe)
+    with pytest.raises(InputError, match=message), recipe.locating_errors():
+        make_env_factory(recipe)
 
 
 def test_choices_are_in_any_case_and_a_recipe_equals_its_values():

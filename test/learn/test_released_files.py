@@ -7,12 +7,12 @@ import pytest
 from support import TEST_FOLDER
 from support.training import differences, run_trainer
 from thrust_rl_ros import Controller
-from thrust_rl_ros.learn.checkpoint import read_checkpoint
-from thrust_rl_ros.learn.problem import open_problem
+from thrust_rl_ros.learn.envs.factory import make_env_factory
 from thrust_rl_ros.learn.recipe_file import load_recipe
-from thrust_rl_ros.learn.start import read_start
-from thrust_rl_ros.learn.trainer import open_trainer
-from thrust_rl_ros.yaml_reader import read_yaml
+from thrust_rl_ros.learn.runner.run_folder import read_checkpoint
+from thrust_rl_ros.learn.runner.trainer import open_trainer
+from thrust_rl_ros.learn.runner.warm_start import read_start
+from thrust_rl_ros.utils.yaml_io import read_yaml
 
 DATA = TEST_FOLDER / "data"
 RUNS = {"run_v1_ppo": "cartpole_ppo", "run_v1_dqn": "cartpole_dqn", "run_v1_robot": "cart_pole_robot_ppo"}
@@ -47,13 +47,13 @@ def test_a_run_of_format_version_1_is_restored_whole_and_goes_on(name, tmp_path)
 def test_a_run_of_format_version_1_can_be_a_start(name):
     recipe = load_recipe(DATA / name / "recipe.yaml", [f"start={DATA / name}"])
     best = read_checkpoint(DATA / name / "checkpoint.pt")["best"]
-    start = read_start(recipe, open_problem(recipe), len(best["normaliser.mean"]))
+    start = read_start(recipe, make_env_factory(recipe), len(best["normaliser.mean"]))
     assert start.policy.perceptron.weights[0].equal(best["perceptron.weights.0"])
 
 
 def test_a_robots_recipe_of_format_version_1_keeps_its_meaning():
     recipe = load_recipe(DATA / "recipe_v1_robot.yaml")
-    ppo, task, problem = recipe.ppo, recipe.task, open_problem(recipe)
+    ppo, task, problem = recipe.ppo, recipe.task, make_env_factory(recipe)
     assert (recipe.algorithm, recipe.steps, recipe.num_envs, recipe.network.hidden) == ("ppo", 6e6, 256, [128, 128])
     assert (ppo.learning_rate, ppo.discount, ppo.initial_std, ppo.mirror) == (1e-3, 0.98, 0.6, True)
     assert (ppo.clip, ppo.gae_lambda, ppo.value_weight, task.episode_seconds) == (0.2, 0.95, 0.5, 20)  # Defaults.

@@ -8,10 +8,10 @@ import pytest
 from support import TEST_FOLDER
 from support.training import differences, run_trainer
 from thrust_rl_ros import Controller
-from thrust_rl_ros.learn.checkpoint import read_checkpoint
 from thrust_rl_ros.learn.recipe_file import load_recipe
-from thrust_rl_ros.learn.trainer import open_trainer
-from thrust_rl_ros.yaml_reader import read_yaml
+from thrust_rl_ros.learn.runner.run_folder import read_checkpoint
+from thrust_rl_ros.learn.runner.trainer import open_trainer
+from thrust_rl_ros.utils.yaml_io import read_yaml
 
 pytestmark = pytest.mark.usefixtures("no_pictures")
 

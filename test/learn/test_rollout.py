@@ -6,22 +6,21 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from support.training import CPU, on_toy, problem_of
-from thrust_rl_ros.learn.environments import Environments
-from thrust_rl_ros.learn.evaluation import evaluate
-from thrust_rl_ros.learn.networks import Normaliser, Perceptron, Policy
-from thrust_rl_ros.learn.problem import open_problem
-from thrust_rl_ros.learn.ranks import Ranks
+from thrust_rl_ros.learn.distributed import ProcessGroup
+from thrust_rl_ros.learn.envs.factory import make_env_factory
+from thrust_rl_ros.learn.envs.vec_env import ReplayedEnvironments, VecEnv
+from thrust_rl_ros.learn.models.mlp import Mlp, Normaliser, Policy
 from thrust_rl_ros.learn.recipe import Network
-from thrust_rl_ros.learn.resumable import ReplayedEnvironments
-from thrust_rl_ros.learn.rollout import collect
-from thrust_rl_ros.learn.sampling import Samples, seeded
+from thrust_rl_ros.learn.runner.evaluation import evaluate
+from thrust_rl_ros.learn.seeding import seeded
+from thrust_rl_ros.learn.storage.rollout import Samples, collect
 
 COUNTERS = ["Counter", *(f"Counter{mode.value}" for mode in AutoresetMode)]
 
 
 @pytest.mark.parametrize("name", COUNTERS)
 def test_in_every_autoreset_mode_a_time_limit_bootstraps_from_the_true_final_observation(name, device):
-    environments = Environments(open_problem(on_toy("ppo", name, "history=2")), 2, torch.device(device), seed=0)
+    environments = VecEnv(make_env_factory(on_toy("ppo", name, "history=2")), 2, torch.device(device), seed=0)
     episodes = []
 
     def act(observations):  # The second environment fails when it shows 2.
@@ -51,10 +50,10 @@ def test_cartpole_is_natively_vectorised_and_pendulum_is_not():
 
 
 def test_the_cut_that_keeps_the_action_log_short_counts_as_a_time_limit(monkeypatch):
-    monkeypatch.setattr("thrust_rl_ros.learn.resumable._STEPS_TO_REPLAY", 4)
-    monkeypatch.setattr("thrust_rl_ros.learn.resumable._EPISODES_TO_REPLAY", 0)
+    monkeypatch.setattr("thrust_rl_ros.learn.envs.vec_env._STEPS_TO_REPLAY", 4)
+    monkeypatch.setattr("thrust_rl_ros.learn.envs.vec_env._EPISODES_TO_REPLAY", 0)
     environments = ReplayedEnvironments(
-        open_problem(on_toy("ppo", "Counter", "environment_options.limit=99")), 1, CPU, 0
+        make_env_factory(on_toy("ppo", "Counter", "environment_options.limit=99")), 1, CPU, 0
     )
     rollout = collect(environments, lambda _: torch.tensor([0]), 5, lambda *_: None)
     assert rollout.observations[:, 0, 0].tolist() == [1, 2, 3, 4, 1]
@@ -64,9 +63,9 @@ def test_the_cut_that_keeps_the_action_log_short_counts_as_a_time_limit(monkeypa
 
 
 def test_an_evaluation_takes_one_episode_from_each_environment_and_bounds_an_endless_one():
-    problem = open_problem(on_toy("ppo", "Counter", "environment_options.limit=1e9"))
+    problem = make_env_factory(on_toy("ppo", "Counter", "environment_options.limit=1e9"))
     object.__setattr__(problem, "episode_steps", 7)
-    policy = Policy(Normaliser(2), Perceptron(1, 2, Network(hidden=[]), 0.0, seeded(0)))
+    policy = Policy(Normaliser(2), Mlp(1, 2, Network(hidden=[]), 0.0, seeded(0)))
     episodes = evaluate(policy, problem, 30, 0, lambda *_: None)
     assert [episode[1:] for episode in episodes] == [(7, 7, False)] * 30
 
@@ -103,7 +102,7 @@ def test_the_normaliser_has_the_statistics_of_all_finite_rows(sizes):
     rows = np.random.default_rng(0).normal([1000, 0], [0.1, 50], (2 + sum(sizes), 2)).astype(np.float32)
     normaliser = Normaliser(2)
     for part in np.split(rows, np.cumsum(sizes)):
-        normaliser.update(torch.tensor([*part.tolist(), [1.0, np.nan]]), Ranks(CPU))
+        normaliser.update(torch.tensor([*part.tolist(), [1.0, np.nan]]), ProcessGroup(CPU))
     assert normaliser.count == len(rows)
     assert normaliser.mean.tolist() == pytest.approx(rows.mean(0, dtype=float))
     assert normaliser.variance.tolist() == pytest.approx(rows.var(0, dtype=float), rel=1e-5)

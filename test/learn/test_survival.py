@@ -12,11 +12,11 @@ import torch
 from support import MODELS, THRUST_RL
 from support.training import SHORT, differences, on_toy, run_trainer, short, tensors_in
 from thrust_rl_ros import Metric, Stream
-from thrust_rl_ros.control.status import Level
-from thrust_rl_ros.errors import InputError
-from thrust_rl_ros.learn.checkpoint import read_checkpoint
 from thrust_rl_ros.learn.recipe_file import load_recipe
-from thrust_rl_ros.learn.trainer import open_trainer
+from thrust_rl_ros.learn.runner.run_folder import read_checkpoint
+from thrust_rl_ros.learn.runner.trainer import open_trainer
+from thrust_rl_ros.utils.errors import InputError
+from thrust_rl_ros.utils.status import Level
 
 pytestmark = pytest.mark.usefixtures("no_pictures")
 

@@ -6,7 +6,7 @@ import pytest
 from support import MODELS
 from support.training import problem_of
 from support.walking import drive, walk
-from thrust_rl_ros.contract.file import read_policy
+from thrust_rl_ros.contract.policy_file import read_policy
 from thrust_rl_ros.sim.robot import Noise
 
 WALKER = (MODELS / "quadruped_walk.onnx", MODELS / "quadruped.xml")

@@ -16,9 +16,9 @@ from support import CART_POLE, ROVER, THRUST_RL
 from support.policies import contract, linear, network, write_rover_policy
 from support.published import NAMES, WALKERS, Case
 from thrust_rl_ros import write_policy
-from thrust_rl_ros.errors import InputError
 from thrust_rl_ros.importers.convert import import_policy
 from thrust_rl_ros.ros import loopback
+from thrust_rl_ros.utils.errors import InputError
 
 pytest.importorskip("mujoco")
 

@@ -23,7 +23,7 @@ from sensor_msgs.msg import JointState, Joy
 from std_msgs.msg import Float64MultiArray, String
 
 from support.graph import UNGUARDED, Driver, seconds_of, values_of
-from thrust_rl_ros.ros import qos
+from thrust_rl_ros.ros.topics import LATCHED_QOS
 
 ROVER_DRIVER = ({"velocity_joints": WHEELS}, {"driver_kd": 2.0})
 
@@ -34,9 +34,9 @@ class Robot:
     def __init__(self, graph, monkeypatch, driver, policy=WALK, model=QUADRUPED, **settings):
         monkeypatch.setenv("PYTHONPATH", str(TEST_FOLDER), prepend=":")
         self.graph, (shared, own) = graph, driver
-        self.modes = graph.listen(String, "policy/mode", qos.LATCHED)
+        self.modes = graph.listen(String, "policy/mode", LATCHED_QOS)
         self.truth = graph.listen(Float64MultiArray, "truth", 1)
-        self._faults = graph.node.create_publisher(String, "fault", qos.LATCHED)
+        self._faults = graph.node.create_publisher(String, "fault", LATCHED_QOS)
         commander = graph.node.create_publisher(Twist, "cmd_vel", 1)
         graph.every(0.1, lambda _: commander.publish(Twist(linear=Vector3(x=0.5))))
         timing = {"publish_clock": True, "real_time_factor": 0.5 if "effort_joints" in shared else 1}
@@ -198,7 +198,7 @@ def test_however_it_ends_the_last_message_is_the_safe_command(graph, monkeypatch
 
 
 def test_a_gamepad_starts_it_and_the_watchdog_stops_it_when_every_message_ends(graph):
-    modes, pressed = graph.listen(String, "policy/mode", qos.LATCHED), [9]
+    modes, pressed = graph.listen(String, "policy/mode", LATCHED_QOS), [9]
     driver, gamepad = Driver(graph, imu=False), graph.node.create_publisher(Joy, "joy", 1)
     timer = graph.every(0.05, lambda _: gamepad.publish(joy(*pressed)))
     plain_node(graph, gamepad=True, start_mode="passive", gamepad_timeout=2, sensor_timeout=0.5)
@@ -222,7 +222,7 @@ def test_trouble_on_the_topics_is_named_for_as_long_as_it_lasts(graph):
     for make, destroy, message in (
         (lambda: node.create_publisher(JointState, "joint_commands", 1), node.destroy_publisher, "a second publisher"),
         (
-            lambda: node.create_subscription(JointState, "joint_commands", lambda _: None, qos.LATCHED),
+            lambda: node.create_subscription(JointState, "joint_commands", lambda _: None, LATCHED_QOS),
             node.destroy_subscription,
             "incompatible QoS",
         ),

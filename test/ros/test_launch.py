@@ -10,7 +10,7 @@ from support.policies import WHEELS, contract, echo, write_rover_policy
 from support.recordings import messages_of
 from support.slider import Slider
 from thrust_rl_ros import Controller, write_policy
-from thrust_rl_ros.yaml_reader import read_yaml
+from thrust_rl_ros.utils.yaml_io import read_yaml
 
 pytest.importorskip("launch_pytest", reason="needs ROS 2's launch_pytest, and a colcon install")
 

@@ -13,8 +13,8 @@ import pytest
 
 from support.policies import JOINTS, contract, echo, linear
 from thrust_rl_ros import write_policy
-from thrust_rl_ros.files import shipped
-from thrust_rl_ros.yaml_reader import read_yaml
+from thrust_rl_ros.utils.files import shipped
+from thrust_rl_ros.utils.yaml_io import read_yaml
 
 pytest.importorskip("rclpy")
 
@@ -31,7 +31,7 @@ from std_msgs.msg import Float32MultiArray, Float64, Float64MultiArray, Header
 from std_srvs.srv import Trigger
 
 from support.graph import UNGUARDED, Driver, seconds_of, step_fields, values_of
-from thrust_rl_ros.ros import qos
+from thrust_rl_ros.ros.topics import INPUT_QOS, LATCHED_QOS
 
 
 def policy(graph, *terms, width=None, **changes):
@@ -80,7 +80,7 @@ def test_commands_gains_steps_diagnostics_and_metrics_agree(graph):
     Driver(graph)
     graph.wait_for(lambda: len(commands) > 60 and len(steps) > 60)
 
-    heard_late = graph.listen(JointState, "joint_gains", qos.LATCHED)
+    heard_late = graph.listen(JointState, "joint_gains", LATCHED_QOS)
     [gains] = graph.wait_for(lambda: heard_late)
     assert (gains.name, list(gains.position), list(gains.velocity)) == (JOINTS, [20] * 3, [0.5] * 3)
     assert gains.header.stamp == commands[1].header.stamp
@@ -111,7 +111,7 @@ def test_commands_gains_steps_diagnostics_and_metrics_agree(graph):
 
 def test_a_robot_without_an_imu_and_with_joints_split_over_publishers_works(graph):
     commands = graph.listen(JointState, "joint_commands")
-    first, second = (graph.node.create_publisher(JointState, "joint_states", profile) for profile in (10, qos.INPUT))
+    first, second = (graph.node.create_publisher(JointState, "joint_states", profile) for profile in (10, INPUT_QOS))
 
     def publish(count):
         names = {"ankle": 3.0, "tail": 9.0, "hip": 1.0}

@@ -18,7 +18,7 @@ from nav_msgs.msg import Odometry
 from sensor_msgs.msg import JointState
 
 from support.graph import seconds_of
-from thrust_rl_ros.ros import qos
+from thrust_rl_ros.ros.topics import LATCHED_QOS
 
 
 def test_it_holds_a_fixed_robot_until_a_good_command_comes(graph):
@@ -29,7 +29,7 @@ def test_it_holds_a_fixed_robot_until_a_good_command_comes(graph):
     assert np.median(np.diff([seconds_of(state) for state in states])) == pytest.approx(1 / 60)
     assert [graph.node.count_publishers(topic) for topic in ("imu/data", "odom", "/clock")] == [0, 0, 1]
 
-    gains = graph.node.create_publisher(JointState, "joint_gains", qos.LATCHED)
+    gains = graph.node.create_publisher(JointState, "joint_gains", LATCHED_QOS)
     gains.publish(JointState(name=["rail"], position=[100.0], velocity=[20.0]))
     commander, command = graph.node.create_publisher(JointState, "joint_commands", 1), JointState(name=["rail"])
     command.position = [math.nan]

@@ -8,7 +8,7 @@ from support.graph import values_of
 from support.slider import Slider
 from support.training import SHORT, run_trainer, short
 from thrust_rl_ros import Controller
-from thrust_rl_ros.learn.checkpoint import read_checkpoint
+from thrust_rl_ros.learn.runner.run_folder import read_checkpoint
 
 OK, WARN, ERROR = (bytes([level]) for level in range(3))
 ENDLESS = "steps=2e7 validation={times:\\ 1000,episodes:\\ 2}"

@@ -7,14 +7,14 @@ import pytest
 
 from support import MODELS
 from thrust_rl_ros.contract.state import Targets
-from thrust_rl_ros.errors import InputError
 from thrust_rl_ros.messages.decode import JointSample
-from thrust_rl_ros.sim.batch import RobotBatch
+from thrust_rl_ros.sim.backends.mujoco_cpu import MujocoCpu
 from thrust_rl_ros.sim.model import load_robot
 from thrust_rl_ros.sim.robot import SimulatedRobot
 from thrust_rl_ros.sim.task import RobotTask
 from thrust_rl_ros.tasks.spec import TaskSpec
-from thrust_rl_ros.validation import validate
+from thrust_rl_ros.utils.errors import InputError
+from thrust_rl_ros.utils.validation import validate
 
 SLED, NONE = Path(__file__).parents[1] / "data" / "calibrated_v1.xml", np.zeros(0)
 
@@ -24,7 +24,7 @@ def batch_of(path, kp=0.0, kd=0.0, **randomise):
     policy = {"control_dt": 0.02, "kp": kp, "kd": kd, "observation": [{"term": "joint_position"}]}
     settings = {"robot": str(path), "policy": policy, "physics_dt": 0.002, "rewards": {"alive": 1.0}}
     task = RobotTask(validate(TaskSpec, settings | {"randomise": randomise}))
-    batch = RobotBatch(task, 1, 1)
+    batch = MujocoCpu(task, 1, 1)
     batch.reset(np.arange(1), np.random.default_rng(0))
     return task, batch
 

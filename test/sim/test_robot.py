@@ -5,8 +5,8 @@ import pytest
 
 from support import CART_POLE, ROVER
 from support.policies import WHEELS
-from thrust_rl_ros.errors import InputError
 from thrust_rl_ros.messages.decode import JointSample
+from thrust_rl_ros.utils.errors import InputError
 
 pytest.importorskip("mujoco")
 

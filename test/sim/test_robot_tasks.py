@@ -11,17 +11,17 @@ from gymnasium.utils.env_checker import check_env
 from support import MODELS, ROVER
 from support.training import BRIEF, CPU, problem_of, run_trainer, short
 from thrust_rl_ros import Controller, RobotState
-from thrust_rl_ros.errors import InputError
-from thrust_rl_ros.learn.environments import Environments
-from thrust_rl_ros.learn.export import export_policy
-from thrust_rl_ros.learn.networks import Normaliser, Perceptron, Policy
-from thrust_rl_ros.learn.ranks import Ranks
+from thrust_rl_ros.learn.distributed import ProcessGroup
+from thrust_rl_ros.learn.envs.vec_env import VecEnv
+from thrust_rl_ros.learn.models.mlp import Mlp, Normaliser, Policy
+from thrust_rl_ros.learn.models.onnx_export import export_policy
 from thrust_rl_ros.learn.recipe import Network
 from thrust_rl_ros.learn.recipe_file import load_recipe
-from thrust_rl_ros.learn.sampling import seeded
+from thrust_rl_ros.learn.seeding import seeded
 from thrust_rl_ros.messages.decode import JointSample
 from thrust_rl_ros.sim.model import load_robot
 from thrust_rl_ros.sim.robot import SimulatedRobot
+from thrust_rl_ros.utils.errors import InputError
 
 pytest.importorskip("mujoco.batch")
 
@@ -80,11 +80,11 @@ def test_a_task_is_registered_and_passes_gymnasiums_checker(name):
 def test_the_trainer_and_the_controller_compute_the_same_observations(name, overrides, tmp_path):
     """Through resets, noise and new commands. The network is a random projection, which any difference would move."""
     problem = problem_of(name, "task.episode_seconds=0.3", "task.commands.seconds=0.1", *overrides)
-    environments = Environments(problem, 3, CPU, seed=0)
+    environments = VecEnv(problem, 3, CPU, seed=0)
     size = environments.observations.shape[1]
-    perceptron = Perceptron(problem.inputs, problem.actions.outputs, Network(hidden=[]), 0.5, seeded(0))
+    perceptron = Mlp(problem.inputs, problem.actions.outputs, Network(hidden=[]), 0.5, seeded(0))
     policy = Policy(Normaliser(size, active=False), perceptron).requires_grad_(False)
-    policy.normaliser.update(environments.observations, Ranks(CPU))
+    policy.normaliser.update(environments.observations, ProcessGroup(CPU))
     (tmp_path / "policy.onnx").write_bytes(export_policy(policy, problem))
     controllers, episodes = [Controller.load(tmp_path / "policy.onnx", "cpu") for _ in range(3)], 0
     for _ in range(50):
@@ -191,7 +191,7 @@ def test_a_simulation_that_blows_up_ends_only_its_own_episode(tmp_path, monkeypa
 
 def test_mirrored_actions_give_mirrored_observations():
     problem = problem_of(QUADRUPED, *EXACT, "task.commands=null", "task.policy.observation.6.params.standing_below=0")
-    environments, mirror = Environments(problem, 2, CPU, seed=0), problem.symmetry
+    environments, mirror = VecEnv(problem, 2, CPU, seed=0), problem.symmetry
     environments.vector.command[:] = [[0.5, 0.2, 0.3], [0.5, -0.2, -0.3]]
     for action in np.random.default_rng(0).normal(0, 1, (8, 12)):
         environments.step(np.array([action, mirror.output(action)]))

@@ -6,8 +6,8 @@ import json
 from thrust_rl_ros import Stream
 from thrust_rl_ros.learn.metrics.built_in import built_in_metrics
 from thrust_rl_ros.learn.recipe_file import load_recipe
-from thrust_rl_ros.ros.allowed_values import allowed_values
-from thrust_rl_ros.tasks.scoring import functions_in
+from thrust_rl_ros.ros.parameters import allowed_values
+from thrust_rl_ros.tasks.reward_manager import functions_in
 
 
 def table(titles, rows):

@@ -6,9 +6,11 @@ import mujoco
 import numpy as np
 from std_msgs.msg import Float64MultiArray, String
 
-from thrust_rl_ros.contract import rotation
 from thrust_rl_ros.messages.encode import JointStateEncoder
-from thrust_rl_ros.ros import main, qos, sim_node
+from thrust_rl_ros.ros import main
+from thrust_rl_ros.ros.nodes import sim
+from thrust_rl_ros.ros.topics import LATCHED_QOS, NEWEST_QOS
+from thrust_rl_ros.utils import rotation
 
 
 class Filter:
@@ -16,16 +18,16 @@ class Filter:
         self.publish = lambda data: passes() and publisher.publish(data)
 
 
-class FaultySim(sim_node.SimNode):
+class FaultySim(sim.SimNode):
     def __init__(self):
         super().__init__()
         self.fault, names = "none", self.robot.robot.joint_names
         self._all_joints, self._fewer_joints = self._encode_joints, JointStateEncoder(names[3:])
         self._encode_joints, self._sound_imu, self._encode_imu = self.joints, self._encode_imu, self.imu
         self._imu = Filter(self._imu, lambda: self.fault != "IMU stops")
-        self.create_subscription(String, "fault", self.on_fault, qos.LATCHED)
+        self.create_subscription(String, "fault", self.on_fault, LATCHED_QOS)
         # What the robot really does: its height, its fastest joint, and the largest torque.
-        self._truth = self.create_publisher(Float64MultiArray, "truth", qos.NEWEST)
+        self._truth = self.create_publisher(Float64MultiArray, "truth", NEWEST_QOS)
         self.create_timer(0.05, self.tell_truth)
 
     def on_fault(self, message):
@@ -70,6 +72,6 @@ class FaultySim(sim_node.SimNode):
 
 
 if __name__ == "__main__":
-    sim_node.SimNode = FaultySim
+    sim.SimNode = FaultySim
     sys.argv.pop(1)
     sys.exit(main.sim())

@@ -11,8 +11,8 @@ from scipy.spatial.transform import Rotation
 from support import ROVER, TEST_FOLDER
 from support.policies import linear
 from thrust_rl_ros import RobotState
-from thrust_rl_ros.control.loading import load_policy
 from thrust_rl_ros.importers.convert import import_policy
+from thrust_rl_ros.inference.loading import load_policy
 
 BIPED = TEST_FOLDER / "data" / "biped.xml"
 LEGS = ["left_hip", "left_knee", "right_hip", "right_knee"]
@@ -30,7 +30,7 @@ def imported(source, robot=ROVER, **options):
 
 def step(runner, position, command=(0, 0, 0), **fields):
     state = RobotState(position, **fields)
-    return runner.act(runner.decide(state, command), state)
+    return runner.apply(runner.infer(state, command), state)
 
 
 def write_yaml(path, document):

@@ -7,7 +7,7 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from thrust_rl_ros import Controller, RobotState, write_policy
-from thrust_rl_ros.contract.file import METADATA_KEY, metadata_of
+from thrust_rl_ros.contract.policy_file import METADATA_KEY, metadata_of
 
 JOINTS = ["hip", "knee", "ankle"]
 DEFAULT = [0.1, 0.2, -0.3]

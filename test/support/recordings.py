@@ -6,7 +6,7 @@ from mcap.reader import make_reader
 from mcap.writer import Writer
 from rosbags.highlevel import AnyReader
 
-from thrust_rl_ros.analysis import replay as replaying
+from thrust_rl_ros.workflows import replay as replaying
 
 
 class Messages(defaultdict):

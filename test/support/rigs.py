@@ -8,14 +8,14 @@ import numpy as np
 from support import MODELS
 from support.policies import contract, linear
 from thrust_rl_ros import write_policy
-from thrust_rl_ros.control.loading import load_policy
+from thrust_rl_ros.inference.loading import load_policy
 from thrust_rl_ros.messages.cdr import Reader, Template
 from thrust_rl_ros.messages.decode import ArrayDecoder, JointStateDecoder
 from thrust_rl_ros.messages.encode import ImuEncoder, JointStateEncoder, OdometryEncoder
-from thrust_rl_ros.safety.health import Health
-from thrust_rl_ros.safety.parameters import PolicyParameters, forward_controllers
-from thrust_rl_ros.safety.supervisor import Clocks, Supervisor
-from thrust_rl_ros.validation import validate
+from thrust_rl_ros.supervisor.diagnostics.report import SupervisorReport
+from thrust_rl_ros.supervisor.parameters import PolicyParameters, forward_controllers
+from thrust_rl_ros.supervisor.supervisor import Clocks, Supervisor
+from thrust_rl_ros.utils.validation import validate
 
 WALK, QUADRUPED = MODELS / "quadruped_walk.onnx", MODELS / "quadruped.xml"
 LEGS = [
@@ -82,9 +82,9 @@ class Rig:
         clocks = Clocks(lambda: self.now, lambda: round((self.now + self.clock_offset) * 1e9), simulated)
         loaded = load_policy(policy, parameters.get("device", "cpu"))
         self.supervisor = Supervisor(loaded, policy, self.parameters, clocks, self.on_sent)
-        self.health = Health(self.supervisor)
+        self.health = SupervisorReport(self.supervisor)
         self.inputs = {source.topic: source for source in self.supervisor.inputs}
-        self.names = self.supervisor.sampler.joints.names
+        self.names = self.supervisor.sync.joints.names
         self._next_watch = self.now
         self.supervisor.activate()
 
@@ -158,7 +158,7 @@ class SimRig(Rig):
     """`alter` may change the readings, which it gets as a dictionary, before they are sent."""
 
     def __init__(self, policy=WALK, model=QUADRUPED, driver=({}, {}), keyframe="", delay=0.004, noise=None, **settings):
-        from thrust_rl_ros.sim.drivers import connect_driver
+        from thrust_rl_ros.sim.emulated_driver import connect_driver
         from thrust_rl_ros.sim.model import load_robot
         from thrust_rl_ros.sim.robot import SimulatedRobot
 
@@ -215,4 +215,4 @@ class RecordedRig(Rig):
 
     def watch(self):
         super().watch()
-        self.recorder.tick(self.now, self.supervisor.cockpit.state_records)
+        self.recorder.tick(self.now, self.supervisor.switcher.state_records)

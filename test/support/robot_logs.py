@@ -4,15 +4,15 @@ import numpy as np
 
 from support.policies import JOINTS, contract
 from support.rigs import Rig, twist
-from thrust_rl_ros.bags.alignment import align
-from thrust_rl_ros.bags.recorder import recorded_name
-from thrust_rl_ros.bags.recording import Recording
+from thrust_rl_ros.bags.align.alignment import align
+from thrust_rl_ros.bags.align.recording import Recording
 from thrust_rl_ros.bags.settings import BagSettings
-from thrust_rl_ros.bags.writer import McapWriter, Topic
+from thrust_rl_ros.bags.write.recorder import recorded_name
+from thrust_rl_ros.bags.write.writer import McapWriter, Topic
 from thrust_rl_ros.contract.observation import ObservationTables
 from thrust_rl_ros.contract.spec import PolicySpec
 from thrust_rl_ros.messages.encode import ImuEncoder, JointStateEncoder, encode_diagnostics
-from thrust_rl_ros.validation import validate
+from thrust_rl_ros.utils.validation import validate
 
 ARRAY = "std_msgs/msg/Float64MultiArray"
 TYPES = dict.fromkeys(("/joint_states", "/joint_commands", "/joint_gains"), "sensor_msgs/msg/JointState")
@@ -42,7 +42,7 @@ def episode_lengths(part):
     return np.diff(edges)[::2].tolist()
 
 
-class Log:
+class BagBuffer:
     """`messages` has a topic, a receive time and a payload for each."""
 
     def __init__(self):
@@ -86,7 +86,7 @@ def controlled(seconds=1, stamp=lambda topic, time: WALL + time, received=lambda
 
     `joints`, `imu` and `command` replace the way in which those are sent.
     """
-    log = Log()
+    log = BagBuffer()
 
     def times(topic, time):
         return received(topic, time), stamp(topic, time)
@@ -111,9 +111,9 @@ class LoggedRig(Rig):
     """The supervisor, with all that it hears and says in `log`."""
 
     def __init__(self, policy, **parameters):
-        self.log = Log()
+        self.log = BagBuffer()
         super().__init__(policy, **{"start_mode": "run"} | parameters)
-        if exploration := self.supervisor.cockpit.pilot.exploration:
+        if exploration := self.supervisor.switcher.slot.exploration:
             exploration.generator = np.random.default_rng(0)
 
     @property
@@ -122,7 +122,7 @@ class LoggedRig(Rig):
 
     @property
     def tables(self):
-        return self.supervisor.cockpit.pilot.runner.tables
+        return self.supervisor.switcher.slot.runner.tables
 
     def on_sent(self, topic, data):
         super().on_sent(topic, data)

@@ -3,12 +3,12 @@
 import torch
 
 from thrust_rl_ros import Controller, RobotState
-from thrust_rl_ros.learn.export import export_policy
-from thrust_rl_ros.learn.networks import Normaliser, Perceptron, Policy
-from thrust_rl_ros.learn.problem import open_problem
-from thrust_rl_ros.learn.ranks import join_ranks
+from thrust_rl_ros.learn.distributed import join_process_group
+from thrust_rl_ros.learn.envs.factory import make_env_factory
+from thrust_rl_ros.learn.models.mlp import Mlp, Normaliser, Policy
+from thrust_rl_ros.learn.models.onnx_export import export_policy
 from thrust_rl_ros.learn.recipe_file import load_recipe
-from thrust_rl_ros.sim.rehearsal import record_rehearsal
+from thrust_rl_ros.sim.record import record_simulated_run
 
 TABLE = "task.policy.action.table=[[-1],[0],[1]]"
 DQN = [TABLE, "algorithm=dqn", "ppo=null", "dqn={rollout_steps: 16, updates: 16, batch_size: 64, discount: 0.8}"]
@@ -50,18 +50,18 @@ class Slider:
     def policy(self, name, outputs, *overrides):
         """Writes one that gives about these outputs, whatever it sees."""
         recipe = self.recipe(*overrides)
-        problem = open_problem(recipe)
-        network = Perceptron(problem.inputs, len(outputs), recipe.network, 0.01, torch.Generator().manual_seed(0))
+        problem = make_env_factory(recipe)
+        network = Mlp(problem.inputs, len(outputs), recipe.network, 0.01, torch.Generator().manual_seed(0))
         network.biases[-1].data = torch.tensor(outputs)
         policy = Policy(Normaliser(problem.inputs), network)
-        with join_ranks("cpu") as ranks:
+        with join_process_group("cpu") as ranks:
             policy.normaliser.update(torch.tensor([[-0.1, -0.1, -2], [0.3, 0.3, 2]]), ranks)
         (path := self.folder / f"{name}.onnx").write_bytes(export_policy(policy, problem))
         return path
 
     def record(self, name, policy, exploration, seconds=30):
         bag = self.folder / f"{name}.mcap"
-        record_rehearsal(policy, self.robot, bag, seconds, exploration=exploration, longest_try=3)
+        record_simulated_run(policy, self.robot, bag, seconds, exploration=exploration, longest_try=3)
         return bag
 
 

@@ -4,9 +4,9 @@ import torch
 
 from support.environments import toy
 from thrust_rl_ros import Metric, Stream
-from thrust_rl_ros.learn.problem import open_problem
+from thrust_rl_ros.learn.envs.factory import make_env_factory
 from thrust_rl_ros.learn.recipe_file import load_recipe
-from thrust_rl_ros.learn.trainer import open_trainer
+from thrust_rl_ros.learn.runner.trainer import open_trainer
 
 CPU = torch.device("cpu")
 BRIEF = ["network.hidden=[16]", "validation={times: 2, episodes: 3, test_episodes: 3}"]
@@ -30,7 +30,7 @@ def on_toy(algorithm, name, *overrides):
 
 
 def problem_of(name, *overrides):
-    return open_problem(load_recipe(name, overrides))
+    return make_env_factory(load_recipe(name, overrides))
 
 
 def run_trainer(recipe, folder, stop_at=None, metrics=()):

@@ -5,8 +5,8 @@ from typing import Any
 
 from pydantic import Field
 
-from thrust_rl_ros.contract.values import Name
-from thrust_rl_ros.validation import Section
+from thrust_rl_ros.contract.spec import Name
+from thrust_rl_ros.utils.validation import Section
 
 # The policy node has parameters of these names, and keeps their values in the bags that it writes.
 KEPT_IN_A_BAG = ("imu_roll", "imu_pitch", "imu_yaw", "position_joints", "velocity_joints", "effort_joints")

@@ -13,11 +13,11 @@ from mcap.writer import CompressionType, Writer
 from rosbags import rosbag2
 from rosbags.typesys import Stores, get_typestore
 
-from thrust_rl_ros.bags.reader import read_bag
-from thrust_rl_ros.contract.state import Array
-from thrust_rl_ros.errors import InputError
+from thrust_rl_ros.bags.read.reader import read_bag
 from thrust_rl_ros.messages.cdr import NANOSECONDS
 from thrust_rl_ros.messages.encode import ImuEncoder, JointStateEncoder
+from thrust_rl_ros.utils.errors import InputError
+from thrust_rl_ros.utils.types import Array
 
 _TARGETS = {"mcap": 10, "mcap_zstd": 10, "sqlite3": 6}
 _TYPES = {"/joint_states": "sensor_msgs/msg/JointState", "/imu/data": "sensor_msgs/msg/Imu"}

@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from thrust_rl_ros.control.writing import write_policy
+from thrust_rl_ros.inference.reference import write_policy
 
 HIDDEN = (512, 256, 128)
 CONTROL_DT = 0.02

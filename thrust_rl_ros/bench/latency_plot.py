@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from matplotlib.figure import Figure
 
-from thrust_rl_ros.analysis.pictures import plain_style, png
+from thrust_rl_ros.workflows.plotting import plain_style, png
 
 _SHOWN = 99.8  # A single stall would otherwise squeeze the curves into a corner.
 

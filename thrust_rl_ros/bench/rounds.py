@@ -4,7 +4,7 @@ import statistics
 from collections.abc import Callable, Mapping, Sequence
 from typing import TypeVar
 
-from thrust_rl_ros.errors import InputError
+from thrust_rl_ros.utils.errors import InputError
 
 MAX_ROUNDS = 1000
 

@@ -16,12 +16,12 @@ from onnx.helper import tensor_dtype_to_np_dtype
 
 from thrust_rl_ros.bench.humanoid import write_humanoid
 from thrust_rl_ros.bench.rounds import alternate, spread
-from thrust_rl_ros.contract.compiled import CompiledPolicy
-from thrust_rl_ros.contract.file import PolicyFile, read_policy
-from thrust_rl_ros.control.controller import Controller
-from thrust_rl_ros.control.loading import load_policy
-from thrust_rl_ros.control.reference import as_arguments, plausible_inputs
-from thrust_rl_ros.control.session import open_plain_session
+from thrust_rl_ros.contract.network import CompiledPolicy
+from thrust_rl_ros.contract.policy_file import PolicyFile, read_policy
+from thrust_rl_ros.inference.controller import Controller
+from thrust_rl_ros.inference.loading import load_policy
+from thrust_rl_ros.inference.reference import as_arguments, plausible_inputs
+from thrust_rl_ros.inference.session import open_plain_session
 
 # The hidden layers and the frames of history of each network, from 20 thousand weights to 20 million.
 SIZES: Sequence[tuple[Sequence[int], int]] = (

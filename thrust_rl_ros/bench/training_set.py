@@ -18,19 +18,19 @@ import zstandard
 from mcap import records
 from mcap.data_stream import RecordBuilder
 
+from thrust_rl_ros.bags.align.topics import ROLES
+from thrust_rl_ros.bags.read.mcap_file import MAGIC
 from thrust_rl_ros.bags.settings import BagSettings
-from thrust_rl_ros.bags.storage.mcap_file import MAGIC
-from thrust_rl_ros.bags.topics import ROLES
 from thrust_rl_ros.contract.observation import ObservationTables
 from thrust_rl_ros.contract.spec import PolicySpec
-from thrust_rl_ros.contract.state import Array
-from thrust_rl_ros.errors import InputError
 from thrust_rl_ros.messages.cdr import NANOSECONDS
 from thrust_rl_ros.messages.encode import ImuEncoder, JointStateEncoder, OdometryEncoder
 from thrust_rl_ros.messages.step_record import StepEncoder
-from thrust_rl_ros.tasks.experience import gather_experience
+from thrust_rl_ros.tasks.bag_dataset import read_bag_dataset
 from thrust_rl_ros.tasks.spec import TaskSpec
-from thrust_rl_ros.validation import validate
+from thrust_rl_ros.utils.errors import InputError
+from thrust_rl_ros.utils.types import Array
+from thrust_rl_ros.utils.validation import validate
 
 _TARGETS = {"peak_mb": 1000, "time_ratio": 12}
 _RECIPE = "quadruped_bags_ppo"
@@ -93,7 +93,7 @@ def _measure(bag: str, given: str) -> None:
     spec = validate(PolicySpec, contract)
     tables, scored = ObservationTables(spec, len(spec.action_joints)), validate(TaskSpec, task)
     start = time.process_time()
-    experience = gather_experience([Path(bag)], BagSettings(), tables, scored)
+    experience = read_bag_dataset([Path(bag)], BagSettings(), tables, scored)
     seconds = time.process_time() - start
     # ru_maxrss would start from the size of the parent process.
     status = dict(line.split(":", 1) for line in Path("/proc/self/status").read_text().splitlines())

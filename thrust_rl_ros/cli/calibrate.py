@@ -13,24 +13,31 @@ from thrust_rl_ros.cli.common import (
     progress,
     seed,
 )
-from thrust_rl_ros.errors import listed
-from thrust_rl_ros.files import users_path
-from thrust_rl_ros.interrupts import uninterrupted
+from thrust_rl_ros.utils.errors import listed
+from thrust_rl_ros.utils.files import expand_path
+from thrust_rl_ros.utils.interrupts import uninterrupted
 
 if TYPE_CHECKING:
-    from thrust_rl_ros.analysis.calibration.result import Calibration
+    from thrust_rl_ros.workflows.calibration.result import Calibration
 
 
 def register(subcommands: Any) -> None:
     """Add the subcommand."""
     summary = "fit a robot's delay, motors, joints and payload to a recording"
     parser = add_subcommand(subcommands, "calibrate", summary, "calibrate walk.mcap --robot my.xml -o fitted.xml", _run)
-    parser.add_argument("bag", type=users_path, help="a recording of the robot in motion")
-    parser.add_argument("--robot", type=users_path, required=True, metavar="XML", help="its MJCF model")
+    parser.add_argument("bag", type=expand_path, help="a recording of the robot in motion")
+    parser.add_argument("--robot", type=expand_path, required=True, metavar="XML", help="its MJCF model")
     parser.add_argument(
-        "-o", "--out", type=users_path, required=True, metavar="XML", help="the calibrated model; a plot goes beside it"
+        "-o",
+        "--out",
+        type=expand_path,
+        required=True,
+        metavar="XML",
+        help="the calibrated model; a plot goes beside it",
     )
-    parser.add_argument("--policy", type=users_path, help="a policy file whose gains stand in where none were recorded")
+    parser.add_argument(
+        "--policy", type=expand_path, help="a policy file whose gains stand in where none were recorded"
+    )
     for gain in ("kp", "kd"):
         parser.add_argument(f"--{gain}", type=float, help=f"the driver's {gain} at all joints, whatever was recorded")
     parser.add_argument(
@@ -42,7 +49,7 @@ def register(subcommands: Any) -> None:
 
 def _run(arguments: argparse.Namespace) -> Outcome:
     with uninterrupted():
-        from thrust_rl_ros.analysis.calibration import calibrate
+        from thrust_rl_ros.workflows.calibration import calibrate
 
     options = {name: getattr(arguments, name) for name in ("seed", "clips", "policy", "kp", "kd")}
     options["settings"] = bag_settings(arguments)

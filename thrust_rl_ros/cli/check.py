@@ -5,11 +5,11 @@ import math
 from typing import TYPE_CHECKING, Any
 
 from thrust_rl_ros.cli.common import Outcome, Table, add_subcommand, progress, seconds, seed
-from thrust_rl_ros.files import users_path
-from thrust_rl_ros.interrupts import uninterrupted
+from thrust_rl_ros.utils.files import expand_path
+from thrust_rl_ros.utils.interrupts import uninterrupted
 
 if TYPE_CHECKING:
-    from thrust_rl_ros.analysis.check.result import Check
+    from thrust_rl_ros.workflows.check.result import Check
 
 _QUANTITIES = {"delay": "{} of delay", "friction": "a friction of {}", "payload": "{} of payload"}
 _QUANTITIES |= {"noise": "{} the sensor noise", "push": "pushes of {}"}
@@ -19,8 +19,8 @@ def register(subcommands: Any) -> None:
     """Add the subcommand."""
     summary = "try a policy in MuJoCo under the supervisor, and find its margins"
     parser = add_subcommand(subcommands, "check", summary, "check policy.onnx --robot my.xml", _run)
-    parser.add_argument("policy", type=users_path, help="a policy file")
-    parser.add_argument("--robot", type=users_path, required=True, metavar="XML", help="its robot's MJCF model")
+    parser.add_argument("policy", type=expand_path, help="a policy file")
+    parser.add_argument("--robot", type=expand_path, required=True, metavar="XML", help="its robot's MJCF model")
     parser.add_argument(
         "--command",
         type=float,
@@ -35,7 +35,7 @@ def register(subcommands: Any) -> None:
     )
     parser.add_argument("--seed", type=seed, default=0, help="of the noise and the pushes; default: 0")
     parser.add_argument("--no-sweeps", action="store_false", dest="sweeps", help="give the verdict, without margins")
-    parser.add_argument("--plot", type=users_path, metavar="PNG", help="where the plot goes; default: NAME_check.png")
+    parser.add_argument("--plot", type=expand_path, metavar="PNG", help="where the plot goes; default: NAME_check.png")
     parser.add_argument(
         "--store-statistics", action="store_true", help="after a pass, write what the policy saw into its file"
     )
@@ -43,7 +43,7 @@ def register(subcommands: Any) -> None:
 
 def _run(arguments: argparse.Namespace) -> Outcome:
     with uninterrupted():
-        from thrust_rl_ros.analysis.check import check
+        from thrust_rl_ros.workflows.check import check
 
     options = {name: getattr(arguments, name) for name in ("seconds", "seed", "sweeps", "plot", "store_statistics")}
     with progress("Checking") as show:
@@ -87,7 +87,7 @@ def _runs(result: "Check") -> Table:
 
 
 def _margins(result: "Check") -> list[str]:
-    from thrust_rl_ros.analysis.check.sweeps import shown
+    from thrust_rl_ros.workflows.check.sweeps import shown
 
     lines = []
     for name, margin in result.margins.items():

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
-from thrust_rl_ros.files import shipped, users_path
+from thrust_rl_ros.utils.files import expand_path, shipped
 
 if TYPE_CHECKING:
     from thrust_rl_ros.bags.settings import BagSettings
@@ -95,8 +95,10 @@ def add_device(parser: argparse.ArgumentParser, default: str) -> None:
 
 def add_policy_and_robot(parser: argparse.ArgumentParser) -> None:
     """Add the two files that a run in the simulator needs."""
-    parser.add_argument("--policy", type=users_path, help="a policy file; default: the shipped quadruped's")
-    parser.add_argument("--robot", type=users_path, metavar="XML", help="an MJCF model; default: the shipped quadruped")
+    parser.add_argument("--policy", type=expand_path, help="a policy file; default: the shipped quadruped's")
+    parser.add_argument(
+        "--robot", type=expand_path, metavar="XML", help="an MJCF model; default: the shipped quadruped"
+    )
 
 
 def policy_and_robot(arguments: argparse.Namespace) -> tuple[Path, Path]:
@@ -116,8 +118,8 @@ def add_bag_settings(parser: argparse.ArgumentParser) -> None:
 def bag_settings(arguments: argparse.Namespace) -> "BagSettings":
     """Return those settings."""
     from thrust_rl_ros.bags.settings import BagSettings
-    from thrust_rl_ros.overrides import apply_overrides
-    from thrust_rl_ros.validation import validate
+    from thrust_rl_ros.utils.overrides import apply_overrides
+    from thrust_rl_ros.utils.validation import validate
 
     return validate(BagSettings, apply_overrides({}, arguments.overrides))
 

@@ -13,8 +13,8 @@ from thrust_rl_ros.cli.common import (
     progress,
     seconds,
 )
-from thrust_rl_ros.files import users_path
-from thrust_rl_ros.interrupts import uninterrupted
+from thrust_rl_ros.utils.files import expand_path
+from thrust_rl_ros.utils.interrupts import uninterrupted
 
 
 def register(subcommands: Any) -> None:
@@ -24,7 +24,7 @@ def register(subcommands: Any) -> None:
     add_policy_and_robot(parser)
     parser.add_argument("--seconds", type=seconds, default=10.0, metavar="N", help="simulated time; default: 10")
     parser.add_argument("--viewer", action="store_true", help="watch in MuJoCo's viewer")
-    parser.add_argument("--record", type=users_path, metavar="BAG", help="record the run: a new folder or .mcap file")
+    parser.add_argument("--record", type=expand_path, metavar="BAG", help="record the run: a new folder or .mcap file")
     add_device(parser, "auto")
 
 

@@ -5,8 +5,8 @@ import sys
 from typing import Any
 
 from thrust_rl_ros.cli.common import Outcome, add_subcommand, count, printable, progress, seconds
-from thrust_rl_ros.files import users_path
-from thrust_rl_ros.interrupts import uninterrupted
+from thrust_rl_ros.utils.files import expand_path
+from thrust_rl_ros.utils.interrupts import uninterrupted
 
 
 def register(subcommands: Any) -> None:
@@ -19,9 +19,9 @@ def register(subcommands: Any) -> None:
         "contract in YAML. A TorchScript file is a program, and is run: import only those that you trust."
     )
     add = parser.add_argument
-    add("source", type=users_path, help="the policy's main file, or a folder above it")
-    add("-o", "--output", type=users_path, required=True, metavar="FILE", help="the policy file to write")
-    add("--robot", type=users_path, metavar="XML", help="an MJCF model, for joint names and limits")
+    add("source", type=expand_path, help="the policy's main file, or a folder above it")
+    add("-o", "--output", type=expand_path, required=True, metavar="FILE", help="the policy file to write")
+    add("--robot", type=expand_path, metavar="XML", help="an MJCF model, for joint names and limits")
     add("--control-dt", type=seconds, metavar="SECONDS", help="the control period used in training")
     add("--joints", type=_names, metavar="A,B,...", help="the joints in order, where the files leave that open")
     add("--rename", action="append", default=[], metavar="OLD=NEW", help="rename joints; * on both sides is any text")
@@ -36,7 +36,7 @@ def register(subcommands: Any) -> None:
     )
     add("--float32", action="store_true", help="convert TorchScript to float32, which is faster than float64")
     describe = parser.add_mutually_exclusive_group().add_argument
-    describe("--contract", type=users_path, metavar="YAML", help="the contract of a bare network")
+    describe("--contract", type=expand_path, metavar="YAML", help="the contract of a bare network")
     describe("--preset", metavar="NAME", help="the task of a bare network, such as playground_g1")
 
 
@@ -56,7 +56,7 @@ def _term(text: str) -> tuple[str, int]:
 
 def _run(arguments: argparse.Namespace) -> Outcome:
     with uninterrupted():
-        from thrust_rl_ros.contract.file import read_policy
+        from thrust_rl_ros.contract.policy_file import read_policy
         from thrust_rl_ros.importers.convert import import_policy
 
     with progress("Importing") as advance:

@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from thrust_rl_ros.cli.common import Outcome, Table, add_bag_settings, add_subcommand, bag_settings, progress
-from thrust_rl_ros.errors import InputError
-from thrust_rl_ros.files import users_path
-from thrust_rl_ros.interrupts import uninterrupted
+from thrust_rl_ros.utils.errors import InputError
+from thrust_rl_ros.utils.files import expand_path
+from thrust_rl_ros.utils.interrupts import uninterrupted
 
 if TYPE_CHECKING:
-    from thrust_rl_ros.analysis.inspection import Training
     from thrust_rl_ros.contract.spec import PolicySpec
+    from thrust_rl_ros.workflows.inspection import Training
 
 _BAG_SUFFIXES = (".mcap", ".db3", ".bag", ".active", ".zst", ".zstd")
 
@@ -22,16 +22,16 @@ def register(subcommands: Any) -> None:
     """Add the subcommand."""
     summary = "check a policy file and show its contract, or show a bag's health"
     parser = add_subcommand(subcommands, "inspect", summary, "inspect walk.mcap --policy policy.onnx", _run)
-    parser.add_argument("path", type=users_path, help="a policy file, or a bag")
-    parser.add_argument("--policy", type=users_path, help="with a bag: say whether it can train this policy")
+    parser.add_argument("path", type=expand_path, help="a policy file, or a bag")
+    parser.add_argument("--policy", type=expand_path, help="with a bag: say whether it can train this policy")
     advice = "write a policy's contract to this file, to be edited and imported again"
-    parser.add_argument("--contract", type=users_path, metavar="YAML", help=advice)
+    parser.add_argument("--contract", type=expand_path, metavar="YAML", help=advice)
     add_bag_settings(parser)
 
 
 def _run(arguments: argparse.Namespace) -> Outcome:
     with uninterrupted():
-        from thrust_rl_ros.bags.storage.folder import is_bag
+        from thrust_rl_ros.bags.read.folder import is_bag
 
     path = arguments.path
     # What is meant as a bag and is none gets the reader's error, and not that of a policy file.
@@ -44,8 +44,8 @@ def _run(arguments: argparse.Namespace) -> Outcome:
 
 def _bag(arguments: argparse.Namespace) -> Outcome:
     with uninterrupted():
-        from thrust_rl_ros.analysis.inspection import inspect_bag
-        from thrust_rl_ros.control.loading import load_policy
+        from thrust_rl_ros.inference.loading import load_policy
+        from thrust_rl_ros.workflows.inspection import inspect_bag
 
     settings = bag_settings(arguments)
     tables = load_policy(arguments.policy, "cpu").runner.tables if arguments.policy else None
@@ -83,7 +83,7 @@ def _verdict(training: "Training", policy: Path) -> list[str]:
 def _policy(arguments: argparse.Namespace) -> Outcome:
     with uninterrupted():
         from thrust_rl_ros.contract.spec import VERSION
-        from thrust_rl_ros.control.loading import load_policy
+        from thrust_rl_ros.inference.loading import load_policy
 
     policy = load_policy(arguments.path, "cpu")
     spec, tables = policy.runner.spec, policy.runner.tables
@@ -106,7 +106,7 @@ def _policy(arguments: argparse.Namespace) -> Outcome:
         *(f"Assumed: {assumption}" for assumption in spec.origin.assumptions),
     ]
     if arguments.contract:
-        from thrust_rl_ros.importers.contract_yaml import write_contract
+        from thrust_rl_ros.importers.frameworks.contract_yaml import write_contract
 
         write_contract(spec, arguments.path, arguments.contract)
         text.append(f"Wrote {arguments.contract}. Edit it, and give it to `thrust-rl import`.")

@@ -8,8 +8,8 @@ import sys
 from collections.abc import Sequence
 
 from thrust_rl_ros.cli.common import printable
-from thrust_rl_ros.errors import InputError, NodeExitedError, explaining_missing_extras
-from thrust_rl_ros.files import stdout_into
+from thrust_rl_ros.utils.errors import InputError, NodeExitedError, explaining_missing_extras
+from thrust_rl_ros.utils.files import stdout_into
 
 _EXAMPLES = """examples:
   thrust-rl demo

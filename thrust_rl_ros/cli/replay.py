@@ -13,11 +13,11 @@ from thrust_rl_ros.cli.common import (
     progress,
     seconds,
 )
-from thrust_rl_ros.files import users_path
-from thrust_rl_ros.interrupts import uninterrupted
+from thrust_rl_ros.utils.files import expand_path
+from thrust_rl_ros.utils.interrupts import uninterrupted
 
 if TYPE_CHECKING:
-    from thrust_rl_ros.analysis.replay.result import Replay
+    from thrust_rl_ros.workflows.replay.result import Replay
 
 _MOST_FAULTS = 10
 
@@ -26,15 +26,15 @@ def register(subcommands: Any) -> None:
     """Add the subcommand."""
     summary = "run a recording through a policy, and show what differs and what led to a fault"
     parser = add_subcommand(subcommands, "replay", summary, "replay black_box.mcap --policy policy.onnx", _run)
-    parser.add_argument("bag", type=users_path, help="a recording or a black box")
-    parser.add_argument("--policy", type=users_path, required=True, help="a policy file")
+    parser.add_argument("bag", type=expand_path, help="a recording or a black box")
+    parser.add_argument("--policy", type=expand_path, required=True, help="a policy file")
     add_device(parser, "auto")
     parser.add_argument(
         "--tolerance", type=float, help="how far an action may be off; default: 1e-6, or 1e-3 without step records"
     )
     parser.add_argument(
         "--plot",
-        type=users_path,
+        type=expand_path,
         metavar="PNG",
         help="where the plot goes; default: NAME_replay.png, if there is a fault",
     )
@@ -45,7 +45,7 @@ def register(subcommands: Any) -> None:
 
 def _run(arguments: argparse.Namespace) -> Outcome:
     with uninterrupted():
-        from thrust_rl_ros.analysis.replay import replay
+        from thrust_rl_ros.workflows.replay import replay
 
     options = {name: getattr(arguments, name) for name in ("device", "tolerance", "seconds", "until")}
     options |= {"settings": bag_settings(arguments), "plot": arguments.plot or "on_fault"}
@@ -64,7 +64,7 @@ def _run(arguments: argparse.Namespace) -> Outcome:
 
 
 def _differences(result: "Replay") -> list[str | Table]:
-    from thrust_rl_ros.analysis.replay.result import Source
+    from thrust_rl_ros.workflows.replay.result import Source
 
     if not result.compared:
         return ["No step could be compared. Record a run from before the policy starts."]

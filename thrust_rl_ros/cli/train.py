@@ -9,11 +9,11 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from thrust_rl_ros.cli.common import Advance, Outcome, add_subcommand, printable, progress
-from thrust_rl_ros.files import users_path
-from thrust_rl_ros.interrupts import uninterrupted
+from thrust_rl_ros.utils.files import expand_path
+from thrust_rl_ros.utils.interrupts import uninterrupted
 
 if TYPE_CHECKING:
-    from thrust_rl_ros.learn.trainer import Trainer
+    from thrust_rl_ros.learn.runner.trainer import Trainer
 
 _WATCH_PERIOD = 0.2
 
@@ -26,7 +26,7 @@ def register(subcommands: Any) -> None:
     advice = "changes to the recipe, such as bags=PATH, start=PATH or ppo.epochs=5; see docs/reference.md"
     parser.add_argument("overrides", nargs="*", metavar="key=value", help=advice)
     advice = "the folder for policy.onnx, the checkpoint and the curves; required"
-    parser.add_argument("--out", type=users_path, required=True, metavar="DIR", help=advice)
+    parser.add_argument("--out", type=expand_path, required=True, metavar="DIR", help=advice)
 
 
 def _run(arguments: argparse.Namespace) -> Outcome:
@@ -36,8 +36,8 @@ def _run(arguments: argparse.Namespace) -> Outcome:
     recipe = load_recipe(arguments.recipe, arguments.overrides)  # Before torch, which takes seconds to load.
 
     with uninterrupted():
-        from thrust_rl_ros.learn.trainer import open_trainer
-        from thrust_rl_ros.learn.training import result_of, summary_of
+        from thrust_rl_ros.learn.api import result_of, summary_of
+        from thrust_rl_ros.learn.runner.trainer import open_trainer
 
         if recipe.task:
             import mujoco  # noqa: F401  # The trainer would load it where Ctrl-C can strike.

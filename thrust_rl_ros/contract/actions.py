@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from thrust_rl_ros.contract.spec import PolicySpec
-from thrust_rl_ros.contract.state import Array, Targets
-from thrust_rl_ros.contract.values import bounds, each
-from thrust_rl_ros.errors import InputError, MisfitError
+from thrust_rl_ros.contract.spec import PolicySpec, bounds, each
+from thrust_rl_ros.contract.state import Targets
+from thrust_rl_ros.utils.errors import InputError, MisfitError
+from thrust_rl_ros.utils.types import Array
 
 _THIRD_OF_MODE = {"position": 0, "relative_position": 0, "incremental_position": 0, "velocity": 1, "effort": 2}
 
@@ -114,7 +114,7 @@ class ActionMap:
         """Make the incremental targets of the chosen robots, or all, start from the measured position."""
         self._previous_targets[robots] = np.nan
 
-    def lasting_arrays(self) -> list[Array]:
+    def state_arrays(self) -> list[Array]:
         """Return the live arrays that one step hands to the next, to be saved or filled."""
         return [self._previous_targets]
 

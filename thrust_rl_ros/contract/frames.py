@@ -6,10 +6,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from thrust_rl_ros.contract.observation import ObservationTables
-from thrust_rl_ros.contract.rotation import projected_gravity
-from thrust_rl_ros.contract.state import SENSOR_SIZES, Array, RobotState
-from thrust_rl_ros.contract.term_catalog import ALWAYS_GIVEN
-from thrust_rl_ros.errors import InputError, one_line
+from thrust_rl_ros.contract.state import SENSOR_SIZES, RobotState
+from thrust_rl_ros.contract.terms.registry import ALWAYS_GIVEN
+from thrust_rl_ros.utils.errors import InputError, one_line
+from thrust_rl_ros.utils.rotation import projected_gravity
+from thrust_rl_ros.utils.types import Array
 
 # One sum of squares finds NaN, infinity, and whatever would overflow float32.
 LARGEST_SQUARE = 1e60
@@ -98,7 +99,7 @@ class FrameBuilder:
         for memory in self._memories:
             memory[robots] = 0.0
 
-    def lasting_arrays(self) -> list[Array]:
+    def state_arrays(self) -> list[Array]:
         """Return the live arrays that one step hands to the next, to be saved or filled."""
         return [self._signals, *self._memories]
 

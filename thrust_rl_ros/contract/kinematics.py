@@ -5,9 +5,9 @@ from collections.abc import Callable
 import numpy as np
 from pydantic import Field, field_validator
 
-from thrust_rl_ros.contract.state import Array
-from thrust_rl_ros.contract.values import Name
-from thrust_rl_ros.validation import Section
+from thrust_rl_ros.contract.spec import Name
+from thrust_rl_ros.utils.types import Array
+from thrust_rl_ros.utils.validation import Section
 
 Point = tuple[float, float, float]
 

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 
 import onnx
 
+from thrust_rl_ros.contract.actions import ActionMap
 from thrust_rl_ros.contract.observation import MAX_VALUES, ObservationTables
 from thrust_rl_ros.contract.spec import PolicySpec
-from thrust_rl_ros.contract.state import Array
-from thrust_rl_ros.errors import InputError, MisfitError, nearest
-from thrust_rl_ros.validation import require_unique
+from thrust_rl_ros.utils.errors import InputError, MisfitError, did_you_mean
+from thrust_rl_ros.utils.types import Array
+from thrust_rl_ros.utils.validation import require_unique
 
 
 @dataclass(frozen=True)
@@ -91,9 +92,23 @@ def _claim(free: dict[str, onnx.ValueInfoProto], name: str | None, kind: str, fi
             )
         [name] = free
     if name not in free:
-        raise InputError(f"the contract does not fit its network, which has no {kind} '{name}'. {nearest(name, free)}")
+        raise InputError(
+            f"the contract does not fit its network, which has no {kind} '{name}'. {did_you_mean(name, free)}"
+        )
     declared = free.pop(name).type.tensor_type
     tensor = Tensor(name, tuple(max(axis.dim_value, 1) for axis in declared.shape.dim), declared.elem_type)
     if not tensor.element_type or not declared.HasField("shape") or tensor.size > MAX_VALUES:
         raise InputError(f"{kind} '{name}' must be a tensor of known shape and at most {MAX_VALUES} values.")
     return tensor
+
+
+class CompiledPolicy:
+    """Every table of a policy. Building it proves that the contract fits the network."""
+
+    def __init__(self, network: onnx.ModelProto, spec: PolicySpec) -> None:
+        self.spec = spec
+        self.ports = NetworkPorts(network, spec)
+        actions = ActionMap(spec, self.ports.action.size)
+        also_needed = [("joint_position", "action.mode")] if actions.reads_position else []
+        self.tables = ObservationTables(spec, actions.size, also_needed)
+        self.observation_inputs = self.ports.observation_inputs(self.tables)

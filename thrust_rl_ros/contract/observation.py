@@ -1,18 +1,17 @@
 """The contract's observation, compiled once into flat tables: gather, offset, scale, clip, history index."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
 import numpy as np
 
-from thrust_rl_ros.contract.history import history_index
-from thrust_rl_ros.contract.spec import PolicySpec, TermSpec
-from thrust_rl_ros.contract.state import SENSOR_SIZES, Array
-from thrust_rl_ros.contract.term_catalog import Lookup, resolve
-from thrust_rl_ros.contract.terms import Signal, Term
-from thrust_rl_ros.contract.values import bounds, each
-from thrust_rl_ros.errors import InputError, about, wrong_value
+from thrust_rl_ros.contract.spec import Layout, PolicySpec, TermSpec, bounds, each
+from thrust_rl_ros.contract.state import SENSOR_SIZES
+from thrust_rl_ros.contract.terms.base import Signal, Term
+from thrust_rl_ros.contract.terms.registry import Lookup, resolve
+from thrust_rl_ros.utils.errors import InputError, error_context, wrong_value
+from thrust_rl_ros.utils.types import Array
 
 MAX_VALUES = 1_000_000
 
@@ -67,7 +66,7 @@ class ObservationTables:
         return np.isin(np.arange(slot.start, slot.stop), self.gather) | (signal in self._read_whole)
 
     def _about(self, term: TermSpec) -> AbstractContextManager[None]:
-        return about(f"observation term '{term.label}'", f"observation.{self.spec.observation.index(term)}")
+        return error_context(f"observation term '{term.label}'", f"observation.{self.spec.observation.index(term)}")
 
     def _add_term(self, term: TermSpec) -> Lookup:
         resolved = resolve(term, self.spec, self._action_size)
@@ -133,3 +132,25 @@ class ObservationTables:
 def _scaled(low: Array, high: Array, scale: Array) -> tuple[Array, Array]:
     ends = np.where(scale == 0, 0.0, [low, high]) * scale
     return ends.min(axis=0), ends.max(axis=0)
+
+
+def history_index(term_sizes: Sequence[int], ages: Sequence[Sequence[int]], layout: Layout) -> Array:
+    """Return, for each value of the stacked observation, `age * frame_size + column`.
+
+    `ages` lists for each term its frame ages in the order written, 0 being the newest. An empty list leaves
+    a term out. Frame-major, a term with a shorter history is absent from the frames that it does not reach.
+    """
+    if layout == "term_major":
+        blocks = [(term, age) for term, own in enumerate(ages) for age in own]
+    elif layout == "frame_major":
+        longest = max(ages, key=len)
+        reached = [set(own) for own in ages]
+        if any(list(own) != [age for age in longest if age in kept] for own, kept in zip(ages, reached, strict=True)):
+            raise InputError("frame-major terms must take their ages, in order, from those of the longest history.")
+        blocks = [(term, age) for age in longest for term, kept in enumerate(reached) if age in kept]
+    else:
+        raise InputError(f"unknown layout '{layout}'. Choose frame_major or term_major.")
+    starts = np.cumsum([0, *term_sizes])
+    return np.concatenate(
+        [age * starts[-1] + np.arange(starts[term], starts[term + 1], dtype=np.int64) for term, age in blocks]
+    )

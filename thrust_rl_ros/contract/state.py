@@ -2,11 +2,10 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
-Array = NDArray[Any]
+from thrust_rl_ros.utils.types import Array
 
 # The fields of RobotState that come from standard sensors; None stands for one value per joint.
 SENSOR_SIZES: dict[str, int | None] = {

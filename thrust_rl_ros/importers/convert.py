@@ -7,24 +7,24 @@ from pathlib import Path
 
 import onnx
 
-from thrust_rl_ros.contract.compiled import CompiledPolicy
-from thrust_rl_ros.contract.file import METADATA_KEY, metadata_of, read_network
+from thrust_rl_ros.contract.network import CompiledPolicy
+from thrust_rl_ros.contract.policy_file import METADATA_KEY, metadata_of, read_network
 from thrust_rl_ros.contract.spec import NetworkSpec, Origin, PolicySpec
-from thrust_rl_ros.control.writing import policy_bytes
-from thrust_rl_ros.errors import InputError, Key, MisfitError, about
-from thrust_rl_ros.files import write_atomically
-from thrust_rl_ros.importers import contract_yaml
+from thrust_rl_ros.importers import finalise
+from thrust_rl_ros.importers.finalise import doubts
 from thrust_rl_ros.importers.finding import find_policy
-from thrust_rl_ros.importers.parts import completing
-from thrust_rl_ros.importers.parts.comparison import Comparison, PlainNetwork, compare
-from thrust_rl_ros.importers.parts.hints import Hints, Notes
-from thrust_rl_ros.importers.parts.plausibility import doubts
-from thrust_rl_ros.importers.parts.ports import network_section
-from thrust_rl_ros.importers.parts.renaming import Renaming
-from thrust_rl_ros.importers.parts.source import Source
-from thrust_rl_ros.progress import OnProgress, unreported
-from thrust_rl_ros.validation import validate
-from thrust_rl_ros.yaml_reader import TypedFile
+from thrust_rl_ros.importers.frameworks import contract_yaml
+from thrust_rl_ros.importers.joint_names import Renaming
+from thrust_rl_ros.importers.network.parity import Comparison, PlainNetwork, compare
+from thrust_rl_ros.importers.network.ports import network_section
+from thrust_rl_ros.importers.options import ImportOptions, Notes
+from thrust_rl_ros.importers.source import Source
+from thrust_rl_ros.inference.reference import policy_bytes
+from thrust_rl_ros.utils.errors import InputError, Key, MisfitError, error_context
+from thrust_rl_ros.utils.files import write_atomically
+from thrust_rl_ros.utils.types import OnProgress, unreported
+from thrust_rl_ros.utils.validation import validate
+from thrust_rl_ros.utils.yaml_io import TypedFile
 
 _COMPARING = "comparing it with its source"
 
@@ -73,7 +73,7 @@ def import_policy(
         raise InputError(f"{source} is a thrust_rl_ros policy already. Use it as it is, or change it with --set.")
     _check_replaceable(output)
     advance(0.1, "reading its contract")
-    hints = Hints(None, joints, preset, extra or {}, Renaming(rename))
+    hints = ImportOptions(None, joints, preset, extra or {}, Renaming(rename))
     if robot_path is not None:
         from thrust_rl_ros.sim.model import load_robot  # MuJoCo is needed only with a robot.
 
@@ -84,18 +84,18 @@ def import_policy(
     read = dialect.read(files, hints, notes)
     is_written = dialect is contract_yaml and not is_policy_file
     typed = (contract_yaml.ContractFile if is_written else _TranslatedFile)(files.main, changes)
-    with typed.blaming():
+    with typed.locating_errors():
         hints.refuse_unused()
-        spec = completing.with_changes(read if dialect is contract_yaml else completing.without_repeats(read), changes)
+        spec = finalise.with_changes(read if dialect is contract_yaml else finalise.without_repeats(read), changes)
         if dialect is contract_yaml and (earlier := files.earlier_policy):
             contract_yaml.note_edits(spec, earlier.spec, notes)
-            spec = completing.without_stale_statistics(spec, earlier.spec, notes)
+            spec = finalise.without_stale_statistics(spec, earlier.spec, notes)
         # A limit that the user wrote holds. A framework's own is often a placeholder.
         stated = {key for key, value in spec.limits if value and (is_written or {"limits", f"limits.{key}"} & keys_set)}
-        spec = completing.fitted_to_robot(spec, hints, notes, stated)
+        spec = finalise.fitted_to_robot(spec, hints, notes, stated)
     if files.is_torchscript:
         announce(f"Running {files.network}. A TorchScript file is a program: import only those that you trust.")
-    with typed.blaming():
+    with typed.locating_errors():
         if files.is_torchscript:
             network, spec, comparison = _from_torchscript(files, spec, notes, float32, advance)
         else:
@@ -116,20 +116,20 @@ def _from_torchscript(
     files: Source, spec: PolicySpec, notes: Notes, float32: bool, advance: OnProgress
 ) -> tuple[onnx.ModelProto, PolicySpec, Comparison]:
     advance(0.2, "loading torch")
-    from thrust_rl_ros.importers.parts.torchscript import Script  # Only this needs torch.
+    from thrust_rl_ros.importers.network.torchscript import Script
 
-    sizes = {name: len(index) for name, index in completing.observation_tables(spec).history_index.items()}
+    sizes = {name: len(index) for name, index in finalise.observation_tables(spec).history_index.items()}
     file = Path(files.network.name)
-    with about(file):
+    with error_context(file):
         script = Script(files.network, sizes)
 
     def converted(export: Callable[[], onnx.ModelProto]) -> tuple[onnx.ModelProto, PolicySpec, Comparison]:
         advance(0.5, "converting the network")
-        with about(file):
+        with error_context(file):
             network = export()
         fitted = _with_ports(network, spec.model_copy(update={"network": NetworkSpec()}), notes)
         advance(0.7, _COMPARING)
-        with about(file):
+        with error_context(file):
             return network, fitted, compare(network, fitted, script.stepper)
 
     *better, last = script.exports(float32)

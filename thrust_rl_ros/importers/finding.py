@@ -5,9 +5,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, Protocol
 
-from thrust_rl_ros.errors import InputError, about, listed
-from thrust_rl_ros.files import check_readable
-from thrust_rl_ros.importers import (
+from thrust_rl_ros.importers.frameworks import (
     beyondmimic,
     contract_yaml,
     isaac_lab,
@@ -18,16 +16,18 @@ from thrust_rl_ros.importers import (
     unitree_rl_gym,
     unitree_rl_lab,
 )
-from thrust_rl_ros.importers.parts.hints import Hints, Notes
-from thrust_rl_ros.importers.parts.source import NETWORK_SUFFIXES, YAML_SUFFIXES, Candidate, Source
-from thrust_rl_ros.yaml_reader import MAX_BYTES
+from thrust_rl_ros.importers.options import ImportOptions, Notes
+from thrust_rl_ros.importers.source import NETWORK_SUFFIXES, YAML_SUFFIXES, Candidate, Source
+from thrust_rl_ros.utils.errors import InputError, error_context, listed
+from thrust_rl_ros.utils.files import check_readable
+from thrust_rl_ros.utils.yaml_io import MAX_BYTES
 
 MAX_ENTRIES_SEARCHED = 50_000
 # Where the frameworks keep the settings of a network, seen from its folder.
 _NEARBY = ("*", "params/*", "../params/*", "../io_descriptors/*", "../*", "../../deploy_*/configs/*")
 
 
-class Dialect(Protocol):
+class Importer(Protocol):
     """An importer module."""
 
     NAME: str
@@ -35,12 +35,12 @@ class Dialect(Protocol):
     def claim(self, file: Candidate) -> Path | None:
         """Return where the network is, if `file` is the main file of a policy in this dialect."""
 
-    def read(self, source: Source, hints: Hints, notes: Notes) -> dict[str, Any]:
+    def read(self, source: Source, hints: ImportOptions, notes: Notes) -> dict[str, Any]:
         """Return the policy's contract."""
 
 
 # Where several describe one network, the first holds.
-DIALECTS: tuple[Dialect, ...] = (
+DIALECTS: tuple[Importer, ...] = (
     contract_yaml,
     unitree_rl_lab,
     beyondmimic,
@@ -52,7 +52,7 @@ DIALECTS: tuple[Dialect, ...] = (
     playground,
 )
 _IN_TWO_FILES = (isaac_lab, unitree_rl_gym)
-Found = tuple[Dialect, Source]
+Found = tuple[Importer, Source]
 
 
 def find_policy(source: Path, contract: Path | None = None, has_preset: bool = False) -> Found:
@@ -72,7 +72,7 @@ def find_policy(source: Path, contract: Path | None = None, has_preset: bool = F
             else (playground, Source(networks[0], networks[0]))
         )
     if not is_network and not source.is_dir():
-        with about(source):
+        with error_context(source):
             check_readable(source, MAX_BYTES)
     if is_network and Candidate(files[0]).is_policy:
         return contract_yaml, Source(files[0], files[0])

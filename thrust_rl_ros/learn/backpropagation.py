@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from thrust_rl_ros.learn.networks import Perceptron
+from thrust_rl_ros.learn.models.mlp import Mlp
 
 _aten = torch.ops.aten
 # An operation takes twice as long to begin with a Python number.
@@ -55,7 +55,7 @@ _ACTIVATIONS = {
 class Pass:
     """Some rows on their way through a network. Make it where autograd is off."""
 
-    def __init__(self, network: Perceptron, inputs: Tensor) -> None:
+    def __init__(self, network: Mlp, inputs: Tensor) -> None:
         self._layers, self._activation = network.layers, _ACTIVATIONS[network.activation]
         self._layer_inputs = [inputs]
         for weight, bias in self._layers[:-1]:

@@ -8,12 +8,11 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field, PrivateAttr, model_validator
 
 from thrust_rl_ros.bags.settings import BagSettings
-from thrust_rl_ros.contract.spec import MAX_HISTORY
-from thrust_rl_ros.contract.values import Name
-from thrust_rl_ros.errors import InputError, wrong_value
+from thrust_rl_ros.contract.spec import MAX_HISTORY, Name
 from thrust_rl_ros.tasks.spec import TaskSpec
-from thrust_rl_ros.validation import Section
-from thrust_rl_ros.yaml_reader import TypedFile
+from thrust_rl_ros.utils.errors import InputError, wrong_value
+from thrust_rl_ros.utils.validation import Section
+from thrust_rl_ros.utils.yaml_io import TypedFile
 
 VERSION = 1
 _MANY = 10**7
@@ -174,14 +173,14 @@ class Recipe(Section):
     _origin: _Origin = PrivateAttr(_Origin())
 
     def typed_in(self, file: TypedFile) -> "Recipe":
-        """Return a copy that remembers its file, for `blaming`."""
+        """Return a copy that remembers its file, for `locating_errors`."""
         recipe = self.model_copy()
         recipe._origin = _Origin(file)
         return recipe
 
-    def blaming(self) -> AbstractContextManager[None]:
+    def locating_errors(self) -> AbstractContextManager[None]:
         """Give an error that shows only later, as against the robot, the line or the override of its key."""
-        return self._origin.file.blaming() if self._origin.file else nullcontext()
+        return self._origin.file.locating_errors() if self._origin.file else nullcontext()
 
     @property
     def learning(self) -> PpoSettings | DqnSettings | BcSettings:

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from thrust_rl_ros.errors import InputError, nearest, refuse_newer
-from thrust_rl_ros.files import shipped, users_path
 from thrust_rl_ros.learn.recipe import VERSION, Recipe
-from thrust_rl_ros.overrides import apply_overrides
-from thrust_rl_ros.validation import validate
-from thrust_rl_ros.yaml_reader import TypedFile, read_yaml
+from thrust_rl_ros.utils.errors import InputError, did_you_mean, refuse_newer
+from thrust_rl_ros.utils.files import expand_path, shipped
+from thrust_rl_ros.utils.overrides import apply_overrides
+from thrust_rl_ros.utils.validation import validate
+from thrust_rl_ros.utils.yaml_io import TypedFile, read_yaml
 
 _PATHS = ("task.robot", "bags", "start")
 
@@ -26,7 +26,7 @@ def load_recipe(source: str | os.PathLike[str], overrides: Sequence[str] = ()) -
     path = _find(os.fspath(source))
     data = {"name": path.stem} | read_yaml(path)
     file = TypedFile(path.absolute(), tuple(overrides), title=os.fspath(source))
-    with file.blaming():
+    with file.locating_errors():
         _locate_robot(data, path.parent)
         _locate_inputs(data, path.parent)
         data = apply_overrides(data, overrides, _PATHS)
@@ -44,14 +44,14 @@ def recipe_from(data: dict[str, Any]) -> Recipe:
 
 
 def _find(source: str) -> Path:
-    path, recipes = users_path(source), shipped_recipes()
+    path, recipes = expand_path(source), shipped_recipes()
     if os.path.isfile(path):
         return path
     if (name := source.removesuffix(".yaml")) in recipes:
         return recipes[name]
     if path.suffix or os.sep in source:
         return path
-    raise InputError(f"there is no recipe or file '{source}'. {nearest(source, recipes)}")
+    raise InputError(f"there is no recipe or file '{source}'. {did_you_mean(source, recipes)}")
 
 
 def _plain(data: Any, key: tuple[object, ...] = ()) -> Any:
@@ -69,7 +69,7 @@ def _locate_robot(data: dict[str, Any], folder: Path) -> None:
     """Make the robot's path absolute. The bare name of a shipped robot stays, unless `folder` has such a file."""
     task = data.get("task")
     if isinstance(task, dict) and isinstance(name := task.get("robot"), str) and name:
-        path = folder.absolute() / users_path(name)
+        path = folder.absolute() / expand_path(name)
         if os.path.exists(path) or name not in os.listdir(shipped("models/quadruped.xml").parent):
             task["robot"] = str(path)
 
@@ -79,7 +79,7 @@ def _locate_inputs(data: dict[str, Any], folder: Path) -> None:
 
     def located(name: Any) -> Any:
         # A bag's name is often a date, which a list in YAML reads as a number.
-        return str(folder.absolute() / users_path(str(name))) if name and type(name) in (str, int) else name
+        return str(folder.absolute() / expand_path(str(name))) if name and type(name) in (str, int) else name
 
     for key in {"bags", "start"} & data.keys():
         data[key] = list(map(located, data[key])) if isinstance(data[key], list) else located(data[key])

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from thrust_rl_ros.contract.state import Array
 from thrust_rl_ros.messages.cdr import MAX_MESSAGE_BYTES, NANOSECONDS, MalformedMessageError, Reader
+from thrust_rl_ros.utils.types import Array
 
 JOINT_STATE = "sensor_msgs/msg/JointState"
 MALFORMED = -1

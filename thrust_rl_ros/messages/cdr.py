@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from thrust_rl_ros.contract.state import Array
+from thrust_rl_ros.utils.types import Array
 
 NANOSECONDS = 1_000_000_000
 _LAST_STAMP = 2**31 * NANOSECONDS - 1

@@ -7,8 +7,8 @@ from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from thrust_rl_ros.contract.state import Array
 from thrust_rl_ros.messages.cdr import MalformedMessageError, Reader, Shape, stamp_of
+from thrust_rl_ros.utils.types import Array
 
 _LAYOUTS_KEPT = 16
 

@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from numpy.lib.stride_tricks import as_strided
 from numpy.typing import ArrayLike
 
-from thrust_rl_ros.contract.state import Array
 from thrust_rl_ros.messages.cdr import Template
+from thrust_rl_ros.utils.types import Array
 
 
 class JointStateEncoder:

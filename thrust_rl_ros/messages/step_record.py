@@ -6,8 +6,8 @@ from collections.abc import Mapping
 import numpy as np
 from numpy.typing import ArrayLike
 
-from thrust_rl_ros.contract.state import Array
 from thrust_rl_ros.messages.cdr import NANOSECONDS, Template
+from thrust_rl_ros.utils.types import Array
 
 FORMAT = "thrust_rl_ros.step.v1"
 STATE_FORMAT = "thrust_rl_ros.state.v1"

@@ -11,17 +11,17 @@ from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus
 from geometry_msgs.msg import Twist, Vector3
 from rclpy.utilities import get_rmw_implementation_identifier
 
-from thrust_rl_ros.bags.writer import refuse_existing
-from thrust_rl_ros.contract.compiled import CompiledPolicy
-from thrust_rl_ros.contract.file import read_policy
+from thrust_rl_ros.bags.write.writer import refuse_existing
+from thrust_rl_ros.contract.network import CompiledPolicy
 from thrust_rl_ros.contract.observation import ObservationTables
-from thrust_rl_ros.errors import InputError, NodeExitedError, about
-from thrust_rl_ros.ros import loopback, qos
-from thrust_rl_ros.ros.children import POLICY_NODE, child_process
+from thrust_rl_ros.contract.policy_file import read_policy
+from thrust_rl_ros.ros import loopback
 from thrust_rl_ros.ros.diagnostics import by_status
+from thrust_rl_ros.ros.nodes.sim import SimNode
 from thrust_rl_ros.ros.parameter_file import node_arguments
-from thrust_rl_ros.ros.process import ros_context, spin
-from thrust_rl_ros.ros.sim_node import SimNode
+from thrust_rl_ros.ros.process import POLICY_NODE, child_process, ros_context, spin
+from thrust_rl_ros.ros.topics import EVERY_QOS, NEWEST_QOS
+from thrust_rl_ros.utils.errors import InputError, NodeExitedError, error_context
 
 SPEED = 0.5
 _COMMAND_PERIOD = 0.05
@@ -55,7 +55,7 @@ def run_demo(
 ) -> DemoResult:
     """Walk forward for `seconds` of simulated time, so that a slow machine gives the same result."""
     file = read_policy(policy)
-    with about(policy):
+    with error_context(policy):
         tables = CompiledPolicy(file.network, file.spec).tables
     if record:
         refuse_existing(record)
@@ -70,21 +70,21 @@ def run_demo(
         sim = SimNode()
         try:
             loopback.verify(get_rmw_implementation_identifier())
-            with about(robot):
+            with error_context(robot):
                 sim.robot.robot.require_joints(file.spec.joint_names)
                 sim.robot.robot.require_actuators(file.spec.action_joints)
                 _require_sources(tables, has_imu=sim.robot.robot.base is not None)
             with child_process([*POLICY_NODE, *node_arguments("policy", policy_settings), *namespace]) as child:
-                pilot = _Pilot(sim, child, on_progress)
+                operator = _Operator(sim, child, on_progress)
                 spin(sim, lambda: stop_signals or sim.is_finished)
         finally:
             sim.destroy_node()
     if stop_signals:
         raise KeyboardInterrupt
-    return DemoResult(sim.robot.distance(), sim.robot.fell, sim.seconds_run, pilot.error, pilot.diagnostics)
+    return DemoResult(sim.robot.distance(), sim.robot.fell, sim.seconds_run, operator.error, operator.diagnostics)
 
 
-class _Pilot:
+class _Operator:
     """Asks for forward speed, and watches the policy node."""
 
     def __init__(
@@ -96,8 +96,8 @@ class _Pilot:
         self.error = ""
         self._reports = 0
         self._complaint = "it sent no diagnostics"
-        self._commands = sim.create_publisher(Twist, "cmd_vel", qos.NEWEST)
-        sim.create_subscription(DiagnosticArray, "/diagnostics", self._on_diagnostics, qos.EVERY)
+        self._commands = sim.create_publisher(Twist, "cmd_vel", NEWEST_QOS)
+        sim.create_subscription(DiagnosticArray, "/diagnostics", self._on_diagnostics, EVERY_QOS)
         sim.create_timer(_COMMAND_PERIOD, self._tick)
 
     def _tick(self) -> None:

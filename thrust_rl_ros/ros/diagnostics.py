@@ -1,17 +1,22 @@
 """Statuses to /diagnostics and the log, and numbers to topics that rqt_plot can draw."""
 
 import socket
-from collections.abc import Iterable, Iterator, Mapping
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
 
 from diagnostic_msgs.msg import DiagnosticArray
 from rclpy.impl.implementation_singleton import rclpy_implementation
 from rclpy.logging import LoggingSeverity
 from rclpy.node import Node
+from rclpy.qos import QoSCompatibility, qos_check_compatible
 from std_msgs.msg import Float64
 
-from thrust_rl_ros.control.status import Level, Status
+from thrust_rl_ros.inputs.sensors import Input
 from thrust_rl_ros.messages.encode import encode_diagnostics
-from thrust_rl_ros.ros import qos
+from thrust_rl_ros.ros.topics import EVERY_QOS, NEWEST_QOS
+from thrust_rl_ros.utils.errors import listed
+from thrust_rl_ros.utils.status import Level, Status, warning_or
 
 _SEVERITIES = {Level.OK: LoggingSeverity.INFO, Level.WARN: LoggingSeverity.WARN, Level.ERROR: LoggingSeverity.ERROR}
 
@@ -23,8 +28,8 @@ class Diagnostics:
         self._node = node
         self._prefix = f"{node.get_namespace()}/{node.get_name()}".lstrip("/").replace("/", " ")
         self._host = socket.gethostname()
-        self._publisher = node.create_publisher(DiagnosticArray, "/diagnostics", qos.EVERY)
-        self._metrics = {name: node.create_publisher(Float64, f"~/metrics/{name}", qos.NEWEST) for name in metrics}
+        self._publisher = node.create_publisher(DiagnosticArray, "/diagnostics", EVERY_QOS)
+        self._metrics = {name: node.create_publisher(Float64, f"~/metrics/{name}", NEWEST_QOS) for name in metrics}
         self._logged: dict[str, str] = {}
 
     def publish(self, statuses: list[Status], metrics: Mapping[str, float]) -> None:
@@ -76,3 +81,82 @@ def by_status(report: DiagnosticArray) -> dict[str, dict[str, str]]:
 
 def _text(value: object) -> str:
     return f"{value:.3f}" if isinstance(value, float) else str(value)
+
+
+class Reporter:
+    """`slices` makes and publishes one report, and yields wherever it can be interrupted."""
+
+    def __init__(self, slices: Callable[[], Iterator[None]], seconds_at_a_time: float) -> None:
+        self._slices, self._seconds_at_a_time = slices, seconds_at_a_time
+        self._under_way: Iterator[None] | None = None
+        self.is_due = False
+
+    def work(self) -> None:
+        """Go on with the report that is under way or due: by one slice, and by more while there is time."""
+        if self._under_way is None:
+            if not self.is_due:
+                return
+            self._under_way, self.is_due = self._slices(), False
+        end = time.monotonic() + self._seconds_at_a_time
+        for _ in self._under_way:
+            if time.monotonic() >= end:
+                return
+        self._under_way = None
+
+    def finish(self) -> None:
+        """Complete the report under way. It holds findings that no later one repeats."""
+        for _ in self._under_way or ():
+            pass
+        self._under_way = None
+
+    def report_now(self) -> None:
+        """Make a whole report as of now."""
+        self.finish()
+        self._under_way, self.is_due = self._slices(), False
+        self.finish()
+
+
+def connections_status(
+    node: Node, commands: Iterable[Any], inputs: Iterable[tuple[Input, Any]], is_commanding: bool
+) -> Status:
+    """Judge the publishers of commands, and each input with its subscription."""
+    findings = [finding for publisher in commands for finding in _of_command(node, publisher, is_commanding)]
+    for source, subscription in inputs:
+        if not source.received:
+            findings += _of_silent_input(node, source, subscription.topic_name)
+    return warning_or("Connections", findings, "no conflict")
+
+
+def _of_command(node: Node, publisher: Any, is_commanding: bool) -> Iterator[str]:
+    topic = publisher.topic_name
+    # Counting is cheap, and listing is not.
+    if node.count_publishers(topic) > 1:
+        names = listed(sorted(_name(each) for each in node.get_publishers_info_by_topic(topic)))
+        yield f"{topic} has a second publisher: {names} all command the robot. Stop all but one"
+    matched = publisher.get_subscription_count()
+    if node.count_subscribers(topic) > matched:
+        for peer in node.get_subscriptions_info_by_topic(topic):
+            verdict, reason = qos_check_compatible(publisher.qos_profile, peer.qos_profile)
+            if verdict == QoSCompatibility.ERROR:
+                cause = reason.removeprefix("ERROR: ").split(";")[0]
+                yield f"{_name(peer)} gets nothing on {topic}: incompatible QoS ({cause}). Change its QoS"
+            elif peer.topic_type != _type_of(publisher):
+                yield f"{_name(peer)} gets nothing on {topic}: it expects {peer.topic_type}. See the outputs' types"
+    elif is_commanding and not matched and not topic.endswith("gains"):
+        yield f"nothing subscribes to {topic}. Start the driver, or remap the topic"
+
+
+def _of_silent_input(node: Node, source: Input, topic: str) -> Iterator[str]:
+    """A best-effort, volatile subscription fits any QoS, so only the type can keep a publisher from it."""
+    for peer in node.get_publishers_info_by_topic(topic):
+        if peer.topic_type != source.message_type:
+            advice = "See cmd_vel_stamped" if source.topic == "cmd_vel" else "Remap the topic"
+            yield f"{_name(peer)} publishes {peer.topic_type} on {topic}, and not {source.message_type}. {advice}"
+
+
+def _type_of(publisher: Any) -> str:
+    return f"{publisher.msg_type.__module__.partition('.')[0]}/msg/{publisher.msg_type.__name__}"
+
+
+def _name(endpoint: Any) -> str:
+    return f"{endpoint.node_namespace.rstrip('/')}/{endpoint.node_name}"

@@ -10,9 +10,9 @@ from launch.actions import DeclareLaunchArgument, Shutdown
 from launch_ros.actions import Node
 from launch_ros.parameter_descriptions import ParameterValue
 
-from thrust_rl_ros.errors import InputError, refuse_misspelt
-from thrust_rl_ros.files import users_path
 from thrust_rl_ros.ros.parameter_file import FILE_VARIABLE, parameters_for, shipped_meanings, shipped_parameters
+from thrust_rl_ros.utils.errors import InputError, refuse_misspelt
+from thrust_rl_ros.utils.files import expand_path
 
 _FLAGS = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0"), False)
 _TOPICS: tuple[str, ...] = ("joint_states", "imu/data", "odom", "cmd_vel", "joy", "joint_commands", "joint_gains")
@@ -71,7 +71,7 @@ def make_node(name: str, given: Mapping[str, str]) -> Any:
         name=name,
         namespace=given["namespace"] or None,
         parameters=[parameters],
-        additional_env={FILE_VARIABLE: str(users_path(given["params"])) if given["params"] else ""},
+        additional_env={FILE_VARIABLE: str(expand_path(given["params"])) if given["params"] else ""},
         output="screen",
         on_exit=_end_launch,
         **particular,
@@ -102,7 +102,7 @@ def _users_parameters(name: str, given: Mapping[str, str]) -> dict[str, Any]:
     if not given["params"]:
         return {}
     path, namespace = (
-        users_path(given["params"]),
+        expand_path(given["params"]),
         PurePosixPath("/", given.get("ros_namespace", ""), given["namespace"]),
     )
     found = {node: parameters_for(path, str(namespace / node)) for node in _LAUNCHED_TOGETHER[name]}

@@ -7,8 +7,8 @@ from importlib.metadata import PackageNotFoundError, version
 
 import psutil
 
-from thrust_rl_ros.errors import InputError
-from thrust_rl_ros.files import shipped
+from thrust_rl_ros.utils.errors import InputError
+from thrust_rl_ros.utils.files import shipped
 
 RMW = "rmw_fastrtps_cpp"
 # Clear of Linux's ephemeral ports, and of 0 to 101, which robots use.

@@ -4,22 +4,22 @@ import signal
 import sys
 from importlib import import_module
 
-from thrust_rl_ros.errors import InputError, explaining_missing_extras
+from thrust_rl_ros.utils.errors import InputError, explaining_missing_extras
 
 
 def policy() -> int:
     """Run the policy node."""
-    return _run("policy_node")
+    return _run("policy")
 
 
 def sim() -> int:
     """Run the simulator node."""
-    return _run("sim_node")
+    return _run("sim")
 
 
 def trainer() -> int:
     """Run the trainer node."""
-    return _run("trainer_node")
+    return _run("trainer")
 
 
 def _run(module: str) -> int:
@@ -31,7 +31,7 @@ def _run(module: str) -> int:
             for number in STOP_SIGNALS:
                 signal.signal(number, signal.SIG_IGN)
             with ros_context(sys.argv) as stop_signals:
-                import_module(f"thrust_rl_ros.ros.{module}").run(stop_signals)
+                import_module(f"thrust_rl_ros.ros.nodes.{module}").run(stop_signals)
     except InputError as error:
         print(f"error: {error}", file=sys.stderr)
         return 2

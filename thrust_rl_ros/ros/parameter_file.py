@@ -15,9 +15,9 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-from thrust_rl_ros.errors import InputError, Key
-from thrust_rl_ros.files import shipped
-from thrust_rl_ros.yaml_reader import TypedFile, read_yaml
+from thrust_rl_ros.utils.errors import InputError, Key
+from thrust_rl_ros.utils.files import shipped
+from thrust_rl_ros.utils.yaml_io import TypedFile, read_yaml
 
 # Tells a launched node where its parameters were typed.
 FILE_VARIABLE = "THRUST_RL_PARAMETER_FILE"
@@ -42,7 +42,7 @@ def parameters_for(path: Path, node: str) -> dict[str, Any]:
 
 
 @contextmanager
-def blaming_parameter_files(node: str, values: Mapping[str, Any]) -> Iterator[None]:
+def locating_parameter_errors(node: str, values: Mapping[str, Any]) -> Iterator[None]:
     """Give an error about one of a node's `values` the file and line that it comes from, if any."""
     try:
         yield
@@ -50,7 +50,7 @@ def blaming_parameter_files(node: str, values: Mapping[str, Any]) -> Iterator[No
         source = _source_of(node, error.key[0], values[error.key[0]]) if error.key and error.key[0] in values else None
         if source is None:
             raise InputError(f"parameter: {error}") from None
-        with source.blaming():
+        with source.locating_errors():
             raise
 
 

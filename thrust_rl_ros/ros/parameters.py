@@ -1,16 +1,16 @@
 """The parameters of the simulator and trainer nodes, and how any node reads its own."""
 
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar, get_args, get_origin
 
 from pydantic import Field
+from pydantic.fields import FieldInfo
 from rcl_interfaces.msg import ParameterDescriptor, SetParametersResult
 from rclpy.node import Node
 
-from thrust_rl_ros.errors import refuse_misspelt
-from thrust_rl_ros.ros.allowed_values import allowed_values
-from thrust_rl_ros.ros.parameter_file import blaming_parameter_files
-from thrust_rl_ros.safety.parameters import Names, controller_field
-from thrust_rl_ros.validation import Settings, Strict, validate
+from thrust_rl_ros.ros.parameter_file import locating_parameter_errors
+from thrust_rl_ros.supervisor.parameters import Names, controller_field
+from thrust_rl_ros.utils.errors import refuse_misspelt
+from thrust_rl_ros.utils.validation import Settings, Strict, validate
 
 ParametersT = TypeVar("ParametersT", bound=Strict)
 
@@ -70,7 +70,7 @@ def read(node: Node, model: type[ParametersT]) -> ParametersT:
     given = {name: parameter.value for name, parameter in node._parameter_overrides.items()}
     others = sorted(given.keys() - {"use_sim_time", *model.model_fields})
     values = {name: node.get_parameter(name).value for name in model.model_fields}
-    with blaming_parameter_files(node.get_fully_qualified_name(), given | values):
+    with locating_parameter_errors(node.get_fully_qualified_name(), given | values):
         refuse_misspelt(others, model.model_fields, "parameter")
         settings = validate(model, values)
     for name in others:
@@ -85,3 +85,24 @@ def read_once(node: Node, model: type[ParametersT]) -> ParametersT:
     settings = read(node, model)
     node.add_on_set_parameters_callback(lambda _: SetParametersResult(reason="Restart the node with the new value."))
     return settings
+
+
+_WORDS = {"ge": "at least", "gt": "above", "le": "at most", "lt": "below"}
+
+
+def allowed_values(field: FieldInfo) -> str:
+    """Return what a field takes, or nothing where that is neither a choice nor a number's bounds."""
+    if field.annotation is bool:
+        return "true or false"
+    if get_origin(field.annotation) is Literal:
+        *others, last = get_args(field.annotation)
+        return f"{', '.join(others)} or {last}"
+    bounds = {
+        kind: f"{bound:,}" if isinstance(bound, int) else f"{bound:g}"
+        for each in field.metadata
+        for kind in _WORDS
+        if (bound := getattr(each, kind, None)) is not None
+    }
+    if bounds.keys() == {"ge", "le"}:
+        return f"{bounds['ge']} to {bounds['le']}"
+    return ", ".join(f"{words} {bounds[kind]}" for kind, words in _WORDS.items() if kind in bounds)

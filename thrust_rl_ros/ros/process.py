@@ -1,16 +1,20 @@
-"""The life of a node's process: start, spin, and stop on a signal."""
+"""The life of a node's process: start, spin and stop on a signal, in this process or in a child."""
 
+import ctypes
 import signal
+import subprocess
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import rclpy
 from rclpy.node import Node
 from rclpy.signals import SignalHandlerOptions
 
-from thrust_rl_ros.errors import InputError, one_line
 from thrust_rl_ros.ros.executor import LeanExecutor
+from thrust_rl_ros.utils.errors import InputError, one_line
 
 # SIGHUP comes when an ssh connection drops, unless nohup has asked to go on.
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, *[signal.SIGHUP] * (signal.getsignal(signal.SIGHUP) != signal.SIG_IGN))
@@ -48,3 +52,30 @@ def spin(node: Node, should_stop: Callable[[], Any], executor: Any = None) -> No
     finally:
         executor.remove_node(node)
         executor.shutdown()
+
+
+POLICY_NODE = ("thrust_rl_ros.ros.main", "policy")
+_SECONDS_TO_STOP = 15.0
+_PR_SET_PDEATHSIG = 1
+
+
+@contextmanager
+def child_process(module_and_arguments: Sequence[str]) -> Iterator["subprocess.Popen[bytes]"]:
+    """Run a module of this package, and stop it on leaving."""
+    prctl = ctypes.CDLL(None).prctl
+    child = subprocess.Popen(
+        [sys.executable, "-m", *module_and_arguments],
+        # The child must not outlive a parent that is killed, nor get the terminal's Ctrl-C before the parent does.
+        preexec_fn=lambda: prctl(_PR_SET_PDEATHSIG, signal.SIGKILL),
+        start_new_session=True,
+        cwd=Path(__file__).parents[2],  # `python -m` imports from its folder, which must not be the user's.
+    )
+    try:
+        yield child
+    finally:
+        child.terminate()
+        try:
+            child.wait(timeout=_SECONDS_TO_STOP)
+        except subprocess.TimeoutExpired:
+            child.kill()
+            child.wait()

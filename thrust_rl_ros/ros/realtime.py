@@ -1,15 +1,16 @@
-"""Real-time priority, CPU pinning and locked memory: asks the system for them, and reports what it granted."""
+"""Sets the process up for a control loop: priority, CPU pinning, locked memory, the allocator and the collector."""
 
 import contextlib
 import ctypes
 import gc
 import os
 import resource
+import sys
 import threading
 from pathlib import Path
 
-from thrust_rl_ros.control.status import Status, warning_or
-from thrust_rl_ros.errors import listed
+from thrust_rl_ros.utils.errors import listed
+from thrust_rl_ros.utils.status import Status, warning_or
 
 # Each page stays once it is used. Reading every page in would take gigabytes with CUDA's libraries.
 _MCL_CURRENT, _MCL_FUTURE, _MCL_ONFAULT = 1, 2, 4
@@ -127,3 +128,28 @@ class Realtime:
 def _may_lock_any_amount() -> bool:
     _, _, rest = Path("/proc/self/status").read_text().partition("CapEff:")
     return bool(rest and int(rest.split()[0], 16) >> _CAP_IPC_LOCK & 1)
+
+
+# A step gives up the interpreter several times, and by default would wait 5 ms for a worker each time.
+_SWITCH_INTERVAL = 1e-4
+_M_MMAP_THRESHOLD = -3
+_LARGE_BLOCK = 64 * 1024
+
+
+def prepare_process() -> None:
+    """Call it before a policy is loaded."""
+    sys.setswitchinterval(_SWITCH_INTERVAL)
+    # glibc would raise this threshold after the first large block, and each swap would then leave holes in the heap.
+    _call_glibc("mallopt", _M_MMAP_THRESHOLD, _LARGE_BLOCK)
+
+
+def settle_memory() -> None:
+    """Give back what loading has freed. What exists now lives on, so later collections need not look at it."""
+    gc.collect()
+    gc.freeze()
+    _call_glibc("malloc_trim", 0)
+
+
+def _call_glibc(name: str, *arguments: int) -> None:
+    if function := getattr(ctypes.CDLL(None), name, None):
+        function(*arguments)

@@ -9,14 +9,15 @@ import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
-from thrust_rl_ros.contract import rotation
 from thrust_rl_ros.contract.actions import ActionMap
 from thrust_rl_ros.contract.frames import FrameBuilder
-from thrust_rl_ros.contract.state import SENSOR_SIZES, Array, RobotState
-from thrust_rl_ros.contract.values import bounds
-from thrust_rl_ros.sim.batch import RobotBatch
+from thrust_rl_ros.contract.spec import bounds
+from thrust_rl_ros.contract.state import SENSOR_SIZES, RobotState
+from thrust_rl_ros.sim.backends.mujoco_cpu import MujocoCpu
 from thrust_rl_ros.sim.task import RobotTask
 from thrust_rl_ros.tasks.signals import Signals
+from thrust_rl_ros.utils import rotation
+from thrust_rl_ros.utils.types import Array
 
 Info = dict[str, Any]
 _LARGEST = float(np.finfo(np.float32).max)
@@ -35,7 +36,7 @@ class RobotEnvironments(VectorEnv[Array, Array, Array]):
         self.single_action_space = _action_space(task)
         self.observation_space = batch_space(self.single_observation_space, num_envs)
         self.action_space = batch_space(self.single_action_space, num_envs)
-        self.robots = RobotBatch(task, num_envs, threads)
+        self.robots = MujocoCpu(task, num_envs, threads)
         self._frames = FrameBuilder(task.tables, num_envs)
         self._actions = ActionMap(task.spec, task.outputs, num_envs)
         read = [name for name in SENSOR_SIZES if name in task.tables.needed_by or name == "joint_position"]
@@ -66,7 +67,7 @@ class RobotEnvironments(VectorEnv[Array, Array, Array]):
         unstable = self.robots.step(self._actions.targets(output, clipped, self.sensed["joint_position"]))
         self._steps += 1
         signals = self._signals(action)
-        score = self.task.scoring(signals)
+        score = self.task.reward_manager(signals)
         self._action[...] = action
         reward, terminated = np.where(unstable, 0.0, score.reward), score.terminated | unstable
         truncated = ~terminated & (self._steps >= self.task.episode_steps)
@@ -86,25 +87,25 @@ class RobotEnvironments(VectorEnv[Array, Array, Array]):
 
     def snapshot(self) -> tuple[list[Array], str]:
         """Return all that the next steps depend on: arrays, and the random state as text."""
-        return [array.copy() for array in self._lasting_arrays()], json.dumps(self.np_random.bit_generator.state)
+        return [array.copy() for array in self._state_arrays()], json.dumps(self.np_random.bit_generator.state)
 
     def restore(self, arrays: list[Array], random_state: str) -> bool:
         """Go back to a snapshot, if it fits."""
-        if [array.shape for array in arrays] != [array.shape for array in self._lasting_arrays()]:
+        if [array.shape for array in arrays] != [array.shape for array in self._state_arrays()]:
             return False
-        for live, saved in zip(self._lasting_arrays(), arrays, strict=True):
+        for live, saved in zip(self._state_arrays(), arrays, strict=True):
             live[...] = saved
         self.robots.batch.set_const()
         self.np_random.bit_generator.state = json.loads(random_state)
         return True
 
-    def _lasting_arrays(self) -> list[Array]:
+    def _state_arrays(self) -> list[Array]:
         own = [self.command, self._action, self._steps, self._next_command, self._next_push, *self.sensed.values()]
-        return [*own, *self.robots.lasting_arrays(), *self._frames.lasting_arrays(), *self._actions.lasting_arrays()]
+        return [*own, *self.robots.state_arrays(), *self._frames.state_arrays(), *self._actions.state_arrays()]
 
     def _signals(self, action: Array) -> Signals:
         own = {"step": self._steps[:, None], "command": self.command, "action": action, "last_action": self._action}
-        return self.task.scoring.derive(self.robots.read() | {name: array.copy() for name, array in own.items()})
+        return self.task.reward_manager.derive(self.robots.read() | {name: array.copy() for name, array in own.items()})
 
     def _observe(self, signals: Signals, chosen: Array | slice) -> Array:
         """Take a new sample of the chosen robots' sensors. The others keep theirs, and so their frame."""

@@ -10,9 +10,9 @@ from typing import Any
 import mujoco
 import numpy as np
 
-from thrust_rl_ros.contract.state import Array
-from thrust_rl_ros.errors import InputError, about, nearest, one_line, refuse_misspelt, refuse_newer
-from thrust_rl_ros.files import MIB, check_readable
+from thrust_rl_ros.utils.errors import InputError, did_you_mean, error_context, one_line, refuse_misspelt, refuse_newer
+from thrust_rl_ros.utils.files import MIB, check_readable
+from thrust_rl_ros.utils.types import Array
 
 MAX_FILE_BYTES = 64 * MIB
 IMU_SITE = "thrust_rl_ros/imu"
@@ -59,7 +59,7 @@ class RobotModel:
         """Return the id of the named keyframe; by default `home`, `start`, the first, or none."""
         names = [self.model.key(index).name for index in range(self.model.nkey)]
         if name and name not in names:
-            raise InputError(f"the robot has no keyframe '{name}'. {nearest(name, names) if names else 'Add it.'}")
+            raise InputError(f"the robot has no keyframe '{name}'. {did_you_mean(name, names) if names else 'Add it.'}")
         return next((names.index(choice) for choice in (name or "home", "start", *names) if choice in names), None)
 
     def posed(self, keyframe: str = "") -> Any:
@@ -75,7 +75,9 @@ class RobotModel:
         """Refuse a policy that names a joint which the robot lacks."""
         for name in names:
             if name not in self.joint_names:
-                raise InputError(f"the robot has no joint '{name}' for the policy. {nearest(name, self.joint_names)}")
+                raise InputError(
+                    f"the robot has no joint '{name}' for the policy. {did_you_mean(name, self.joint_names)}"
+                )
 
     def require_actuators(self, names: list[str]) -> None:
         """Refuse to drive a joint that would stay limp."""
@@ -86,7 +88,7 @@ class RobotModel:
 
 def load_robot(path: Path) -> RobotModel:
     """Compile an MJCF file, with an IMU and, if it has none, a floor."""
-    with about(path):
+    with error_context(path):
         check_readable(path, MAX_FILE_BYTES)
         try:
             spec = read_spec(path)

@@ -8,12 +8,12 @@ from typing import Any
 import mujoco
 import numpy as np
 
-from thrust_rl_ros.contract import rotation
-from thrust_rl_ros.contract.state import Array
-from thrust_rl_ros.errors import InputError
 from thrust_rl_ros.messages.decode import JointSample
 from thrust_rl_ros.sim.model import IMU_SENSORS, IMU_SITE, RobotModel
 from thrust_rl_ros.sim.stance import starting_state
+from thrust_rl_ros.utils import rotation
+from thrust_rl_ros.utils.errors import InputError
+from thrust_rl_ros.utils.types import Array
 
 # PD torque is held over a physics step, which stiff or strongly damped joints bear only if it is short.
 LONGEST_PHYSICS_STEP = 0.002

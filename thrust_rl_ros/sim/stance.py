@@ -8,9 +8,9 @@ import mujoco
 import numpy as np
 
 from thrust_rl_ros.contract.spec import PolicySpec
-from thrust_rl_ros.contract.state import Array
-from thrust_rl_ros.errors import InputError, nearest
 from thrust_rl_ros.sim.model import RobotModel
+from thrust_rl_ros.utils.errors import InputError, did_you_mean
+from thrust_rl_ros.utils.types import Array
 
 _FAR = 10.0
 _LEVEL = 0.003  # Geoms that are this close to the lowest one touch down with it.
@@ -91,7 +91,7 @@ class Stance:
             return Foot(name, True, [geom], self.data.geom_xpos[geom].copy())
         if geom < 0 and body < 0:
             known = [model.geom(index).name for index in self._gaps] + [model.body(i).name for i in range(model.nbody)]
-            raise InputError(f"feet: the robot has no geom or body '{name}'. {nearest(name, filter(None, known))}")
+            raise InputError(f"feet: the robot has no geom or body '{name}'. {did_you_mean(name, filter(None, known))}")
         subtree = {body}
         for child in range(1, model.nbody):  # A parent comes before its children.
             if model.body_parentid[child] in subtree:

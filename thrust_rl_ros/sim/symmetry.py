@@ -6,10 +6,10 @@ import mujoco
 import numpy as np
 
 from thrust_rl_ros.contract.actions import ActionMap
-from thrust_rl_ros.contract.state import Array
-from thrust_rl_ros.errors import InputError
 from thrust_rl_ros.sim.task import RobotTask
 from thrust_rl_ros.tasks.signals import OF_FEET, PER_JOINT
+from thrust_rl_ros.utils.errors import InputError
+from thrust_rl_ros.utils.types import Array
 
 _POLAR, _AXIAL = np.array([1.0, -1.0, 1.0]), np.array([-1.0, 1.0, -1.0])
 _TOLERANCE = 0.01  # Metres or radians: models from CAD are never exactly symmetric.
@@ -54,7 +54,7 @@ def find_symmetry(task: RobotTask) -> Symmetry:
     action = _within(np.array(spec.joint_indices(spec.action_joints)), joints, "action.joints")
     output = action if spec.action.table is None else _rows(np.array(spec.action.table), action)
     _check_motors(task, output, joints)
-    for place, chosen in task.scoring.chosen_joints.items():
+    for place, chosen in task.reward_manager.chosen_joints.items():
         _within(np.array(chosen), joints, f"the choice of joints in {place}")
     if any(low != -high for low, high in task.settings.commands.spans[1:]):
         raise _lacking("commands.sideways or commands.turn")

@@ -9,14 +9,14 @@ import numpy as np
 from thrust_rl_ros.contract.actions import ActionMap
 from thrust_rl_ros.contract.observation import ObservationTables
 from thrust_rl_ros.contract.spec import PolicySpec
-from thrust_rl_ros.errors import InputError, about
-from thrust_rl_ros.files import shipped, users_path
 from thrust_rl_ros.sim.model import RobotModel, load_robot, model_files
 from thrust_rl_ros.sim.stance import Stance
-from thrust_rl_ros.tasks.scoring import Scoring
+from thrust_rl_ros.tasks.reward_manager import RewardManager
 from thrust_rl_ros.tasks.signals import OF_FEET, OF_THE_POLICY, RECORDABLE, SIMULATED_ONLY
 from thrust_rl_ros.tasks.spec import TaskSpec
-from thrust_rl_ros.validation import require_unique, validate
+from thrust_rl_ros.utils.errors import InputError, error_context
+from thrust_rl_ros.utils.files import expand_path, shipped
+from thrust_rl_ros.utils.validation import require_unique, validate
 
 _WITHOUT_A_BASE = (*OF_THE_POLICY, "joint_position", "joint_velocity", "joint_effort", "dynamics")
 _RANGE_TOLERANCE = 0.01
@@ -27,23 +27,23 @@ class RobotTask:
 
     def __init__(self, settings: TaskSpec, name: str = "policy") -> None:
         self.settings = settings
-        path = users_path(settings.robot)
+        path = expand_path(settings.robot)
         path = path if path.is_absolute() else shipped(f"models/{path}")
         self.robot = load_robot(path)
         self.digest = _digest(path)
-        with about("policy"):
+        with error_context("policy"):
             self.spec = spec = self._contract(name)
             self.outputs = len(spec.action.table or spec.action_joints)
             actions = ActionMap(spec, self.outputs)
             self.tables = ObservationTables(spec, actions.size)
         self.action_size = actions.size
         self.episode_steps = max(1, round(settings.episode_seconds / spec.control_dt))
-        self.scoring = Scoring(settings, spec)
+        self.reward_manager = RewardManager(settings, spec)
         require_unique(settings.feet, "feet")
         self._check_sources()
         self.stance = Stance(self.robot, spec, settings.keyframe, settings.feet)
         self.start = self.stance.data
-        if "body_contact" in self.scoring.needs:
+        if "body_contact" in self.reward_manager.needs:
             self.stance.require_only_feet_down()
         joints = [self.robot.joint_names.index(joint) for joint in spec.joint_names]
         self.position_limits = self.robot.position_limits[joints]
@@ -100,7 +100,7 @@ class RobotTask:
                 raise InputError("feet, payload and centre_of_mass need a floating base. Remove them.")
         elif not self.settings.feet:
             available, source = [name for name in available if name not in OF_FEET], "a task without `feet`"
-        self.scoring.require(available, source)
+        self.reward_manager.require(available, source)
         for signal, reader in self.tables.needed_by.items():
             if signal in self.tables.extras or signal not in available:
                 raise InputError(f"{reader} reads '{signal}', which {source} lacks. Remove the term.")

@@ -5,8 +5,8 @@ import threading
 
 import mujoco
 
-from thrust_rl_ros.errors import InputError
 from thrust_rl_ros.sim.robot import SimulatedRobot
+from thrust_rl_ros.utils.errors import InputError
 
 _LONGEST_CLOSE = 4.0
 

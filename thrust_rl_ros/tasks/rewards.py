@@ -7,7 +7,7 @@ Those that measure a fault grow with it, and take a negative weight.
 import numpy as np
 from pydantic import PositiveFloat
 
-from thrust_rl_ros.contract.state import Array
+from thrust_rl_ros.utils.types import Array
 
 
 def _squared(values: Array) -> Array:

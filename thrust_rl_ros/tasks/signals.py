@@ -4,14 +4,14 @@ from collections.abc import Callable, Iterable, Mapping
 
 import numpy as np
 
-from thrust_rl_ros.contract import rotation
-from thrust_rl_ros.contract.spec import PolicySpec
-from thrust_rl_ros.contract.state import SENSOR_SIZES, Array
-from thrust_rl_ros.contract.terms import GaitPhaseParams
-from thrust_rl_ros.contract.values import bounds
-from thrust_rl_ros.errors import InputError, nearest
+from thrust_rl_ros.contract.spec import PolicySpec, bounds
+from thrust_rl_ros.contract.state import SENSOR_SIZES
+from thrust_rl_ros.contract.terms.built_in import GaitPhaseParams
 from thrust_rl_ros.tasks.spec import TaskSpec
-from thrust_rl_ros.validation import validate
+from thrust_rl_ros.utils import rotation
+from thrust_rl_ros.utils.errors import InputError, did_you_mean
+from thrust_rl_ros.utils.types import Array
+from thrust_rl_ros.utils.validation import validate
 
 Signals = Mapping[str, Array]
 
@@ -32,7 +32,7 @@ def sources_of(signal: str) -> tuple[str, ...]:
     """Return the measured signals that a signal is made of."""
     known = (*RECORDABLE, *SIMULATED_ONLY, *_DERIVED_FROM)
     if signal not in known:
-        raise InputError(f"unknown signal '{signal}'. {nearest(signal, known)}")
+        raise InputError(f"unknown signal '{signal}'. {did_you_mean(signal, known)}")
     return _DERIVED_FROM.get(signal, (signal,))
 
 

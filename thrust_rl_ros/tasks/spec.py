@@ -4,8 +4,8 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from thrust_rl_ros.contract.values import Name, ordered
-from thrust_rl_ros.validation import Section
+from thrust_rl_ros.contract.spec import Name, ordered
+from thrust_rl_ros.utils.validation import Section
 
 
 def _as_pair(value: Any) -> Any:

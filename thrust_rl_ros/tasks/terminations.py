@@ -5,7 +5,7 @@ import math
 import numpy as np
 from pydantic import PositiveFloat
 
-from thrust_rl_ros.contract.state import Array
+from thrust_rl_ros.utils.types import Array
 
 
 def tilted(projected_gravity: Array, *, angle: PositiveFloat = 1.0) -> Array:

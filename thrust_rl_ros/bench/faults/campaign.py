@@ -16,10 +16,10 @@ from thrust_rl_ros.bench.faults.judge import PERIOD
 from thrust_rl_ros.bench.faults.kinds import KINDS, Course
 from thrust_rl_ros.bench.faults.robot import write_fault_policy
 from thrust_rl_ros.bench.faults.world import World
-from thrust_rl_ros.control.loading import LoadedPolicy, load_policy
-from thrust_rl_ros.safety.motion import Mode
-from thrust_rl_ros.safety.parameters import PolicyParameters
-from thrust_rl_ros.validation import validate
+from thrust_rl_ros.inference.loading import LoadedPolicy, load_policy
+from thrust_rl_ros.supervisor.modes import Mode
+from thrust_rl_ros.supervisor.parameters import PolicyParameters
+from thrust_rl_ros.utils.validation import validate
 
 _FAULTS_IN_A_RUN = 2
 _RUNS_IN_A_BATCH = 200

@@ -60,7 +60,7 @@ class Judge:
         self._is_latched = self._is_asked = False
         self._told: set[str] = set()
 
-    def tell_time(self, now: float, clock: float) -> None:
+    def update_time(self, now: float, clock: float) -> None:
         """`now` is steady. `clock` is the node's, which may be simulated."""
         setup, jump, waited = self._setup, clock - self._clock, now - self._now
         longest_gap = setup.sensor_timeout + 2 * PERIOD

@@ -6,7 +6,7 @@ import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
 from thrust_rl_ros.bench.faults import judge
-from thrust_rl_ros.control.writing import write_policy
+from thrust_rl_ros.inference.reference import write_policy
 
 _TERMS = ("linear_velocity", "command", "angular_velocity", "projected_gravity", "joint_position", "joint_velocity")
 _INPUTS, _ACTIONS = 22, 4

@@ -11,14 +11,14 @@ from pathlib import Path
 from typing import Any
 
 from thrust_rl_ros.bench.faults.judge import JOINTS, PERIOD, Judge, Setup
-from thrust_rl_ros.control.loading import LoadedPolicy
-from thrust_rl_ros.control.runner import Runner
-from thrust_rl_ros.errors import InputError
+from thrust_rl_ros.inference.loading import LoadedPolicy
+from thrust_rl_ros.inference.policy_runner import PolicyRunner
 from thrust_rl_ros.messages.cdr import NANOSECONDS, Template
 from thrust_rl_ros.messages.encode import ImuEncoder, JointStateEncoder, OdometryEncoder
-from thrust_rl_ros.safety.parameters import PolicyParameters
-from thrust_rl_ros.safety.supervisor import Clocks, Supervisor
-from thrust_rl_ros.validation import validate
+from thrust_rl_ros.supervisor.parameters import PolicyParameters
+from thrust_rl_ros.supervisor.supervisor import Clocks, Supervisor
+from thrust_rl_ros.utils.errors import InputError
+from thrust_rl_ros.utils.validation import validate
 
 _CONTROLLERS: tuple[dict[str, list[str]], ...] = (
     {},
@@ -78,12 +78,12 @@ class World:
         self._phases = [dice.uniform(0, math.tau) for _ in JOINTS]
         self._centre = dice.choice(((0.0, 0.2, 0.0, 0.0, 0.0), (-0.4, -0.9, 50.0, 0.5, -0.2)))
         self._runner = policy.runner
-        policy.runner.decide = self._timed_decide  # type: ignore[method-assign, assignment]
+        policy.runner.infer = self._timed_decide  # type: ignore[method-assign, assignment]
         clocks = Clocks(lambda: self.now, lambda: round(self.clock * NANOSECONDS), self.is_simulated)
         parameters = validate(PolicyParameters, settings | dict(changes))
         self.supervisor = Supervisor(policy, Path("faults"), parameters, clocks, self.judge.message)
         self._inputs = {source.topic: source for source in self.supervisor.inputs}
-        self.judge.tell_time(self.now, self.clock)
+        self.judge.update_time(self.now, self.clock)
         self.supervisor.activate()
 
     def next_sample(self) -> Sample:
@@ -111,7 +111,7 @@ class World:
         """Let time pass in which the supervisor is not called."""
         self.now += max(seconds, 0.0)
         self.clock += max(seconds, 0.0) * self.is_clock_running
-        self.judge.tell_time(self.now, self.clock)
+        self.judge.update_time(self.now, self.clock)
 
     def publish(self, sample: Sample) -> None:
         """Send each topic's part of a sample, in any order."""
@@ -144,7 +144,7 @@ class World:
         if self.network_seconds:
             self.pass_time(self.network_seconds)
         self.judge.network_ran(self.network_seconds)
-        return Runner.decide(self._runner, *arguments)
+        return PolicyRunner.infer(self._runner, *arguments)
 
     def _tell_judge(self, topic: str, sample: Sample) -> None:
         judge = self.judge

@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from thrust_rl_ros.bench.loop.workplace import kept, wait_for, workplace
-from thrust_rl_ros.files import shipped
-from thrust_rl_ros.learn.evaluation import evaluate
-from thrust_rl_ros.learn.problem import open_problem
+from thrust_rl_ros.bench.loop.work_folder import kept, wait_for, workplace
+from thrust_rl_ros.learn.api import train
+from thrust_rl_ros.learn.envs.factory import make_env_factory
 from thrust_rl_ros.learn.recipe_file import load_recipe
-from thrust_rl_ros.learn.start import read_start
-from thrust_rl_ros.learn.training import train
-from thrust_rl_ros.sim.rehearsal import record_rehearsal
+from thrust_rl_ros.learn.runner.evaluation import evaluate
+from thrust_rl_ros.learn.runner.warm_start import read_start
+from thrust_rl_ros.sim.record import record_simulated_run
 from thrust_rl_ros.sim.robot import Noise, SimulatedRobot
+from thrust_rl_ros.utils.files import shipped
 
 LOGS = {"disturbed": "the policy with random actions", "random": "random actions only"}
 TARGET = 0.8
@@ -73,7 +73,9 @@ def _record(bag: Path, seconds: float, epsilons: list[float], longest_mean: floa
     hooks: dict[str, Any] = {"place": _place, "has_failed": _has_failed, "longest_try": _LONGEST_TRY, "noise": _NOISE}
 
     def mean_try(length: float, epsilon: float) -> float:
-        return statistics.fmean(record_rehearsal(policy, robot, bag, length, seed=seed, exploration=epsilon, **hooks))
+        return statistics.fmean(
+            record_simulated_run(policy, robot, bag, length, seed=seed, exploration=epsilon, **hooks)
+        )
 
     for epsilon in epsilons:
         if epsilon != epsilons[-1] and mean_try(seconds * _PROBE_SHARE, epsilon) > 1.2 * longest_mean:
@@ -95,6 +97,6 @@ def _has_failed(robot: SimulatedRobot) -> bool:
 
 def _time_upright(policy: Path, scale: float) -> float:
     recipe = load_recipe(_RECIPE, [f"start={policy}", "from_bags=null"])
-    problem, count = open_problem(recipe), max(2, round(_EPISODES * scale))
+    problem, count = make_env_factory(recipe), max(2, round(_EPISODES * scale))
     episodes = evaluate(read_start(recipe, problem, problem.inputs).policy, problem, count, _SEED, lambda *_: None)
     return statistics.fmean(episode.length for episode in episodes) * problem.tables.spec.control_dt

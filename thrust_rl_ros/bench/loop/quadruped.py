@@ -7,13 +7,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from thrust_rl_ros.analysis.calibration.run import calibrate
-from thrust_rl_ros.bench.loop.stand_in import NOISE, PHYSICS_DT, score, write_stand_in
-from thrust_rl_ros.bench.loop.workplace import kept, wait_for, workplace
-from thrust_rl_ros.files import shipped
+from thrust_rl_ros.bench.loop.perturbed_robot import NOISE, PHYSICS_DT, score, write_stand_in
+from thrust_rl_ros.bench.loop.work_folder import kept, wait_for, workplace
+from thrust_rl_ros.learn.api import train
 from thrust_rl_ros.learn.recipe_file import load_recipe
-from thrust_rl_ros.learn.training import train
-from thrust_rl_ros.sim.rehearsal import record_rehearsal
+from thrust_rl_ros.sim.record import record_simulated_run
+from thrust_rl_ros.utils.files import shipped
+from thrust_rl_ros.workflows.calibration.run import calibrate
 
 STARTS = ("unrandomised", "shipped")
 ROWS = {
@@ -58,7 +58,7 @@ def run_trial(out: Path, scale: float, start: str, policy: Path, seed: int) -> d
     bag, model = folder / "recording.mcap", folder / "calibrated.xml"
     folder.mkdir(parents=True, exist_ok=True)
     if not bag.exists():
-        record_rehearsal(policy, stand_in, bag, _SECONDS * scale, seed=seed, exploration=_EXPLORATION, noise=NOISE)
+        record_simulated_run(policy, stand_in, bag, _SECONDS * scale, seed=seed, exploration=_EXPLORATION, noise=NOISE)
     fit = partial(
         calibrate, bag, shipped("models/quadruped.xml"), model, seed=seed, clips=max(12, round(_CLIPS * scale))
     )

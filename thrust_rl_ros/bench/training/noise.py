@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
-from thrust_rl_ros.contract.state import Array
+from thrust_rl_ros.utils.types import Array
 
 NOISE_ID = "ThrustRlNoise-v0"
 OBSERVATIONS, ACTIONS, EPISODE_STEPS = 45, 12, 1000

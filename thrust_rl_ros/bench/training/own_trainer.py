@@ -11,7 +11,7 @@ from torch import nn
 
 from thrust_rl_ros.bench.training.race import Timing, require_steps
 from thrust_rl_ros.learn.recipe import Recipe
-from thrust_rl_ros.learn.trainer import open_trainer
+from thrust_rl_ros.learn.runner.trainer import open_trainer
 
 # Steps spent on resets do not fill our replay, so it takes somewhat more of them to end DQN's warm-up.
 _WARM_UP_MARGIN = 1.25

@@ -10,9 +10,9 @@ from torch.distributions import Distribution
 
 from thrust_rl_ros.bench.training.own_trainer import learning_work, untimed_steps
 from thrust_rl_ros.bench.training.race import Timing
-from thrust_rl_ros.learn.optimiser import ADAM_EPSILON
+from thrust_rl_ros.learn.algorithms.optimiser import ADAM_EPSILON
 from thrust_rl_ros.learn.recipe import Recipe
-from thrust_rl_ros.learn.trainer import torch_threads
+from thrust_rl_ros.learn.runner.trainer import torch_threads
 
 # Neither library fuses Adam by default. We do, so they get it too.
 ADAM_OPTIONS: dict[str, Any] = {"eps": ADAM_EPSILON, "fused": True}

@@ -15,17 +15,17 @@ import torch
 
 from thrust_rl_ros.bench.rounds import alternate
 from thrust_rl_ros.bench.training.race import Timing, figures_of, require_steps
-from thrust_rl_ros.contract.state import Array
-from thrust_rl_ros.files import shipped
-from thrust_rl_ros.learn.environments import Environments
-from thrust_rl_ros.learn.problem import open_problem
+from thrust_rl_ros.learn.envs.factory import make_env_factory
+from thrust_rl_ros.learn.envs.vec_env import VecEnv
 from thrust_rl_ros.learn.recipe import Recipe
 from thrust_rl_ros.learn.recipe_file import load_recipe
-from thrust_rl_ros.learn.start import read_start
-from thrust_rl_ros.learn.trainer import torch_threads
-from thrust_rl_ros.sim.batch import batch_class
+from thrust_rl_ros.learn.runner.trainer import torch_threads
+from thrust_rl_ros.learn.runner.warm_start import read_start
+from thrust_rl_ros.sim.backends.mujoco_cpu import batch_class
 from thrust_rl_ros.sim.environment import Info, RobotEnvironments
 from thrust_rl_ros.sim.task import RobotTask
+from thrust_rl_ros.utils.files import shipped
+from thrust_rl_ros.utils.types import Array
 
 _TARGET = 0.85
 # Changes to the shipped recipe, whose 10 ms physics steps leave the task the largest share of the time.
@@ -114,9 +114,9 @@ def _own_fields(batch: Any) -> dict[str, Array]:
 def _walk(recipe: Recipe, steps: int) -> tuple[Timing, Timing]:
     assert recipe.task is not None
     robots = _Shadowed(RobotTask(recipe.task), recipe.num_envs)
-    problem = replace(open_problem(recipe), make=lambda count: robots)
+    problem = replace(make_env_factory(recipe), make=lambda count: robots)
     with torch_threads(1):
-        environments = Environments(problem, recipe.num_envs, torch.device("cpu"), recipe.seed)
+        environments = VecEnv(problem, recipe.num_envs, torch.device("cpu"), recipe.seed)
         policy = read_start(recipe, problem, environments.observations.shape[1]).policy
         robots.spread_episodes()
         for _ in range(math.ceil(steps / recipe.num_envs)):

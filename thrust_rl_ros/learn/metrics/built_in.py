@@ -4,10 +4,10 @@ from collections.abc import Callable, Mapping
 from operator import itemgetter, methodcaller
 from typing import Any, Literal
 
-from thrust_rl_ros.contract.state import Array
-from thrust_rl_ros.learn.environments import Episode, Step
+from thrust_rl_ros.learn.envs.vec_env import Episode, Step
 from thrust_rl_ros.learn.metrics.registry import Metric, Stream
 from thrust_rl_ros.learn.recipe import Recipe
+from thrust_rl_ros.utils.types import Array
 
 Event = Mapping[str, Any]
 _Row = tuple[str, str, str, Literal["higher", "lower"] | None]

@@ -8,8 +8,8 @@ from matplotlib.figure import Figure
 from tensorboard.compat.proto.summary_pb2 import Summary
 from torch.utils.tensorboard import SummaryWriter
 
-from thrust_rl_ros.files import write_atomically
 from thrust_rl_ros.learn.metrics.registry import Metric, MetricRegistry, Stream
+from thrust_rl_ros.utils.files import write_atomically
 
 Points = dict[str, list[tuple[int, float]]]
 _COLUMNS = 4

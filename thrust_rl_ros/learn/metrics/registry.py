@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import Any, Literal
 
-from thrust_rl_ros.errors import InputError, one_line
-from thrust_rl_ros.validation import fits_a_topic
+from thrust_rl_ros.utils.errors import InputError, one_line
+from thrust_rl_ros.utils.validation import fits_a_topic
 
 Value = float | str
 

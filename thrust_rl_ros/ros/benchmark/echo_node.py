@@ -8,10 +8,10 @@ import numpy as np
 from rclpy.node import Node
 from sensor_msgs.msg import JointState
 
-from thrust_rl_ros.contract.file import read_policy
-from thrust_rl_ros.control.session import open_plain_session
-from thrust_rl_ros.ros import qos
+from thrust_rl_ros.contract.policy_file import read_policy
+from thrust_rl_ros.inference.session import open_plain_session
 from thrust_rl_ros.ros.process import ros_context, spin
+from thrust_rl_ros.ros.topics import INPUT_QOS, NEWEST_QOS
 
 
 class EchoNode(Node):
@@ -24,8 +24,8 @@ class EchoNode(Node):
         self._feed = {each.name: np.full(each.shape, 0.1, np.float32) for each in self._session.get_inputs()}
         self._samples_per_step = round(sensor_rate * file.spec.control_dt)
         self._is_turn = cycle([True] + [False] * (self._samples_per_step - 1))
-        self._publisher = self.create_publisher(JointState, "joint_commands", qos.NEWEST)
-        self._joints = self.create_subscription(JointState, "joint_states", self._on_joints, qos.INPUT, raw=True)
+        self._publisher = self.create_publisher(JointState, "joint_commands", NEWEST_QOS)
+        self._joints = self.create_subscription(JointState, "joint_states", self._on_joints, INPUT_QOS, raw=True)
 
     def _on_joints(self, data: bytes) -> None:
         if next(self._is_turn):

@@ -14,11 +14,11 @@ from rclpy.node import Node
 from rclpy.qos import qos_profile_sensor_data
 from sensor_msgs.msg import Imu, JointState
 
-from thrust_rl_ros.contract.file import read_policy
-from thrust_rl_ros.contract.rotation import projected_gravity
-from thrust_rl_ros.contract.state import Array
-from thrust_rl_ros.control.session import open_plain_session
+from thrust_rl_ros.contract.policy_file import read_policy
+from thrust_rl_ros.inference.session import open_plain_session
 from thrust_rl_ros.ros.process import ros_context
+from thrust_rl_ros.utils.rotation import projected_gravity
+from thrust_rl_ros.utils.types import Array
 
 
 class PlainNode(Node):

@@ -15,11 +15,11 @@ from rclpy.serialization import deserialize_message, serialize_message
 from sensor_msgs.msg import Imu, JointState
 
 from thrust_rl_ros.contract.spec import PolicySpec
-from thrust_rl_ros.errors import InputError
 from thrust_rl_ros.messages.cdr import NANOSECONDS, stamp_of
 from thrust_rl_ros.messages.encode import ImuEncoder, JointStateEncoder
-from thrust_rl_ros.ros import qos
 from thrust_rl_ros.ros.diagnostics import by_status
+from thrust_rl_ros.ros.topics import EVERY_QOS, INPUT_QOS, NEWEST_QOS
+from thrust_rl_ros.utils.errors import InputError
 
 # A robot's clock drifts against its computer's. This takes a node's timer through every phase in 1,000 samples.
 _SLOWNESS = 1.001
@@ -58,11 +58,11 @@ class Probe(Node):
         self._orientations /= np.linalg.norm(self._orientations, axis=1, keepdims=True)
         self._encode_joints, self._encode_imu = JointStateEncoder(spec.joint_names), ImuEncoder("imu")
         self._velocity_command = serialize_message(Twist(linear=Vector3(x=0.5)))
-        self._joints = self.create_publisher(JointState, "joint_states", qos.NEWEST)
-        self._imu = self.create_publisher(Imu, "imu/data", qos.NEWEST)
-        self._cmd_vel = self.create_publisher(Twist, "cmd_vel", qos.NEWEST)
-        self._commands = self.create_subscription(JointState, "joint_commands", lambda _: None, qos.INPUT)
-        self._reports = self.create_subscription(DiagnosticArray, "/diagnostics", lambda _: None, qos.EVERY)
+        self._joints = self.create_publisher(JointState, "joint_states", NEWEST_QOS)
+        self._imu = self.create_publisher(Imu, "imu/data", NEWEST_QOS)
+        self._cmd_vel = self.create_publisher(Twist, "cmd_vel", NEWEST_QOS)
+        self._commands = self.create_subscription(JointState, "joint_commands", lambda _: None, INPUT_QOS)
+        self._reports = self.create_subscription(DiagnosticArray, "/diagnostics", lambda _: None, EVERY_QOS)
         self._rate, self._period = rate, _SLOWNESS / rate
         self._samples, self._next_sample = 0, -math.inf
         self._answered_at: dict[int, int] = {}

@@ -9,13 +9,12 @@ from pathlib import Path
 
 from rclpy.utilities import get_rmw_implementation_identifier
 
-from thrust_rl_ros.contract.file import read_policy
-from thrust_rl_ros.errors import NodeExitedError
+from thrust_rl_ros.contract.policy_file import read_policy
 from thrust_rl_ros.ros import loopback
 from thrust_rl_ros.ros.benchmark.probe import Measurement, Probe
-from thrust_rl_ros.ros.children import POLICY_NODE, child_process
 from thrust_rl_ros.ros.parameter_file import node_arguments
-from thrust_rl_ros.ros.process import ros_context
+from thrust_rl_ros.ros.process import POLICY_NODE, child_process, ros_context
+from thrust_rl_ros.utils.errors import NodeExitedError
 
 
 @contextmanager

@@ -1,0 +1,111 @@
+"""The short version of `thrust-rl bench faults`, and proof that its judge can fail."""
+
+import json
+import subprocess
+
+import numpy as np
+import pytest
+
+from support import THRUST_RL
+from thrust_rl_ros.bench.faults import campaign
+from thrust_rl_ros.bench.faults.campaign import bench_faults
+from thrust_rl_ros.bench.faults.kinds import KINDS
+from thrust_rl_ros.drivers.base import Outputs
+from thrust_rl_ros.supervisor.parameters import GUARDS
+from thrust_rl_ros.supervisor.supervisor import Supervisor
+
+LATE = "no safe command within a period of "
+SYMPTOMS = {
+    "stale": LATE + "stale",
+    "frozen": "frozen",
+    "values": "not finite",
+    "quaternion": "no unit quaternion",
+    "tilt": "tilted",
+    "position": "beyond its range",
+    "velocity": "too fast",
+    "action": LATE + "a failed step",
+    "inference": LATE + "a failed step",
+    "overrun": LATE + "a ",
+    "time": LATE + "a ",
+    "torque": "the torque of",
+    "target_rate": "moved too fast",
+}
+
+
+def command(*arguments):
+    finished = subprocess.run([*THRUST_RL, "bench", "faults", "--json", *arguments], capture_output=True, timeout=170)
+    return finished.returncode, json.loads(finished.stdout or "{}")
+
+
+def violations(**changes):
+    return " ".join(bench_faults(len(KINDS), 0, changes)["examples"])
+
+
+def test_every_kind_of_fault_strikes_and_none_gets_through():
+    status, result = command("--runs", "400", "--seed", "7")
+    assert (status, result["runs"], result["examples"], result["violations"]) == (0, 400, [], 0)
+    assert min(result["faults"].values()) >= 12
+    assert set(result["slowest_reaction_ms"]) == {name for name, kind in KINDS.items() if kind.must_stop}
+    assert max(result["slowest_reaction_ms"].values()) <= 20
+
+
+def test_a_violation_gives_status_1_and_a_seed_gives_the_same_result():
+    first, second = (command("--runs", "3", "--guards-off", "stale") for _ in range(2))
+    assert (first[0], first[1]["violations"] > 0, first) == (1, True, second)
+    assert command("--guards-off", "stail")[0] == command("--runs", "0")[0] == 2
+
+
+@pytest.mark.parametrize("guard", GUARDS)
+def test_without_any_one_guard_there_is_a_violation(guard):
+    assert SYMPTOMS[guard] in violations(guards_off=guard)
+
+
+@pytest.mark.parametrize(
+    ("changes", "symptom"),
+    [
+        ({"cmd_vel_timeout": 0}, "a stale cmd_vel was followed"),
+        ({"deadman_action": "halt"}, "joy"),
+        ({"sensor_timeout": 0.011}, "a fault was raised without a cause"),
+        ({"start_mode": "run"}, "it moved unasked"),
+    ],
+)
+def test_other_wrong_settings_are_violations_too(changes, symptom):
+    assert symptom in violations(**changes)
+
+
+def clearing_first(ask):
+    return lambda self, request: (ask(self, "clear"), ask(self, request))
+
+
+def only_on_new_joints(send):
+    return lambda self, command, joint_limits, now, is_safe: (
+        now == self._joints.arrived and send(self, command, joint_limits, now, is_safe)
+    )
+
+
+def scaling(row, factor):
+    return lambda _: lambda self, command, joint_limits: np.multiply(command[row], factor, out=command[row])
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "spoil", "symptom"),
+    [
+        (Supervisor, "ask", clearing_first, "it moved unasked"),
+        (Supervisor, "trip", lambda _: lambda self, fault: self._rest(""), "without latching"),
+        (Supervisor, "deactivate", lambda _: lambda self: None, "the last message is not the safe command"),
+        (Supervisor, "watch", lambda watch: lambda self: self.is_moving and watch(self), "commands stopped"),
+        (Outputs, "send_effort", only_on_new_joints, "a torque is held"),
+        (Outputs, "as_driven", scaling(1, np.nan), "is not finite"),
+        (Outputs, "as_driven", scaling(4, 1000), "a gain is outside"),
+        (
+            Outputs,
+            "trusts_velocity",
+            lambda _: property(lambda self: True, lambda *_: None),
+            "without the safe command",
+        ),
+    ],
+)
+def test_a_supervisor_with_a_bug_is_caught(monkeypatch, owner, name, spoil, symptom):
+    monkeypatch.setattr(owner, name, spoil(getattr(owner, name, None)), raising=False)
+    monkeypatch.setattr(campaign, "_EXAMPLES", None)
+    assert symptom in " ".join(bench_faults(2 * len(KINDS), 0, {})["examples"])

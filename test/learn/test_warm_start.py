@@ -1,0 +1,185 @@
+"""A run that starts from a policy, and its comparison with that policy."""
+
+import numpy as np
+import pytest
+import torch
+
+from support import MODELS
+from support.policies import linear
+from support.slider import DQN, TABLE
+from support.training import run_trainer, short
+from thrust_rl_ros import Controller, write_policy
+from thrust_rl_ros.learn.api import summary_of
+from thrust_rl_ros.learn.envs.vec_env import Episode
+from thrust_rl_ros.learn.recipe_file import load_recipe
+from thrust_rl_ros.learn.runner.evaluation import compare, verdict
+from thrust_rl_ros.learn.runner.trainer import open_trainer
+from thrust_rl_ros.utils.errors import InputError
+from thrust_rl_ros.utils.status import Level
+
+pytestmark = pytest.mark.usefixtures("no_pictures")
+
+SEEN = torch.linspace(-1, 1, 30).reshape(10, 3)
+
+
+@pytest.fixture(scope="module")
+def trained(slider, tmp_path_factory):
+    return run_trainer(slider.recipe("steps=1024"), tmp_path_factory.mktemp("earlier run"))
+
+
+@pytest.mark.parametrize("name", ["", "checkpoint.pt", "policy.onnx"])
+def test_a_run_starts_as_the_policy_that_it_was_given(name, trained, slider, tmp_path, device):
+    recipe = slider.recipe(f"start={trained.folder.path / name}", "seed=1", f"device={device}")
+    with open_trainer(recipe, tmp_path) as trainer:
+        learner, earlier = trainer.run.learner.cpu(), trained.run
+    assert torch.allclose(learner.policy(SEEN), earlier.best(SEEN), atol=1e-6)
+    has_the_critic = torch.equal(learner.critic.weights[0], earlier.learner.critic.weights[0])
+    assert has_the_critic is (name != "policy.onnx")
+
+
+@pytest.mark.parametrize("change", ["ppo.discount=0.5", "task.rewards.alive=1", "task.privileged=[joint_effort]"])
+def test_a_critic_of_other_returns_is_not_kept_and_less_noise_can_be_asked_for(change, trained, slider, tmp_path):
+    with open_trainer(slider.recipe(f"start={trained.folder.path}", change, "ppo.initial_std=0.05"), tmp_path) as run:
+        learner = run.run.learner
+    assert not learner.critic.biases[-1].any()
+    assert learner.log_std.exp().item() == pytest.approx(0.05)
+
+
+SAFEGUARDS = [
+    "task.policy.limits={position: [-0.5, 0.5], velocity: 5, torque: 20, target_rate: 10, action: 3}",
+    "task.policy.stand={position: 0, kp: 9, kd: 1}",
+    "task.policy.lie={position: 0.1, kp: 9, kd: 1}",
+    "task.policy.damping_kd=3",
+    "task.policy.command_limits=[-0.2, 0.2]",
+    "task.policy.observation=[{term: joint_position}, {term: command}]",
+]
+
+
+@pytest.mark.parametrize("name", ["checkpoint.pt", "policy.onnx"])
+def test_the_new_policy_is_as_guarded_as_the_old_unless_the_recipe_says_otherwise(name, slider, tmp_path):
+    def spec_of(folder, *overrides):
+        trainer = run_trainer(slider.recipe("steps=512", *overrides), tmp_path / folder)
+        return Controller.load(trainer.folder.policy, "cpu").spec, trainer
+
+    old, _ = spec_of("old", *SAFEGUARDS)
+    common = [f"start={tmp_path / 'old' / name}", SAFEGUARDS[-1], "task.commands={forward: [-0.1, 1]}"]
+    new, trainer = spec_of("new", *common)
+    assert (new.limits, new.stand, new.lie, new.damping_kd) == (old.limits, old.stand, old.lie, old.damping_kd)
+    assert np.array(new.command_limits).tolist() == [[-0.1, 0.2], [0, 0], [0, 0]]
+    assert "keeps the start's command_limits, limits.position, limits.velocity" in trainer.remarks[0]
+    assert "Safeguards" not in [status.name for status in trainer.statuses()]
+
+    new, trainer = spec_of("looser", *common, "task.policy.limits={velocity: 50, action: 3}")
+    assert (new.limits.velocity, new.limits.torque) == ([50], [20])
+    assert "has the recipe's limits.velocity, and not the start's" in summary_of(trainer)
+    assert "Safeguards" in [status.name for status in trainer.problems()]
+
+
+@pytest.mark.parametrize("name", ["checkpoint.pt", "policy.onnx"])
+def test_a_start_for_another_robot_is_refused(name, trained, slider, tmp_path):
+    (other := tmp_path / "other.xml").write_text(slider.robot.read_text().replace("rail", "lift"))
+    with pytest.raises(InputError, match=r"its joint_names is \['rail'\] and not \['lift'\]"):
+        run_trainer(slider.recipe(f"start={trained.folder.path / name}", f"task.robot={other}"), tmp_path / "run")
+
+
+def test_only_the_critic_learns_during_the_warm_up(slider, tmp_path):
+    outputs, explained = [], []
+
+    def note():
+        outputs.append(trainer.run.learner.policy(SEEN).detach())
+        explained.append(trainer.registry.values["explained_variance"])
+
+    with open_trainer(slider.recipe(f"start={slider.aside}", "ppo.warm_up_share=0.25"), tmp_path) as trainer:
+        trainer.train(note)
+    at_first = trainer.run.start.policy(SEEN)
+    assert [torch.equal(each, at_first) for each in outputs[:6]] == [True] * 4 + [False] * 2
+    assert explained[0] < 0.1 < explained[3]
+    assert "The new policy is better" in summary_of(trainer)
+
+
+def test_dqn_starts_with_both_of_its_networks(slider, tmp_path):
+    with open_trainer(slider.recipe(*DQN, f"start={slider.table_aside}"), tmp_path) as trainer:
+        learner = trainer.run.learner
+    for scores in (learner.policy(SEEN), learner.target(learner.policy.normaliser(SEEN))):
+        assert scores.detach().numpy() == pytest.approx(np.tile([0, 0, 1], (10, 1)), abs=0.05)
+
+
+@pytest.mark.parametrize(
+    ("recipe", "policy"), [("quadruped_bags_ppo", "quadruped_walk"), ("cart_pole_bags_dqn", "cart_pole_balance")]
+)
+def test_the_shipped_bag_recipes_take_the_shipped_policies(recipe, policy, tmp_path):
+    path = MODELS / f"{policy}.onnx"
+    with open_trainer(load_recipe(recipe, [f"start={path}", "from_bags=null", "num_envs=1"]), tmp_path) as trainer:
+        ours, theirs = trainer.problem.tables.spec, Controller.load(path, "cpu").spec
+    assert (ours.limits, trainer.remarks) == (theirs.limits, [])
+
+
+def test_a_gymnasium_run_can_go_on_from_another(tmp_path):
+    first = run_trainer(short("pendulum_ppo"), tmp_path / "first")
+    second = run_trainer(short("pendulum_ppo", f"start={first.folder.policy}"), tmp_path / "second")
+    assert second.run.progress.comparison["old_return"] == pytest.approx(first.run.progress.test_return)
+
+
+@pytest.mark.parametrize("name", ["checkpoint.pt", "policy.onnx"])
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ("network.hidden=[8,8]", r"Add network.hidden=\[16\] network.activation=tanh network.normalise=true"),
+        ("task.policy.kp=50", "its kp is"),
+        ("task.policy.observation.1.scale=2", "its observation.1.scale is"),
+        (TABLE, "its action.table is"),
+    ],
+)
+def test_a_start_that_means_something_else_is_refused(name, change, message, trained, slider, tmp_path):
+    with pytest.raises(InputError, match=message):
+        run_trainer(slider.recipe(f"start={trained.folder.path / name}", change), tmp_path / "run")
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_start_that_is_no_perceptron_or_no_policy_is_refused(slider, tmp_path):
+    spec = Controller.load(slider.aside, "cpu").spec.model_dump(mode="json")
+    write_policy(linear(np.ones((3, 1))), spec, tmp_path / "linear.onnx")
+    (tmp_path / "empty.pt").touch()
+    for name, message in {
+        "linear.onnx": "clone it with algorithm=bc",
+        "empty.pt": "empty.pt",
+        "": "checkpoint.pt",
+    }.items():
+        with pytest.raises(InputError, match=message):
+            run_trainer(slider.recipe(f"start={tmp_path / name}"), tmp_path / "run")
+
+
+def test_a_policy_that_got_worse_is_called_so(trained, slider, tmp_path):
+    recipe = slider.recipe(f"start={trained.folder.path}", "ppo.learning_rate=1", "ppo.clip=100", "validation.times=1")
+    trainer = run_trainer(recipe, tmp_path)
+    assert trainer.run.progress.comparison["old_return"] == trained.run.progress.test_return
+    assert "NOT better" in summary_of(trainer)
+    assert summary_of(trainer).endswith("Keep the old policy.")
+    assert [status.level for status in trainer.statuses() if status.name == "Comparison"] == [Level.WARN]
+
+
+def episodes(returns, terminated=False):
+    return [Episode(0, value, 10, terminated) for value in returns]
+
+
+@pytest.mark.parametrize(
+    ("new", "is_better"),
+    [([1, 12, 23], True), ([0, 10, 20], False), ([9, 4, 23], False), ([-1, 9, 19], False), ([np.nan, 99, 99], False)],
+)
+def test_only_a_gain_beyond_chance_is_better(new, is_better):
+    comparison = compare(episodes([0, 10, 20]), episodes(new), True)
+    assert comparison["is_better"] is is_better
+    assert ("NOT better" in verdict(comparison, learnt_from_bags=False)) is not is_better
+
+
+def test_gains_are_paired_and_one_episode_proves_nothing():
+    comparison = compare(episodes([0, 100], terminated=True), episodes([2, 104]), True)
+    assert [comparison[name] for name in ("gain", "gain_error", "old_terminated", "new_terminated")] == [3, 1, 1, 0]
+    assert "raise validation.test_episodes" in verdict(compare(episodes([0]), episodes([100]), True), False)
+
+
+def test_a_robot_that_earns_more_but_falls_more_is_not_better():
+    old, new = episodes([100] * 100), episodes([120] * 90) + episodes([30] * 10, terminated=True)
+    assert "NOT better" in (text := verdict(compare(old, new, ends_are_failures=True), False))
+    assert "fails more often" in text
+    assert compare(old, new, ends_are_failures=False)["is_better"]

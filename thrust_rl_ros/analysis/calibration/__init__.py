@@ -1,3 +1,0 @@
-"""Fits a robot's model to a recording of it."""
-
-from thrust_rl_ros.analysis.calibration.run import calibrate as calibrate

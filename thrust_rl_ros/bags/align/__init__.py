@@ -1,0 +1,1 @@
+"""Turns a bag's messages into steps at a policy's rate."""

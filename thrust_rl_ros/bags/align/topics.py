@@ -1,0 +1,94 @@
+"""Which of a bag's topics has which job."""
+
+import re
+from typing import NamedTuple
+
+from thrust_rl_ros.bags.read.contents import Bag, Messages
+from thrust_rl_ros.bags.settings import BagSettings
+from thrust_rl_ros.bags.write.recorder import recorded_name
+from thrust_rl_ros.utils.errors import InputError, listed
+
+_JOINT_STATE = ("sensor_msgs/msg/JointState",)
+ARRAYS = ("std_msgs/msg/Float64MultiArray", "std_msgs/msg/Float32MultiArray")
+_MOST_LISTED = 20
+
+
+class Role(NamedTuple):
+    """A topic is known by the end of its name, which is the policy node's, or else by the pattern `likely`."""
+
+    ending: str
+    types: tuple[str, ...]
+    likely: str
+
+
+ROLES = {
+    "joint_states": Role("/joint_states", _JOINT_STATE, r"(?!.*(command|cmd|target|gain))"),
+    "imu": Role("/imu/data", ("sensor_msgs/msg/Imu",), r""),
+    "odom": Role("/odom", ("nav_msgs/msg/Odometry",), r""),
+    "cmd_vel": Role("/cmd_vel", ("geometry_msgs/msg/Twist", "geometry_msgs/msg/TwistStamped"), r".*cmd"),
+    "joint_commands": Role("/joint_commands", _JOINT_STATE, r".*(command|cmd|target)"),
+    "joint_gains": Role("/joint_gains", _JOINT_STATE, r".*gain"),
+    "position_commands": Role("/position_commands", ARRAYS, r".*position.*commands$"),
+    "velocity_commands": Role("/velocity_commands", ARRAYS, r".*velocity.*commands$"),
+    "effort_commands": Role("/effort_commands", ARRAYS, r".*effort.*commands$"),
+    "step": Role("/step", ARRAYS[:1], r"(?!)"),
+}
+
+
+def find_topic(bag: Bag, settings: BagSettings, role: str) -> Messages | None:
+    """Return the topic with that job, if there is one that has messages. Refuse to guess between several."""
+    ending, types, likely = ROLES[role]
+    if given := getattr(settings, f"{role}_topic"):
+        return named_topic(bag, given, types, f"{role}_topic")
+    fitting = [topic for topic in bag.topics.values() if topic.message_type in types and len(topic.received)]
+    for pattern in (f"{ending}$", f".*{ending}$", likely):
+        found = [topic for topic in fitting if re.match(pattern, absolute(topic.name))]
+        if len(found) > 1:
+            names = listed(sorted(topic.name for topic in found))
+            raise InputError(f"several topics may be the {role}: {names}. Choose one with {role}_topic.")
+        if found:
+            return found[0]
+    return None
+
+
+def named_topic(bag: Bag, name: str, types: tuple[str, ...], asker: str) -> Messages:
+    """Return a topic that the user has named."""
+    if lack := named_lack(bag, name, types, asker):
+        raise InputError(f"{lack} {what_it_has(bag)}")
+    return _named(bag, name)[0]
+
+
+def named_lack(bag: Bag, name: str, types: tuple[str, ...], asker: str) -> str:
+    """Return why there is no such topic, or nothing."""
+    found = _named(bag, name)
+    if len(found) != 1:
+        return f"{asker} is '{name}', and the bag has no one topic of that name. Record it, or give its whole name."
+    if found[0].message_type not in types:
+        return f"{asker} is '{name}', a {found[0].message_type}. Give a topic of {' or '.join(types)}."
+    return ""
+
+
+def topic_lack(role: str, reader: str) -> str:
+    """Return the cause and the fix for a topic that is missing."""
+    ending, types, _ = ROLES[role]
+    return f"{reader} needs a topic such as {ending}, of {types[0]}. Record it, or name it with {role}_topic."
+
+
+def absolute(name: str) -> str:
+    """Return a topic's name with its leading slash."""
+    return "/" + name.lstrip("/")
+
+
+def what_it_has(bag: Bag) -> str:
+    """Return a sentence that lists the topics."""
+    topics = [
+        f"{each.name} ({each.message_type.rpartition('/')[2]})" for each in bag.topics.values() if len(each.received)
+    ]
+    return f"The bag has {listed(topics, _MOST_LISTED) or 'no messages'}."
+
+
+def _named(bag: Bag, name: str) -> list[Messages]:
+    """Our own bags leave out the namespace, and others have it."""
+    topics, wanted = [topic for topic in bag.topics.values() if len(topic.received)], recorded_name(name)
+    found = [topic for topic in topics if absolute(topic.name) == wanted]
+    return found if found or name.startswith("/") else [topic for topic in topics if topic.name.endswith(wanted)]

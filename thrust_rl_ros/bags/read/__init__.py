@@ -1,0 +1,1 @@
+"""Reads bags of every storage format, damaged ones too, without ROS."""

@@ -1,1 +1,0 @@
-"""The file formats that hold a bag's messages."""

@@ -1,0 +1,275 @@
+"""The black box, and the recording of a whole run. The control thread only appends bytes; a worker does the rest."""
+
+import contextlib
+import io
+import itertools
+import math
+import os
+import queue
+import struct
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+
+import zstandard
+
+from thrust_rl_ros.bags.write.writer import GrowingBag, McapWriter, Topic
+from thrust_rl_ros.messages.cdr import NANOSECONDS
+from thrust_rl_ros.utils.errors import InputError, one_line
+from thrust_rl_ros.utils.files import MIB, atomic_stream
+from thrust_rl_ros.utils.status import Status, warning_or
+
+_HEADER = struct.Struct("<HqI")  # The topic, the time and the length.
+BYTES_BETWEEN_PAUSES = 64 * 1024
+
+
+class Segment:
+    """One thread adds messages, and another may read a `snapshot`, or `pack` it once it is complete."""
+
+    def __init__(self, began: int, prelude: list[tuple[int, bytes]]) -> None:
+        """`prelude` is what a bag needs to start here."""
+        self.began, self.prelude = began, prelude
+        self.length = 0
+        self._buffer, self._packed = bytearray(), b""
+        self._prelude_size = sum(len(data) for _, data in prelude)
+
+    @property
+    def size(self) -> int:
+        """In bytes, before packing."""
+        return self._prelude_size + self.length
+
+    def add(self, topic: int, stamp: int, data: bytes) -> None:
+        """Append a message."""
+        self._buffer += _HEADER.pack(topic, stamp, len(data))
+        self._buffer += data
+        self.length = len(self._buffer)
+
+    def snapshot(self) -> "Segment":
+        """Return the messages so far. The buffer only grows, so it is shared: a copy would take milliseconds."""
+        snapshot = Segment(self.began, self.prelude)
+        snapshot._buffer, snapshot.length = self._buffer, self.length
+        return snapshot
+
+    def pack(self, pause: Callable[[], None]) -> None:
+        """Compress the messages, a piece between each two calls of `pause`."""
+        packed = io.BytesIO()
+        with zstandard.ZstdCompressor(1).stream_writer(packed, self.length, closefd=False) as stream:
+            for start in range(0, self.length, BYTES_BETWEEN_PAUSES):
+                stream.write(self._buffer[start : start + BYTES_BETWEEN_PAUSES])
+                stream.flush()
+                pause()
+        self._packed, self._buffer = packed.getvalue(), bytearray()
+
+    def messages(self) -> Iterator[tuple[int, int, bytes]]:
+        """Yield the topic, the time and the bytes of each."""
+        data, offset = zstandard.decompress(self._packed) if self._packed else self._buffer, 0
+        while offset < self.length:
+            topic, stamp, length = _HEADER.unpack_from(data, offset)
+            offset += _HEADER.size + length
+            yield topic, stamp, bytes(data[offset - length : offset])
+
+
+SECONDS_KEPT = 30.0
+MAX_RING_BYTES = 128 * MIB
+STATE_TOPIC = "~/state"
+_SEGMENT_SECONDS = 1.0
+_MOST_JOBS = 30
+_MOST_SAVES = 2
+_SECONDS_TO_CLOSE = 10.0
+_MESSAGES_BETWEEN_PAUSES = 100
+_PAUSE = 1e-3  # The control thread needs the interpreter too, and DDS a core.
+_SAVES = itertools.count(1)
+
+
+class Recorder:
+    """Call its methods from one thread. None of them waits for the disk, except `close`, and none raises for it."""
+
+    def __init__(
+        self,
+        topics: Mapping[str, Topic],
+        inputs: Collection[str],
+        latched: Collection[str],
+        folder: Path,
+        whole_run: Path | None = None,
+        time_offset: int = 0,
+        facts: Mapping[str, str] | None = None,
+    ) -> None:
+        """`topics` are keyed as `add` names them. `time_offset` takes the caller's clock to the bag's, in ns.
+
+        `facts` go into the metadata of every bag.
+        """
+        self._facts = dict(facts or {})
+        self._topics = list(topics.values())
+        self._indices = {key: index for index, key in enumerate(topics)}
+        self._inputs = {self._indices[key] for key in inputs}
+        self._latched = {self._indices[key]: b"" for key in latched}
+        self._folder = folder
+        self._offset, self._time = time_offset, 0
+        self._bag = GrowingBag(whole_run, self._topics, {"kind": "run"} | self._facts) if whole_run else None
+        self._open = Segment(-1, [])
+        self._unfiled: list[tuple[int, bytes, float]] = []
+        self._ring: deque[Segment] = deque()
+        self._is_trimmed = self._is_closing = False
+        self._saves_asked = self._saves_done = 0
+        self.last_saved = ""
+        self._problems = {"black box": _why_unwritable(folder), "skipped": "", "run": "", "backlog": "", "closing": ""}
+        self._jobs: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
+        self._worker = threading.Thread(target=self._work, name="recorder", daemon=True)
+        self._worker.start()
+
+    def add(self, key: str, data: bytes, now: float) -> None:
+        """Record a message. It is only noted until the next `tick`, since a step may be waiting."""
+        self._unfiled.append((self._indices[key], data, now))
+
+    def tick(self, now: float, states: Callable[[], Sequence[bytes]]) -> None:
+        """Begin a new segment if it is time. Call it between steps, when `states` can give the policies' state."""
+        self._file_messages()
+        stamp = self._bag_time(now)
+        is_full = self._open.length > MAX_RING_BYTES / SECONDS_KEPT
+        if is_full or stamp - self._open.began >= _SEGMENT_SECONDS * NANOSECONDS:
+            prelude = [(index, data) for index, data in self._latched.items() if data]
+            self._cut(Segment(stamp, prelude + [(self._indices[STATE_TOPIC], state) for state in states()]))
+
+    def save(self) -> Path:
+        """Have the black box written, and return where it will be."""
+        if self._saves_asked - self._saves_done >= _MOST_SAVES:
+            raise InputError("earlier black boxes are still being written. Try again in a moment.")
+        return self._save("on request", "request")
+
+    def save_fault(self, reason: str, label: str) -> Path | None:
+        """Likewise, with room of its own however many are asked for. `label` ends the file's name."""
+        if self._saves_asked - self._saves_done < 2 * _MOST_SAVES:
+            return self._save(reason, label)
+        self._problems["skipped"] = "a fault's black box was skipped, because the disk is too slow. Use a faster one"
+        return None
+
+    def status(self) -> Status:
+        """Return what is recorded, and what went wrong with it."""
+        values: dict[str, object] = {"folder": self._folder, "last_black_box": self.last_saved}
+        doing = f"recording to {self._bag.path}" if self._bag else f"keeping the last {SECONDS_KEPT:g} s"
+        return warning_or("Recorder", [problem for problem in self._problems.values() if problem], doing, values)
+
+    def close(self) -> None:
+        """Write what is left, but do not wait for a disk that hangs."""
+        self._is_closing = True
+        self._file_messages()
+        self._cut(Segment(self._time, []))
+        self._jobs.put(self._close_bag)
+        self._jobs.put(None)
+        self._worker.join(_SECONDS_TO_CLOSE)
+        if self._worker.is_alive():
+            self._problems["closing"] = (
+                f"a recording was still unwritten after {_SECONDS_TO_CLOSE:g} s. Use a faster disk"
+            )
+
+    def _file_messages(self) -> None:
+        for index, data, now in self._unfiled:
+            self._open.add(index, self._bag_time(now), data)
+            if index in self._latched:
+                self._latched[index] = data
+        self._unfiled.clear()
+
+    def _save(self, reason: str, label: str) -> Path:
+        self._file_messages()
+        self._saves_asked += 1
+        moment = time.strftime("%Y-%m-%d_%H-%M-%S")
+        path = self._folder / f"{moment}_{os.getpid()}-{next(_SAVES)}_{label}.mcap"
+        segments = [*self._ring, self._open.snapshot()]
+        self._jobs.put(partial(self._write_black_box, path, segments, self._is_trimmed, reason))
+        return path
+
+    def _bag_time(self, now: float) -> int:
+        stamp = round(now * NANOSECONDS) + self._offset if now > -math.inf else self._time
+        if stamp < self._time:
+            # Readers sort by time, and would mix the run before a jump back with the run after it.
+            self._offset += self._time - stamp
+        else:
+            self._time = stamp
+        return self._time
+
+    def _cut(self, next_segment: Segment) -> None:
+        closed, ring = self._open, self._ring
+        self._open = next_segment
+        ring.append(closed)
+        # One segment before the 30 s has the inputs that the first step in them used.
+        oldest = self._time - SECONDS_KEPT * NANOSECONDS
+        while len(ring) > 2 and (ring[2].began <= oldest or sum(each.size for each in ring) > MAX_RING_BYTES):
+            ring.popleft()
+            self._is_trimmed = True
+        if self._jobs.qsize() < _MOST_JOBS:
+            self._jobs.put(partial(self._put_away, closed))
+        elif self._bag:
+            self._problems["backlog"] = "the disk is too slow, so the recording has gaps. Use a faster one"
+
+    def _work(self) -> None:
+        while job := self._jobs.get():
+            job()
+            del job  # It may hold a whole black box.
+
+    def _put_away(self, segment: Segment) -> None:
+        if bag := self._bag:
+            with self._stopping_on_failure(bag):
+                for message in self._paced([segment]):
+                    bag.writer.add(*message)
+                bag.sync()
+        segment.pack(self._pause_unless_behind)
+
+    def _paced(self, segments: Iterable[Segment]) -> Iterator[tuple[int, int, bytes]]:
+        for count, message in enumerate(itertools.chain.from_iterable(map(Segment.messages, segments)), 1):
+            yield message
+            if count % _MESSAGES_BETWEEN_PAUSES == 0 and not self._is_closing:
+                time.sleep(_PAUSE)
+
+    def _pause_unless_behind(self) -> None:
+        if self._jobs.empty():
+            time.sleep(_PAUSE)
+
+    def _close_bag(self) -> None:
+        if bag := self._bag:
+            with self._stopping_on_failure(bag):
+                bag.close()
+
+    @contextlib.contextmanager
+    def _stopping_on_failure(self, bag: GrowingBag) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, InputError) as error:
+            cause = getattr(error, "strerror", None) or one_line(error)
+            self._problems["run"] = f"the recording {bag.path} ended early: {cause}. Make room, and start a new one"
+            self._bag = None
+            with contextlib.suppress(OSError):
+                bag.close(is_whole=False)
+
+    def _write_black_box(self, path: Path, segments: list[Segment], has_lead_in: bool, reason: str) -> None:
+        try:
+            with atomic_stream(path) as stream:
+                writer = McapWriter(stream, self._topics, {"kind": "black box", "reason": reason} | self._facts)
+                if has_lead_in:
+                    for topic, stamp, data in self._paced([segments.pop(0)]):
+                        if topic in self._inputs:
+                            writer.add(topic, stamp, data)
+                for topic, data in segments[0].prelude:
+                    writer.add(topic, segments[0].began, data)
+                for message in self._paced(segments):
+                    writer.add(*message)
+                writer.finish()
+            self.last_saved, self._problems["black box"] = str(path), ""
+        except InputError as error:
+            self._problems["black box"] = f"a black box was lost: {one_line(error)}"
+        self._saves_done += 1
+
+
+def recorded_name(topic: str) -> str:
+    """Return a topic's name in a bag: the node's own, whatever the namespace and the remappings."""
+    return "/" + topic.replace("~", "policy").lstrip("/")
+
+
+def _why_unwritable(folder: Path) -> str:
+    """Say so before the fault whose record would be lost."""
+    existing = next(each for each in (folder.absolute(), *folder.absolute().parents) if os.path.exists(each))
+    if existing.is_dir() and os.access(existing, os.W_OK | os.X_OK):
+        return ""
+    return f"no black box can be written to {folder}. Set black_box to another folder"

@@ -1,0 +1,72 @@
+"""`thrust-rl bench`."""
+
+import argparse
+from typing import Any
+
+from thrust_rl_ros.cli.bench import latency, learning, step
+from thrust_rl_ros.cli.common import (
+    Outcome,
+    Table,
+    add_device,
+    add_policy_and_robot,
+    add_subcommand,
+    count,
+    help_texts,
+    policy_and_robot,
+    progress,
+    seconds,
+    seed,
+)
+from thrust_rl_ros.utils.interrupts import uninterrupted
+
+
+def register(subcommands: Any) -> None:
+    """Add the subcommand, with one of its own for each benchmark."""
+    parser = subcommands.add_parser("bench", **help_texts("run a benchmark", "bench step"))
+    benchmarks = parser.add_subparsers(title="benchmarks", metavar="NAME", required=True)
+
+    step.register(benchmarks)
+    latency.register(benchmarks)
+
+    example = "bench memory --policy policy.onnx --robot robot.xml"
+    memory = add_subcommand(benchmarks, "memory", "watch the policy node's memory during a demo", example, _memory)
+    add_policy_and_robot(memory)
+    memory.add_argument(
+        "--seconds", type=seconds, default=600.0, metavar="N", help="simulated seconds to walk; default: 600"
+    )
+    add_device(memory, "cpu")
+
+    summary = "put the supervisor through seeded sequences of faults, before a judge of its own"
+    faults = add_subcommand(benchmarks, "faults", summary, "bench faults --runs 1000", _faults)
+    faults.add_argument("--runs", type=count, default=10_000, metavar="N", help="how many sequences; default: 10000")
+    faults.add_argument("--seed", type=seed, default=0, metavar="N", help="seed of the sequences; default: 0")
+    faults.add_argument("--guards-off", default="", metavar="NAMES", help="see what happens without these guards")
+
+    learning.register(benchmarks)
+
+
+def _faults(arguments: argparse.Namespace) -> Outcome:
+    with uninterrupted():
+        from thrust_rl_ros.bench.faults.campaign import bench_faults
+
+    with progress("failing", arguments.runs) as advance:
+        result = bench_faults(arguments.runs, arguments.seed, {"guards_off": arguments.guards_off}, advance)
+    rows = [(kind, times, result["slowest_reaction_ms"].get(kind)) for kind, times in result["faults"].items()]
+    text = f"{result['runs']} sequences, {result['commands']} commands, {result['violations']} violations."
+    table = Table(("fault", "struck a moving robot", "slowest reaction (ms)"), rows)
+    return Outcome(result, [table, text, *result["examples"]], passed=not result["violations"])
+
+
+def _memory(arguments: argparse.Namespace) -> Outcome:
+    with uninterrupted():
+        from thrust_rl_ros.bench.memory import bench_memory
+
+    with progress("walking", arguments.seconds) as advance:
+        result = bench_memory(*policy_and_robot(arguments), arguments.seconds, arguments.device, advance)
+    text = (
+        f"The policy node held {result['start_mb']:.1f} MB after {result['start_seconds']:.0f} s and "
+        f"{result['end_mb']:.1f} MB after {result['seconds']:.0f} s; its peak was {result['peak_mb']:.1f} MB. "
+        f"Its private memory changed by {result['growth_mb']:+.2f} MB. "
+        f"It collected garbage {result['collections']} times, {result['full_collections']} of them in full."
+    )
+    return Outcome(result, [text])

@@ -1,0 +1,99 @@
+"""`thrust-rl bench latency`: how fast the policy node answers, beside a plain node and an echo."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+from thrust_rl_ros.cli.bench.step import add_rounds, ratio_text
+from thrust_rl_ros.cli.common import Outcome, Table, add_subcommand, progress, seconds
+from thrust_rl_ros.utils.errors import InputError
+from thrust_rl_ros.utils.files import expand_path, require_writable_png, write_atomically
+from thrust_rl_ros.utils.interrupts import uninterrupted
+
+_SHORTEST_RUN, _LONGEST_RUN = 1.0, 60.0
+_LOWEST_RATE, _HIGHEST_RATE = 50.0, 1000.0
+# Seconds and rounds. At a rate of the user's, they keep the machine under that load for less than a minute.
+_USUAL_LENGTH, _LENGTH_AT_A_RATE = (10.0, 7), (4.0, 2)
+_NODES = {"floor": "floor", "plain": "plain node", "policy": "policy node"}
+_RATIOS = {
+    "p50_to_floor": "policy node's p50 / floor's",
+    "p99_to_plain": "policy node's p99 / plain node's",
+    "cpu_to_plain": "policy node's CPU time / plain node's",
+    "floor_p99_to_plain": "floor's p99 / plain node's: the machine's own jitter",
+}
+_USUAL_TARGETS = {"p50_to_floor": 1.5, "p99_to_plain": 0.5, "cpu_to_plain": 0.5}
+_TARGETS_AT_A_RATE = {"cpu_to_plain": 0.6, "behind_floor": 0.1}
+_REALTIME = {"realtime_priority": 50, "lock_memory": True}
+
+
+def register(benchmarks: Any) -> None:
+    """Add the benchmark."""
+    summary = "time the policy node beside a plain node and an echo, on loopback"
+    parser = add_subcommand(benchmarks, "latency", summary, "bench latency --rate 500 --plot latency.png", _run)
+    advice = "step on every sample at this rate, from 50 to 1000; default: step at 50 Hz on 500 Hz sensors"
+    parser.add_argument("--rate", type=float, metavar="HZ", help=advice)
+    advice = "with --rate: use a network of 19 million weights, to see what the nodes do when they cannot keep up"
+    parser.add_argument("--overload", action="store_true", help=advice)
+    advice = "how long each node runs in a round; default: 10, or 4 with --rate"
+    parser.add_argument("--seconds", type=seconds, metavar="N", help=advice)
+    parser.add_argument("--plot", type=expand_path, metavar="PNG", help="draw the latencies")
+    advice = "give the policy node, and only that, realtime_priority 50 and lock_memory"
+    parser.add_argument("--realtime", action="store_true", help=advice)
+    add_rounds(parser, None, "7, or 2 with --rate")
+
+
+def _run(arguments: argparse.Namespace) -> Outcome:
+    _check(arguments)
+    turn, rounds = _LENGTH_AT_A_RATE if arguments.rate else _USUAL_LENGTH
+    turn, rounds = arguments.seconds or turn, arguments.rounds or rounds
+    plot: Path | None = arguments.plot
+    if plot:
+        require_writable_png(plot)
+        from thrust_rl_ros.bench.latency_plot import draw_latencies
+    with uninterrupted():
+        from thrust_rl_ros.bench.latency import Load, measure_nodes, pooled, summary
+
+    load = Load(arguments.rate, arguments.overload)
+    settings = {"device": arguments.device, **(_REALTIME if arguments.realtime else {})}
+    with progress("timing", rounds) as advance:
+        runs = measure_nodes(load, settings, turn, rounds, arguments.seed, advance)
+    if plot:
+        write_atomically(plot, draw_latencies({_NODES[name]: values for name, values in pooled(runs).items()}))
+    result = summary(runs, load)
+    return Outcome(result, latency_text(result, rounds))
+
+
+def _check(arguments: argparse.Namespace) -> None:
+    for name, low, high in (("seconds", _SHORTEST_RUN, _LONGEST_RUN), ("rate", _LOWEST_RATE, _HIGHEST_RATE)):
+        if (value := getattr(arguments, name)) is not None and not low <= value <= high:
+            raise InputError(f"give --{name} from {low:g} to {high:g}, not {value:g}.")
+    if arguments.overload and not arguments.rate:
+        raise InputError("--overload needs the sensors' rate. Add --rate 500, for example.")
+
+
+def latency_text(result: dict[str, Any], rounds: int) -> list[str | Table]:
+    """Return what the benchmark prints."""
+    shares = result.get("on_time_percent")
+    targets = {} if result["overload"] else _TARGETS_AT_A_RATE if shares else _USUAL_TARGETS
+    columns = ["", "commands", "p50 (ms)", "p99 (ms)", "longest (ms)", "of one core"]
+    nodes = {
+        name: [_NODES[name], each["commands"], each["p50_ms"], each["p99_ms"], each["max_ms"], f"{each['cpu']:.1%}"]
+        for name, each in result["nodes"].items()
+    }
+    comparisons = [(title, ratio_text(result[key]), targets.get(key)) for key, title in _RATIOS.items()]
+    if shares:
+        columns.append("samples answered within a period")
+        for name, row in nodes.items():
+            row.append(f"{shares[name]:.2f}%")
+        gap = "{points:.2f} ({points_min:.2f} to {points_max:.2f})".format(**result["behind_floor"])
+        comparisons.insert(0, ("floor's share less the policy node's, in points", gap, targets.get("behind_floor")))
+    return [
+        f"A 480-input humanoid at {result['control_hz']:g} Hz on {result['sensor_hz']:g} Hz sensors, "
+        f"over {rounds} rounds. In the slowest turn the sensors reached {result['lowest_sent_hz']:.0f} Hz.",
+        *(["The network is oversized, and the overrun guard is off."] if result["overload"] else []),
+        Table(columns, list(nodes.values())),
+        Table(("", "(lowest to highest round)", "at most"), comparisons),
+        f"The policy node ran on {result['device']}, with {result['missed_deadlines']} missed deadlines and "
+        f"{result['full_collections']} full garbage collections. Realtime: {result['realtime']}.",
+        f"Its last Timing status: {result['timing']}.",
+    ]

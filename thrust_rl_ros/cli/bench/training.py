@@ -1,0 +1,68 @@
+"""`thrust-rl bench ppo`, `dqn`, `learner` and `task`: how fast training is, beside baselines that do the same work."""
+
+import argparse
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from thrust_rl_ros.cli.common import Outcome, Table, add_subcommand, count, progress, seed
+from thrust_rl_ros.utils.interrupts import uninterrupted
+
+# The summary, and the default of --steps.
+_BENCHMARKS = {
+    "ppo": ("time PPO on CartPole beside Stable-Baselines3", 30_000),
+    "dqn": ("time DQN on CartPole beside Stable-Baselines3", 10_000),
+    "learner": ("time PPO with a legged robot's networks beside rsl-rl-lib", 24_576),
+    "task": ("time the quadruped's task beside bare mujoco.batch", 100_000),
+}
+
+
+def register(benchmarks: Any) -> None:
+    """Add the benchmarks."""
+    for name, (summary, steps) in _BENCHMARKS.items():
+        parser = add_subcommand(benchmarks, name, summary, f"bench {name} --rounds 3", partial(_run, name))
+        advice = f"environment steps to time in each round; default: {steps}"
+        parser.add_argument("--steps", type=count, default=steps, metavar="N", help=advice)
+        advice = "how often the sides alternate; default: 5"
+        parser.add_argument("--rounds", type=count, default=5, metavar="N", help=advice)
+        parser.add_argument("--seed", type=seed, default=0, metavar="N", help="the seed of both sides; default: 0")
+
+
+def _benchmark(name: str) -> Callable[[int, int, int, Callable[[float], None]], dict[str, Any]]:
+    """Each needs only its own baseline to be installed."""
+    if name == "task":
+        from thrust_rl_ros.bench.training.task import bench_task
+
+        return bench_task
+    if name == "learner":
+        from thrust_rl_ros.bench.training.learner import bench_learner
+
+        return bench_learner
+    from thrust_rl_ros.bench.training.cartpole import bench_cartpole
+
+    return partial(bench_cartpole, name)
+
+
+def _run(name: str, arguments: argparse.Namespace) -> Outcome:
+    with uninterrupted():
+        benchmark = _benchmark(name)
+    with progress("timing", 1) as advance:
+        result = benchmark(arguments.steps, arguments.rounds, arguments.seed, advance)
+    rows, notes = [], []
+    for setting, each in result["settings"].items():
+        speeds = round(each["baseline_per_second"]), round(each["ours_per_second"])
+        spread = f"{each['ratio_min']:.2f} to {each['ratio_max']:.2f}"
+        rows.append((setting, *speeds, f"{each['ratio']:.2f}", spread, result["target"]))
+        ours, theirs = (_in_words(each["work"][side]) for side in ("ours", "baseline"))
+        fault = f"the ratio is void, since the sides' work differs. Ours: {ours}. The baseline's: {theirs}"
+        notes.append(f"{setting}: {f'both sides have {ours}' if each['same_work'] else fault}.")
+    text: list[str | Table] = [
+        f"Environment steps per CPU second, on one thread. Medians over {arguments.rounds} round(s).",
+        Table(("settings", result["baseline"], "thrust_rl_ros", "ratio", "spread", "target"), rows),
+        *notes,
+    ]
+    return Outcome(result, text, passed=all(each["same_work"] for each in result["settings"].values()))
+
+
+def _in_words(work: dict[str, int]) -> str:
+    return ", ".join(f"{name.replace('_', ' ')} {number}" for name, number in work.items())

@@ -1,0 +1,1 @@
+"""Observation terms: the parts of which a frame is made."""

@@ -1,0 +1,1 @@
+"""Robot interfaces: joint commands as the messages that a motor driver takes."""

@@ -1,0 +1,1 @@
+"""One importer for each training or deployment framework, and what they share."""

@@ -1,0 +1,273 @@
+"""Isaac Lab's params/env.yaml and agent.yaml, in which regular expressions stand for joints."""
+
+import math
+import re
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BaseModel, BeforeValidator, Field
+
+from thrust_rl_ros.contract.spec import Numbers, Ranges, as_list
+from thrust_rl_ros.importers.frameworks import isaac_terms
+from thrust_rl_ros.importers.joint_names import by_pattern, matching
+from thrust_rl_ros.importers.options import ImportOptions, Notes, Unknown
+from thrust_rl_ros.utils.errors import InputError, error_context, listed
+from thrust_rl_ros.utils.validation import validate
+from thrust_rl_ros.utils.yaml_io import read_yaml
+
+_Patterns = Annotated[list[str], BeforeValidator(as_list)]
+_PerJoint = float | dict[str, float]
+_WITHOUT_WHEELS = "joint_pos_rel_without_wheel"
+_CLOCKS = {"gait_phase": "period", "phase": "cycle_time"}
+
+
+class _Selection(BaseModel):
+    joint_names: _Patterns | None = None
+    joint_ids: isaac_terms.JointIds = None
+    preserve_order: bool = False
+
+
+class _Action(_Selection):
+    class_type: str
+    asset_name: str = "robot"
+    scale: _PerJoint = 1.0
+    offset: _PerJoint = 0.0
+    clip: dict[str, tuple[float, float]] | None = None
+    use_default_offset: bool = True
+    use_zero_offset: bool = True
+
+
+class _Term(BaseModel):
+    func: str
+    params: dict[str, Any] | None = None
+    modifiers: Any = None
+    scale: Numbers | None = None
+    clip: Ranges | None = None
+    history_length: int | None = None
+    flatten_history_dim: bool = True
+
+
+class _Actuator(BaseModel):
+    class_type: str = ""
+    joint_names_expr: _Patterns
+    stiffness: _PerJoint | None = None
+    damping: _PerJoint | None = None
+    effort_limit: _PerJoint | None = None
+    effort_limit_sim: _PerJoint | None = None
+    velocity_limit: _PerJoint | None = None
+    velocity_limit_sim: _PerJoint | None = None
+
+
+class _Start(BaseModel):
+    joint_pos: dict[str, float] = {}
+
+
+class _Robot(BaseModel):
+    init_state: _Start = _Start()
+    actuators: dict[str, _Actuator | None] = {}
+    joint_sdk_names: list[str] | None = None
+
+
+class _Sim(BaseModel):
+    dt: float = 0.0
+    newton_cfg: Any = None
+    physics: Any = None
+
+
+class _Env(BaseModel):
+    sim: _Sim = _Sim()
+    decimation: int = 0
+    scene: dict[str, Any] = {}
+    observations: dict[str, dict[str, Any] | None] = {}
+    actions: dict[str, _Action | None] = {}
+    commands: dict[str, dict[str, Any] | None] | None = None
+    terminations: dict[str, dict[str, Any] | None] | None = None
+
+
+class Agent(BaseModel):
+    """What the trainer did between the network and the environment."""
+
+    clip_actions: float | None = Field(default=None, gt=0)
+    obs_groups: dict[str, list[str]] | None = None
+
+
+def read_agent(path: Path | None) -> Agent | None:
+    """Read agent.yaml, if there is one."""
+    if path is None:
+        return None
+    document = read_yaml(path)
+    with error_context(path):
+        return validate(Agent, document)
+
+
+class Environment:
+    """The settings of a training. `needs_order` says whether any that were read depend on the joints' order."""
+
+    def __init__(self, path: Path, notes: Notes, agent: Agent | None = None) -> None:
+        self._notes, self._agent, self.needs_order = notes, agent, False
+        document = read_yaml(path)
+        with error_context(path):
+            self._env = validate(_Env, document)
+            self._actions = {name: action for name, action in self._env.actions.items() if action}
+            name = next((action.asset_name for action in self._actions.values()), "robot")
+            with error_context(f"scene.{name}"):
+                self.robot = validate(_Robot, self._env.scene.get(name) or {})
+
+    @property
+    def is_physx(self) -> bool:
+        """Whether the simulator is the one whose joint order is known."""
+        return not self._env.sim.newton_cfg and "newton" not in str(self._env.sim.physics).lower()
+
+    def joints_named(self) -> list[str] | None:
+        """Return the driven joints, if the actions spell out their names."""
+        names = [name for action in self._actions.values() for name in action.joint_names or [".*"]]
+        return names if names and all(re.fullmatch(r"[\w-]+", name) for name in names) else None
+
+    def terms(self) -> list[tuple[str, dict[str, Any]]]:
+        """Return the policy's terms with their names. A group's history replaces that of its terms."""
+        groups = (self._agent and self._agent.obs_groups) or {}
+        terms = []
+        for group in groups.get("actor") or groups.get("policy") or ["policy"]:
+            entries = self._env.observations.get(group) or {}
+            history = {key: entries.get(key, True) for key in ("history_length", "flatten_history_dim")}
+            shared = history if entries.get("history_length") is not None else {}
+            terms += [(str(name), entry | shared) for name, entry in entries.items() if isinstance(entry, dict)]
+        return terms
+
+    def observation(self, joints: list[str], hints: ImportOptions) -> dict[str, Any]:
+        """Return a contract's `observation` and `history`."""
+        terms, flattened = [], set()
+        for name, entry in self.terms():
+            with error_context(f"observations.{name}"):
+                term = validate(_Term, entry)
+                if term.modifiers:
+                    raise InputError("its modifiers cannot be imported. Describe the policy with --contract.")
+                shaping = {"scale": term.scale or [1.0], "clip": term.clip, "history_length": term.history_length or 1}
+                terms.append(self._meaning(name, term, shaping, joints, hints) | {"name": name})
+            flattened |= {term.flatten_history_dim} if term.history_length else set()
+        if not terms:
+            raise InputError("it has no observations.policy, as a manager-based task has. Describe it with --contract.")
+        return {"observation": terms, "history": isaac_terms.history_section(flattened)}
+
+    def default_position(self, joints: list[str]) -> list[float]:
+        """Return the pose."""
+        with error_context("init_state.joint_pos"):
+            return by_pattern(self.robot.init_state.joint_pos, joints, 0.0)
+
+    def actions(self, joints: list[str]) -> list[isaac_terms.Action]:
+        """Return the action terms."""
+        actions, pose = [], dict(zip(joints, self.default_position(joints), strict=True))
+        for name, action in self._actions.items():
+            with error_context(f"actions.{name}"):
+                mode, driven = isaac_terms.mode_of(action.class_type), self._chosen(action, joints)
+                offset = by_pattern(action.offset, driven, 0.0)
+                if action.use_default_offset and mode in ("position", "velocity"):
+                    offset = [pose[joint] * (mode == "position") for joint in driven]
+                if action.use_zero_offset and mode == "relative_position":
+                    offset = [0.0]
+                clip = action.clip and by_pattern(action.clip, driven, (None, None))
+                actions.append(
+                    isaac_terms.Action(mode, driven, by_pattern(action.scale, driven, 1.0), offset, clip or None)
+                )
+        return actions
+
+    def gains(self, joints: list[str]) -> dict[str, Any]:
+        """Return `kp` and `kd`. A joint without an actuator is limp."""
+        gains: dict[str, Any] = {}
+        for key, field in (("kp", "stiffness"), ("kd", "damping")):
+            values = self._of_actuators(joints, field)
+            unknown = [joint for joint in values if values[joint] is None] if values else joints
+            reason = (
+                f"the actuators of {listed(unknown)} have no {field}. Give your robot's with --set kp=... --set kd=..."
+            )
+            gains[key] = Unknown(reason) if unknown else [values.get(joint, 0.0) for joint in joints]
+        return gains
+
+    def settings(self, joints: list[str]) -> dict[str, Any]:
+        """Return a contract's `limits` and `command_limits`."""
+        limits: dict[str, Any] = {}
+        for key, field in (("torque", "effort_limit"), ("velocity", "velocity_limit")):
+            # An explicit actuator has a limit of its own, and sets the simulator's out of reach.
+            own, in_sim = self._of_actuators(joints, field), self._of_actuators(joints, f"{field}_sim")
+            values = [min(own.get(joint) or math.inf, in_sim.get(joint) or math.inf) for joint in joints]
+            limits[key] = values if max(values) < 1e6 else None
+        for entry in filter(None, (self._env.terminations or {}).values()):
+            if str(entry.get("func")).endswith("bad_orientation") and isinstance(entry.get("params"), dict):
+                limits["tilt"] = entry["params"].get("limit_angle")
+        return {"limits": limits, "command_limits": self._command_limits()}
+
+    def period(self) -> Any:
+        """Return the control period."""
+        return self._env.sim.dt * self._env.decimation or Unknown("it has no sim.dt or decimation. Give --control-dt")
+
+    def _chosen(self, selection: _Selection, joints: list[str]) -> list[str]:
+        if not selection.joint_names:
+            self.needs_order = True
+            return isaac_terms.select(joints, selection.joint_ids)
+        matches = [matching(pattern, joints) for pattern in selection.joint_names]
+        chosen = list(dict.fromkeys(name for names in matches for name in names))
+        self.needs_order |= any(len(names) > 1 for names in (matches if selection.preserve_order else [chosen]))
+        return chosen if selection.preserve_order else [name for name in joints if name in chosen]
+
+    def _meaning(
+        self, name: str, term: _Term, shaping: dict[str, Any], joints: list[str], hints: ImportOptions
+    ) -> dict[str, Any]:
+        function, params = isaac_terms.last_name(term.func), term.params or {}
+        known = [*isaac_terms.KNOWN_TERMS, _WITHOUT_WHEELS, *_CLOCKS]
+        if name in hints.extra or function not in known or (function in _CLOCKS and _CLOCKS[function] not in params):
+            return hints.users_term(name, known) | shaping
+        if function in _CLOCKS:
+            self._notes.assume(f"{term.func} is the sine and the cosine of a clock that starts at zero.")
+            return {"term": "gait_phase", "params": {"period": params[_CLOCKS[function]]}} | shaping
+        if function == "generated_commands" and "Velocity" not in str(
+            self._command(params).get("class_type") or "Velocity"
+        ):
+            raise InputError(f"this command is no velocity. Feed it with --extra {name}=SIZE.")
+        if params.get("action_name") and len(self._actions) > 1:
+            raise InputError("the last action of a single action term cannot be imported. Use --contract.")
+        if function not in (*isaac_terms.JOINT_TERMS, _WITHOUT_WHEELS):
+            return isaac_terms.meaning(term.func, None, self._notes) | shaping
+        read = self._chosen(validate(_Selection, params.get("asset_cfg") or {}), joints)
+        if function == _WITHOUT_WHEELS:
+            patterns = validate(_Selection, params.get("wheel_asset_cfg") or {}).joint_names or []
+            wheels = [wheel for pattern in patterns for wheel in matching(pattern, joints)]
+            self._notes.assume(f"{term.func} gives zero for {listed(wheels)}, as in robot_lab.")
+            scale = [
+                shaping["scale"][place % len(shaping["scale"])] * (joint not in wheels)
+                for place, joint in enumerate(read)
+            ]
+            return isaac_terms.meaning("joint_pos_rel", read, self._notes) | shaping | {"scale": scale}
+        return isaac_terms.meaning(term.func, None if read == joints else read, self._notes) | shaping
+
+    def _command(self, params: dict[str, Any]) -> dict[str, Any]:
+        return (self._env.commands or {}).get(str(params.get("command_name"))) or {}
+
+    def _command_limits(self) -> list[tuple[float, float]] | None:
+        for name, command in (self._env.commands or {}).items():
+            # A curriculum widens `ranges` as far as `limit_ranges`.
+            ranges = command and (command.get("limit_ranges") or command.get("ranges"))
+            if command and isinstance(ranges, dict) and "lin_vel_x" in ranges:
+                if command.get("heading_command"):
+                    self._notes.assume(
+                        "Training steered by heading; here the yaw rate is commanded, so the robot may drift."
+                    )
+                with error_context(f"commands.{name}"):
+                    # The command is zero whenever cmd_vel stops.
+                    return [
+                        (min(low, 0.0), max(high, 0.0))
+                        for _, (low, high) in validate(isaac_terms.CommandRanges, ranges)
+                    ]
+        return None
+
+    def _of_actuators(self, joints: list[str], field: str) -> dict[str, Any]:
+        values: dict[str, Any] = {}
+        for name, actuator in self.robot.actuators.items():
+            if actuator is not None:
+                with error_context(f"actuators.{name}"):
+                    own = [joint for pattern in actuator.joint_names_expr for joint in matching(pattern, joints)]
+                    # A network in place of a motor model has no gains, and an implicit one ignores this limit.
+                    is_void = ("ActuatorNet" in actuator.class_type and field in ("stiffness", "damping")) or (
+                        "Implicit" in actuator.class_type and field == "velocity_limit"
+                    )
+                    values |= zip(own, by_pattern(None if is_void else getattr(actuator, field), own, 0.0), strict=True)
+        return values

@@ -1,0 +1,209 @@
+"""Isaac Lab: an exported network with IO descriptors, params/env.yaml, or both."""
+
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, Field
+
+from thrust_rl_ros.contract.spec import Numbers, Ranges, each
+from thrust_rl_ros.importers.frameworks import isaac_terms
+from thrust_rl_ros.importers.frameworks.isaac_env import Environment, read_agent
+from thrust_rl_ros.importers.options import ImportOptions, Notes, Unknown
+from thrust_rl_ros.importers.source import Candidate, Source, first_file, only_network
+from thrust_rl_ros.utils.errors import InputError, error_context, listed
+from thrust_rl_ros.utils.validation import validate
+from thrust_rl_ros.utils.yaml_io import read_yaml
+
+NAME = "isaac_lab"
+_FOLDERS = ("io_descriptors", "params", "exported")
+
+
+class _Overloads(BaseModel):
+    scale: Numbers | None = None
+    clip: Ranges | None = None
+    history_length: int | None = None
+    flatten_history_dim: bool = True
+
+
+class _Term(BaseModel):
+    name: str
+    full_path: str = ""
+    shape: list[int] = []
+    joint_names: list[str] | None = None
+    joint_pos_offsets: list[float] | None = None
+    overloads: _Overloads = _Overloads()
+    extras: dict[str, Any] = {}
+
+
+class _Action(BaseModel):
+    full_path: str
+    joint_names: list[str] = []
+    scale: Numbers | None = None
+    offset: Numbers | None = None
+    clip: Ranges | None = None
+
+
+class _Articulation(BaseModel):
+    joint_names: list[str] = []
+    default_joint_pos: Numbers
+    default_joint_stiffness: Numbers = [0.0]
+    default_joint_damping: Numbers = [0.0]
+    default_joint_pos_limits: Ranges | None = None
+
+
+class _Scene(BaseModel):
+    dt: float
+
+
+class _Observations(BaseModel):
+    policy: list[_Term] = Field(min_length=1)
+
+
+class _Descriptors(BaseModel):
+    observations: _Observations
+    actions: list[_Action] = Field(min_length=1)
+    articulations: dict[str, _Articulation] = Field(min_length=1)
+    scene: _Scene
+
+
+def claim(file: Candidate) -> Path | None:
+    """Return the network, if this is an env.yaml or a file of IO descriptors."""
+    if not (_are_descriptors(file) or _is_environment(file)):
+        return None
+    run = _run_of(file.path)
+    return only_network([run / "exported", file.path.parent, run]) or run / "exported" / "policy.onnx"
+
+
+def read(source: Source, hints: ImportOptions, notes: Notes) -> dict[str, Any]:
+    """The descriptors know the joints' order, and env.yaml knows the motors and every term."""
+    run = _run_of(source.main)
+    folders = [run / folder for folder in (*_FOLDERS, ".")]
+    nearby = [
+        source.main,
+        *sorted((path for folder in folders for path in folder.glob("*.y*ml")), key=lambda path: len(path.name)),
+    ]
+    descriptors = first_file(path for path in nearby if _are_descriptors(Candidate(path)))
+    settings = first_file(path for path in nearby if path.name == "env.yaml" or _is_environment(Candidate(path)))
+    agent = read_agent(first_file(folder / "agent.yaml" for folder in folders))
+    environment = Environment(settings, notes, agent) if settings else None
+    if descriptors:
+        contract = _from_descriptors(descriptors, environment, hints, notes)
+    elif environment:
+        with error_context(settings):
+            contract = _from_environment(environment, hints, notes)
+    joints = contract["joint_names"]
+    if environment:
+        with error_context(settings):
+            known = environment.settings(joints)
+        contract |= known | {"limits": contract.get("limits", {}) | known["limits"]}
+    if agent is None:
+        notes.assume("Actions are not clipped: there is no params/agent.yaml to give clip_actions.", "action.clip")
+    elif agent.clip_actions:
+        contract["action"]["clip"] = [-agent.clip_actions, agent.clip_actions]
+    if held := [name for name in joints if name not in contract["action"]["joints"]]:
+        notes.assume(f"No action drives {listed(held)}, which hold their default position.")
+    return contract | {"name": run.name or NAME}
+
+
+def _are_descriptors(file: Candidate) -> bool:
+    return "articulations" in file.document("articulations:", "observations:")
+
+
+def _is_environment(file: Candidate) -> bool:
+    document = file.document("decimation:", "scene:", "isaac") or file.document("decimation:", "joint_names_expr:")
+    return {"sim", "scene"} <= document.keys() and not file.document("mjlab.")
+
+
+def _run_of(path: Path) -> Path:
+    return path.parent.parent if path.parent.name in _FOLDERS else path.parent
+
+
+def _from_environment(environment: Environment, hints: ImportOptions, notes: Notes) -> dict[str, Any]:
+    joints = hints.given_joints()
+    if not joints and hints.robot:
+        from thrust_rl_ros.importers.robot_model import level_by_level
+
+        trained = {hints.renaming(name) for name in environment.robot.joint_sdk_names or ()}
+        names = [name for name in hints.robot.joint_names if name in trained] or hints.robot.joint_names
+        joints = [hints.renaming.undo(name) for name in level_by_level(hints.robot, names)]
+        notes.advice_on_misfit = "If the robot of training had other joints than --robot, name them with --joints."
+    no_order = "Give --joints in the order of `robot.joint_names` in Isaac Lab, or export its IO descriptors."
+    if not (joints := joints or environment.joints_named()):
+        raise InputError(f"it names no joints. {no_order} With --robot, the order is worked out from the model.")
+    contract = environment.observation(joints, hints) | environment.gains(joints)
+    contract |= {"action": isaac_terms.action_section(environment.actions(joints)), "control_dt": environment.period()}
+    if environment.needs_order and not hints.joints:
+        if not (hints.robot and environment.is_physx):
+            raise InputError(f"the order of its joints cannot be known. {no_order}")
+        notes.assume(
+            f"The joints come level by level, as PhysX lists them: {', '.join(joints)}. If not, give --joints."
+        )
+    return contract | {"joint_names": joints, "default_position": environment.default_position(joints)}
+
+
+def _from_descriptors(
+    path: Path, environment: Environment | None, hints: ImportOptions, notes: Notes
+) -> dict[str, Any]:
+    document = read_yaml(path)
+    with error_context(path):
+        descriptors = validate(_Descriptors, document)
+        robot = descriptors.articulations.get("robot") or next(iter(descriptors.articulations.values()))
+        joints = robot.joint_names or [name for action in descriptors.actions for name in action.joint_names]
+        pose = dict(zip(joints, each(robot.default_joint_pos, len(joints), "default_joint_pos"), strict=True))
+        if not robot.joint_names:
+            notes.assume("The articulation names no joints, so its lists are taken to be in the order of the actions.")
+        # These are what the training subtracted.
+        for term in descriptors.observations.policy:
+            pose |= {
+                name: zero
+                for name, zero in zip(term.joint_names or joints, term.joint_pos_offsets or (), strict=False)
+                if name in pose
+            }
+        actions = [
+            isaac_terms.Action(
+                isaac_terms.mode_of(each.full_path), each.joint_names, each.scale or [1], each.offset or [0], each.clip
+            )
+            for each in descriptors.actions
+        ]
+        contract: dict[str, Any] = {"action": isaac_terms.action_section(actions), "control_dt": descriptors.scene.dt}
+        terms = descriptors.observations.policy
+        # Isaac Lab leaves out a term that has no descriptor.
+        if environment and len(environment.terms()) > len(terms):
+            contract |= environment.observation(joints, hints)
+        else:
+            flattened = {term.overloads.flatten_history_dim for term in terms if term.overloads.history_length}
+            contract["history"] = isaac_terms.history_section(flattened)
+            contract["observation"] = [_term(terms, place, pose, hints, notes) for place in range(len(terms))]
+            notes.advice_on_misfit = "The descriptors leave out terms that have none: put params/env.yaml beside them."
+        gains = environment.gains(joints) if environment else {}
+    if any(not isinstance(gains.get(key), list) for key in ("kp", "kd")):
+        no_gains = Unknown(
+            "stiffness and damping are all zero, as Isaac Lab writes them for a motor model of its own. "
+            "Put params/env.yaml beside it, or give your robot's with --set kp=... --set kd=..."
+        )
+        own = {"kp": robot.default_joint_stiffness, "kd": robot.default_joint_damping}
+        gains = own if any(own["kp"] + own["kd"]) else gains or dict.fromkeys(own, no_gains)
+    limits = {"position": robot.default_joint_pos_limits}
+    return contract | gains | {"joint_names": joints, "default_position": list(pose.values()), "limits": limits}
+
+
+def _term(terms: list[_Term], place: int, pose: dict[str, float], hints: ImportOptions, notes: Notes) -> dict[str, Any]:
+    term = terms[place]
+    name = term.name if term.name not in [earlier.name for earlier in terms[:place]] else f"{term.name}_{place}"
+    with error_context(f"observation '{name}'"):
+        if term.extras.get("modifiers"):
+            raise InputError("its modifiers cannot be imported. Describe the policy with --contract.")
+        if name in hints.extra or term.name not in isaac_terms.KNOWN_TERMS:
+            meaning = hints.users_term(name, isaac_terms.KNOWN_TERMS)
+        elif term.name == "generated_commands" and term.shape not in ([], [3]):
+            raise InputError(f"this command is no velocity. Feed it with --extra {name}={term.shape[0]}.")
+        else:
+            function = term.full_path if isaac_terms.last_name(term.full_path) == term.name else term.name
+            meaning = isaac_terms.meaning(function, None if term.joint_names == list(pose) else term.joint_names, notes)
+    shaping = term.overloads
+    return meaning | {
+        "name": name,
+        "scale": shaping.scale or 1.0,
+        "clip": shaping.clip,
+        "history_length": shaping.history_length or 1,
+    }

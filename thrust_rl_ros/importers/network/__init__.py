@@ -1,0 +1,1 @@
+"""Reads a network's ports, converts TorchScript, and checks the result against the original."""

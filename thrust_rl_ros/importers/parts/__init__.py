@@ -1,1 +1,0 @@
-"""What the importers share, and the steps that follow each of them."""

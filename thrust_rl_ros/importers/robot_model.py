@@ -1,0 +1,90 @@
+"""What a robot's model can tell an importer."""
+
+from pathlib import Path
+from typing import Any
+
+import mujoco
+import numpy as np
+
+from thrust_rl_ros.contract.kinematics import Body, Hinge
+from thrust_rl_ros.sim.model import IMU_SITE, MAX_FILE_BYTES, ON_A_JOINT, RobotModel, read_spec
+from thrust_rl_ros.utils.errors import InputError, error_context, one_line
+from thrust_rl_ros.utils.files import check_readable
+
+
+def parse_model(path: Path) -> Any:
+    """Return the MjSpec of a framework's own model. It is not compiled, so its meshes need not be there."""
+    with error_context(path):
+        check_readable(path, MAX_FILE_BYTES)
+        try:
+            return read_spec(path)
+        except ValueError as error:
+            raise InputError(f"MuJoCo cannot read it: {one_line(error)}. Copy the files that it includes.") from None
+
+
+def actuated_joints(spec: Any) -> list[str]:
+    """Return the joints of an MjSpec in actuator order."""
+    return [actuator.target for actuator in spec.actuators if actuator.trntype in ON_A_JOINT]
+
+
+def servo_facts(spec: Any, keyframe: str) -> dict[str, list[Any]]:
+    """Return what an MjSpec has of a contract: its joints, their position servos, and the pose of a keyframe."""
+    names = actuated_joints(spec)
+    facts: dict[str, list[Any]] = {"joint_names": names}
+    servos = [each for each in spec.actuators if each.trntype in ON_A_JOINT and each.biasprm[1] < 0]
+    # A positive third number is a damping ratio, which only compiling turns into a gain.
+    if names and len(servos) == len(names) and all(servo.biasprm[2] <= 0 for servo in servos):
+        joints = {joint.name: joint for joint in spec.joints}
+        passive = [float(np.ravel(joints[name].damping)[0]) if name in joints else 0.0 for name in names]
+        facts["kp"] = [float(servo.gainprm[0]) for servo in servos]
+        facts["kd"] = [damping - float(servo.biasprm[2]) for damping, servo in zip(passive, servos, strict=True)]
+    widths = {mujoco.mjtJoint.mjJNT_FREE: 7, mujoco.mjtJoint.mjJNT_BALL: 4}
+    places = [joint.name for joint in spec.joints for _ in range(widths.get(joint.type, 1))]
+    pose = next((list(key.qpos) for key in spec.keys if key.name == keyframe), [])
+    if len(pose) == len(places) and set(names) <= set(places):
+        facts["default_position"] = [pose[places.index(name)] for name in names]
+    return facts
+
+
+def level_by_level(robot: RobotModel, names: list[str]) -> list[str]:
+    """Return these joints in PhysX's order: breadth first, and those on one body by name. Others count as fixed."""
+    model, children = robot.model, dict[str, list[str]]()
+    for name in sorted(names):
+        body, inner = model.joint(name).bodyid[0], []
+        while body > 0:
+            inner += [joint for joint in range(model.joint(name).id) if model.jnt_bodyid[joint] == body][::-1]
+            body = model.body_parentid[body]
+        parent = next((each for each in (model.joint(joint).name for joint in inner) if each in names), "")
+        children.setdefault(parent, []).append(name)
+    queue = [""]
+    for name in queue:
+        queue += children.get(name, [])
+    return queue[1:]
+
+
+def body_from_imu(robot: RobotModel, name: str) -> Body | None:
+    """Return the way from the IMU to a body, or None if there is no such body on the floating base."""
+    model, data = robot.model, mujoco.MjData(robot.model)
+    bodies = [mujoco.mj_name2id(model, mujoco.mjtObj.mjOBJ_BODY, name)]
+    while bodies[-1] > 0 and bodies[-1] != robot.base:
+        bodies.append(int(model.body_parentid[bodies[-1]]))
+    if bodies[-1] != robot.base:
+        return None
+    joints = [model.body_jntadr[body] + each for body in bodies[-2::-1] for each in range(model.body_jntnum[body])]
+    if any(model.jnt_type[joint] != mujoco.mjtJoint.mjJNT_HINGE for joint in joints):
+        raise InputError(f"a joint between the base and '{name}' is no hinge. Only hinges can lead to an anchor.")
+    data.qpos[model.jnt_qposadr[joints]] = 0.0
+    mujoco.mj_kinematics(model, data)
+    origin, axes = data.site(IMU_SITE).xpos, data.site(IMU_SITE).xmat.reshape(3, 3)
+    orientation = np.zeros(4)
+    mujoco.mju_mat2Quat(orientation, (axes.T @ data.xmat[bodies[0]].reshape(3, 3)).ravel())
+
+    def seen(vector: Any) -> Any:
+        return (vector @ axes).round(9).tolist()
+
+    chain = [
+        Hinge(joint=model.joint(joint).name, axis=seen(data.xaxis[joint]), point=seen(data.xanchor[joint] - origin))
+        for joint in joints
+    ]
+    xyzw: Any = np.roll(orientation, -1).round(9).tolist()
+    return Body(chain=chain, position=seen(data.xpos[bodies[0]] - origin), orientation=xyzw)

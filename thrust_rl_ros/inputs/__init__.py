@@ -1,0 +1,1 @@
+"""The newest sample of each sensor topic, and which samples to step on."""

@@ -1,0 +1,1 @@
+"""Vectorised environments for training."""

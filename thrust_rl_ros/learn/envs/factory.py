@@ -1,0 +1,184 @@
+"""What is to be learnt: a Gymnasium id or a robot task, behind one description."""
+
+import warnings
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+from gymnasium.vector import AutoresetMode, VectorEnv
+
+from thrust_rl_ros.contract.actions import ActionMap
+from thrust_rl_ros.contract.observation import ObservationTables
+from thrust_rl_ros.contract.spec import PolicySpec
+from thrust_rl_ros.learn.recipe import Recipe
+from thrust_rl_ros.utils.errors import InputError, did_you_mean, error_context, one_line
+from thrust_rl_ros.utils.types import Array
+from thrust_rl_ros.utils.validation import validate
+
+if TYPE_CHECKING:
+    from thrust_rl_ros.sim.symmetry import Symmetry
+
+OBSERVATION = "obs"
+_STEPS_WITHOUT_A_LIMIT = 10_000
+
+
+class ActionSpace:
+    """From the network's actions to an environment's. Between finite bounds, -1 and 1 stand for those bounds."""
+
+    def __init__(self, space: spaces.Space[Any], scaled: bool) -> None:
+        self.space = space
+        self.discrete = isinstance(space, spaces.Discrete)
+        self.scaled = scaled and not self.discrete
+        if isinstance(space, spaces.Discrete):
+            self.outputs, self.first = int(space.n), int(space.start)
+        elif isinstance(space, spaces.Box) and np.issubdtype(space.dtype, np.floating):
+            self.low, self.high = space.low.ravel().astype(np.float32), space.high.ravel().astype(np.float32)
+            self.outputs = len(self.low)
+            bounded = np.maximum(-self.low, self.high) < 1e30
+            low, high = np.where(bounded, self.low, -1), np.where(bounded, self.high, 1)
+            self.centre, self.reach = (high + low) / 2, (high - low) / 2
+        else:
+            raise InputError(f"its actions are {space}. Wrap it so that they are Discrete, or a Box of floats.")
+
+    def for_environment(self, actions: Array) -> Array:
+        """Convert a batch."""
+        if self.discrete:
+            return actions + self.first
+        if self.scaled:
+            actions = np.minimum(np.maximum(actions * self.reach + self.centre, self.low), self.high)
+        return actions.reshape(len(actions), *(self.space.shape or ())).astype(self.space.dtype, copy=False)
+
+
+@dataclass(frozen=True)
+class EnvFactory:
+    """`make` gives that many environments. `digest` changes with the robot's file."""
+
+    tables: ObservationTables
+    actions: ActionSpace
+    make: Callable[[int], VectorEnv[Any, Any, Any]]
+    episode_steps: int
+    symmetry: "Symmetry | None" = None
+    reward_names: list[str] = field(default_factory=list)
+    digest: str = ""
+
+    @property
+    def inputs(self) -> int:
+        """The size of the stacked observation."""
+        return len(self.tables.history_index[None])
+
+    @property
+    def is_robot(self) -> bool:
+        """Whether the policy drives joints."""
+        return bool(self.tables.spec.joint_names)
+
+    def under(self, spec: PolicySpec) -> "EnvFactory":
+        """Return it with the tables of a robot's contract that has other limits. Its environments stay."""
+        if not self.is_robot:
+            return self
+        return replace(self, tables=ObservationTables(spec, ActionMap(spec, self.actions.outputs).size))
+
+
+def make_env_factory(recipe: Recipe) -> EnvFactory:
+    """Check that the recipe's environment exists and suits its algorithm."""
+    subject = (
+        error_context("task") if recipe.task else error_context(f"environment '{recipe.environment}'", "environment")
+    )
+    with recipe.locating_errors(), subject:
+        problem = _robot_problem(recipe) if recipe.task else _gymnasium_problem(recipe)
+        if recipe.algorithm == "dqn" and not problem.actions.discrete:
+            remedy = "give policy.action.table" if recipe.task else "choose another environment"
+            raise InputError(f"its actions are continuous, and DQN needs discrete ones. Use PPO, or {remedy}.")
+    return problem
+
+
+def _robot_problem(recipe: Recipe) -> EnvFactory:
+    from thrust_rl_ros.sim.environment import RobotEnvironments
+    from thrust_rl_ros.sim.symmetry import find_symmetry
+    from thrust_rl_ros.sim.task import RobotTask
+
+    assert recipe.task is not None
+    task = RobotTask(recipe.task, recipe.name)
+    probe = RobotEnvironments(task, 2, threads=1)
+    probe.reset(seed=0)
+    probe.step(np.zeros(probe.action_space.shape or ()))
+    return EnvFactory(
+        task.tables,
+        ActionSpace(probe.single_action_space, scaled=False),
+        lambda count: RobotEnvironments(task, count, recipe.threads),
+        task.episode_steps,
+        find_symmetry(task) if recipe.ppo.mirror else None,
+        task.reward_manager.reward_names,
+        task.digest,
+    )
+
+
+def _gymnasium_problem(recipe: Recipe) -> EnvFactory:
+    name, options = str(recipe.environment), recipe.environment_options
+    probe, native = _probe(name, options)
+    with closing(probe):
+        if not probe.single_observation_space.is_np_flattenable:
+            raise InputError(f"its observations, {probe.single_observation_space}, have no fixed size. Wrap it.")
+        actions = ActionSpace(probe.single_action_space, scaled=True)
+        _try_a_step(probe, actions)
+    limit = options.get("max_episode_steps") or getattr(probe.spec, "max_episode_steps", None)
+    observed = {"term": "extra", "name": OBSERVATION, "history_length": recipe.history}
+    observed["params"] = {"key": OBSERVATION, "size": spaces.flatdim(probe.single_observation_space)}
+    contract = {
+        "name": recipe.name,
+        "control_dt": min(max(1 / (probe.metadata.get("render_fps") or 50), 1e-4), 10),
+        "observation": [observed],
+        "origin": {"framework": "thrust_rl_ros"},
+    }
+    tables = ObservationTables(validate(PolicySpec, contract), 1 if actions.discrete else actions.outputs)
+    steps = int(limit) if limit and limit > 0 else _STEPS_WITHOUT_A_LIMIT
+    return EnvFactory(tables, actions, lambda count: _vectorise(name, count, native, options), steps)
+
+
+def _probe(name: str, options: dict[str, Any]) -> tuple[VectorEnv[Any, Any, Any], bool]:
+    """Return one environment, and whether it is natively vectorised."""
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            # Only `make` imports the module of "module:id", and finds the newest version of an id without one.
+            single = gymnasium.make(name, **options)
+            single.close()
+            native = single.spec is not None and single.spec.vector_entry_point is not None
+            try:
+                return _vectorise(name, 1, native, options), native
+            except TypeError:  # The vector version does not take these options.
+                return _vectorise(name, 1, False, options), False
+    except gymnasium.error.NameNotFound:
+        raise InputError(f"Gymnasium has no such id. {did_you_mean(name, gymnasium.registry)}") from None
+    except Exception as error:  # An environment may raise anything.
+        if _stems_from_ctrl_c(error):
+            raise KeyboardInterrupt from None
+        reason = one_line(error).split(" was raised from the environment creator")[0]
+        raise InputError(f"Gymnasium cannot make it: {reason}. Check the id and environment_options.") from None
+
+
+def _stems_from_ctrl_c(error: BaseException | None) -> bool:
+    """Gymnasium reports an interrupted import of MuJoCo as a missing package."""
+    return error is not None and (isinstance(error, KeyboardInterrupt) or _stems_from_ctrl_c(error.__cause__))
+
+
+def _try_a_step(probe: VectorEnv[Any, Any, Any], actions: ActionSpace) -> None:
+    """An option of the wrong type often shows only now."""
+    neutral = np.zeros(1, dtype=np.int64) if actions.discrete else np.zeros((1, actions.outputs), dtype=np.float32)
+    try:
+        first, second = probe.reset(seed=0)[1], probe.step(actions.for_environment(neutral))[4]
+    except Exception as error:
+        reason = f"{type(error).__name__}: {one_line(error)}"
+        raise InputError(f"its first step failed with {reason}. Check environment_options.") from None
+    if np.shape(first.get("privileged", ())) != np.shape(second.get("privileged", ())):
+        raise InputError('its reset and its step give different info["privileged"]. Give the same shape in both.')
+
+
+def _vectorise(name: str, count: int, native: bool, options: dict[str, Any]) -> VectorEnv[Any, Any, Any]:
+    if native:
+        return gymnasium.make_vec(name, count, "vector_entry_point", **options)
+    settings = {"autoreset_mode": AutoresetMode.SAME_STEP}
+    return gymnasium.make_vec(name, count, "sync", settings, disable_env_checker=True, **options)

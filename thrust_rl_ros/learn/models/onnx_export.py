@@ -1,0 +1,96 @@
+"""A trained policy as a policy file, compared with torch before it is handed out."""
+
+import copy
+
+import numpy as np
+import onnx
+import torch
+from onnx import TensorProto, helper, numpy_helper
+
+from thrust_rl_ros.contract.actions import ActionMap
+from thrust_rl_ros.contract.frames import FrameBuilder
+from thrust_rl_ros.contract.policy_file import ReferenceStep, decode_policy
+from thrust_rl_ros.contract.spec import Statistics
+from thrust_rl_ros.inference.reference import TOLERANCE, as_arguments, policy_bytes
+from thrust_rl_ros.learn.envs.factory import OBSERVATION, EnvFactory
+from thrust_rl_ros.learn.envs.history import ObservationHistory
+from thrust_rl_ros.learn.models.mlp import NORMALISED_BOUND, Normaliser, Policy
+from thrust_rl_ros.utils.types import Array
+
+# onnx would write its own newest, which older runtimes refuse.
+IR_VERSION = 8
+OPSET = 17
+
+
+def export_policy(policy: Policy, problem: EnvFactory) -> bytes:
+    """Return the bytes of the policy file."""
+    policy = copy.deepcopy(policy).cpu()
+    spec = problem.tables.spec.model_copy(update={"statistics": _statistics(policy.normaliser, problem)})
+    data = policy_bytes(_network(policy, problem), spec)
+    compare_with_torch(decode_policy(data).reference, policy, problem)
+    return data
+
+
+def _network(policy: Policy, problem: EnvFactory) -> onnx.ModelProto:
+    """The graph is a plain chain, so it is written directly: torch's exporters differ from release to release."""
+    chain: list[tuple[str, dict[str, Array], dict[str, int]]] = []
+    normaliser, actions = policy.normaliser, problem.actions
+    if normaliser.active:
+        bound = np.array(NORMALISED_BOUND, dtype=np.float32)
+        chain.append(("Sub", {"shift": normaliser.shift[: policy.inputs].numpy()}, {}))
+        chain.append(("Mul", {"gain": normaliser.gain[: policy.inputs].numpy()}, {}))
+        chain.append(("Clip", {"least": np.asarray(-bound), "most": bound}, {}))
+    for index, (weight, bias) in enumerate(policy.perceptron.layers):
+        if index:
+            chain.append((policy.perceptron.activation.capitalize(), {}, {}))
+        layer = {f"weight_{index}": weight.detach().numpy(), f"bias_{index}": bias.detach().numpy()}
+        chain.append(("Gemm", layer, {"transB": 1}))
+    action = helper.make_tensor_value_info("action", TensorProto.FLOAT, ["batch", actions.outputs])
+    if actions.scaled:
+        chain += [("Mul", {"reach": actions.reach}, {}), ("Add", {"centre": actions.centre}, {})]
+        chain += [("Max", {"low": actions.low}, {}), ("Min", {"high": actions.high}, {})]
+    elif actions.discrete and not problem.is_robot:  # A robot's contract picks the row of its table itself.
+        chain += [("ArgMax", {}, {"axis": 1, "keepdims": 0}), ("Add", {"first": np.array(actions.first)}, {})]
+        action = helper.make_tensor_value_info("action", TensorProto.INT64, ["batch"])
+
+    names = [OBSERVATION, *(f"value_{index}" for index in range(1, len(chain))), "action"]
+    nodes = [
+        helper.make_node(operator, [before, *constants], [after], None, None, None, None, **attributes)
+        for (operator, constants, attributes), before, after in zip(chain, names, names[1:], strict=False)
+    ]
+    weights = [numpy_helper.from_array(value, name) for _, constants, _ in chain for name, value in constants.items()]
+    observation = helper.make_tensor_value_info(OBSERVATION, TensorProto.FLOAT, ["batch", policy.inputs])
+    graph = helper.make_graph(nodes, "policy", [observation], [action], weights)
+    opsets = [helper.make_opsetid("", OPSET)]
+    return helper.make_model(graph, ir_version=IR_VERSION, opset_imports=opsets, producer_name="thrust_rl_ros")
+
+
+def _statistics(normaliser: Normaliser, problem: EnvFactory) -> Statistics:
+    """Each column of a frame takes the figures of its newest place in the stacked observation."""
+    index, size = problem.tables.history_index[None], problem.tables.frame_size
+    newest_first = np.argsort(index, kind="stable")
+    places = newest_first[np.unique(index[newest_first] % size, return_index=True)[1]]
+    figures = (normaliser.mean, normaliser.variance.sqrt(), normaliser.low, normaliser.high)
+    mean, std, low, high = (values[places].tolist() for values in figures)
+    return Statistics(samples=int(normaliser.count), mean=mean, std=std, low=low, high=high)
+
+
+@torch.no_grad()
+def compare_with_torch(reference: list[ReferenceStep], policy: Policy, problem: EnvFactory) -> None:
+    """Run a file's reference sequence through the trainer's history and network, and raise if they differ."""
+    tables, actions = problem.tables, problem.actions
+    frames, mapping = FrameBuilder(tables), ActionMap(tables.spec, len(reference[0].action))
+    history = ObservationHistory(1, tables.term_sizes, tables.depth, tables.spec.history.fill)
+    index, observation = history.upload(tables.history_index[None]), torch.zeros(1, len(policy.normaliser.mean))
+    for number, step in enumerate(reference):
+        history.insert(torch.from_numpy(frames.build(*as_arguments(step.inputs)))[None])
+        observation[:, : policy.inputs] = history.gather(index)
+        outputs, exported = policy(observation).numpy(), np.array(step.action)
+        if actions.discrete and not problem.is_robot:
+            # Rounding may settle a tie either way, so the choice is judged by its score.
+            error = outputs.max() - outputs[0, int(exported[0]) - actions.first]
+        else:
+            error = np.abs((actions.for_environment(outputs) if actions.scaled else outputs).ravel() - exported).max()
+        if not error <= TOLERANCE * max(1.0, np.abs(outputs).max(), np.abs(exported).max()):
+            raise RuntimeError(f"the export differs from torch by {error:.3g} at step {number} of its reference")
+        frames.commit(*mapping.choose(exported))

@@ -1,0 +1,101 @@
+"""Greedy episodes, to validate or to score a policy."""
+
+import math
+import statistics
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from thrust_rl_ros.learn.envs.factory import EnvFactory
+from thrust_rl_ros.learn.envs.vec_env import Episode, Step, VecEnv
+from thrust_rl_ros.learn.models.mlp import Policy
+from thrust_rl_ros.learn.seeding import derive_seed
+from thrust_rl_ros.utils.types import Array
+
+_MOST_ROBOTS = 256
+_MOST_ENVIRONMENTS = 25
+
+
+@torch.no_grad()
+def evaluate(
+    policy: Policy, problem: EnvFactory, episodes: int, seed: int, on_step: Callable[[Array, Step], None]
+) -> list[Episode]:
+    """Run that many episodes. The seed decides each, and their order. For `on_step`, only their steps are `valid`."""
+    finished: list[Episode] = []
+    while len(finished) < episodes:
+        count = min(episodes - len(finished), _MOST_ROBOTS if problem.is_robot else _MOST_ENVIRONMENTS)
+        device = policy.normaliser.mean.device
+        # Robots share one random generator, so the restart of one would change the episodes of all.
+        environments = VecEnv(problem, count, device, derive_seed(seed, str(len(finished))), restarts=False)
+        try:
+            finished += sorted(_first_episodes(policy, problem, environments, on_step))
+        finally:
+            environments.vector.close()
+    return finished
+
+
+def _first_episodes(
+    policy: Policy, problem: EnvFactory, environments: VecEnv, on_step: Callable[[Array, Step], None]
+) -> list[Episode]:
+    """Each environment gives one episode. Taking those that end first would favour the short ones."""
+    running = np.ones(environments.count, dtype=bool)
+    finished = []
+    for _ in range(problem.episode_steps):
+        outputs = policy.forward(environments.observations)
+        actions = (outputs.argmax(-1) if problem.actions.discrete else outputs.nan_to_num_(0.0, 0.0, 0.0)).cpu().numpy()
+        step = environments.step(actions)
+        on_step(actions, step._replace(valid=running.copy()))
+        finished += [episode for episode in step.episodes if running[episode.environment]]
+        running &= ~(step.terminated | step.truncated)
+        if not running.any():
+            break
+    unfinished, returns = np.flatnonzero(running).tolist(), environments.returns
+    return finished + [Episode(index, float(returns[index]), problem.episode_steps, False) for index in unfinished]
+
+
+_STANDARD_ERRORS = 2.0
+
+
+def compare(old: list[Episode], new: list[Episode], ends_are_failures: bool) -> dict[str, Any]:
+    """The new one is better only if, episode for episode and beyond chance, it gains, and does not fail more often."""
+    pairs = list(zip(old, new, strict=True))
+    gain, error = _mean_and_error([after.total_reward - before.total_reward for before, after in pairs])
+    more_ends, ends_error = _mean_and_error([int(after.terminated) - int(before.terminated) for before, after in pairs])
+    fails_more = ends_are_failures and more_ends > _STANDARD_ERRORS * ends_error
+    figures = {"gain": gain, "gain_error": error}
+    for name, episodes in (("old", old), ("new", new)):
+        figures[f"{name}_return"] = sum(episode.total_reward for episode in episodes) / len(episodes)
+        figures[f"{name}_terminated"] = statistics.fmean(episode.terminated for episode in episodes)
+    finite = {name: value if math.isfinite(value) else None for name, value in figures.items()}
+    return {"is_better": gain > _STANDARD_ERRORS * error and not fails_more, "fails_more": fails_more, **finite}
+
+
+def _mean_and_error(values: Sequence[float]) -> tuple[float, float]:
+    mean = sum(values) / len(values)
+    is_known = len(values) > 1 and math.isfinite(mean)
+    return mean, statistics.stdev(values) / math.sqrt(len(values)) if is_known else math.nan
+
+
+def verdict(comparison: dict[str, Any], learnt_from_bags: bool) -> str:
+    """Return the result in words."""
+    old, new, gain, error = (
+        math.nan if comparison[name] is None else comparison[name]
+        for name in ("old_return", "new_return", "gain", "gain_error")
+    )
+    text = (
+        f"The new policy is {'better' if comparison['is_better'] else 'NOT better'} than the one it started from. "
+        f"On the same simulated episodes, the return went from {old:.4g} to {new:.4g} ({gain:+.3g}, with a standard "
+        f"error of {error:.2g}), and early ends from {comparison['old_terminated']:.1%} to "
+        f"{comparison['new_terminated']:.1%}."
+    )
+    if comparison["is_better"]:
+        return text
+    if comparison["fails_more"]:
+        return f"{text} It fails more often, so keep the old policy."
+    if math.isnan(error) and math.isfinite(gain):
+        return f"{text} One episode shows nothing: raise validation.test_episodes."
+    if learnt_from_bags:
+        return f"{text} The simulator is not the robot: keep the old one, unless the new wins on a calibrated model."
+    return f"{text} Keep the old policy."

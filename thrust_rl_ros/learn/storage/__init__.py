@@ -1,0 +1,1 @@
+"""Where transitions wait for an update."""

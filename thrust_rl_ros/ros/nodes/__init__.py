@@ -1,0 +1,1 @@
+"""The policy, simulator and trainer nodes."""

@@ -1,0 +1,266 @@
+"""Connects the supervisor to its topics and the recorder, for as long as the policy node is configured."""
+
+import json
+import os
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from rclpy.exceptions import InvalidTopicNameException
+from rclpy.node import Node
+from rclpy.serialization import deserialize_message
+
+from thrust_rl_ros.bags.settings import KEPT_IN_A_BAG
+from thrust_rl_ros.bags.write.recorder import STATE_TOPIC, Recorder, recorded_name
+from thrust_rl_ros.bags.write.writer import Topic
+from thrust_rl_ros.drivers.base import ARRAY
+from thrust_rl_ros.inference.loading import load_policy
+from thrust_rl_ros.inputs.sensors import Fault, Input
+from thrust_rl_ros.ros.diagnostics import Diagnostics, Reporter, connections_status
+from thrust_rl_ros.ros.realtime import Realtime
+from thrust_rl_ros.ros.topics import EVERY_QOS, INPUT_QOS, LATCHED_QOS, NEWEST_QOS, definition_of, message_class
+from thrust_rl_ros.supervisor.diagnostics.report import SupervisorReport
+from thrust_rl_ros.supervisor.parameters import PolicyParameters
+from thrust_rl_ros.supervisor.policy_loader import PolicyLoader
+from thrust_rl_ros.supervisor.supervisor import Clocks, Supervisor, describe
+from thrust_rl_ros.utils.errors import InputError
+from thrust_rl_ros.utils.files import expand_path
+from thrust_rl_ros.utils.status import Status
+
+# Rewards and calibration can use these even where the policy does not.
+WORTH_RECORDING = {"imu/data": "sensor_msgs/msg/Imu", "odom": "nav_msgs/msg/Odometry"}
+LATCHED = ("joint_gains", "~/mode")
+DIAGNOSTICS = "/diagnostics"
+
+
+def open_recorder(
+    inputs: dict[str, str], outputs: dict[str, str], parameters: PolicyParameters, simulated_time: bool
+) -> Recorder:
+    """Take the type of each topic."""
+    types = inputs | outputs | {STATE_TOPIC: ARRAY, DIAGNOSTICS: "diagnostic_msgs/msg/DiagnosticArray"}
+    topics = {key: Topic(recorded_name(key), name, definition_of(name)) for key, name in types.items()}
+    ros_home = Path(os.environ.get("ROS_HOME") or "~/.ros")
+    return Recorder(
+        topics,
+        inputs,
+        [key for key in LATCHED if key in topics],
+        expand_path(parameters.black_box or ros_home / "black_box").absolute(),
+        expand_path(parameters.record).absolute() if parameters.record else None,
+        0 if simulated_time else time.time_ns() - time.monotonic_ns(),
+        {name: json.dumps(getattr(parameters, name)) for name in KEPT_IN_A_BAG},
+    )
+
+
+OVERTAKEN_BY_A_FAULT = "a fault came while this request waited. Look at the Safety status, and then ask again."
+_PROFILES = {"~/step": EVERY_QOS, **dict.fromkeys(LATCHED, LATCHED_QOS)}
+# An effort controller is left with zero torque, so the robot is lowered first.
+_SECONDS_OF_DAMPING = 1.0
+_SECONDS_TO_DELIVER = 0.15  # A reader drops what it has not yet taken from a writer that is gone.
+_POLL_SECONDS = 5e-4
+_QUEUE_DEPTH = INPUT_QOS.depth
+_SHARE_FOR_REPORTING = 0.125  # Of a control period, after a step.
+
+
+class PolicyIo:
+    """Feeds raw messages to the supervisor, and publishes what it sends."""
+
+    def __init__(
+        self,
+        node: Node,
+        parameters: PolicyParameters,
+        diagnostics: Diagnostics,
+        on_swapped: Callable[[Path], None],
+        on_fault: Callable[[], None],
+    ) -> None:
+        """`on_swapped` gets the policy in charge after each swap, whether or not that succeeded.
+
+        `on_fault` is called after each fault or stop, before the next request is met.
+        """
+        if not parameters.policy:
+            raise InputError("no policy was given. Set the parameter `policy` to a policy file.")
+        self._node, self._diagnostics, self._on_swapped, self._on_fault = node, diagnostics, on_swapped, on_fault
+        path, simulated = expand_path(parameters.policy), bool(node.get_parameter("use_sim_time").value)
+        ros_time = (lambda: node.get_clock().now().nanoseconds) if simulated else time.time_ns
+        self.supervisor = supervisor = Supervisor(
+            load_policy(path, parameters.device),
+            path,
+            parameters,
+            Clocks(time.monotonic, ros_time, simulated),
+            self._send,
+            lambda name: partial(deserialize_message, message_type=message_class(name)),
+        )
+        self._sync = supervisor.sync
+        self.loader = PolicyLoader(supervisor)
+        self.reporter = Reporter(self._reporting, _SHARE_FOR_REPORTING * supervisor.switcher.slot.spec.control_dt)
+        self._trips_noticed, self._next_watch = 0, 0.0
+        self.realtime: Realtime | None = None
+        self._health = SupervisorReport(supervisor)
+        self._publishers: dict[str, Any] = {}
+        self._inputs: list[tuple[Input, Any]] = []
+        self._only_recorded: list[Any] = []
+        inputs = {source.topic: source.message_type for source in supervisor.inputs}
+        outputs = supervisor.outputs.topics | {"~/step": ARRAY, "~/mode": "std_msgs/msg/String"}
+        only_recorded = {
+            topic: name for topic, name in WORTH_RECORDING.items() if parameters.record and topic not in inputs
+        }
+        try:
+            self._connect(outputs, only_recorded)
+            self._recorder = open_recorder(inputs | only_recorded, outputs, parameters, simulated)
+        except InvalidTopicNameException as error:
+            self._disconnect()
+            raise InputError(f"a term has a bad topic. {error}") from None
+        except InputError:
+            self._disconnect()
+            raise
+
+    def ask(self, request: str) -> None:
+        """Pass a request on to the supervisor, which may refuse it."""
+        if request == "stop":
+            self._take_queued()
+        else:
+            self._catch_up()
+        if self._notice_fault() and request == "clear":
+            raise InputError(OVERTAKEN_BY_A_FAULT)
+        self.supervisor.ask(request)
+        self._notice_fault()
+
+    def watch(self) -> float:
+        """Run the guards if no step has done so for a while. Return the steady time at which to call again."""
+        if (now := time.monotonic()) >= self._next_watch:
+            self._next_watch = now + self.supervisor.watch_period
+            self._catch_up()
+            self.supervisor.watch()
+            self._run_deferred_work()
+        return self._next_watch
+
+    def save_black_box(self) -> Path:
+        """Have the black box written, and return where it will be."""
+        return self._recorder.save()
+
+    def stop(self, crash: str = "") -> None:
+        """Leave the driver with the safe command, and stop commanding. `crash` is the exception that ends the node."""
+        supervisor = self.supervisor
+        was_commanding = supervisor.is_commanding
+        try:
+            if crash:
+                supervisor.trip(Fault("exception", f"the node failed with {crash}"))
+            supervisor.wind_down()
+            self.reporter.finish()
+            # The executor is not running, or is waiting for this very call.
+            seconds = _SECONDS_OF_DAMPING if supervisor.outputs.has_effort else _SECONDS_TO_DELIVER
+            end = time.monotonic() + seconds
+            while was_commanding and time.monotonic() < end:
+                self._catch_up()
+                supervisor.watch()
+                time.sleep(_POLL_SECONDS)
+        finally:
+            supervisor.deactivate()
+            if was_commanding:
+                time.sleep(_SECONDS_TO_DELIVER)
+            self._save_new_fault()
+
+    def close(self) -> None:
+        """Finish the recordings, and leave every topic."""
+        if self.realtime:
+            self.realtime.close()
+        self._recorder.close()
+        self._diagnostics.log([self._recorder.status()])
+        self._disconnect()
+
+    def _connect(self, outputs: dict[str, str], only_recorded: dict[str, str]) -> None:
+        def subscribe(topic: str, message_type: str, callback: Callable[[bytes], None]) -> Any:
+            return self._node.create_subscription(message_class(message_type), topic, callback, INPUT_QOS, raw=True)
+
+        for topic, name in outputs.items():
+            profile = _PROFILES.get(topic, NEWEST_QOS)
+            self._publishers[topic] = self._node.create_publisher(message_class(name), topic, profile)
+        for source in self.supervisor.inputs:
+            self._inputs.append((source, subscribe(source.topic, source.message_type, partial(self._on_input, source))))
+        for topic, name in only_recorded.items():
+            self._only_recorded.append(subscribe(topic, name, partial(self._record, topic)))
+
+    def _disconnect(self) -> None:
+        for subscription in (*(each for _, each in self._inputs), *self._only_recorded):
+            self._node.destroy_subscription(subscription)
+        for publisher in self._publishers.values():
+            self._node.destroy_publisher(publisher)
+
+    def _send(self, topic: str, data: bytes) -> None:
+        self._publishers[topic].handle.publish_raw(data)
+        self._recorder.add(topic, data, self._sync.now)
+
+    def _record(self, topic: str, data: bytes) -> None:
+        self._recorder.add(topic, data, self._sync.now)
+
+    def _on_input(self, source: Input, data: bytes) -> None:
+        supervisor = self.supervisor
+        supervisor.receive(source, data)
+        self._recorder.add(source.topic, data, self._sync.now)
+        if supervisor.is_due:
+            self._take_queued()
+            if supervisor.step():
+                # The step has run the guards, and the next is as far off as it will ever be.
+                self._next_watch = time.monotonic() + supervisor.watch_period
+                self._run_deferred_work()
+
+    def _run_deferred_work(self) -> None:
+        switcher = self.supervisor.switcher
+        self._notice_fault()
+        if self.loader.poll():
+            self._on_swapped(switcher.slot.path)
+        self._recorder.tick(self._sync.now, switcher.state_records)
+        self.reporter.work()
+
+    def _reporting(self) -> Iterator[None]:
+        statuses = []
+        for status in self._statuses():
+            statuses.append(status)
+            yield
+        report = self._diagnostics.encode(statuses)
+        self._record(DIAGNOSTICS, report)
+        yield
+        yield from self._diagnostics.sending(report, statuses, self.supervisor.timing.metrics)
+
+    def _statuses(self) -> Iterator[Status]:
+        supervisor = self.supervisor
+        yield from self._health.statuses()
+        commands = [self._publishers[topic] for topic in supervisor.outputs.topics]
+        yield connections_status(self._node, commands, self._inputs, supervisor.is_commanding)
+        yield self.loader.status()
+        yield self._recorder.status()
+        if self.realtime:
+            yield self.realtime.status()
+
+    def _catch_up(self) -> None:
+        """A sensor is not stale while its messages wait in the queue."""
+        if self._take_queued():
+            self.supervisor.step()
+
+    def _take_queued(self) -> bool:
+        """After a stall the executor hands over the oldest message first, but the policy must see the newest."""
+        took_any = False
+        for source, subscription in self._inputs:
+            take, room = subscription.handle.take_message, _QUEUE_DEPTH
+            while room and (taken := take(subscription.msg_type, True)):
+                self.supervisor.receive(source, taken[0])
+                self._record(source.topic, taken[0])
+                took_any, room = True, room - 1
+        return took_any
+
+    def _notice_fault(self) -> bool:
+        if self.supervisor.trips == self._trips_noticed:
+            return False
+        self._trips_noticed = self.supervisor.trips
+        self._on_fault()
+        if self.supervisor.unreported_fault:
+            self._catch_up()
+            self.reporter.report_now()
+            self._save_new_fault()
+        return True
+
+    def _save_new_fault(self) -> None:
+        fault, self.supervisor.unreported_fault = self.supervisor.unreported_fault, None
+        if fault and (path := self._recorder.save_fault(describe(fault), fault.guard)):
+            self._node.get_logger().info(f"writing the black box to {path}")

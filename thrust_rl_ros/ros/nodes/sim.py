@@ -1,0 +1,128 @@
+"""The simulator node: a MuJoCo robot behind the topics of a motor driver."""
+
+import math
+import time
+from collections.abc import Callable
+from functools import partial
+
+from nav_msgs.msg import Odometry
+from rclpy.clock import Clock, ClockType
+from rclpy.node import Node
+from rosgraph_msgs.msg import Clock as ClockMessage
+from sensor_msgs.msg import Imu, JointState
+
+from thrust_rl_ros.messages.cdr import NANOSECONDS, MalformedMessageError
+from thrust_rl_ros.messages.encode import ImuEncoder, JointStateEncoder, OdometryEncoder, encode_clock
+from thrust_rl_ros.ros import parameters
+from thrust_rl_ros.ros.parameters import SimParameters
+from thrust_rl_ros.ros.process import spin
+from thrust_rl_ros.ros.topics import INPUT_QOS, LATCHED_QOS, NEWEST_QOS, message_class
+from thrust_rl_ros.sim.emulated_driver import connect_driver
+from thrust_rl_ros.sim.model import load_robot
+from thrust_rl_ros.sim.robot import Noise, SimulatedRobot
+from thrust_rl_ros.sim.viewer import Viewer
+from thrust_rl_ros.supervisor.parameters import forward_controllers
+from thrust_rl_ros.utils.errors import InputError
+from thrust_rl_ros.utils.files import expand_path
+
+# After a longer stall the robot loses the time. Catching up would move it with no new commands.
+_LONGEST_CATCH_UP = 0.01
+_VIEWER_PERIOD = 1 / 30
+
+
+class SimNode(Node):
+    """Steps the robot and publishes its sensors on a steady timer."""
+
+    def __init__(self) -> None:
+        super().__init__("sim")
+        self._viewer: Viewer | None = None  # rclpy destroys even a node that failed to start.
+        self._settings = settings = parameters.read_once(self, SimParameters)
+        if not settings.robot:
+            raise InputError("no robot was given. Set the parameter `robot` to an MJCF file.")
+        if settings.real_time_factor != 1 and not settings.publish_clock:
+            raise InputError(
+                "real_time_factor needs simulated time. Set publish_clock, and use_sim_time on the policy."
+            )
+        noise = Noise(**{name: getattr(settings, f"{name}_noise") for name in Noise.__dataclass_fields__})
+        model = load_robot(expand_path(settings.robot))
+        controllers = forward_controllers(settings)
+        timeout = math.inf if controllers else settings.command_timeout or math.inf
+        self.robot = SimulatedRobot(model, settings.keyframe, settings.delay, noise, settings.seed, timeout)
+        self.seconds_run = 0.0
+
+        self._joints = self.create_publisher(JointState, "joint_states", NEWEST_QOS)
+        self._encode_joints = JointStateEncoder(model.joint_names)
+        if model.base is not None:
+            self._imu = self.create_publisher(Imu, "imu/data", NEWEST_QOS)
+            self._odometry = self.create_publisher(Odometry, "odom", NEWEST_QOS)
+            self._encode_imu, self._encode_odometry = ImuEncoder("base_link"), OdometryEncoder("odom", "base_link")
+        if settings.publish_clock:
+            self._sim_clock = self.create_publisher(ClockMessage, "/clock", NEWEST_QOS)
+        self._last_refusal = ""
+        own_gains = (settings.driver_kp, settings.driver_kd)
+        for topic, kind, apply in connect_driver(self.robot, controllers, settings.ignore_gains, own_gains):
+            profile = LATCHED_QOS if topic == "joint_gains" else INPUT_QOS
+            callback = partial(self._on_message, topic, apply)
+            self.create_subscription(message_class(kind), topic, callback, profile, raw=True)
+
+        steady = Clock(clock_type=ClockType.STEADY_TIME)
+        if settings.viewer:
+            self._viewer = Viewer(self.robot)
+            self.create_timer(_VIEWER_PERIOD, self._viewer.show, clock=steady)
+        self._tick_period = 1 / (settings.sensor_rate * settings.real_time_factor)
+        self._last_tick = time.monotonic()
+        self.create_timer(self._tick_period, self._tick, clock=steady)
+
+    @property
+    def is_finished(self) -> bool:
+        """Whether `duration` has passed, or the viewer was closed."""
+        return 0 < self._settings.duration <= self.seconds_run or bool(self._viewer and not self._viewer.is_open)
+
+    def destroy_node(self) -> None:
+        if self._viewer:
+            self._viewer.close()
+        super().destroy_node()
+
+    def _tick(self) -> None:
+        settings, robot = self._settings, self.robot
+        due = max(1, round((time.monotonic() - self._last_tick) / self._tick_period))
+        self._last_tick += due * self._tick_period
+        duration = min(due, max(1, int(_LONGEST_CATCH_UP * settings.sensor_rate))) / settings.sensor_rate
+        robot.advance(duration)
+        if not robot.is_held:
+            self.seconds_run += duration
+
+        stamp = round(robot.time * NANOSECONDS) if settings.publish_clock else time.time_ns()
+        if settings.publish_clock:
+            self._sim_clock.publish(encode_clock(stamp))
+        if robot.robot.base is not None:
+            body = robot.read_body()
+            self._imu.publish(
+                self._encode_imu(stamp, body.orientation, body.angular_velocity, body.linear_acceleration)
+            )
+            self._odometry.publish(
+                self._encode_odometry(
+                    stamp, body.position, body.orientation, body.linear_velocity, body.angular_velocity
+                )
+            )
+        self._joints.publish(self._encode_joints(stamp, *robot.read_joints()))
+
+    def _on_message(self, topic: str, apply: Callable[[bytes], None], data: bytes) -> None:
+        try:
+            apply(data)
+        except (MalformedMessageError, InputError) as error:
+            refusal = f"dropped a message on {topic}: {error}"
+            if refusal != self._last_refusal:
+                self.get_logger().error(refusal)
+            self._last_refusal = refusal
+
+
+def run(stop_signals: list[int]) -> None:
+    """Run the node until it is finished or a signal comes."""
+    node = SimNode()
+    try:
+        spin(node, lambda: stop_signals or node.is_finished)
+        outcome = "fell" if node.robot.fell else "stayed up"
+        node.get_logger().info(f"went {node.robot.distance():.2f} m in {node.seconds_run:.1f} s and {outcome}")
+    finally:
+        node.destroy_node()

@@ -1,1 +1,0 @@
-"""The supervisor: modes, guards, limits and what they report, without ROS."""

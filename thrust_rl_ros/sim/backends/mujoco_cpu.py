@@ -1,0 +1,270 @@
+"""Many robots on `mujoco.batch`, each with its own mass, friction, motors and delay."""
+
+import math
+from typing import Any
+
+import mujoco
+import numpy as np
+
+from thrust_rl_ros.contract.state import Targets
+from thrust_rl_ros.sim.model import IMU_SITE, ON_A_JOINT
+from thrust_rl_ros.sim.task import RobotTask
+from thrust_rl_ros.tasks.signals import OF_FEET
+from thrust_rl_ros.utils import rotation
+from thrust_rl_ros.utils.errors import InputError, one_line
+from thrust_rl_ros.utils.types import Array
+
+_VARIED = (
+    "body_mass",
+    "body_inertia",
+    "body_ipos",
+    "geom_friction",
+    "pair_friction",
+    "actuator_biasprm",
+    "actuator_forcerange",
+)
+_NO_STAGE = mujoco.mjtStage.mjSTAGE_NONE.value
+
+
+class MujocoCpu:
+    """The physics of a task. `dynamics` holds each robot's added mass, friction, motor strength and delay.
+
+    Those are the randomised part, on top of a calibrated model's own strength and delay. `controls` holds what the
+    motors were given in each physics step of the last period.
+    """
+
+    def __init__(self, task: RobotTask, robots: int, threads: int) -> None:
+        self._task = task
+        make_batch = batch_class()
+        try:
+            self._built = built = BatchModel(task)
+            self.model = model = built.model
+            self.batch = make_batch(model, robots, min(threads, robots))
+        except ValueError as error:
+            raise InputError(f"MuJoCo cannot run many of this robot: {one_line(error)}. Simplify the model.") from None
+        self._qpos, self._qvel = self.batch.bind("qpos"), self.batch.bind("qvel")
+        self._time, self._ctrl = self.batch.bind("time"), self.batch.bind("ctrl")
+        self._mocap = {field: self.batch.bind(field) for field in ("mocap_pos", "mocap_quat") if model.nmocap}
+        self._bad_accelerations = self.batch.warning[:, mujoco.mjtWarning.mjWARN_BADQACC.value]
+        self._sensors, self._effort = self.batch.bind("sensordata"), self.batch.bind("actuator_force")
+        self._varied = {name: self.batch.expand(name) for name in _VARIED}
+        joints = [model.joint(name) for name in task.spec.joint_names]
+        self._positions = np.array([joint.qposadr[0] for joint in joints])
+        self._speeds = np.array([joint.dofadr[0] for joint in joints])
+        self._base = task.robot.base
+        self._pushed = self._speeds
+        if self._base is not None:
+            free = model.body_jntadr[self._base]
+            self._pose = self._qpos[:, model.jnt_qposadr[free] :][:, :7]
+            self._twist = self._qvel[:, model.jnt_dofadr[free] :][:, :6]
+            self._pushed = model.jnt_dofadr[free] + np.arange(2)
+            # angular_velocity @ this is the IMU's speed about the base's origin.
+            self._lever = np.cross(np.eye(3), model.site(IMU_SITE).pos)
+            if model.body_mass[self._base] * task.settings.randomise.mass[0] + task.settings.randomise.payload[0] <= 0:
+                raise InputError("randomise.payload would leave the base without mass. Raise its lower bound.")
+
+        kept = 1 + math.ceil((task.robot.delay + task.settings.randomise.delay[1]) / task.spec.control_dt)
+        self._sent = np.zeros((robots, kept, len(joints)))  # The newest command first.
+        self._shares = np.zeros((robots, built.substeps, kept))
+        self.controls = np.zeros((robots, built.substeps, len(joints)))
+        self.dynamics = np.zeros((robots, 4))
+
+    def reset(self, robots: Array, random: np.random.Generator) -> None:
+        """Put the robots of these indices near the keyframe, with new dynamics."""
+        task, shape = self._task, (len(robots), len(self._positions))
+        self._randomise(robots, random)
+        self.batch.reset(robots, stage=_NO_STAGE)
+        position, velocity = np.tile(task.start.qpos, (len(robots), 1)), np.tile(task.start.qvel, (len(robots), 1))
+        low, high = task.position_limits.T
+        moved = position[:, self._positions] + task.settings.start.joint_position * random.uniform(-1, 1, shape)
+        position[:, self._positions] = np.clip(moved, low, high)
+        velocity[:, self._speeds] += task.settings.start.joint_velocity * random.uniform(-1, 1, shape)
+        self._qpos[robots], self._qvel[robots] = position, velocity
+        for field, values in self._mocap.items():
+            values[robots] = getattr(task.start, field)
+        # Until the first command arrives, the motors hold the pose.
+        holding = task.spec.kp * position[:, self._positions]
+        self._sent[robots] = holding[:, None]
+        self._ctrl[robots] = holding * self.dynamics[robots, 2:3] * task.robot.motor_strength
+        self.batch.forward(robots)
+
+    def step(self, targets: Targets) -> Array:
+        """Run one control period. Return which simulations became unstable; those are put back in the keyframe."""
+        self._sent[:, 1:] = self._sent[:, :-1]
+        self._sent[:, 0] = targets.kp * targets.position + targets.kd * targets.velocity + targets.effort
+        expected = self._time + self._task.spec.control_dt
+        self.batch.rollout(self._built.substeps, np.matmul(self._shares, self._sent, out=self.controls), record=())
+        # MuJoCo answers a blow-up by restarting the simulation, or finds it only at the next step.
+        unstable: Array = np.abs(self._time - expected) > 1e-6
+        speeds = np.abs(self._qvel)
+        if not speeds.max() < 1e6 or self._bad_accelerations.any():  # Looking at each robot takes longer.
+            unstable |= ~(speeds.max(axis=1) < 1e6) | self._bad_accelerations.reshape(len(speeds), -1).any(axis=1)
+        if unstable.any():
+            self.batch.reset(np.flatnonzero(unstable))
+            self._qpos[unstable] = self._task.start.qpos
+        return unstable
+
+    def push(self, robots: Array, random: np.random.Generator) -> None:
+        """Kick the base along the ground or, if it is fixed, every joint."""
+        kicks = self._task.settings.randomise.push * random.uniform(-1, 1, (len(robots), len(self._pushed)))
+        self._qvel[np.ix_(robots, self._pushed)] += kicks
+
+    def read(self) -> dict[str, Array]:
+        """Return the true signals. Those of feet, contacts, effort and acceleration are one physics step old."""
+        signals = {
+            "joint_position": self._qpos[:, self._positions],
+            "joint_velocity": self._qvel[:, self._speeds],
+            "joint_effort": self._effort.copy(),
+            "dynamics": self.dynamics.copy(),
+        }
+        if self._base is None:
+            return signals
+        orientation, spin = self._pose[:, [4, 5, 6, 3]], self._twist[:, 3:].copy()
+        velocity = rotation.rotate(rotation.inverse(list(orientation.T)), list(self._twist.T[:3]))
+        signals |= {
+            "orientation": orientation,
+            "angular_velocity": spin,
+            "linear_velocity": np.stack(velocity, axis=1) + spin @ self._lever,
+            "base_height": self._pose[:, 2:3].copy(),
+        }
+        sensed = {group: self._sensors[:, columns] for group, columns in self._built.columns.items()}
+        if "linear_acceleration" in sensed:
+            signals["linear_acceleration"] = sensed["linear_acceleration"].copy()
+        if "foot_contact" in sensed:
+            signals["foot_contact"] = np.minimum(sensed["foot_contact"], 1.0)
+            signals["foot_height"] = sensed["foot_position"][:, 2::3] - self._task.stance.rest_heights
+        if "foot_velocity" in sensed:
+            signals["foot_speed"] = np.hypot(sensed["foot_velocity"][:, 0::3], sensed["foot_velocity"][:, 1::3])
+        if "any_contact" in sensed:
+            others = sensed["any_contact"] - sensed["foot_contact"].sum(axis=1, keepdims=True)
+            signals["body_contact"] = np.minimum(np.maximum(others, 0.0), 1.0)
+        return signals
+
+    def state_arrays(self) -> list[Array]:
+        """Return the live arrays that one step hands to the next. After filling them, call `batch.set_const`."""
+        return [self.batch.state, *self._varied.values(), self._sent, self._shares, self.dynamics]
+
+    def _randomise(self, robots: Array, random: np.random.Generator) -> None:
+        spans, model, count = self._task.settings.randomise, self.model, len(robots)
+        friction, strength, delay = (
+            random.uniform(*span, (count, 1, 1)) for span in (spans.friction, spans.motor_strength, spans.delay)
+        )
+        mass = model.body_mass * random.uniform(*spans.mass, (count, model.nbody))
+        centres = np.tile(model.body_ipos, (count, 1, 1))
+        if self._base is not None:
+            mass[:, self._base] += random.uniform(*spans.payload, count)
+            centres[:, self._base] += spans.centre_of_mass * random.uniform(-1, 1, (count, 3))
+        growth = np.divide(mass, model.body_mass, out=np.ones_like(mass), where=model.body_mass > 0)
+        whole_strength, whole_delay = self._task.robot.motor_strength * strength, self._task.robot.delay + delay
+        values = {
+            "body_mass": mass,
+            "body_inertia": model.body_inertia * growth[..., None],
+            "body_ipos": centres,
+            # A contact takes the larger friction of its two geoms, so the ground's changes too.
+            "geom_friction": model.geom_friction * friction,
+            "pair_friction": model.pair_friction * friction,
+            "actuator_biasprm": model.actuator_biasprm * whole_strength,
+            "actuator_forcerange": model.actuator_forcerange * whole_strength,
+        }
+        for name, value in values.items():
+            self._varied[name][robots] = value
+        self.batch.set_const(robots)
+        self._shares[robots] = whole_strength * self._delay_shares(whole_delay)
+        added = mass.sum(axis=1) - model.body_mass.sum()
+        self.dynamics[robots] = np.column_stack([added, friction.ravel(), strength.ravel(), delay.ravel()])
+
+    def _delay_shares(self, delay: Array) -> Array:
+        """Return for what share of each physics step each past command is in force, so a delay needs no grid."""
+        substeps, kept = self._shares.shape[1:]
+        arrives = delay / self.model.opt.timestep - substeps * np.arange(kept)
+        starts = np.arange(substeps)[:, None]
+        shares: Array = np.maximum(np.minimum(starts + 1, arrives + substeps) - np.maximum(starts, arrives), 0.0)
+        return shares
+
+
+def batch_class() -> Any:
+    """Return the class that runs many simulations, which older versions of MuJoCo lack."""
+    try:
+        from mujoco.batch import Batch
+    except ModuleNotFoundError:
+        raise InputError(
+            f"robot tasks need mujoco.batch, which MuJoCo {mujoco.__version__} lacks. Install 3.17 or later."
+        ) from None
+    return Batch
+
+
+_OBJECT, _SENSOR = mujoco.mjtObj, mujoco.mjtSensor
+_COUNT_CONTACTS = [1, 0, 1]  # A contact sensor's fields, reduction and slots.
+
+
+class BatchModel:
+    """Actuator i drives joint i of the contract. Its control is `kp position + kd velocity + effort`.
+
+    `columns` says where in `sensordata` each group of sensors lies.
+    """
+
+    def __init__(self, task: RobotTask) -> None:
+        self._task = task
+        self._spec = spec = task.robot.spec.copy()
+        for element in (*spec.keys, *spec.sensors, *spec.actuators):
+            spec.delete(element)
+        self.substeps = math.ceil(task.spec.control_dt / task.settings.physics_dt - 1e-9)
+        spec.option.timestep = task.spec.control_dt / self.substeps
+        # Euler would apply kd explicitly, which long steps do not bear.
+        if spec.option.integrator in (mujoco.mjtIntegrator.mjINT_EULER, mujoco.mjtIntegrator.mjINT_RK4):
+            spec.option.integrator = mujoco.mjtIntegrator.mjINT_IMPLICITFAST
+        # The simulator node drives the joints and reads the sensors whatever the file says about these.
+        spec.option.disableflags &= ~(
+            mujoco.mjtDisableBit.mjDSBL_ACTUATION.value | mujoco.mjtDisableBit.mjDSBL_SENSOR.value
+        )
+        spec.option.enableflags &= ~mujoco.mjtEnableBit.mjENBL_SLEEP.value
+        spec.option.disableactuator = 0
+        self._add_motors()
+        self.columns: dict[str, slice] = {}
+        if task.robot.base is not None:
+            self._add_sensors()
+        self.model = spec.compile()
+
+    def _add_motors(self) -> None:
+        task, unlimited = self._task, mujoco.mjtLimited.mjLIMITED_FALSE
+        for old in task.robot.spec.actuators:
+            # A motor's rotor stays on its joint, as it does in the simulator node.
+            if old.trntype in ON_A_JOINT:
+                joint = self._spec.joint(old.target)
+                joint.armature += old.gear[0] ** 2 * old.armature
+                joint.damping = joint.damping + old.gear[0] ** 2 * old.damping
+        blank = mujoco.MjSpec()  # Its defaults keep the file's own delays, filters and gears out of the new motors.
+        for name, kp, kd, limit in zip(
+            task.spec.joint_names, task.spec.kp, task.spec.kd, task.torque_limits, strict=True
+        ):
+            motor = self._spec.add_actuator(blank.default, target=name, trntype=mujoco.mjtTrn.mjTRN_JOINT)
+            motor.classname = self._spec.default
+            motor.biastype = mujoco.mjtBias.mjBIAS_AFFINE
+            motor.biasprm[:3] = [0.0, -kp, -kd]
+            motor.forcelimited = mujoco.mjtLimited.mjLIMITED_TRUE
+            motor.forcerange = np.clip(limit, 1e-9, 1e9) * np.array([-1, 1])
+            self._spec.joint(name).actfrclimited = unlimited  # The motor has this limit, scaled by its strength.
+
+    def _add_sensors(self) -> None:
+        task = self._task
+        needs = {*task.reward_manager.needs, *task.tables.needed_by}
+        feet = [(_OBJECT.mjOBJ_GEOM if foot.is_geom else _OBJECT.mjOBJ_XBODY, foot.name) for foot in task.stance.feet]
+        if "linear_acceleration" in needs:
+            self._add_group("linear_acceleration", _SENSOR.mjSENS_ACCELEROMETER, [(_OBJECT.mjOBJ_SITE, IMU_SITE)], 3)
+        if needs & {*OF_FEET, "body_contact"}:
+            self._add_group("foot_contact", _SENSOR.mjSENS_CONTACT, feet, 1)
+            self._add_group("foot_position", _SENSOR.mjSENS_FRAMEPOS, feet, 3)
+        if "foot_speed" in needs:
+            self._add_group("foot_velocity", _SENSOR.mjSENS_FRAMELINVEL, feet, 3)
+        if "body_contact" in needs:
+            base = self._spec.site(IMU_SITE).parent
+            base.name = base.name or "thrust_rl_ros/base"
+            self._add_group("any_contact", _SENSOR.mjSENS_CONTACT, [(_OBJECT.mjOBJ_XBODY, base.name)], 1)
+
+    def _add_group(self, group: str, kind: Any, objects: list[tuple[Any, str]], width: int) -> None:
+        first = max((columns.stop for columns in self.columns.values()), default=0)
+        self.columns[group] = slice(first, first + width * len(objects))
+        for object_type, name in objects:
+            sensor = self._spec.add_sensor(type=kind, objtype=object_type, objname=name)
+            if kind == _SENSOR.mjSENS_CONTACT:
+                sensor.intprm[:3] = _COUNT_CONTACTS

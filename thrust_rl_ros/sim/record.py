@@ -1,0 +1,138 @@
+"""A supervised, simulated robot under random commands, recorded as the policy node would."""
+
+import math
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+from rosbags.typesys import Stores, get_typestore
+
+from thrust_rl_ros.bags.write.recorder import recorded_name
+from thrust_rl_ros.bags.write.writer import McapWriter, Topic
+from thrust_rl_ros.drivers.base import ARRAY, JOINT_STATE
+from thrust_rl_ros.inference.loading import load_policy
+from thrust_rl_ros.messages.cdr import NANOSECONDS
+from thrust_rl_ros.messages.encode import encode_diagnostics
+from thrust_rl_ros.sim.closed_loop import ClosedLoop
+from thrust_rl_ros.sim.model import load_robot
+from thrust_rl_ros.sim.robot import Noise, SimulatedRobot
+from thrust_rl_ros.sim.stance import starting_state
+from thrust_rl_ros.supervisor.diagnostics.report import SupervisorReport
+from thrust_rl_ros.supervisor.parameters import PolicyParameters
+from thrust_rl_ros.utils.files import atomic_stream
+from thrust_rl_ros.utils.types import Array
+from thrust_rl_ros.utils.validation import validate
+
+_TYPES = dict.fromkeys(("joint_states", "joint_commands", "joint_gains"), JOINT_STATE) | {
+    "imu/data": "sensor_msgs/msg/Imu",
+    "odom": "nav_msgs/msg/Odometry",
+    "cmd_vel": "geometry_msgs/msg/Twist",
+    "~/step": ARRAY,
+    "~/mode": "std_msgs/msg/String",
+    "/diagnostics": "diagnostic_msgs/msg/DiagnosticArray",
+}
+_SENSOR_PERIOD = 0.005
+_SAMPLES_PER_COMMAND = 10
+_SECONDS_PER_COMMAND = (2.0, 6.0)
+_ZERO_SHARE = 0.2
+_UNBOUNDED_SPEED = 1.0  # For a policy that states no command limits.
+_SECONDS_BETWEEN_TRIES = 1.0
+
+_Place = Callable[[SimulatedRobot, np.random.Generator], None]
+
+
+def record_simulated_run(
+    policy: Path,
+    robot: Path,
+    bag: Path,
+    seconds: float,
+    *,
+    seed: int = 0,
+    exploration: float = 0.0,
+    noise: Noise | None = None,
+    odometry: bool = True,
+    longest_try: float = math.inf,
+    place: _Place = lambda robot, random: None,
+    has_failed: Callable[[SimulatedRobot], bool] = lambda robot: robot.fell,
+) -> list[float]:
+    """Write an .mcap file of `seconds` under random commands, and return how long each try lasted.
+
+    After a fault or a failure there is a gap, and the robot starts anew, as `place` puts it. `exploration` is the
+    noise's standard deviation or, for a policy with a table, epsilon.
+    """
+    store = get_typestore(Stores.ROS2_HUMBLE)
+    definitions = {name: store.generate_msgdef(name, ros_version=2)[0] for name in set(_TYPES.values())}
+    topics = [Topic(recorded_name(key), name, definitions[name]) for key, name in _TYPES.items()]
+    with atomic_stream(bag) as stream:
+        writer = McapWriter(stream, topics, {"kind": "simulated run"})
+        rehearsal = _SimulatedRun(policy, robot, writer, seed, exploration, noise, odometry)
+        tries: list[float] = []
+        while (left := seconds - sum(tries)) > _SENSOR_PERIOD:
+            tries.append(rehearsal.try_once(min(left, longest_try), place, has_failed))
+        writer.finish()
+    return tries
+
+
+class _SimulatedRun:
+    def __init__(
+        self,
+        policy: Path,
+        robot: Path,
+        writer: McapWriter,
+        seed: int,
+        exploration: float,
+        noise: Noise | None,
+        odometry: bool,
+    ) -> None:
+        self._path, self._policy, self._model = policy, load_policy(policy, "cpu"), load_robot(robot)
+        self._writer, self._noise, self._has_odometry = writer, noise, odometry
+        self._random = np.random.default_rng(seed)
+        key = "exploration_epsilon" if self._policy.runner.spec.action.table else "exploration_std"
+        self._parameters = validate(PolicyParameters, {"start_mode": "run", key: exploration})
+        self._indices = {key: index for index, key in enumerate(_TYPES)}
+        self._time = 0
+
+    def try_once(self, seconds: float, place: _Place, has_failed: Callable[[SimulatedRobot], bool]) -> float:
+        start = starting_state(self._model, spec=self._policy.runner.spec)
+        robot = SimulatedRobot(self._model, noise=self._noise, seed=int(self._random.integers(2**31)), start=start)
+        place(robot, self._random)
+        loop = ClosedLoop(
+            self._policy,
+            self._path,
+            robot,
+            self._parameters,
+            now=self._time + round(_SECONDS_BETWEEN_TRIES * NANOSECONDS),
+            odometry=self._has_odometry,
+            overhear=self._record,
+        )
+        supervisor = loop.supervisor
+        if exploration := supervisor.switcher.slot.exploration:
+            exploration.generator = self._random
+        next_command, failed_at, sample = 0.0, math.inf, 0
+        # The policy takes one more step after a failure, so that its records show it.
+        while robot.time < min(seconds, failed_at + self._policy.runner.spec.control_dt) and not supervisor.fault:
+            if robot.time >= next_command:
+                command, next_command = self._draw_command(), robot.time + self._random.uniform(*_SECONDS_PER_COMMAND)
+            if sample % _SAMPLES_PER_COMMAND == 0:
+                loop.command(command)
+            loop.sample(_SENSOR_PERIOD)
+            sample += 1
+            if has_failed(robot):
+                failed_at = min(failed_at, robot.time)
+        self._time = loop.now
+        report = [
+            (int(each.level), each.name, each.message, each.values) for each in SupervisorReport(supervisor).report()
+        ]
+        texts = [(*status[:3], {key: str(value) for key, value in status[3].items()}) for status in report]
+        self._record("/diagnostics", self._time, encode_diagnostics(self._time, "simulation", texts))
+        supervisor.deactivate()
+        return robot.time
+
+    def _draw_command(self) -> Array:
+        bounds = self._policy.runner.tables.command_bounds
+        low, high = np.nan_to_num(bounds, posinf=_UNBOUNDED_SPEED, neginf=-_UNBOUNDED_SPEED)
+        command: Array = self._random.uniform(low, high) * (self._random.random(3) >= _ZERO_SHARE)
+        return command
+
+    def _record(self, topic: str, time: int, data: bytes) -> None:
+        self._writer.add(self._indices[topic], time, data)

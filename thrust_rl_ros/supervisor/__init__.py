@@ -1,0 +1,1 @@
+"""The supervisor: modes, guards and policies, without ROS."""

@@ -1,0 +1,1 @@
+"""What the supervisor reports. Nothing here stops the robot."""

@@ -1,0 +1,121 @@
+"""What the policy node reports about itself, worked out without ROS."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from thrust_rl_ros.inputs.sensors import CommandInput, Input
+from thrust_rl_ros.supervisor.modes import Mode
+from thrust_rl_ros.supervisor.supervisor import Supervisor, describe
+from thrust_rl_ros.utils.status import Level, Status, warning_or
+
+_REPORTS_FOR_DISCOVERY = 2  # Until DDS has found the publishers, silence is no news.
+_DOING = {
+    Mode.PASSIVE: "passive: waiting for a request",
+    Mode.STAND: "standing",
+    Mode.RUN: "running",
+    Mode.LIE: "lying down",
+    Mode.DAMPING: "damping",
+}
+
+
+class SupervisorReport:
+    """Reports on the time since the last report."""
+
+    def __init__(self, supervisor: Supervisor) -> None:
+        self._supervisor = supervisor
+        self._reports = 0
+        self._reported_malformed = dict.fromkeys(supervisor.inputs, 0)
+        self._standing_faults: dict[Input, str] = {}
+
+    def report(self) -> list[Status]:
+        """Return every status."""
+        return list(self.statuses())
+
+    def statuses(self) -> Iterator[Status]:
+        """Likewise, one by one. The supervisor may step in between."""
+        supervisor = self._supervisor
+        self._reports += 1
+        was_moving, was_running = supervisor.is_moving, supervisor.mode is Mode.RUN
+        # These two must agree.
+        yield from (self._policy_status(), self._safety_status())
+        yield self._limits_status()
+        yield self._device_status()
+        yield supervisor.timing.report()
+        yield from map(self._input_status, supervisor.inputs)
+        # The steps before a fault that came meanwhile are kept for the report that tells of it.
+        is_moving, is_running = was_moving or supervisor.is_moving, was_running or supervisor.mode is Mode.RUN
+        yield from supervisor.setup_checks.statuses(supervisor.switcher.slot, is_moving, is_running)
+
+    def _policy_status(self) -> Status:
+        supervisor = self._supervisor
+        slot, level, message = supervisor.switcher.slot, Level.OK, _DOING[supervisor.mode]
+        if not supervisor.is_active:
+            message = "inactive"
+        elif supervisor.parameters.dry_run:
+            level, message = Level.WARN, "dry run: commanding nothing"
+        elif slot.exploration and supervisor.mode is Mode.RUN:
+            message = "running, with exploration"
+        values: dict[str, object] = {"mode": supervisor.mode.value, "name": slot.spec.name}
+        values |= {"file": slot.path.absolute(), "sha256": slot.policy.digest}
+        values |= {"control_hz": 1 / slot.spec.control_dt, "steps": supervisor.timing.steps}
+        return Status("Policy", level, message, values)
+
+    def _safety_status(self) -> Status:
+        supervisor = self._supervisor
+        if fault := supervisor.fault:
+            return Status("Safety", Level.ERROR, f"fault: {describe(fault)}", {"guard": fault.guard})
+        if not supervisor.is_moving and (blocking_fault := supervisor.blocking_fault()):
+            values: dict[str, object] = {"guard": blocking_fault.guard, "reading": blocking_fault.reading}
+            # A sensor's own status says what is wrong with it.
+            is_told = any(sensor.problem(supervisor.sync.now) for sensor in supervisor.sync.sensors)
+            is_news = self._reports > _REPORTS_FOR_DISCOVERY if supervisor.sync.awaits_clock else not is_told
+            return Status("Safety", Level.WARN, f"cannot start: {blocking_fault.message}", values, is_news)
+        return Status("Safety", Level.OK, "no fault", {"guard": ""})
+
+    def _limits_status(self) -> Status:
+        supervisor = self._supervisor
+        joint_limits, joints = supervisor.switcher.joint_limits, supervisor.sync.joints
+        # A robot without an IMU neither tilts nor stands.
+        unknown = [name for name in joint_limits.unknown if name not in ("tilt", "stand") or supervisor.sync.imu]
+        findings = supervisor.setup_checks.take_torque_finding()
+        if unknown:
+            findings.append(f"unknown limits: {', '.join(unknown)}. Add them to the policy's contract")
+        has_limit = np.isfinite([np.minimum(-joint_limits.low, joint_limits.high), joint_limits.velocity])
+        unchecked = has_limit & ~joints.is_finite & ~joints.needed & (joints.arrivals > -math.inf)
+        for field, row in zip(("position", "velocity"), unchecked, strict=True):
+            if row.any():
+                findings.append(f"the {field} of {joints.chosen(row)} is not measured, so its limit is not checked")
+        if supervisor.guards.off:
+            findings.append(f"guards switched off: {', '.join(sorted(supervisor.guards.off))}")
+        return warning_or("Limits", findings, "all known, and none met")
+
+    def _device_status(self) -> Status:
+        policy = self._supervisor.switcher.slot.policy
+        backend, warning = policy.runner.backend, policy.warning
+        values: dict[str, object] = {"device": backend.device, "backend": backend.value}
+        return Status("Device", Level.WARN if warning else Level.OK, warning or backend.value, values)
+
+    def _input_status(self, source: Input) -> Status:
+        now = self._supervisor.sync.now
+        problem = source.problem(now)
+        level, message = (Level.ERROR, problem.message) if problem else (Level.OK, "fresh")
+        if source.malformed > self._reported_malformed[source]:
+            # While they keep coming the first stands for all, so that it is logged once.
+            fault = self._standing_faults.setdefault(source, source.last_malformed)
+            level, message = max(level, Level.WARN), f"dropped a malformed message: {fault}. Check its publisher"
+        else:
+            self._standing_faults.pop(source, None)
+        if level == Level.OK and isinstance(source, CommandInput) and not source.is_live(now):
+            message = f"no recent {source.message_type}: the command is zero"
+        self._reported_malformed[source] = source.malformed
+        age = now - source.oldest_arrival()
+        values: dict[str, object] = {
+            "rate_hz": 1 / source.period if source.period and age <= source.timeout else 0.0,
+            "age_ms": 1e3 * age,
+            "received": source.received,
+            "malformed": source.malformed,
+        }
+        worth_logging = source.received + source.malformed > 0 or self._reports > _REPORTS_FOR_DISCOVERY
+        return Status(f"Input {source.topic.replace('/', ' ').strip()}", level, message, values, worth_logging)

@@ -1,0 +1,220 @@
+"""Signs of a wrong set-up, which explain a fault or come before one. None of them stops the robot."""
+
+import math
+from collections import deque
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.fft import fft, fftfreq  # numpy would import these on first use, in the middle of a run.
+
+from thrust_rl_ros.contract.limits import KP, POSITION
+from thrust_rl_ros.contract.spec import PolicySpec, each
+from thrust_rl_ros.inputs.sync import SensorSync
+from thrust_rl_ros.supervisor.diagnostics.observation_range import far_outside
+from thrust_rl_ros.supervisor.policy_slot import PolicySlot
+from thrust_rl_ros.utils import rotation
+from thrust_rl_ros.utils.errors import InputError, listed
+from thrust_rl_ros.utils.status import Level, Status, warning_or
+from thrust_rl_ros.utils.types import Array
+
+_STEPS_KEPT = 100
+_FEWEST_STEPS = 25
+_USUAL_PERIOD = 0.02  # Of a faster policy, steps this far apart are kept, so that they span whole strides.
+
+# Policies make torque by aiming past the joint, so an error is large if its torque is.
+_LARGE_SHARE_OF_TORQUE = 0.5
+_LEAST_LARGE_ERROR = 0.2
+_LARGE_ERROR_WITHOUT_LIMIT = 1.5
+
+_CHATTER_HZ = 10.0
+_CHATTER_RMS = 0.15
+_CHATTER_SHARE = 0.5
+_FEWEST_SWINGS = 2.5  # Slower motion leaks into a window's lowest frequencies.
+_USUAL_SCALE = 0.25  # Of an action that is no position, whose own scale is in other units.
+
+
+class SetupChecks:
+    """Keeps the last steps, and judges them when it is time to report."""
+
+    def __init__(self, sync: SensorSync, period: float) -> None:
+        self._sync = sync
+        self._spacing = max(1, math.floor(_USUAL_PERIOD / period + 1e-9))
+        self._gyro = GyroCheck(longest_gap=min(3 * self._spacing * period, 0.1))
+        self._has_gyro = bool(sync.imu and {"orientation", "angular_velocity"} <= sync.imu.fields.keys())
+        self._digest = ""
+        self._commands = self._samples = 0
+        self._frames: deque[Array] = deque(maxlen=_STEPS_KEPT)
+        self._outputs: deque[Array] = deque(maxlen=_STEPS_KEPT)
+        self._spaced_outputs: deque[Array] = deque(maxlen=_STEPS_KEPT)
+        self._errors: deque[Array] = deque(maxlen=_STEPS_KEPT)
+        self._kp = np.zeros(len(sync.joints.names))
+        self._at_torque_limit = np.zeros(len(sync.joints.names), dtype=bool)
+
+    def note_imu(self) -> None:
+        """Take the IMU's part of a sample, in any mode."""
+        sync = self._sync
+        self._samples += 1
+        if self._samples % self._spacing or not self._has_gyro:
+            return
+        if sync.imu and not sync.imu.problem(sync.now):
+            state: Any = sync.state
+            self._gyro.note(sync.now, state.orientation, state.angular_velocity)
+
+    def note_decision(self, slot: PolicySlot) -> None:
+        """Take a policy's last step."""
+        if slot.index == 0 or slot.policy.digest != self._digest:
+            self._digest = slot.policy.digest
+            self._forget_decisions()
+        self._outputs.append(slot.output)
+        if slot.index % self._spacing == 0:
+            self._frames.append(slot.runner.frame.copy())
+            self._spaced_outputs.append(slot.output)
+
+    def note_command(self, command: Array) -> None:
+        """Take a command that went to the robot."""
+        self._commands += 1
+        if self._commands % self._spacing == 0:
+            self._errors.append(command[POSITION] - self._sync.joints.position)
+            self._kp = command[KP]
+
+    def note_torque_limit(self, joints: Array | None) -> None:
+        """Take the joints whose targets were shrunk."""
+        if joints is not None:
+            self._at_torque_limit |= joints
+
+    def take_torque_finding(self) -> list[str]:
+        """Name the joints that have met their torque limit since the last call."""
+        met, self._at_torque_limit = self._at_torque_limit, np.zeros_like(self._at_torque_limit)
+        return [f"joint {self._sync.joints.chosen(met)} met its torque limit"] if met.any() else []
+
+    def statuses(self, slot: PolicySlot, is_moving: bool, is_running: bool) -> Iterator[Status]:
+        """Yield the statuses as of the first. The steps before a stop are reported once more, and then dropped."""
+        if self._digest != slot.policy.digest:
+            self._forget_decisions()
+        frames, errors = list(self._frames), list(self._errors)
+        outputs, spaced_outputs = list(self._outputs), list(self._spaced_outputs)
+        self._frames.clear()
+        if not is_running:
+            self._forget_decisions()
+        if not is_moving:
+            self._errors.clear()
+        yield self._observation_status(slot, frames)
+        # Spaced steps show a swing too slow for the last hundred, which show one too fast for those.
+        chatters = _chatters(slot.spec, spaced_outputs, self._spacing)
+        if self._has_gyro:
+            gyro = self._gyro.finding
+            yield warning_or("Gyro", [gyro] if gyro else [], "no disagreement seen")
+        yield warning_or("Tracking", self._tracking(slot, errors), "no large error")
+        if self._spacing > 1:
+            chatters |= _chatters(slot.spec, outputs, 1)
+        names = listed([slot.spec.action_joints[joint] for joint in np.flatnonzero(chatters)])
+        advice = "Check the delay, the gains and the sensors' noise"
+        yield warning_or("Chatter", [f"the action of joint {names} chatters. {advice}"] if names else [], "none")
+
+    def _forget_decisions(self) -> None:
+        for steps in (self._frames, self._outputs, self._spaced_outputs):
+            steps.clear()
+
+    def _observation_status(self, slot: PolicySlot, frames: Sequence[Array]) -> Status:
+        sync, tables, statistics = self._sync, slot.runner.tables, slot.spec.statistics
+        if statistics is None:
+            return Status("Observation", Level.OK, "not checked: the policy file has no statistics")
+        if frames:
+            findings = far_outside(tables, statistics, np.array(frames), is_running=True)
+        elif any(sensor.problem(sync.now) for sensor in sync.sensors):
+            return Status("Observation", Level.OK, "not checked: an input is not fit to use")
+        else:
+            for sensor in sync.sensors:
+                sensor.fill(sync.state)
+            try:
+                frame = slot.runner.preview(slot.in_own_order(sync.state))
+            except InputError as error:
+                return Status("Observation", Level.WARN, str(error))
+            findings = far_outside(tables, statistics, frame[None], is_running=False)
+        return warning_or("Observation", findings, "within the training range")
+
+    def _tracking(self, slot: PolicySlot, errors: Sequence[Array]) -> list[str]:
+        if len(errors) < _FEWEST_STEPS:
+            return []
+        torque, is_stiff = slot.joint_limits.torque, self._kp > 0
+        large = np.maximum(_LARGE_SHARE_OF_TORQUE * torque / np.where(is_stiff, self._kp, 1.0), _LEAST_LARGE_ERROR)
+        large[np.isinf(torque)] = _LARGE_ERROR_WITHOUT_LIMIT
+        lagging = is_stiff & (np.abs(errors).mean(axis=0) > large)
+        advice = "Check its motor, sign and gains, and whether it is blocked"
+        return [f"joint {self._sync.joints.chosen(lagging)} is far from its target. {advice}"] if lagging.any() else []
+
+
+def _chatters(spec: PolicySpec, outputs: Sequence[Array], spacing: int) -> Array:
+    """Return whether each action chatters, in outputs that are `spacing` steps apart."""
+    count, interval = len(spec.action_joints), spacing * spec.control_dt
+    # A policy with a table switches by design.
+    if len(outputs) < _FEWEST_STEPS or spec.action.table:
+        return np.zeros(count, dtype=bool)
+    is_position = [mode.endswith("position") for mode in spec.action_modes.values()]
+    targets = np.array(outputs) * np.where(is_position, each(spec.action.scale, count, ""), _USUAL_SCALE)
+    window = np.hanning(len(targets))[:, None]
+    power = np.square(np.abs(fft((targets - targets.mean(axis=0)) * window, axis=0)))
+    power /= len(targets) * np.square(window).sum()
+    # A slow policy chatters at the fastest that it can.
+    lowest = max(min(_CHATTER_HZ, 0.4 / interval), _FEWEST_SWINGS / (len(targets) * interval))
+    fast = power[np.abs(fftfreq(len(targets), interval)) >= lowest].sum(axis=0)
+    chatters: Array = (fast > _CHATTER_RMS**2) & (fast > _CHATTER_SHARE * power.sum(axis=0))
+    return chatters
+
+
+_WINDOW = 0.1
+_WINDOWS_KEPT = 10
+_TELLING_TURN = 0.1  # rad in a window: well above the noise of an orientation filter.
+_ENOUGH_WINDOWS = 3  # One alone may be a compass that corrects the heading.
+_FAR_MORE = 5.0  # Degrees give 57, but noise swells the orientation's part.
+
+
+class GyroCheck:
+    """`finding` stands until further turns contradict it: a robot at rest shows nothing."""
+
+    def __init__(self, longest_gap: float) -> None:
+        self._longest_gap = longest_gap
+        self._telling: deque[tuple[bool, Sequence[float], Sequence[float]]] = deque(maxlen=_WINDOWS_KEPT)
+        self._time = -math.inf
+        self._orientation: Sequence[float] = ()
+        self._gyro: Sequence[float] = ()
+        self._began = self._time
+        self._by_gyro = self._by_orientation = [0.0, 0.0, 0.0]
+
+    def note(self, now: float, orientation: Sequence[float], gyro: Sequence[float]) -> None:
+        """Take a sample, in the body frame."""
+        step = now - self._time
+        if 0 < step <= self._longest_gap:
+            *axis, cosine = rotation.multiply(rotation.inverse(self._orientation), orientation)
+            twice = math.copysign(2.0, cosine)
+            turned = zip(self._by_gyro, self._gyro, gyro, strict=True)
+            self._by_gyro = [sum_ + step * (before + after) / 2 for sum_, before, after in turned]
+            self._by_orientation = [sum_ + twice * part for sum_, part in zip(self._by_orientation, axis, strict=True)]
+            if now - self._began >= _WINDOW:
+                self._judge_window()
+                self._begin(now)
+        else:
+            self._begin(now)
+        self._time, self._orientation, self._gyro = now, orientation, gyro
+
+    @property
+    def finding(self) -> str:
+        """What is wrong with the gyro, or nothing."""
+        wrong = [turns for disagrees, *turns in self._telling if disagrees]
+        if len(wrong) < _ENOUGH_WINDOWS:
+            return ""
+        by_gyro, by_orientation = np.array(wrong).transpose(1, 0, 2)
+        if np.linalg.norm(by_gyro) > _FAR_MORE * np.linalg.norm(by_orientation):
+            return "the gyro reads far more than the change in orientation, as one in degrees would. Publish rad/s"
+        axis = "xyz"[int(np.square(by_gyro - by_orientation).sum(axis=0).argmax())]
+        return f"the gyro disagrees with the change in orientation, most about {axis}. Check its axes, signs and units"
+
+    def _begin(self, now: float) -> None:
+        self._began, self._by_gyro, self._by_orientation = now, [0.0] * 3, [0.0] * 3
+
+    def _judge_window(self) -> None:
+        turn = max(math.hypot(*self._by_gyro), math.hypot(*self._by_orientation))
+        if turn > _TELLING_TURN:
+            disagrees = math.dist(self._by_gyro, self._by_orientation) > max(_TELLING_TURN, turn / 2)
+            self._telling.append((disagrees, self._by_gyro, self._by_orientation))

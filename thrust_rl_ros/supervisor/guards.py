@@ -1,0 +1,124 @@
+"""The conditions under which the robot must not move. docs/safety.md lists them."""
+
+import math
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from thrust_rl_ros.contract.limits import POSITION, JointLimits
+from thrust_rl_ros.inputs.sensors import Fault, Input
+from thrust_rl_ros.inputs.sync import SensorSync
+from thrust_rl_ros.supervisor.frozen import FrozenSensors
+from thrust_rl_ros.supervisor.parameters import PolicyParameters
+from thrust_rl_ros.supervisor.policy_slot import PolicySlot
+from thrust_rl_ros.utils.types import Array
+
+_UPSIDE_DOWN = math.radians(150)
+
+
+class Guards:
+    """Each method returns the first fault that a guard finds, if that guard is on."""
+
+    def __init__(self, sync: SensorSync, parameters: PolicyParameters, period: float) -> None:
+        self._sync = sync
+        self._parameters = parameters
+        self._period = period
+        self.off = frozenset(parameters.guards_off)
+        # Longer than a sensor's timeout, so that a sensor that stops gets the blame.
+        self._longest_gap = parameters.sensor_timeout + 2 * period
+        self._frozen = FrozenSensors(sync, parameters.frozen_timeout)
+        self._clock, self._clock_moved = 0.0, math.inf
+
+    def on(self, faults: Iterable[Fault | None]) -> Fault | None:
+        """Return the first of these faults whose guard is on."""
+        for fault in faults:
+            if fault and fault.guard not in self.off:
+                return fault
+        return None
+
+    def message(self, source: Input) -> Fault | None:
+        """Judge the message that a sensor has just sent."""
+        return self.on([_about(source, source.flaw)])
+
+    def robot(self, joint_limits: JointLimits, command: Array | None) -> Fault | None:
+        """Judge the sensors and what they show. `command` is the one that moves the robot, if any."""
+        sync = self._sync
+        if sync.awaits_clock:
+            return Fault("absent", "/clock: no time yet. Start the simulator, or unset use_sim_time")
+        for sensor in sync.sensors:
+            if (fault := sensor.problem(sync.now)) and fault.guard not in self.off:
+                return _about(sensor, fault)
+        if (fault := self._frozen.check(joint_limits, command)) and fault.guard not in self.off:
+            return fault
+        return self.limits(joint_limits)
+
+    def limits(self, joint_limits: JointLimits) -> Fault | None:
+        """Judge the robot's tilt, and each joint's position and speed."""
+        imu = self._sync.imu
+        tilt = imu.tilt() if imu else 0.0
+        if tilt <= joint_limits.tilt and joint_limits.bearable.contains(self._sync.joints.readings):
+            return None
+        return self.on(self._broken_limits(joint_limits, tilt))
+
+    def decision(self, slot: PolicySlot) -> Fault | None:
+        """Judge the step that a policy has just taken."""
+        is_slow = min(slot.durations) > self._period or slot.durations[-1] > self._parameters.sensor_timeout
+        if not is_slow and slot.sane_outputs.contains(slot.output):
+            return None
+        return self.on(self._bad_decisions(slot, is_slow))
+
+    def lateness(self, last_step: float) -> Fault | None:
+        """Judge the time since the robot was last commanded."""
+        gap = self._sync.now - last_step
+        if gap <= self._longest_gap:
+            return None
+        message = f"no step for over {self._longest_gap:g} s. Check the CPU's load and the sensors' rates"
+        return self.on([Fault("overrun", message, f"{gap:.3f} s")])
+
+    def clock(self, clock: float, steady: float) -> tuple[Fault | None, float]:
+        """Judge simulated time. Also return how long it has stood still, if that is a fault."""
+        jump, waited = clock - self._clock, steady - self._clock_moved
+        fault, stalled = None, 0.0
+        if jump:
+            if jump < 0 or (self._clock > 0 and jump > max(self._longest_gap, 2 * waited)):
+                message = f"/clock jumped {'back' if jump < 0 else 'forward'}. Was the simulator reset?"
+                fault = self.on([Fault("time", message, f"{jump:+.3f} s")])
+            self._clock, self._clock_moved = clock, steady
+        elif waited > self._parameters.clock_timeout:
+            message = f"/clock stands still for over {self._parameters.clock_timeout:g} s. Check the simulator"
+            fault = self.on([Fault("time", message)])
+            stalled = waited if fault else 0.0
+        return fault, stalled
+
+    def _broken_limits(self, joint_limits: JointLimits, tilt: float) -> Iterator[Fault]:
+        joints = self._sync.joints
+        if tilt > joint_limits.tilt:
+            advice = "Set the robot upright"
+            if tilt > _UPSIDE_DOWN:
+                advice = "The robot or its IMU is upside down: see imu_roll"
+            message = f"the tilt is over the limit of {math.degrees(joint_limits.tilt):.0f} degrees. {advice}"
+            yield Fault("tilt", message, f"{math.degrees(tilt):.0f} degrees")
+        low, high = joint_limits.bearable.low[POSITION], joint_limits.bearable.high[POSITION]
+        beyond = np.maximum(low - joints.position, joints.position - high)
+        if beyond[worst := beyond.argmax()] > 0:
+            advice = "Check its name, sign and zero"
+            message = f"joint {joints.chosen(beyond > 0)} is beyond its position limit. {advice}"
+            yield Fault("position", message, f"{joints.names[worst]} at {joints.position[worst]:.3g}")
+        beyond = np.abs(joints.velocity) - joint_limits.overspeed
+        if beyond[worst := beyond.argmax()] > 0:
+            message = f"joint {joints.chosen(beyond > 0)} is faster than its velocity limit. Check its units and gains"
+            yield Fault("velocity", message, f"{joints.names[worst]} at {joints.velocity[worst]:.3g}")
+
+    def _bad_decisions(self, slot: PolicySlot, is_slow: bool) -> Iterator[Fault]:
+        size, limit = np.abs(slot.output), slot.joint_limits.action
+        if size[worst := size.argmax()] > limit:
+            joint = "" if slot.spec.action.table else f" of joint {slot.spec.action_joints[worst]}"
+            message = f"the action{joint} ran away, past the limit of {limit:g}. See the Observation status"
+            yield Fault("action", message, f"{slot.output[worst]:.3g}")
+        if is_slow:
+            message = "the policy takes longer than its control period. Check the CPU's load and the device"
+            yield Fault("overrun", message, f"{round(1e3 * slot.durations[-1], 1):g} ms")
+
+
+def _about(source: Input, fault: Fault | None) -> Fault | None:
+    return fault and fault._replace(message=f"{source.topic}: {fault.message}")

@@ -1,0 +1,344 @@
+"""Decides what the robot is commanded, and stops it when a guard finds a fault. docs/safety.md has the rules."""
+
+import math
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from thrust_rl_ros.contract.limits import KD, POSITION, ROWS
+from thrust_rl_ros.drivers.base import Outputs, Send
+from thrust_rl_ros.inference.loading import LoadedPolicy
+from thrust_rl_ros.inputs.sensors import Fault, Input
+from thrust_rl_ros.messages.cdr import NANOSECONDS
+from thrust_rl_ros.messages.encode import encode_string
+from thrust_rl_ros.supervisor.diagnostics.setup_checks import SetupChecks
+from thrust_rl_ros.supervisor.diagnostics.timing import Timing
+from thrust_rl_ros.supervisor.gamepad import Gamepad
+from thrust_rl_ros.supervisor.guards import Guards
+from thrust_rl_ros.supervisor.modes import Mode, ModeMachine
+from thrust_rl_ros.supervisor.parameters import PolicyParameters
+from thrust_rl_ros.supervisor.policy_slot import PolicySlot
+from thrust_rl_ros.supervisor.policy_switcher import PolicySwitcher
+from thrust_rl_ros.supervisor.wiring import Deserialisers, build_sync
+from thrust_rl_ros.utils.errors import InputError
+from thrust_rl_ros.utils.types import Array
+
+REQUESTS = ("stand", "run", "lie", "stop", "clear")
+_NO_MOTION = (0.0, 0.0, 0.0)
+_SECONDS_UNHEARD = 1.0
+_SHORT_PERIOD = 0.01  # A look between two steps that are closer than this costs more than it gains.
+
+
+@dataclass(frozen=True)
+class Clocks:
+    """The time, as the caller has it: `steady` in seconds, and ROS time in nanoseconds."""
+
+    steady: Callable[[], float]
+    ros: Callable[[], int]
+    simulated: bool = False
+
+
+class Supervisor:
+    """Call `receive` with every message, then `step` if `is_due`, and `watch` after any `watch_period` without a step.
+
+    All that it has to say goes to `send`, as a topic and a serialised message.
+    """
+
+    def __init__(
+        self,
+        policy: LoadedPolicy,
+        path: Path,
+        parameters: PolicyParameters,
+        clocks: Clocks,
+        send: Send,
+        deserialisers: Deserialisers | None = None,
+    ) -> None:
+        self.parameters, self.clocks, self._send = parameters, clocks, send
+        period = policy.runner.spec.control_dt
+        self.watch_period = period if period < _SHORT_PERIOD else period / 2
+        self.sync = sync = build_sync(policy.runner.tables, parameters, clocks.simulated, deserialisers)
+        self.gamepad = Gamepad(parameters) if parameters.gamepad else None
+        self.inputs = [*sync.inputs, self.gamepad] if self.gamepad else sync.inputs
+        self.guards = Guards(sync, parameters, period)
+        self.outputs = Outputs(sync.joints, parameters.controllers, period, None if parameters.dry_run else send)
+        self.switcher = PolicySwitcher(
+            PolicySlot(policy, path, sync, parameters), sync, self.guards, self.outputs, parameters
+        )
+        self.setup_checks = SetupChecks(sync, period)
+        self.timing = Timing(period)
+        self.fault: Fault | None = None
+        self.unreported_fault: Fault | None = None
+        self.trips = 0
+        self.is_active = self._takes_requests = False
+        self.is_moving = False
+        self.is_commanding = False
+        self._modes = ModeMachine(parameters)
+        self._start_mode = Mode.PASSIVE
+        self._announced: Mode | None = None
+        self._command = self._safe_command()
+        self._last_step = self._last_sent = self._heard_at = self._clock = -math.inf
+        self._joints_followed = 0
+        self._update_time()
+
+    @property
+    def mode(self) -> Mode:
+        """What the robot is doing."""
+        return Mode.DAMPING if self.fault else self._modes.phase.mode
+
+    @property
+    def is_due(self) -> bool:
+        """Whether `step` may have something to do."""
+        return self.is_active and (self.sync.is_due or self._effort_is_due)
+
+    def activate(self) -> None:
+        """Take requests from now on. A fault stays."""
+        self.is_active = self._takes_requests = True
+        start_mode = Mode.RUN if self.parameters.dry_run else Mode(self.parameters.start_mode)
+        self._start_mode = Mode.PASSIVE if self.fault else start_mode
+        self._announce()
+
+    def wind_down(self) -> None:
+        """Change to the safe command, without a fault, and take no request to move until the next activation."""
+        self._takes_requests = False
+        self._rest("the node was stopped")
+
+    def deactivate(self) -> None:
+        """Send the last message: the safe command, in the form that a driver may hold for good."""
+        self.wind_down()
+        if self._is_heard:
+            # By the end of time every joint is stale, so an effort is zero.
+            self.outputs.send(self._command, self.clocks.ros(), self.switcher.joint_limits, math.inf, is_safe=True)
+        self.is_active = self.is_commanding = False
+
+    def ask(self, request: str) -> None:
+        """Meet one of REQUESTS, or raise InputError with the reason."""
+        self._update_time()
+        if request == "stop":
+            self.trip(Fault("stop", "emergency stop"))
+        elif request == "clear":
+            self.fault = None
+        elif not self._takes_requests:
+            raise InputError("the node is not active. Activate it first.")
+        elif self.fault:
+            raise InputError(f"a fault is latched: {describe(self.fault)}. Clear it first.")
+        elif request != "lie" and not self.is_moving and (blocking_fault := self.blocking_fault()):
+            raise InputError(f"{describe(blocking_fault)}.")
+        else:
+            self._request_mode(Mode(request))
+        self._announce()
+
+    def blocking_fault(self) -> Fault | None:
+        """Return why the robot must not move, if so."""
+        joints, gamepad, now = self.sync.joints, self.gamepad, self.sync.now
+        command = self._command if self.is_moving and not self.parameters.dry_run else None
+        fault = self.guards.robot(self.switcher.joint_limits, command)
+        if not fault and gamepad and self.parameters.deadman_action == "stop":
+            fault = gamepad.release(now)
+        if fault or self.is_moving:
+            return fault
+        if (unknown := np.isnan(joints.held_position)).any():
+            return Fault(
+                "absent", f"joint_states: the position of {joints.chosen(unknown)} is unknown. Check its driver"
+            )
+        return gamepad.unreadiness(now) if gamepad else None
+
+    def trip(self, fault: Fault) -> None:
+        """Latch a fault, and send the safe command. Of several faults the first stands."""
+        joints = self.sync.joints
+        self.trips += 1
+        if not self.fault:
+            self.fault = fault
+            self.unreported_fault = self.unreported_fault or fault
+        # A robot that was never commanded must not be sent to a position at which it no longer is.
+        if self.is_active and not joints.problem(self.sync.now) and (joints.held_position == joints.position).all():
+            self.is_commanding = True
+        self._rest("a fault came")
+
+    def receive(self, source: Input, data: bytes) -> None:
+        """Take a serialised message."""
+        self._update_time()
+        if not self.sync.receive(source, data):
+            return
+        if source is self.sync.joints:
+            self._heard_at = self.clocks.steady()
+        if isinstance(source, Gamepad):
+            self._on_gamepad(source)
+        elif source.flaw and self.is_moving and source is not self.sync.command:
+            self._trip_on(self.guards.message(source))
+
+    def step(self) -> bool:
+        """Return whether a sample was complete, and answered. Between steps, an effort follows each joint state."""
+        started = self.clocks.steady()
+        if not (self.is_active and self.sync.take()):
+            if self._effort_is_due:
+                self._send_effort()
+            return False
+        if self._start_mode is not Mode.PASSIVE:
+            self._start_unasked()
+        if self.is_moving:
+            self._check_robot()
+        if self.is_moving:
+            self._move(started)
+        else:
+            self._send_safe()
+        self.setup_checks.note_imu()
+        return True
+
+    def watch(self) -> None:
+        """Run the guards, whether or not messages come, and keep the safe command going."""
+        self._update_time()
+        if self.is_moving:
+            self._check_robot()
+        if not self.is_moving:
+            if self.clocks.steady() - self._last_sent >= self.watch_period:
+                self._send_safe()
+        elif self.outputs.has_effort and self.sync.now - self.sync.joints.arrived > self.watch_period:
+            self._send_effort()
+
+    @property
+    def _is_heard(self) -> bool:
+        """A driver that has gone may come back with the robot in another pose, and must not find the old one."""
+        return self.is_commanding and self.clocks.steady() - self._heard_at < _SECONDS_UNHEARD
+
+    @property
+    def _effort_is_due(self) -> bool:
+        return self.outputs.has_effort and self.is_commanding and self.sync.joints.received > self._joints_followed
+
+    def _update_time(self) -> None:
+        clock, fault = self.clocks.steady(), None
+        if self.clocks.simulated:
+            simulated = self.clocks.ros() / NANOSECONDS
+            # While /clock stands still, the sensors age on the steady clock.
+            fault, stalled = self.guards.clock(simulated, clock)
+            clock = simulated + stalled
+        self.sync.update_time(clock)
+        if clock < self._clock:
+            self._last_step = clock
+            self._modes.shift(clock - self._clock)
+            if self.gamepad:
+                self.gamepad.forget()
+        self._clock = clock
+        if fault and self.is_moving:
+            self.trip(fault)
+
+    def _on_gamepad(self, gamepad: Gamepad) -> None:
+        for request in gamepad.requests:
+            with suppress(InputError):  # The Safety status has the reason.
+                self.ask(request)
+        if self.is_moving and self.parameters.deadman_action == "stop":
+            self._trip_on(gamepad.release(self.sync.now))
+
+    def _start_unasked(self) -> None:
+        blocking_fault = self.blocking_fault()
+        if not blocking_fault:
+            self._request_mode(self._start_mode)
+        elif blocking_fault.guard in ("tilt", "position", "velocity") and not self.parameters.dry_run:
+            # It would otherwise start in the hands of whoever sets the robot right.
+            self._start_mode = Mode.PASSIVE
+
+    def _request_mode(self, goal: Mode) -> None:
+        self._start_mode = Mode.PASSIVE
+        self._modes.request(goal, self.switcher.joint_limits, self.sync.joints.position, self.sync.now)
+        if not self.is_moving and self.mode is not Mode.PASSIVE:
+            self.is_moving, self._last_step = True, self.sync.now
+            self._command = self._safe_command()
+            self.outputs.trusts_velocity = True
+            self.timing.restart()
+
+    def _check_robot(self) -> None:
+        if fault := self.blocking_fault() or self.guards.lateness(self._last_step):
+            self.trip(fault)
+
+    def _trip_on(self, fault: Fault | None) -> None:
+        if fault:
+            self.trip(fault)
+
+    def _move(self, started: float) -> None:
+        modes, switcher, sync = self._modes, self.switcher, self.sync
+        now, joints, last_position = sync.now, sync.joints, self._command[POSITION]
+        if modes.advance(now, self._command, joints.position):
+            last_position = joints.position
+            switcher.change_phase()
+        phase, goal = modes.phase, modes.phase.pose
+        if phase.mode is Mode.PASSIVE:
+            self._rest("the robot lay down")
+            return
+        if phase.mode is Mode.RUN:
+            goal, fault = switcher.infer(self._velocity_command(), self.clocks.steady)
+            if goal is None:
+                self._update_time()  # After an overrun, the joints are no longer fresh.
+                self._trip_on(fault)
+                self._record_step(0.0)
+                return
+        command, share = modes.blend(now, self._safe_command() if goal is None else goal)
+        joint_limits = switcher.joint_limits
+        self.outputs.as_driven(command, joint_limits)
+        if "target_rate" not in self.guards.off:
+            joint_limits.bound_rates(command, last_position)
+        if "torque" not in self.guards.off:
+            self.setup_checks.note_torque_limit(joint_limits.bound_torque(command, joints.readings))
+        self._command, self._last_step = command, now
+        self.is_commanding = True
+        self._send_command(joints.newest_stamp or self.clocks.ros())
+        duration = self.clocks.steady() - started
+        self._announce()
+        if phase.mode is Mode.RUN:
+            self._record_step(0.0 if self.parameters.dry_run else share)
+            self.setup_checks.note_decision(switcher.slot)
+        if not self.parameters.dry_run:
+            self.setup_checks.note_command(command)
+        age = sync.sensor_age(self.clocks.ros())
+        self.timing.note_step(now, duration, age, sync.schedule.just_missed, sync.just_skipped)
+
+    def _velocity_command(self) -> tuple[float, ...]:
+        now, source = self.sync.now, self.sync.command
+        if not source or self._modes.is_halting or (self.gamepad and self.gamepad.release(now)):
+            return _NO_MOTION
+        return source.value(now)
+
+    def _record_step(self, share: float) -> None:
+        self.sync.stamps[0] = self.clocks.ros()
+        for record in self.switcher.step_records(share):
+            self._send("~/step", record)
+
+    def _rest(self, reason: str) -> None:
+        if self.is_moving:
+            self._heard_at = self.clocks.steady()
+        self.is_moving, self._start_mode = False, Mode.PASSIVE
+        self.switcher.drop_incoming(f"{reason} while it was blended in")
+        self._modes.rest()
+        self._command = self._safe_command()
+        self._send_safe()
+        self._announce()
+
+    def _safe_command(self) -> Array:
+        command = np.zeros((ROWS, len(self.sync.joints.names)))
+        command[POSITION], command[KD] = self.sync.joints.held_position, self.switcher.joint_limits.damping
+        return command
+
+    def _send_safe(self) -> None:
+        if self._is_heard:
+            self._command = self._safe_command()
+            self._send_command(self.clocks.ros())
+
+    def _send_command(self, stamp: int) -> None:
+        self._last_sent, self._joints_followed = self.clocks.steady(), self.sync.joints.received
+        self.outputs.send(self._command, stamp, self.switcher.joint_limits, self.sync.now, not self.is_moving)
+
+    def _send_effort(self) -> None:
+        self._joints_followed = self.sync.joints.received
+        self.outputs.send_effort(self._command, self.switcher.joint_limits, self.sync.now, not self.is_moving)
+
+    def _announce(self) -> None:
+        if self.mode is not self._announced:
+            self._announced = self.mode
+            self._send("~/mode", encode_string(self.mode.value))
+
+
+def describe(fault: Fault) -> str:
+    """Return a fault's message with its reading."""
+    cause, _, advice = fault.message.partition(". ")
+    return (f"{cause} ({fault.reading})" if fault.reading else cause) + (advice and f". {advice}")

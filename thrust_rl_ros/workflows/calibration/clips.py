@@ -1,0 +1,148 @@
+"""Short stretches of a recording, in which the robot is upright, commanded and moving."""
+
+import math
+from collections import Counter
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from thrust_rl_ros.bags.align.recording import Recording
+from thrust_rl_ros.messages.cdr import NANOSECONDS
+from thrust_rl_ros.sim.model import RobotModel
+from thrust_rl_ros.utils import rotation
+from thrust_rl_ros.utils.errors import InputError, error_context
+from thrust_rl_ros.utils.types import Array
+from thrust_rl_ros.workflows.calibration.commands import Gains, complete
+from thrust_rl_ros.workflows.calibration.parameters import longest_delay
+from thrust_rl_ros.workflows.calibration.states import States
+
+LEAD_IN, HORIZON = 0.1, 0.2
+FEWEST_CLIPS = 12
+_SECONDS = LEAD_IN + HORIZON
+_SHORTEST_PERIOD, _LONGEST_PERIOD = 0.004, 0.05
+_LOOKED_AT = 1000  # However long the recording, memory holds no more clips than this, or than are wanted.
+_FALLING_TILT, _FALLING_HEIGHT_SHARE = math.radians(35), 0.5
+_LEAST_MOTION = 0.001
+_GAP, _UNCOMMANDED, _FALLEN, _STILL = "span a gap", "lack commands", "show a fall", "show no motion"
+_FIXES = {
+    _GAP: "Check the sensors' topics, or raise max_gap.",
+    _UNCOMMANDED: "Record while the robot is commanded, or raise max_gap if commands are rare.",
+    _FALLEN: "Record the robot on its feet, and check imu_roll, imu_pitch and the joints' zeros and signs.",
+    _STILL: "Record the robot while it moves.",
+}
+
+
+@dataclass(frozen=True)
+class Clip:
+    """`start` is in seconds of the recording, and the other times count from it. `commands` are completed ones."""
+
+    start: float
+    times: Array
+    sensors: dict[str, Array]
+    command_times: Array
+    commands: Array
+
+
+def choose_clips(
+    recording: Recording, robot: RobotModel, gains: Gains, wanted: int, seed: int
+) -> tuple[list[Clip], dict[str, int]]:
+    """Return clips that do not overlap, in random order, and how many others were passed over for each reason."""
+    names, states, stand_ins = robot.joint_names, States(robot), gains.stand_ins(robot)
+    needed = ["joint_position", "joint_velocity", *(("orientation", "angular_velocity") if states.floats else ())]
+    recording.require(names, dict.fromkeys(needed, "calibration"))
+    samples, commanded = recording.sample_times(names), recording.command_times(names)
+    with error_context(recording.path):
+        windows, spans, passed_over = _windows(samples, commanded, recording.max_gap, longest_delay(robot))
+        _require_enough(len(windows), passed_over, samples)
+    order = np.random.default_rng(seed).permutation(len(windows))[: max(_LOOKED_AT, wanted)]
+    windows, spans = windows[order], spans[order]
+    command_times = np.unique(np.concatenate([commanded[first:last] for first, last in spans]))
+    read, recorded = recording.sensors_at(windows.ravel(), names), recording.commands_at(command_times, names)
+    with error_context(recording.path):
+        sensors = _sensors(read, needed, windows.shape)
+        commands = complete(recorded, robot, gains, stand_ins)
+        clips: list[Clip] = []
+        for index, (times, (first, last)) in enumerate(zip(windows, spans, strict=True)):
+            clip = Clip(
+                (times[0] - samples[0]) / NANOSECONDS,
+                (times - times[0]) / NANOSECONDS,
+                {name: values[index] for name, values in sensors.items()},
+                (commanded[first:last] - times[0]) / NANOSECONDS,
+                commands[np.searchsorted(command_times, commanded[first:last])],
+            )
+            if flaw := _flaw(clip, states):
+                passed_over[flaw] += 1
+                continue
+            # A joint that turns without end may report its angle within one turn.
+            unwrapped = np.unwrap(clip.sensors["joint_position"], axis=0)
+            clips.append(replace(clip, sensors=clip.sensors | {"joint_position": unwrapped}))
+            if len(clips) == wanted:
+                break
+        _require_enough(len(clips), passed_over, samples)
+    return clips, dict(+passed_over)
+
+
+def _windows(samples: Array, commanded: Array, max_gap: int, delay: float) -> tuple[Array, Array, Counter[str]]:
+    """Return the sample times of each stretch without a gap, and the range of the commands that may act in it."""
+    intervals = np.diff(samples)
+    usual = intervals[intervals <= max_gap]
+    period = float(usual.mean() if len(usual) else intervals.min(initial=NANOSECONDS * 3600)) / NANOSECONDS
+    if len(intervals) and period > _LONGEST_PERIOD:
+        raise InputError(f"its joint states come at {1 / period:.3g} Hz. Record at least {1 / _LONGEST_PERIOD:g} Hz.")
+    stride = max(1, int(_SHORTEST_PERIOD / period))
+    count = max(2, round(_SECONDS / (period * stride)))
+    thinned = samples[::stride]
+    windows = thinned[: len(thinned) // count * count].reshape(-1, count)
+    is_whole = np.diff(windows).max(axis=1) <= min(max_gap, max(2.5 * period * stride, 0.025) * NANOSECONDS)
+    first = np.searchsorted(commanded, windows[:, 0] - round(delay * NANOSECONDS), side="right") - 1
+    last = np.searchsorted(commanded, windows[:, -1])
+    pauses = np.concatenate([[0], np.cumsum(np.diff(commanded) > max_gap), [-1]])
+    is_commanded = (first >= 0) & (pauses[first] == pauses[last])
+    usable = is_whole & is_commanded
+    passed_over = Counter({_GAP: int(np.sum(~is_whole)), _UNCOMMANDED: int(np.sum(is_whole & ~is_commanded))})
+    return windows[usable], np.column_stack([first, last])[usable], passed_over
+
+
+def _sensors(read: dict[str, Array], needed: list[str], shape: tuple[int, ...]) -> dict[str, Array]:
+    """Return the readings by clip. Odometry counts if the base floats, and most clips have it."""
+    sensors = {name: values.reshape(*shape, -1) for name, values in read.items()}
+    if "orientation" in needed:
+        sensors["orientation"][~(np.abs(np.linalg.norm(sensors["orientation"], axis=2) - 1) < 0.1)] = np.nan
+    found = [name for name, values in sensors.items() if np.isfinite(values).all(axis=2).any()]
+    if empty := [name for name in needed if name not in found]:
+        raise InputError(
+            f"its {' and '.join(empty)} is never complete while the robot is commanded; it has "
+            f"{', '.join(found) or 'no whole reading'}. Make the driver publish it."
+        )
+    odometry = sensors.get("linear_velocity") if "orientation" in needed else None
+    if odometry is not None and odometry.any() and np.isfinite(odometry).all(axis=(1, 2)).mean() > 0.5:
+        needed = [*needed, "linear_velocity"]
+    return {name: sensors[name] for name in needed}
+
+
+def _flaw(clip: Clip, states: States) -> str:
+    if not all(np.isfinite(values).all() for values in clip.sensors.values()):
+        return _GAP
+    if not np.isfinite(clip.commands).all():
+        return _UNCOMMANDED
+    if states.floats:
+        upright = -rotation.projected_gravity(*clip.sensors["orientation"].T)[2]
+        ends = states.measured({name: values[[0, -1]] for name, values in clip.sensors.items()})
+        has_sunk = ends[:, states.height].min() < _FALLING_HEIGHT_SHARE * states.standing_height
+        if has_sunk or upright.min() < math.cos(_FALLING_TILT):
+            return _FALLEN
+    position = clip.sensors["joint_position"]
+    noise = np.diff(position, 2, axis=0).std(axis=0) / math.sqrt(6)
+    return "" if (position.std(axis=0) > np.maximum(3 * noise, _LEAST_MOTION)).any() else _STILL
+
+
+def _require_enough(usable: int, passed_over: Counter[str], samples: Array) -> None:
+    if usable >= FEWEST_CLIPS:
+        return
+    reasons = (+passed_over).most_common()
+    found = "".join(f", {count} {reason}" for reason, count in reasons)
+    is_short = usable + sum(passed_over.values()) < 2 * FEWEST_CLIPS and all(count < 4 for _, count in reasons)
+    raise InputError(
+        f"calibration needs {FEWEST_CLIPS} clips of {_SECONDS:g} s. In its {np.ptp(samples) / NANOSECONDS:.1f} s, "
+        f"{usable} can be used{found}. {'Record for longer.' if is_short else _FIXES[reasons[0][0]]}"
+    )

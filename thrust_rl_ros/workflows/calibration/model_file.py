@@ -1,0 +1,75 @@
+"""The calibrated model, as one MJCF file that finds the original's meshes and textures."""
+
+import os
+from pathlib import Path
+from typing import Any
+from xml.etree import ElementTree
+
+import mujoco
+import numpy as np
+
+from thrust_rl_ros.sim.model import NUMERICS, VERSION, RobotModel, floating_base, read_spec
+from thrust_rl_ros.utils.errors import InputError, error_context, one_line
+from thrust_rl_ros.workflows.calibration.parameters import Physics
+from thrust_rl_ros.workflows.output_paths import asset_file
+
+
+def calibrated_xml(path: Path, robot: RobotModel, physics: Physics, folder: Path) -> bytes:
+    """Return the model at `path`, which was loaded as `robot`, with these physics and for a file in `folder`."""
+    with error_context(path):
+        try:
+            spec = read_spec(path)
+            _apply(spec, robot, physics)
+            _make_assets_absolute(spec)
+            spec.compile()
+            root = ElementTree.fromstring(spec.to_xml())
+        except (ValueError, mujoco.FatalError) as error:
+            raise InputError(
+                f"MuJoCo cannot write this robot as one file: {one_line(error)}. "
+                "Keep attached models in the folder of the main one."
+            ) from None
+    for element in root.iter():
+        for key, value in element.items():
+            if key.startswith("file") and os.path.isabs(value):
+                element.set(key, os.path.relpath(value, folder.resolve()))
+            elif key in ("meshdir", "texturedir", "assetdir"):
+                del element.attrib[key]
+    return ElementTree.tostring(root, encoding="unicode").encode() + b"\n"
+
+
+def _apply(spec: Any, robot: RobotModel, physics: Physics) -> None:
+    model, fields = spec.compile(), physics.fields
+    for name in robot.joint_names:
+        joint, dof = spec.joint(name), robot.model.joint(name).dofadr[0]
+        joint.damping[0] = fields["dof_damping"][dof]
+        joint.frictionloss, joint.armature = fields["dof_frictionloss"][dof], fields["dof_armature"][dof]
+        # `springdamper` would compute the damping anew.
+        joint.stiffness[0], joint.springdamper = model.joint(name).stiffness[0], np.zeros(2)
+    if (base := floating_base(spec)) is not None:
+        compiler, inferred = spec.compiler, mujoco.mjtInertiaFromGeom
+        overrules_masses = compiler.inertiafromgeom == inferred.mjINERTIAFROMGEOM_TRUE or compiler.settotalmass > 0
+        for body in spec.bodies[1:] if overrules_masses else [base]:
+            compiled = model.body(body.id)
+            body.explicitinertial, body.fullinertia = True, np.full(6, np.nan)
+            body.mass, body.inertia = compiled.mass[0], compiled.inertia
+            body.ipos, body.iquat = compiled.ipos, compiled.iquat
+            body.ialt.type = mujoco.mjtOrientation.mjORIENTATION_QUAT
+        if overrules_masses:
+            compiler.inertiafromgeom, compiler.settotalmass = inferred.mjINERTIAFROMGEOM_AUTO, -1
+        base.mass, base.inertia = fields["body_mass"][robot.base], fields["body_inertia"][robot.base]
+    for numeric in spec.numerics:
+        if numeric.name in NUMERICS:
+            spec.delete(numeric)
+    for name, value in zip(NUMERICS, (VERSION, physics.delay, physics.motor_strength), strict=True):
+        spec.add_numeric(name=name, data=[value], size=1)
+
+
+def _make_assets_absolute(spec: Any) -> None:
+    for mesh in spec.meshes:
+        mesh.file = asset_file(spec, mesh.compiler.meshdir, mesh.file)
+    for asset in (*spec.hfields, *spec.skins):
+        asset.file = asset_file(spec, spec.meshdir, asset.file)
+    for texture in spec.textures:
+        texture.file = asset_file(spec, spec.texturedir, texture.file)
+        texture.cubefiles = [asset_file(spec, spec.texturedir, file) for file in texture.cubefiles]
+    spec.strippath = False

@@ -1,0 +1,98 @@
+"""Between a robot's sensors and MuJoCo's state. What no sensor gives comes from the legs, on level ground."""
+
+import mujoco
+import numpy as np
+
+from thrust_rl_ros.sim.model import IMU_SITE, RobotModel
+from thrust_rl_ros.utils import rotation
+from thrust_rl_ros.utils.errors import InputError
+from thrust_rl_ros.utils.types import Array
+
+_FAR = 10.0
+_NEAR = 0.005  # A part that is this far above the lowest one counts 1/e as much towards the base's velocity.
+
+
+class States:
+    """A state is `qpos` followed by `qvel`, and the public arrays are columns of it.
+
+    `standing_height` is the base's height in the keyframe's pose, on the ground.
+    """
+
+    def __init__(self, robot: RobotModel) -> None:
+        self._model = model = robot.model
+        self._data = robot.posed()
+        self._rest = np.concatenate([self._data.qpos, np.zeros(model.nv)])
+        self.positions = np.array([model.joint(name).qposadr[0] for name in robot.joint_names])
+        self.speeds = model.nq + np.array([model.joint(name).dofadr[0] for name in robot.joint_names])
+        self.floats = robot.base is not None
+        self.height = self.attitude = self.linear = self.angular = np.zeros(0, dtype=int)
+        if not self.floats:
+            return
+        free = model.body_jntadr[robot.base]
+        self.height, self.attitude = np.split(model.jnt_qposadr[free] + np.array([2, 4, 5, 6, 3]), [1])
+        self.linear, self.angular = model.nq + model.jnt_dofadr[free] + np.arange(6).reshape(2, 3)
+        self._imu = model.site(IMU_SITE).pos
+        solid = (model.geom_contype | model.geom_conaffinity).astype(bool)
+        solid[np.concatenate([model.pair_geom1, model.pair_geom2])] = True
+        ground = np.flatnonzero(solid & (model.body_weldid[model.geom_bodyid] == 0))
+        parts = np.flatnonzero(solid & (model.body_rootid[model.geom_bodyid] == robot.base))
+        self._pairs = [(part, floor) for part in parts for floor in ground]
+        if not (self._gaps(self._rest)[0] < _FAR).any():
+            raise InputError("no part of the robot can touch the ground. Give it feet that collide, and a plane.")
+        self.standing_height = self._base_motion(self._rest)[0]
+
+    def measured(self, sensors: dict[str, Array]) -> Array:
+        """Return a state for each of a short run of samples."""
+        states = np.tile(self._rest, (len(sensors["joint_position"]), 1))
+        states[:, self.positions], states[:, self.speeds] = sensors["joint_position"], sensors["joint_velocity"]
+        if not self.floats:
+            return states
+        attitude, spin = sensors["orientation"], sensors["angular_velocity"]
+        # A quaternion and its negative are one rotation, but cannot be averaged.
+        attitude = attitude / np.copysign(np.linalg.norm(attitude, axis=1), attitude @ attitude[0])[:, None]
+        states[:, self.attitude], states[:, self.angular] = attitude, spin
+        for state in states:
+            state[self.height], state[self.linear] = self._base_motion(state)
+        if "linear_velocity" in sensors:
+            states[:, self.linear] = _rotated(attitude, sensors["linear_velocity"] - np.cross(spin, self._imu))
+        else:
+            # While feet land and lift, they say little about the base.
+            states[:, self.linear] = np.median(states[:, self.linear], axis=0)
+        return states
+
+    def depth(self, states: Array) -> float:
+        """Return how far the lowest part is typically sunk into the ground."""
+        return max(0.0, -float(np.median([self._gaps(state)[0].min() for state in states]))) if self.floats else 0.0
+
+    def sensed(self, states: Array) -> dict[str, Array]:
+        """Return what the sensors would read, by clip and sample."""
+        sensors = {"joint_position": states[..., self.positions], "joint_velocity": states[..., self.speeds]}
+        if self.floats:
+            attitude, spin = states[..., self.attitude], states[..., self.angular]
+            velocity = _rotated(attitude * [-1, -1, -1, 1], states[..., self.linear]) + np.cross(spin, self._imu)
+            sensors |= {"orientation": attitude, "angular_velocity": spin, "linear_velocity": velocity}
+        return sensors
+
+    def _gaps(self, state: Array) -> tuple[Array, Array]:
+        """Return each part's distance from the ground, and its nearest point."""
+        model, data, ends = self._model, self._data, np.zeros((len(self._pairs), 6))
+        data.qpos[:] = state[: model.nq]
+        mujoco.mj_kinematics(model, data)
+        mujoco.mj_comPos(model, data)
+        gaps = [mujoco.mj_geomDistance(model, data, *pair, _FAR, ends[row]) for row, pair in enumerate(self._pairs)]
+        return np.array(gaps), ends[:, :3]
+
+    def _base_motion(self, state: Array) -> tuple[float, Array]:
+        """Return the height at which the robot touches the ground, and the velocity at which it does not slip."""
+        model, (gaps, points) = self._model, self._gaps(state)
+        weights = np.exp((gaps.min() - gaps) / _NEAR)
+        touching, jacobian, slips = np.flatnonzero(weights > 0.01), np.zeros((3, model.nv)), []
+        for row in touching:
+            mujoco.mj_jac(model, self._data, jacobian, None, points[row], model.geom_bodyid[self._pairs[row][0]])
+            slips.append(jacobian @ state[model.nq :])
+        slip = np.average(slips, axis=0, weights=weights[touching])
+        return float(state[self.height[0]] - gaps.min()), state[self.linear] - slip
+
+
+def _rotated(attitude: Array, vectors: Array) -> Array:
+    return np.stack(rotation.rotate(list(attitude.T), list(vectors.T))).T

@@ -1,0 +1,73 @@
+"""The policy and the robot under test, known to fit each other."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import mujoco
+
+from thrust_rl_ros.contract.limits import JointLimits
+from thrust_rl_ros.contract.spec import PolicySpec
+from thrust_rl_ros.inference.loading import LoadedPolicy, load_policy
+from thrust_rl_ros.sim.model import RobotModel, load_robot
+from thrust_rl_ros.utils.errors import InputError, error_context, listed
+
+_OF_THE_BODY = ("orientation", "angular_velocity", "linear_acceleration", "linear_velocity")
+
+
+@dataclass(frozen=True)
+class Subject:
+    """`path` is the policy's."""
+
+    policy: LoadedPolicy
+    path: Path
+    robot: RobotModel
+
+    @property
+    def spec(self) -> PolicySpec:
+        """The policy's contract."""
+        return self.policy.runner.spec
+
+    @property
+    def reads_command(self) -> bool:
+        """Whether the policy can be told where to go."""
+        return "command" in self.policy.runner.tables.needed_by
+
+    def wheels_on_position(self) -> list[str]:
+        """Return the joints that take a position although they can turn without end."""
+        joints = [self.robot.model.joint(name) for name, mode in self.spec.action_modes.items() if mode == "position"]
+        return [joint.name for joint in joints if joint.type[0] == mujoco.mjtJoint.mjJNT_HINGE and not joint.limited[0]]
+
+    def notes(self) -> list[str]:
+        """Return where the simulation may differ from what the user expects."""
+        robot, notes = self.robot, []
+        if robot.keyframe() is None:
+            notes.append("The model has no keyframe, so the robot starts in the policy's default pose.")
+        if limp := [name for name in robot.joint_names[: robot.actuated] if name not in self.spec.joint_names]:
+            notes.append(f"The policy does not know these joints, so they are limp: {listed(limp)}.")
+        return notes
+
+
+def load_subject(policy: Path, robot: Path) -> Subject:
+    """Load both, and refuse a pair that cannot be simulated."""
+    subject = Subject(load_policy(policy, "cpu"), policy, load_robot(robot))
+    spec, tables = subject.spec, subject.policy.runner.tables
+    with error_context(policy):
+        if not spec.joint_names:
+            raise InputError("this policy has no joints, so it cannot drive a robot. Run it with Controller in Python.")
+        for name in tables.extras:
+            raise InputError(
+                f"{tables.needed_by[name]} reads the signal '{name}', which the simulator does not have. "
+                "Try the policy on the simulator node, with a node of your own that publishes it."
+            )
+    with error_context(robot):
+        subject.robot.require_joints(spec.joint_names)
+        joint_limits = JointLimits(spec, spec.joint_names)
+        powered = joint_limits.is_driven | joint_limits.is_stiff | (joint_limits.kd + joint_limits.damping > 0)
+        subject.robot.require_actuators([name for name, is_so in zip(spec.joint_names, powered, strict=True) if is_so])
+        readers = [tables.needed_by[name] for name in _OF_THE_BODY if name in tables.needed_by]
+        if subject.robot.base is None and (readers or spec.limits.tilt):
+            raise InputError(
+                f"the robot is fixed to the world, so it has no IMU for the policy's {[*readers, 'limits.tilt'][0]}. "
+                "Give its base a <freejoint/>."
+            )
+    return subject

@@ -1,0 +1,175 @@
+"""One run of the supervised policy, from its start to its end or its fall."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import mujoco
+import numpy as np
+
+from thrust_rl_ros.sim.closed_loop import ClosedLoop
+from thrust_rl_ros.sim.model import IMU_SENSORS
+from thrust_rl_ros.sim.robot import FALLEN_HEIGHT_SHARE, UnstableError
+from thrust_rl_ros.supervisor.diagnostics.report import SupervisorReport
+from thrust_rl_ros.supervisor.parameters import PolicyParameters
+from thrust_rl_ros.supervisor.supervisor import describe
+from thrust_rl_ros.utils.status import Level
+from thrust_rl_ros.utils.types import Array
+from thrust_rl_ros.utils.validation import validate
+from thrust_rl_ros.workflows.check.commands import why_not_followed
+from thrust_rl_ros.workflows.check.conditions import Conditions, ground_friction, robot_under
+from thrust_rl_ros.workflows.check.result import Ending, Run
+from thrust_rl_ros.workflows.check.subject import Subject
+
+_LONGEST_SENSOR_PERIOD = 0.01
+_SAMPLES_PER_COMMAND = 10
+_SAMPLES_TO_START = 20
+_SECONDS_PER_REPORT = 1.0
+_SHARE_TO_SETTLE = 1 / 3
+_NEARLY = 0.8
+_STILL = 0.05
+_COLLAPSED_SHARE = 0.5
+
+
+@dataclass(frozen=True)
+class Trial:
+    """A run, with a row for each of the policy's steps in `frames` and `motion`: vx, vy, yaw rate and tilt.
+
+    `friction` is that of the ground where the robot first touched it, and `warnings` are the supervisor's.
+    """
+
+    run: Run
+    command: Array | None
+    motion: Array
+    frames: Array
+    friction: float
+    warnings: list[str]
+
+    @property
+    def stood_still(self) -> bool:
+        """Whether the robot ignored its command altogether."""
+        return self.run.outcome == "not_followed" and bool(np.abs(settled(self.motion).mean(axis=0)).max() < _STILL)
+
+
+def try_once(subject: Subject, name: str, command: Array | None, seconds: float, conditions: Conditions) -> Trial:
+    """Let the policy run for `seconds`, with the node's default parameters."""
+    attempt = _Attempt(subject, command, conditions)
+    try:
+        with _mujoco_silenced():
+            outcome, reason = attempt.run(max(round(seconds / subject.spec.control_dt), 1))
+    except (UnstableError, mujoco.FatalError):
+        outcome, reason = "unstable", f"the simulation became unstable at {attempt.time:.1f} s"
+    motion, achieved = np.reshape(attempt.motion, (-1, 4)), None
+    if outcome == "ok" and subject.robot.base is not None:
+        mean = settled(motion).mean(axis=0)
+        achieved = mean.tolist()
+        if command is not None and (reason := why_not_followed(command, mean)):
+            outcome = "not_followed"
+    asked, tilt = None if command is None else command.tolist(), float(motion[:, 3].max()) if len(motion) else None
+    run = Run(name, asked, achieved, round(attempt.time, 6), tilt, outcome, reason)
+    return Trial(run, command, motion, np.array(attempt.frames), attempt.friction, attempt.warnings)
+
+
+def settled(motion: Array) -> Array:
+    """Return a run's velocities once the robot has had time to take up its command."""
+    return motion[int(_SHARE_TO_SETTLE * len(motion)) :, :3]
+
+
+class _Attempt:
+    def __init__(self, subject: Subject, command: Array | None, conditions: Conditions) -> None:
+        self._period, self._command, self._pushes = subject.spec.control_dt, command, list(conditions.pushes)
+        # At least twice a period, as the node's guards run.
+        self._samples_per_step = max(2, math.ceil(self._period / _LONGEST_SENSOR_PERIOD - 1e-9))
+        self._sensor_period = self._period / self._samples_per_step
+        self._robot = robot = robot_under(conditions, subject)
+        robot.model.opt.timestep = min(robot.model.opt.timestep, self._sensor_period)
+        robot.fallen_tilt = max(robot.fallen_tilt, subject.spec.limits.tilt or 0.0)  # A handstand is no fall.
+        parameters = validate(PolicyParameters, {"start_mode": "run"})
+        self._loop = ClosedLoop(subject.policy, subject.path, robot, parameters)
+        self._health = SupervisorReport(self._loop.supervisor)
+        if robot.robot.base is not None:
+            _, self._gyro, _, self._velocity = (robot.data.sensor(name).data for name in IMU_SENSORS)
+        self.motion: list[tuple[float, ...]] = []
+        self.frames: list[Array] = []
+        self.warnings: list[str] = []
+        self.friction = self._standing_height = 0.0
+
+    @property
+    def time(self) -> float:
+        """How long the policy has run. A robot that starts lying stands up before that."""
+        return len(self.frames) * self._period
+
+    def run(self, steps: int) -> tuple[Ending, str]:
+        loop, supervisor, sample = self._loop, self._loop.supervisor, 0
+        steps_per_report = max(round(_SECONDS_PER_REPORT / self._period), 1)
+        while len(self.frames) < steps:
+            if self._command is not None and sample % _SAMPLES_PER_COMMAND == 0:
+                loop.command(self._command)
+            loop.sample(self._sensor_period)
+            sample += 1
+            if supervisor.switcher.slot.index < len(self.frames):
+                supervisor.watch()
+            else:
+                self._after_step()
+                if len(self.frames) % steps_per_report == 0:
+                    self._note_warnings()
+            if ending := self._ending(sample):
+                return ending
+        self._note_warnings()
+        # A robot may crouch on its way, but one that ends on its belly has not stayed up.
+        if self._standing_height > 0 and self._height() < _COLLAPSED_SHARE * self._standing_height:
+            return "fell", "it collapsed, and ended at under half of its height"
+        return "ok", ""
+
+    def _after_step(self) -> None:
+        robot = self._robot
+        self.frames.append(self._loop.supervisor.switcher.slot.runner.frame.copy())
+        if robot.robot.base is None:
+            return
+        # The true motion, whatever noise the policy sees.
+        self.motion.append((self._velocity[0], self._velocity[1], self._gyro[2], self._tilt()))
+        if not self.friction:
+            self.friction, self._standing_height = ground_friction(robot), self._height()
+        if self._pushes and self.time >= self._pushes[0].time:
+            self._pushes.pop(0).apply(robot)
+
+    def _height(self) -> float:
+        return float(self._robot.data.xpos[self._robot.robot.base, 2])
+
+    def _tilt(self) -> float:
+        return math.acos(np.clip(self._robot.data.xmat[self._robot.robot.base, 8], -1.0, 1.0))
+
+    def _ending(self, sample: int) -> tuple[Ending, str] | None:
+        supervisor, when = self._loop.supervisor, f"at {self.time:.1f} s"
+        if fault := supervisor.fault:
+            # A noisy IMU can trip the guard of a robot that is upright.
+            if fault.guard == "tilt" and self._tilt() > _NEARLY * (limit := supervisor.switcher.joint_limits.tilt):
+                return "fell", f"it fell {when}, past the supervisor's tilt limit of {math.degrees(limit):.0f} degrees"
+            # The advice that follows the cause is for a real robot's driver.
+            return "fault", f"the supervisor stopped it {when}: {describe(fault).partition('. ')[0]}"
+        if self._robot.fell:
+            has_tipped = self._tilt() > self._robot.fallen_tilt
+            how = "tipped over" if has_tipped else f"sank below {FALLEN_HEIGHT_SHARE:.0%} of its height"
+            return "fell", f"it fell {when}: its base {how}"
+        if not supervisor.is_moving and sample > _SAMPLES_TO_START:
+            blocking_fault = supervisor.blocking_fault()
+            why = describe(blocking_fault).partition(". ")[0] if blocking_fault else "the robot was outside its limits"
+            return "no_start", f"the supervisor would not start it: {why}"
+        return None
+
+    def _note_warnings(self) -> None:
+        for status in self._health.report():
+            if status.level is Level.WARN:
+                self.warnings += status.message.split("; ")
+
+
+@contextmanager
+def _mujoco_silenced() -> Iterator[None]:
+    """MuJoCo would also report an unstable run in a log file in the working directory."""
+    before = mujoco.get_mju_user_warning()
+    mujoco.set_mju_user_warning(lambda message: None)
+    try:
+        yield
+    finally:
+        mujoco.set_mju_user_warning(before)

@@ -1,0 +1,61 @@
+"""The nominal runs in a user's words: the verdict, what may be wrong, and what the supervisor had to say."""
+
+import re
+
+from thrust_rl_ros.utils.errors import listed
+from thrust_rl_ros.workflows.check.result import Run
+from thrust_rl_ros.workflows.check.subject import Subject
+
+
+def verdict_on(subject: Subject, runs: list[Run], better: str) -> str:
+    """Return whether the policy passed, and why. `better` says how it does plainly better, if it does."""
+    if failed := [run for run in runs if run.outcome != "ok"]:
+        worst = next((run for run in failed if not run.held), failed[0])
+        upright = "the robot stayed up, but " * worst.held
+        return f"FAILED in {len(failed)} of {len(runs)} runs. In '{worst.name}', {upright}{worst.reason}."
+    if better:
+        return f"FAILED: the robot stayed up, but it follows its commands far better {better}."
+    if subject.robot.base is None:
+        return (
+            "PASSED, as far as can be judged: the supervisor found no fault. A robot that is fixed to the world "
+            "neither falls nor travels, so this does not show that the policy does its task."
+        )
+    if not subject.reads_command:
+        return f"PASSED: the robot stayed up for {runs[0].seconds:.3g} s. The policy reads no command to follow."
+    return "PASSED: the robot stayed up and followed every command."
+
+
+def likely_causes(subject: Subject, runs: list[Run]) -> list[str]:
+    """Return the mistakes that this contract leaves room for and that end like these runs, the likeliest first."""
+    spec, failed = subject.spec, [run for run in runs if run.outcome != "ok"]
+    outcomes = {run.outcome for run in failed}
+    if not failed:
+        return []
+    if outcomes == {"no_start"}:
+        return ["The start: the model's keyframe, its joints' signs and zeros, and the contract's limits must agree."]
+    causes = []
+    if "unstable" in outcomes:
+        causes.append("Gains too high for the model: check kp and kd, or give the joints armature.")
+    if wheels := subject.wheels_on_position():
+        causes.append(f"Wheels driven by position: {listed(wheels)} can turn without end. See action.mode.")
+    if outcomes == {"not_followed"} and any(run.outcome == "ok" and any(run.command or ()) for run in runs):
+        causes.append("A command that it was not trained for, as it follows others. See command_limits, or --command.")
+    causes.append("Joint order: the contract's joints must be in the order of training, which may not be the model's.")
+    if subject.policy.runner.tables.depth > 1:
+        causes.append(f"History order: the contract has {spec.history.layout}, {spec.history.order}.")
+    if spec.network.recurrent:
+        causes.append("Recurrent state: each input in network.recurrent must be fed by its own output.")
+    else:
+        causes.append("Recurrent state: none is carried. If the network was trained with one, its export has lost it.")
+    causes.append("The order and scales of the terms, the action's scale, the default pose, the gains or control_dt.")
+    return causes
+
+
+def distinct_warnings(warnings: list[str], joint_names: list[str]) -> list[str]:
+    """Keep one of the warnings that differ only in the joints or values that they name: the longest."""
+    names = "|".join(map(re.escape, sorted(joint_names, key=len, reverse=True)))
+    kinds: dict[str, str] = {}
+    for warning in warnings:
+        kind = re.sub(rf"range at .*| and \d+ more|, |{names}", "", warning)
+        kinds[kind] = max(kinds.get(kind, ""), warning, key=len)
+    return list(kinds.values())

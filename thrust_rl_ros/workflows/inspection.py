@@ -1,0 +1,163 @@
+"""A bag's health, and whether it can train a policy."""
+
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from thrust_rl_ros.bags.align.alignment import Alignment, align, lacks_for
+from thrust_rl_ros.bags.align.clock import Series
+from thrust_rl_ros.bags.align.recording import Recording
+from thrust_rl_ros.bags.align.topics import ROLES
+from thrust_rl_ros.bags.read.contents import Messages
+from thrust_rl_ros.bags.settings import BagSettings
+from thrust_rl_ros.contract.observation import ObservationTables
+from thrust_rl_ros.messages.cdr import NANOSECONDS
+from thrust_rl_ros.tasks.bag_dataset import methods_allowed, recorded_signals
+from thrust_rl_ros.utils.errors import InputError
+from thrust_rl_ros.utils.types import OnProgress, unreported
+
+_PERIODS_IN_A_GAP = 3
+_SENT_ON_CHANGE = ("joint_gains",)
+
+
+@dataclass(frozen=True)
+class TopicHealth:
+    """By receive time. A gap is longer than `max_gap` and than three periods, and does not lower the rate."""
+
+    type: str
+    count: int
+    role: str | None
+    rate_hz: float | None = None
+    gaps: int = 0
+    longest_gap_s: float | None = None
+
+
+@dataclass(frozen=True)
+class Training:
+    """What a policy gets from the bag, before a recipe's own terminations and time limit."""
+
+    can_train: bool
+    lacks: list[str]
+    actions_from: str | None = None
+    steps: int = 0
+    steps_with_probability: int = 0
+    episodes: int = 0
+    failures: int = 0
+    methods: list[str] = field(default_factory=list)
+    signals: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class BagReport:
+    """`losses` are those of the files, and `notes` say what had to be assumed."""
+
+    storage: str
+    files: list[str]
+    messages: int
+    duration_s: float
+    facts: dict[str, str]
+    topics: dict[str, TopicHealth]
+    joints: list[str]
+    losses: list[str]
+    notes: list[str]
+    training: Training | None
+
+
+def inspect_bag(
+    path: Path, settings: BagSettings, tables: ObservationTables | None = None, on_progress: OnProgress = unreported
+) -> BagReport:
+    """Describe any bag. With `tables`, also align it as training would."""
+    recording = Recording(path, settings, on_progress)
+    bag, (roles, doubts) = recording.bag, _roles(recording)
+    training, notes = _training(recording, tables) if tables else (None, [])
+    if training and not training.can_train:
+        doubts = [doubt for doubt in doubts if doubt not in training.lacks]
+    with suppress(InputError):  # Without joint states there is no clock to compare the others with.
+        _date_sensors(recording, roles)
+    received = [topic.received for topic in bag.topics.values() if len(topic.received)]
+    ends = [int(end) for times in received for end in (times[0], times[-1])] or [0]
+    topics = sorted(bag.topics.items())
+    joints = [name for _, topic in topics if roles.get(topic.name) == "joint_states" for name in topic.joint_names]
+    return BagReport(
+        storage=bag.storage,
+        files=[file.name for file in bag.files],
+        messages=sum(map(len, received)),
+        duration_s=(max(ends) - min(ends)) / NANOSECONDS,
+        facts=bag.facts,
+        topics={name: _health(topic, roles.get(name), recording.max_gap) for name, topic in topics},
+        joints=joints or list(dict.fromkeys(name for _, topic in topics for name in topic.joint_names)),
+        losses=bag.losses,
+        notes=[note for note in dict.fromkeys([*doubts, *recording.notes, *notes]) if note not in bag.losses],
+        training=training,
+    )
+
+
+def _roles(recording: Recording) -> tuple[dict[str, str], list[str]]:
+    """Return each topic's job, and the jobs that several could have. A topic that the user named must be there."""
+    roles, doubts = {}, []
+    for role in ROLES:
+        try:
+            if topic := recording.topic(role):
+                roles[topic.name] = role
+        except InputError as error:
+            if getattr(recording.settings, f"{role}_topic"):
+                raise
+            doubts.append(_reason(error, recording))
+    return roles, doubts
+
+
+def _date_sensors(recording: Recording, roles: dict[str, str]) -> None:
+    """The clock notes what is wrong with their stamps."""
+    for name, role in roles.items():
+        if role == "joint_states":
+            recording.publishers(recording.bag.topics[name])
+        elif role in ("imu", "odom"):
+            recording.series(recording.bag.topics[name])
+
+
+def _health(topic: Messages, role: str | None, max_gap: int) -> TopicHealth:
+    received = topic.received
+    intervals = np.diff(received)
+    # A topic with few messages, or one that speaks only of changes, has no pace to fall short of.
+    if len(intervals) < _PERIODS_IN_A_GAP or role in _SENT_ON_CHANGE or topic.name.endswith("/mode"):
+        return TopicHealth(topic.message_type, len(received), role)
+    period = min(Series(received, received).period, float(np.quantile(intervals, 0.9, method="lower")))
+    is_gap = intervals > max(max_gap, _PERIODS_IN_A_GAP * period)
+    seconds = float(intervals[~is_gap].sum()) / NANOSECONDS
+    rate = int(np.count_nonzero(~is_gap)) / seconds if seconds else None
+    longest = float(intervals.max()) / NANOSECONDS if is_gap.any() else None
+    return TopicHealth(topic.message_type, len(received), role, rate, int(is_gap.sum()), longest)
+
+
+def _training(recording: Recording, tables: ObservationTables) -> tuple[Training, list[str]]:
+    try:
+        if lacks := lacks_for(recording, tables):
+            return Training(False, lacks), []
+        alignment = align(recording, tables)
+    except InputError as error:
+        return Training(False, [_reason(error, recording)]), []
+    return _summary(alignment, tables, recording.has_commands), alignment.notes
+
+
+def _summary(alignment: Alignment, tables: ObservationTables, has_commands: bool) -> Training:
+    parts = alignment.parts
+    leads_on, fails = np.hstack([part.leads_on for part in parts]), np.hstack([part.fails for part in parts])
+    has_probability = leads_on & np.isfinite(np.hstack([part.behaviour.log_probabilities for part in parts]))
+    signals = [recorded_signals(part) for part in parts if part.leads_on.any()]
+    return Training(
+        can_train=True,
+        lacks=[],
+        actions_from=alignment.source,
+        steps=int(leads_on.sum()),
+        steps_with_probability=int(has_probability.sum()),
+        episodes=int(np.count_nonzero(leads_on & ~np.roll(leads_on, -1))),
+        failures=int(fails.sum()),
+        methods=methods_allowed(bool(has_probability.any()), bool(tables.spec.action.table), has_commands),
+        signals=[name for name in signals[0] if all(name in each for each in signals)],
+    )
+
+
+def _reason(error: InputError, recording: Recording) -> str:
+    return str(error).removeprefix(f"{recording.path}: ")
