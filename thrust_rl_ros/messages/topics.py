@@ -1,0 +1,46 @@
+"""The standard topics and their message types. Names are relative to the node's namespace.
+
+The launch files import this, so it needs the standard library alone.
+"""
+
+JOINT_STATE = "sensor_msgs/msg/JointState"
+IMU = "sensor_msgs/msg/Imu"
+ODOMETRY = "nav_msgs/msg/Odometry"
+TWIST = "geometry_msgs/msg/Twist"
+TWIST_STAMPED = "geometry_msgs/msg/TwistStamped"
+JOY = "sensor_msgs/msg/Joy"
+FLOAT64_ARRAY = "std_msgs/msg/Float64MultiArray"
+FLOAT32_ARRAY = "std_msgs/msg/Float32MultiArray"
+STRING = "std_msgs/msg/String"
+DIAGNOSTIC_ARRAY = "diagnostic_msgs/msg/DiagnosticArray"
+
+JOINT_STATES_TOPIC = "joint_states"
+IMU_TOPIC = "imu/data"
+ODOMETRY_TOPIC = "odom"
+CMD_VEL_TOPIC = "cmd_vel"
+JOY_TOPIC = "joy"
+JOINT_COMMANDS_TOPIC = "joint_commands"
+JOINT_GAINS_TOPIC = "joint_gains"
+STEP_TOPIC = "~/step"
+MODE_TOPIC = "~/mode"
+DIAGNOSTICS_TOPIC = "/diagnostics"
+
+# The command interfaces of ros2_control, and the topic of the forward controller for each.
+INTERFACES = ("position", "velocity", "effort")
+FORWARD_TOPICS = {interface: f"{interface}_commands" for interface in INTERFACES}
+
+# The topic of each sensor, by the name that contract/signals.py and the bag settings give it.
+SENSOR_TOPICS = {"joint_states": JOINT_STATES_TOPIC, "imu": IMU_TOPIC, "odom": ODOMETRY_TOPIC}
+
+# These lead to and from the robot, so each has a launch argument that remaps it.
+ROBOT_TOPIC_TYPES = {
+    JOINT_STATES_TOPIC: JOINT_STATE,
+    IMU_TOPIC: IMU,
+    ODOMETRY_TOPIC: ODOMETRY,
+    CMD_VEL_TOPIC: TWIST,
+    JOY_TOPIC: JOY,
+    JOINT_COMMANDS_TOPIC: JOINT_STATE,
+    JOINT_GAINS_TOPIC: JOINT_STATE,
+    **dict.fromkeys(FORWARD_TOPICS.values(), FLOAT64_ARRAY),
+}
+TOPIC_TYPES = ROBOT_TOPIC_TYPES | {STEP_TOPIC: FLOAT64_ARRAY, MODE_TOPIC: STRING, DIAGNOSTICS_TOPIC: DIAGNOSTIC_ARRAY}
