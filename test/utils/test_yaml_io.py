@@ -90,11 +90,11 @@ def test_launch_files_can_import_the_reader_without_pydantic_or_numpy():
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("a: 1\nb: [1\nc: 2", "line 3 is not valid YAML.*close what line 2 opens"),
-        ("```yaml\na: 1\n```", "line 1 starts with ```"),
-        ("a:\n\tb: 1", "line 2 has a tab"),
-        ("a:\xa01\nb: 2", "line 1 has a no-break space"),
-        ("a: 1\nb:2\nc: 3", "line 2 has no space after its colon"),
+        ("a: 1\nb: [1\nc: 2", "line 3 is not valid YAML: while parsing a flow sequence on line 2, expected ',' or ']'"),
+        ("```yaml\na: 1\n```", "line 1 is not valid YAML: .*found character '`' that cannot start any token"),
+        ("a:\n\tb: 1", r"line 2 is not valid YAML: .*found character '\\t'"),
+        ("a:\xa01\nb: 2", "line 2 is not valid YAML: mapping values are not allowed here"),
+        ("a: 1\nb:2\nc: 3", "line 3 is not valid YAML: .*key on line 2, could not find expected ':'"),
         ("a: 1\nb: 2\na: 3", "line 3 repeats the key 'a'"),
         ("- 1", "key: value"),
         (b"a: \xff\xfe\xfd", "UTF-8"),

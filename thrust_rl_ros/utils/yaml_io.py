@@ -15,13 +15,6 @@ from thrust_rl_ros.utils.files import MIB, read_bytes
 MAX_BYTES = 1 * MIB
 MAX_DEPTH = 32
 MAX_VALUES = 200_000
-# Slips that cannot be seen, or that PyYAML reports in other words or a line late.
-_SLIPS = (
-    (r"^\s*```", "starts with ```. Remove the lines that fence the YAML."),
-    (r"^[^#]*\t", "has a tab. Use spaces in its place."),
-    (r"^[^#]*\xa0", "has a no-break space, as text copied from a web page may. Use plain spaces."),
-    (r"^[ -]*\w+:[^\s:]", "has no space after its colon. Add one."),
-)
 
 
 @dataclass(frozen=True)
@@ -104,25 +97,13 @@ def parse_yaml(data: bytes) -> Any:
     except InputError:
         raise
     except yaml.MarkedYAMLError as error:
-        raise InputError(_describe(error)) from None
+        where = f"line {error.problem_mark.line + 1}" if error.problem_mark else "the text"
+        # The context often holds the real mistake, such as the line on which a bracket was left open.
+        context_line = f" on line {error.context_mark.line + 1}" if error.context_mark else ""
+        context = f"{error.context}{context_line}, " if error.context else ""
+        raise InputError(f"{where} is not valid YAML: {context}{error.problem}. Correct it.") from None
     except (yaml.YAMLError, ValueError, LookupError, AttributeError) as error:
         raise InputError(f"not readable as YAML: {one_line(error)}. Correct it and save it as UTF-8.") from None
-
-
-def _describe(error: yaml.MarkedYAMLError) -> str:
-    mark = error.problem_mark
-    if mark is None:
-        return f"the text is not valid YAML: {error.problem}. Correct it."
-    lines = (mark.buffer or "").splitlines()
-    for index in range(max(mark.line - 1, 0), min(mark.line + 1, len(lines))):
-        for pattern, problem in _SLIPS:
-            if re.match(pattern, lines[index].lstrip("\ufeff")):
-                return f"line {index + 1} {problem}"
-    # An open bracket or quote shows only where the next key starts.
-    start = error.context_mark
-    is_open = start and start.line < mark.line and re.search("flow|quoted", error.context or "")
-    advice = f"Correct it, or close what line {start.line + 1} opens." if start and is_open else "Correct it."
-    return f"line {mark.line + 1} is not valid YAML: {error.problem}. {advice}"
 
 
 def read_yaml(path: Path) -> dict[str, Any]:
