@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from support import ROVER
-from support.dialects import write_unitree
+from support.framework_files import write_unitree
 from support.policies import contract, echo
 from thrust_rl_ros import write_policy
 from thrust_rl_ros.cli.main import main

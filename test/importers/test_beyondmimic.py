@@ -4,7 +4,7 @@ import pytest
 from onnx import TensorProto, helper
 from scipy.spatial.transform import Rotation
 
-from support.dialects import write_mjlab
+from support.framework_files import write_mjlab
 from support.importing import BIPED, LEGS, WAIST, assert_acts_like, imported, samples, seen_by_torso, step
 from support.policies import network
 from thrust_rl_ros.utils.errors import InputError

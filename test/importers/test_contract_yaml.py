@@ -8,7 +8,7 @@ import pytest
 from onnx import helper
 
 from support import MODELS, ROOT
-from support.dialects import DEPLOY_YAML, write_unitree
+from support.framework_files import DEPLOY_YAML, write_unitree
 from support.importing import BIPED, LEGS, imported, step, write_network, write_yaml
 from support.policies import contract, echo, network, remembering
 from thrust_rl_ros import write_policy

@@ -1,6 +1,6 @@
 import pytest
 
-from support.dialects import DEPLOY_YAML, write_mjlab, write_unitree
+from support.framework_files import DEPLOY_YAML, write_mjlab, write_unitree
 from support.importing import (
     imported,
     write_network,
@@ -21,7 +21,7 @@ def test_a_policy_is_found_from_either_file_or_any_folder_above(tmp_path, monkey
 def test_no_policy_several_and_a_cut_off_one_are_told_apart(tmp_path):
     with pytest.raises(InputError, match="no such file or folder"):
         find_policy(tmp_path / "absent")
-    with pytest.raises(InputError, match=r"found no policy.*unitree_rl_lab.*mjlab"):
+    with pytest.raises(InputError, match=r"found no policy.*a contract in YAML.*Isaac Lab.*unitree_rl_lab"):
         find_policy(tmp_path)
     first, second = write_mjlab(tmp_path / "a" / "run.onnx"), write_mjlab(tmp_path / "b" / "run.onnx")
     with pytest.raises(InputError, match="holds 2 policies"):

@@ -3,7 +3,7 @@ import pytest
 from onnx import helper
 
 from support import CART_POLE
-from support.dialects import write_mjlab
+from support.framework_files import write_mjlab
 from support.importing import (
     imported,
     step,
@@ -55,7 +55,7 @@ def test_mjlab_passive_joints_are_told_by_the_robot(tmp_path):
 
 
 @pytest.mark.usefixtures("users_package")
-def test_a_term_that_the_dialect_lacks_comes_from_the_users_package(tmp_path):
+def test_a_term_that_the_importer_lacks_comes_from_the_users_package(tmp_path):
     write_mjlab(tmp_path / "run.onnx", linear(np.eye(5, 4)), observation_names="joint_pos,smoothed_range")
     assert "range" in imported(tmp_path).tables.extras
 

@@ -4,7 +4,7 @@ import onnx
 import pytest
 
 from support import ROVER
-from support.dialects import write_mjlab, write_unitree
+from support.framework_files import write_mjlab, write_unitree
 from support.importing import BIPED, LEGS, imported, write_yaml
 from support.policies import WHEELS, contract, echo
 from thrust_rl_ros.cli.main import main

@@ -4,7 +4,7 @@ import pytest
 from scipy.spatial.transform import Rotation
 
 from support import CART_POLE
-from support.dialects import DEPLOY_YAML, write_unitree
+from support.framework_files import DEPLOY_YAML, write_unitree
 from support.importing import (
     BIPED,
     LEGS,

@@ -2,9 +2,11 @@
 
 import argparse
 import sys
+import textwrap
 from typing import Any
 
 from thrust_rl_ros.cli.common import Outcome, add_subcommand, count, printable, progress, seconds
+from thrust_rl_ros.importers.registry import readable_formats
 from thrust_rl_ros.utils.files import expand_path
 from thrust_rl_ros.utils.interrupts import uninterrupted
 
@@ -13,10 +15,10 @@ def register(subcommands: Any) -> None:
     """Add the subcommand."""
     summary = "convert a policy from another framework into one policy file"
     parser = add_subcommand(subcommands, "import", summary, "import logs/run --robot robot.xml -o policy.onnx", _run)
-    parser.description = (
-        f"{summary}. It reads rl_sar, quadruped_ros2_control, unitree_rl_gym,\n"
-        "unitree_rl_lab, unitree_rl_mjlab, Isaac Lab, mjlab, MuJoCo Playground, BeyondMimic, and any network with a\n"
-        "contract in YAML. A TorchScript file is a program, and is run: import only those that you trust."
+    parser.description = textwrap.fill(
+        f"{summary}. It reads {readable_formats()}. "
+        "A TorchScript file is a program, and is run: import only those that you trust.",
+        width=110,
     )
     add = parser.add_argument
     add("source", type=expand_path, help="the policy's main file, or a folder above it")

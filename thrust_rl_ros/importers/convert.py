@@ -18,7 +18,7 @@ from thrust_rl_ros.importers.joint_names import Renaming
 from thrust_rl_ros.importers.network.parity import Comparison, PlainNetwork, compare
 from thrust_rl_ros.importers.network.ports import network_section
 from thrust_rl_ros.importers.options import ImportOptions, Notes
-from thrust_rl_ros.importers.source import Source
+from thrust_rl_ros.importers.source import SourceFiles
 from thrust_rl_ros.inference.reference import policy_bytes
 from thrust_rl_ros.utils.errors import InputError, Key, MisfitError, error_context
 from thrust_rl_ros.utils.files import write_atomically
@@ -34,7 +34,7 @@ class Imported:
     """What was written, and from what."""
 
     spec: PolicySpec
-    source: Source
+    source: SourceFiles
     comparison: Comparison
     warnings: list[str]
 
@@ -67,32 +67,32 @@ def import_policy(
     `announce` takes what the user must read at once, and `advance` the share that is done and the next stage.
     """
     advance(0.0, "finding the policy")
-    dialect, files = find_policy(source, contract, preset is not None)
-    is_policy_file = dialect is contract_yaml and files.main == files.network
+    importer, files = find_policy(source, contract, preset is not None)
+    is_policy_file = importer is contract_yaml and files.main == files.network
     if is_policy_file and not (changes or rename or control_dt or robot_path):
         raise InputError(f"{source} is a thrust_rl_ros policy already. Use it as it is, or change it with --set.")
     _check_replaceable(output)
     advance(0.1, "reading its contract")
-    hints = ImportOptions(None, joints, preset, extra or {}, Renaming(rename))
+    options = ImportOptions(None, joints, preset, extra or {}, Renaming(rename))
     if robot_path is not None:
         from thrust_rl_ros.sim.model import load_robot  # MuJoCo is needed only with a robot.
 
-        hints.robot = load_robot(robot_path)
+        options.robot = load_robot(robot_path)
     changes = [*([f"control_dt={control_dt!r}"] if control_dt else ()), *changes]
     keys_set = {change.partition("=")[0].strip() for change in changes}
     notes = Notes(keys_set)
-    read = dialect.read(files, hints, notes)
-    is_written = dialect is contract_yaml and not is_policy_file
+    read = importer.read(files, options, notes)
+    is_written = importer is contract_yaml and not is_policy_file
     typed = (contract_yaml.ContractFile if is_written else _TranslatedFile)(files.main, changes)
     with typed.locating_errors():
-        hints.refuse_unused()
-        spec = finalise.with_changes(read if dialect is contract_yaml else finalise.without_repeats(read), changes)
-        if dialect is contract_yaml and (earlier := files.earlier_policy):
+        options.refuse_unused()
+        spec = finalise.with_changes(read if importer is contract_yaml else finalise.without_repeats(read), changes)
+        if importer is contract_yaml and (earlier := files.earlier_policy):
             contract_yaml.note_edits(spec, earlier.spec, notes)
             spec = finalise.without_stale_statistics(spec, earlier.spec, notes)
         # A limit that the user wrote holds. A framework's own is often a placeholder.
         stated = {key for key, value in spec.limits if value and (is_written or {"limits", f"limits.{key}"} & keys_set)}
-        spec = finalise.fitted_to_robot(spec, hints, notes, stated)
+        spec = finalise.fitted_to_robot(spec, options, notes, stated)
     if files.is_torchscript:
         announce(f"Running {files.network}. A TorchScript file is a program: import only those that you trust.")
     with typed.locating_errors():
@@ -104,7 +104,7 @@ def import_policy(
             comparison = compare(network, spec, PlainNetwork(files.network).stepper)
         assumptions = list(dict.fromkeys([*spec.origin.assumptions, *notes.assumptions]))
         spec = spec.model_copy(
-            update={"origin": Origin(framework=spec.origin.framework or dialect.NAME, assumptions=assumptions)}
+            update={"origin": Origin(framework=spec.origin.framework or importer.NAME, assumptions=assumptions)}
         )
         advance(0.9, "recording the reference sequence")
         data = policy_bytes(network, spec)
@@ -113,7 +113,7 @@ def import_policy(
 
 
 def _from_torchscript(
-    files: Source, spec: PolicySpec, notes: Notes, float32: bool, advance: OnProgress
+    files: SourceFiles, spec: PolicySpec, notes: Notes, float32: bool, advance: OnProgress
 ) -> tuple[onnx.ModelProto, PolicySpec, Comparison]:
     advance(0.2, "loading torch")
     from thrust_rl_ros.importers.network.torchscript import Script

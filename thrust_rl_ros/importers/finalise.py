@@ -56,11 +56,11 @@ def with_changes(contract: dict[str, Any], changes: Sequence[str]) -> PolicySpec
     return validate(PolicySpec, contract)
 
 
-def fitted_to_robot(spec: PolicySpec, hints: ImportOptions, notes: Notes, keeps_limits: set[str]) -> PolicySpec:
+def fitted_to_robot(spec: PolicySpec, options: ImportOptions, notes: Notes, keeps_limits: set[str]) -> PolicySpec:
     """Rename the joints, and take the model's position and torque limits, except those in `keeps_limits`."""
     contract: dict[str, Any] = spec.model_dump(exclude={"motion"}) | {"motion": spec.motion}
-    hints.renaming.apply(contract)
-    if (robot := hints.robot) and spec.joint_names:
+    options.renaming.apply(contract)
+    if (robot := options.robot) and spec.joint_names:
         # The model may have either name: the other is then that of the driver.
         names = next(
             (own for own in (contract["joint_names"], spec.joint_names) if set(own) <= set(robot.joint_names)), None

@@ -1,151 +1,128 @@
-"""Finds the one policy in a file or under a folder, and its dialect."""
+"""Finds the one policy in a file or under a folder, and the importer that can read it."""
 
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any, Protocol
 
-from thrust_rl_ros.importers.frameworks import (
-    beyondmimic,
-    contract_yaml,
-    isaac_lab,
-    mjlab,
-    playground,
-    quadruped_ros2_control,
-    rl_sar,
-    unitree_rl_gym,
-    unitree_rl_lab,
-)
-from thrust_rl_ros.importers.options import ImportOptions, Notes
-from thrust_rl_ros.importers.source import NETWORK_SUFFIXES, YAML_SUFFIXES, Candidate, Source
+from thrust_rl_ros.importers.frameworks import contract_yaml, playground
+from thrust_rl_ros.importers.registry import FRAMEWORKS, Framework, Importer, readable_formats
+from thrust_rl_ros.importers.source import NETWORK_SUFFIXES, YAML_SUFFIXES, Candidate, SourceFiles
 from thrust_rl_ros.utils.errors import InputError, error_context, listed
 from thrust_rl_ros.utils.files import check_readable
 from thrust_rl_ros.utils.yaml_io import MAX_BYTES
 
 MAX_ENTRIES_SEARCHED = 50_000
-# Where the frameworks keep the settings of a network, seen from its folder.
-_NEARBY = ("*", "params/*", "../params/*", "../io_descriptors/*", "../*", "../../deploy_*/configs/*")
+
+# A framework whose importer has recognised these files as a policy.
+_Claim = tuple[Framework, SourceFiles]
 
 
-class Importer(Protocol):
-    """An importer module."""
+def find_policy(source: Path, contract: Path | None = None, has_preset: bool = False) -> tuple[Importer, SourceFiles]:
+    """Return the importer and the files of the one policy at or under `source`.
 
-    NAME: str
-
-    def claim(self, file: Candidate) -> Path | None:
-        """Return where the network is, if `file` is the main file of a policy in this dialect."""
-
-    def read(self, source: Source, hints: ImportOptions, notes: Notes) -> dict[str, Any]:
-        """Return the policy's contract."""
-
-
-# Where several describe one network, the first holds.
-DIALECTS: tuple[Importer, ...] = (
-    contract_yaml,
-    unitree_rl_lab,
-    beyondmimic,
-    mjlab,
-    isaac_lab,
-    quadruped_ros2_control,
-    rl_sar,
-    unitree_rl_gym,
-    playground,
-)
-_IN_TWO_FILES = (isaac_lab, unitree_rl_gym)
-Found = tuple[Importer, Source]
-
-
-def find_policy(source: Path, contract: Path | None = None, has_preset: bool = False) -> Found:
-    """Return the dialect and the files of the one policy at or under `source`."""
+    With a `contract` or a preset, the user has described the network, so only the network is searched for.
+    """
     if not source.exists():
         raise InputError(f"{source}: no such file or folder. Check the path.")
     files = [path for path in _files_under(Path(os.path.abspath(source))) if path.is_file()]
-    is_network = not source.is_dir() and source.suffix.lower() not in YAML_SUFFIXES
-    networks = files if is_network else [path for path in files if path.suffix.lower() in NETWORK_SUFFIXES]
+    may_be_network = not source.is_dir() and source.suffix.lower() not in YAML_SUFFIXES
+    networks = files if may_be_network else [path for path in files if path.suffix.lower() in NETWORK_SUFFIXES]
     if contract or has_preset:
         networks = _without_policy_files(networks)
         if len(networks) != 1:
             raise InputError(f"{source} holds {len(networks)} networks. Give the network's own file as the source.")
-        return (
-            (contract_yaml, Source(contract, networks[0]))
-            if contract
-            else (playground, Source(networks[0], networks[0]))
-        )
-    if not is_network and not source.is_dir():
+        if contract:
+            return contract_yaml, SourceFiles(contract, networks[0])
+        return playground, SourceFiles(networks[0], networks[0])
+    if not may_be_network and not source.is_dir():
         with error_context(source):
             check_readable(source, MAX_BYTES)
-    if is_network and Candidate(files[0]).is_policy:
-        return contract_yaml, Source(files[0], files[0])
+    if may_be_network and Candidate(files[0]).is_policy:
+        return contract_yaml, SourceFiles(files[0], files[0])
+    framework, found = _only_claim(source, files, networks)
+    return framework.importer, found
+
+
+def _only_claim(source: Path, files: list[Path], networks: list[Path]) -> _Claim:
+    """Show the files to every importer, and refuse unless they make exactly one policy."""
     unreadable: dict[Path, InputError] = {}
-    found = [] if is_network else _claims(files, unreadable)
-    found = [each for each in found if each[1].network.is_file()] or found
-    if len(found) == 1 and found[0][1].main == found[0][1].network:
-        found = _claims_on(found[0][1].network, unreadable)
-    elif not found:
+    claims = _claims(files, unreadable)
+    claims = [(framework, each) for framework, each in claims if each.network.is_file()] or claims
+    if len(claims) == 1 and claims[0][1].main == claims[0][1].network:
+        # The network describes itself, but a file near it may take precedence.
+        claims = _claims_on(claims[0][1].network, unreadable)
+    elif not claims:
         networks = _without_policy_files(networks)
         if len({path.with_suffix("") for path in networks}) == 1:
-            found = _claims_on(networks[0], unreadable)
-    if len(found) > 1:
-        names = listed([os.path.relpath(each.main, source) for _, each in found])
-        raise InputError(f"{source} holds {len(found)} policies: {names}. Give one of them.")
-    if not found:
-        raise next(iter(unreadable.values())) if unreadable else _nothing_in(source, networks)
+            claims = _claims_on(networks[0], unreadable)
+    if len(claims) > 1:
+        names = listed([os.path.relpath(each.main, source) for _, each in claims])
+        raise InputError(f"{source} holds {len(claims)} policies: {names}. Give one of them.")
+    if not claims:
+        raise next(iter(unreadable.values())) if unreadable else _no_policy_error(source, networks)
+    framework, found = claims[0]
     for path, error in unreadable.items():
-        # It may be the one that was meant, with a slip in it.
-        if path.parent == found[0][1].network.parent and path.suffix.lower() in YAML_SUFFIXES:
+        # Broken YAML beside the network may be the file that the user meant.
+        if path.parent == found.network.parent and path.suffix.lower() in YAML_SUFFIXES:
             raise error
-    return found[0]
+    return framework, found
 
 
-def _claims(files: Iterable[Path], unreadable: dict[Path, InputError]) -> list[Found]:
-    claims: dict[Path, list[Found]] = {}
+def _claims(files: Iterable[Path], unreadable: dict[Path, InputError]) -> list[_Claim]:
+    """Return one claim for each policy among the files. Files that cannot be parsed are added to `unreadable`."""
+    by_network: dict[Path, list[_Claim]] = {}
     for file in map(Candidate, dict.fromkeys(files)):
         try:
-            for dialect in () if file.is_policy else DIALECTS:
-                if network := dialect.claim(file):
-                    claims.setdefault(network.with_suffix(""), []).append((dialect, Source(file.path, network)))
+            if file.is_policy:
+                continue
+            for framework in FRAMEWORKS:
+                network = framework.importer.claim(file)
+                if network:
+                    claim = framework, SourceFiles(file.path, network)
+                    by_network.setdefault(network.with_suffix(""), []).append(claim)
         except InputError as error:
             unreadable[file.path] = error
-    return [policy for rivals in claims.values() for policy in _policies_among(rivals)]
+    return [policy for claims in by_network.values() for policy in _distinct_policies(claims)]
 
 
-def _policies_among(rivals: list[Found]) -> list[Found]:
-    """Of the files that describe one network, a copy such as 'config (2).yaml' yields to the original."""
-    dialect = min((dialect for dialect, _ in rivals), key=DIALECTS.index)
-    originals: list[Source] = []
-    for source in sorted((source for each, source in rivals if each is dialect), key=lambda each: len(each.main.name)):
+def _distinct_policies(claims: list[_Claim]) -> list[_Claim]:
+    """Of the claims on one network, keep those of the earliest framework, without copies such as 'config (2).yaml'."""
+    framework = min((framework for framework, _ in claims), key=FRAMEWORKS.index)
+    sources = [source for each, source in claims if each is framework]
+    originals: list[SourceFiles] = []
+    for source in sorted(sources, key=lambda each: len(each.main.name)):
         if not any(original.main.stem in source.main.stem for original in originals):
             originals.append(source)
-    is_pair = dialect in _IN_TWO_FILES and len(originals) == 2
-    return [(dialect, source) for source in originals[: 1 if is_pair else None]]
+    if framework.has_two_main_files and len(originals) == 2:
+        originals = originals[:1]  # The importer finds the other file itself.
+    return [(framework, source) for source in originals]
 
 
-def _claims_on(network: Path, unreadable: dict[Path, InputError]) -> list[Found]:
-    """Look around a network for the files that describe it."""
-    nearby = [
-        Path(os.path.abspath(path)) for pattern in _NEARBY for path in sorted(network.parent.glob(f"{pattern}.y*ml"))
-    ]
-    claims = _claims([network, *nearby], unreadable)
+def _claims_on(network: Path, unreadable: dict[Path, InputError]) -> list[_Claim]:
+    """Search the folders around a network for the files that describe it."""
+    patterns = dict.fromkeys(["*.y*ml", *(pattern for framework in FRAMEWORKS for pattern in framework.nearby)])
+    nearby = [Path(os.path.abspath(path)) for pattern in patterns for path in sorted(network.parent.glob(pattern))]
     return [
-        (dialect, Source(source.main, source.network if source.main == source.network else network))
-        for dialect, source in claims
+        (framework, SourceFiles(source.main, source.network if source.main == source.network else network))
+        for framework, source in _claims([network, *nearby], unreadable)
         if source.network.with_suffix("") == network.with_suffix("")
     ]
 
 
 def _without_policy_files(networks: list[Path]) -> list[Path]:
-    """Earlier imports may lie beside their source."""
+    """Leave out the results of earlier imports, which may lie beside their source."""
     return [path for path in networks if len(networks) == 1 or not Candidate(path).is_policy]
 
 
-def _nothing_in(source: Path, networks: list[Path]) -> InputError:
+def _no_policy_error(source: Path, networks: list[Path]) -> InputError:
     if networks:
         return InputError(
             f"{source}: no file says what the network {networks[0].name} reads and does. Keep it among its framework's "
             "files, describe it with --contract FILE, or give a --preset. See docs/import.md."
         )
-    frameworks = ", ".join(dialect.NAME for dialect in DIALECTS[1:])
-    return InputError(f"{source}: found no policy of {frameworks}, and no contract. docs/import.md lists their files.")
+    return InputError(
+        f"{source}: found no policy. These can be imported: {readable_formats()}. docs/import.md lists their files."
+    )
 
 
 def _files_under(source: Path) -> Iterator[Path]:

@@ -68,7 +68,7 @@ class Candidate:
 
 
 @dataclass(frozen=True)
-class Source:
+class SourceFiles:
     """A policy's main file and its network, which may be one file."""
 
     main: Path

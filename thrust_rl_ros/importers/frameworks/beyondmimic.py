@@ -12,7 +12,7 @@ from thrust_rl_ros.importers import motion_clips
 from thrust_rl_ros.importers.frameworks.mjlab_metadata import TERMS, Metadata, default_period
 from thrust_rl_ros.importers.network.parity import PlainNetwork
 from thrust_rl_ros.importers.options import ImportOptions, Notes
-from thrust_rl_ros.importers.source import Candidate, Source
+from thrust_rl_ros.importers.source import Candidate, SourceFiles
 from thrust_rl_ros.utils.errors import InputError, error_context
 
 NAME = "beyondmimic"
@@ -33,7 +33,7 @@ def claim(file: Candidate) -> Path | None:
     return file.path if tracks and "observation_names" in metadata else None
 
 
-def read(source: Source, hints: ImportOptions, notes: Notes) -> dict[str, Any]:
+def read(source: SourceFiles, options: ImportOptions, notes: Notes) -> dict[str, Any]:
     """Translate the metadata, and read the clip out of the network, whose observation needs it a step earlier."""
     metadata = Metadata(source.model)
     with error_context(source.main):
@@ -48,17 +48,17 @@ def read(source: Source, hints: ImportOptions, notes: Notes) -> dict[str, Any]:
                 term = _ANCHOR_TERMS[name]
                 if term == "motion_anchor_position":
                     notes.assume("The robot's place is the sum of the odometry's velocity, so it drifts with that.")
-                return {"term": term, "params": _body(anchor, bodies[0], joints, hints, notes).model_dump()}
+                return {"term": term, "params": _body(anchor, bodies[0], joints, options, notes).model_dump()}
             known = TERMS | {"command": "motion_joints"}
-            return {"term": known[name]} if name in known else hints.users_term(name, [*known, *_ANCHOR_TERMS])
+            return {"term": known[name]} if name in known else options.users_term(name, [*known, *_ANCHOR_TERMS])
 
-        contract = metadata.contract(source.main, meaning, hints, notes)
+        contract = metadata.contract(source.main, meaning, options, notes)
     contract["observation"].append({"term": "step_count", "params": {"first_step": 1}, "input": _TIME})
     limits = {"tilt": motion_clips.tilt_limit(motion, notes)}
     return contract | {"control_dt": default_period(notes), "motion": motion, "limits": limits}
 
 
-def _clip(source: Source, anchor: int, bodies: int) -> Motion:
+def _clip(source: SourceFiles, anchor: int, bodies: int) -> Motion:
     graph = source.model.graph
     constants = [each.t for node in graph.node for each in node.attribute if each.type == onnx.AttributeProto.TENSOR]
     lengths = [tensor.dims[0] for tensor in (*graph.initializer, *constants) if tensor.dims[1:] == [bodies, 4]]
@@ -77,13 +77,13 @@ def _clip(source: Source, anchor: int, bodies: int) -> Motion:
     return motion_clips.motion_of(positions, velocities, places[:, 3 * anchor :][:, :3], xyzw)
 
 
-def _body(anchor: str, root: str, joints: list[str], hints: ImportOptions, notes: Notes) -> Body:
+def _body(anchor: str, root: str, joints: list[str], options: ImportOptions, notes: Notes) -> Body:
     """The IMU is on the base, and the anchor may be some joints away."""
-    if hints.robot is not None:
+    if options.robot is not None:
         from thrust_rl_ros.importers.robot_model import body_from_imu
 
-        if body := body_from_imu(hints.robot, anchor):
-            own_names = {hints.renaming(name): name for name in joints} | {name: name for name in joints}
+        if body := body_from_imu(options.robot, anchor):
+            own_names = {options.renaming(name): name for name in joints} | {name: name for name in joints}
             chain = [
                 each.model_copy(update={"joint": own_names[each.joint]})
                 for each in body.chain

@@ -7,7 +7,7 @@ from typing import Any
 from thrust_rl_ros.contract.spec import VERSION, PolicySpec
 from thrust_rl_ros.importers.finalise import without_repeats
 from thrust_rl_ros.importers.options import ImportOptions, Notes
-from thrust_rl_ros.importers.source import Candidate, Source, only_network
+from thrust_rl_ros.importers.source import Candidate, SourceFiles, only_network
 from thrust_rl_ros.utils.errors import InputError, Key, refuse_newer
 from thrust_rl_ros.utils.files import expand_path, write_atomically
 from thrust_rl_ros.utils.yaml_io import TypedFile, format_yaml, lines_along, read_yaml
@@ -40,7 +40,7 @@ def claim(file: Candidate) -> Path | None:
     raise InputError(f"{file.path}: there is no network beside it. Name the file, as in `source: network.onnx`.")
 
 
-def read(source: Source, hints: ImportOptions, notes: Notes) -> dict[str, Any]:
+def read(source: SourceFiles, options: ImportOptions, notes: Notes) -> dict[str, Any]:
     """Return the contract. A policy file as the main file gives its own."""
     earlier = source.earlier_policy
     contract = _as_document(earlier.spec) if earlier and source.main == source.network else read_yaml(source.main)
@@ -53,7 +53,7 @@ def read(source: Source, hints: ImportOptions, notes: Notes) -> dict[str, Any]:
         if "joint_names" not in contract and "kp" in contract:
             lists = [contract.get(key) for key in ("default_position", "kp", "kd")]
             count = max((len(each) for each in lists if isinstance(each, list)), default=0)
-            contract["joint_names"] = hints.names_for(count or len(hints.actuators() or ()), notes)
+            contract["joint_names"] = options.names_for(count or len(options.actuators() or ()), notes)
         shared = contract.pop("every_term", {})
         if not isinstance(shared, dict):
             raise InputError("give 'key: value' pairs, such as history_length: 5.", "every_term")

@@ -134,7 +134,7 @@ class Environment:
             terms += [(str(name), entry | shared) for name, entry in entries.items() if isinstance(entry, dict)]
         return terms
 
-    def observation(self, joints: list[str], hints: ImportOptions) -> dict[str, Any]:
+    def observation(self, joints: list[str], options: ImportOptions) -> dict[str, Any]:
         """Return a contract's `observation` and `history`."""
         terms, flattened = [], set()
         for name, entry in self.terms():
@@ -143,7 +143,7 @@ class Environment:
                 if term.modifiers:
                     raise InputError("its modifiers cannot be imported. Describe the policy with --contract.")
                 shaping = {"scale": term.scale or [1.0], "clip": term.clip, "history_length": term.history_length or 1}
-                terms.append(self._meaning(name, term, shaping, joints, hints) | {"name": name})
+                terms.append(self._meaning(name, term, shaping, joints, options) | {"name": name})
             flattened |= {term.flatten_history_dim} if term.history_length else set()
         if not terms:
             raise InputError("it has no observations.policy, as a manager-based task has. Describe it with --contract.")
@@ -210,12 +210,12 @@ class Environment:
         return chosen if selection.preserve_order else [name for name in joints if name in chosen]
 
     def _meaning(
-        self, name: str, term: _Term, shaping: dict[str, Any], joints: list[str], hints: ImportOptions
+        self, name: str, term: _Term, shaping: dict[str, Any], joints: list[str], options: ImportOptions
     ) -> dict[str, Any]:
         function, params = isaac_terms.last_name(term.func), term.params or {}
         known = [*isaac_terms.KNOWN_TERMS, _WITHOUT_WHEELS, *_CLOCKS]
-        if name in hints.extra or function not in known or (function in _CLOCKS and _CLOCKS[function] not in params):
-            return hints.users_term(name, known) | shaping
+        if name in options.extra or function not in known or (function in _CLOCKS and _CLOCKS[function] not in params):
+            return options.users_term(name, known) | shaping
         if function in _CLOCKS:
             self._notes.assume(f"{term.func} is the sine and the cosine of a clock that starts at zero.")
             return {"term": "gait_phase", "params": {"period": params[_CLOCKS[function]]}} | shaping

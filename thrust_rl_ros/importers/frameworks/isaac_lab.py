@@ -9,7 +9,7 @@ from thrust_rl_ros.contract.spec import Numbers, Ranges, each
 from thrust_rl_ros.importers.frameworks import isaac_terms
 from thrust_rl_ros.importers.frameworks.isaac_env import Environment, read_agent
 from thrust_rl_ros.importers.options import ImportOptions, Notes, Unknown
-from thrust_rl_ros.importers.source import Candidate, Source, first_file, only_network
+from thrust_rl_ros.importers.source import Candidate, SourceFiles, first_file, only_network
 from thrust_rl_ros.utils.errors import InputError, error_context, listed
 from thrust_rl_ros.utils.validation import validate
 from thrust_rl_ros.utils.yaml_io import read_yaml
@@ -74,7 +74,7 @@ def claim(file: Candidate) -> Path | None:
     return only_network([run / "exported", file.path.parent, run]) or run / "exported" / "policy.onnx"
 
 
-def read(source: Source, hints: ImportOptions, notes: Notes) -> dict[str, Any]:
+def read(source: SourceFiles, options: ImportOptions, notes: Notes) -> dict[str, Any]:
     """The descriptors know the joints' order, and env.yaml knows the motors and every term."""
     run = _run_of(source.main)
     folders = [run / folder for folder in (*_FOLDERS, ".")]
@@ -87,10 +87,10 @@ def read(source: Source, hints: ImportOptions, notes: Notes) -> dict[str, Any]:
     agent = read_agent(first_file(folder / "agent.yaml" for folder in folders))
     environment = Environment(settings, notes, agent) if settings else None
     if descriptors:
-        contract = _from_descriptors(descriptors, environment, hints, notes)
+        contract = _from_descriptors(descriptors, environment, options, notes)
     elif environment:
         with error_context(settings):
-            contract = _from_environment(environment, hints, notes)
+            contract = _from_environment(environment, options, notes)
     joints = contract["joint_names"]
     if environment:
         with error_context(settings):
@@ -118,22 +118,22 @@ def _run_of(path: Path) -> Path:
     return path.parent.parent if path.parent.name in _FOLDERS else path.parent
 
 
-def _from_environment(environment: Environment, hints: ImportOptions, notes: Notes) -> dict[str, Any]:
-    joints = hints.given_joints()
-    if not joints and hints.robot:
+def _from_environment(environment: Environment, options: ImportOptions, notes: Notes) -> dict[str, Any]:
+    joints = options.given_joints()
+    if not joints and options.robot:
         from thrust_rl_ros.importers.robot_model import level_by_level
 
-        trained = {hints.renaming(name) for name in environment.robot.joint_sdk_names or ()}
-        names = [name for name in hints.robot.joint_names if name in trained] or hints.robot.joint_names
-        joints = [hints.renaming.undo(name) for name in level_by_level(hints.robot, names)]
+        trained = {options.renaming(name) for name in environment.robot.joint_sdk_names or ()}
+        names = [name for name in options.robot.joint_names if name in trained] or options.robot.joint_names
+        joints = [options.renaming.undo(name) for name in level_by_level(options.robot, names)]
         notes.advice_on_misfit = "If the robot of training had other joints than --robot, name them with --joints."
     no_order = "Give --joints in the order of `robot.joint_names` in Isaac Lab, or export its IO descriptors."
     if not (joints := joints or environment.joints_named()):
         raise InputError(f"it names no joints. {no_order} With --robot, the order is worked out from the model.")
-    contract = environment.observation(joints, hints) | environment.gains(joints)
+    contract = environment.observation(joints, options) | environment.gains(joints)
     contract |= {"action": isaac_terms.action_section(environment.actions(joints)), "control_dt": environment.period()}
-    if environment.needs_order and not hints.joints:
-        if not (hints.robot and environment.is_physx):
+    if environment.needs_order and not options.joints:
+        if not (options.robot and environment.is_physx):
             raise InputError(f"the order of its joints cannot be known. {no_order}")
         notes.assume(
             f"The joints come level by level, as PhysX lists them: {', '.join(joints)}. If not, give --joints."
@@ -142,7 +142,7 @@ def _from_environment(environment: Environment, hints: ImportOptions, notes: Not
 
 
 def _from_descriptors(
-    path: Path, environment: Environment | None, hints: ImportOptions, notes: Notes
+    path: Path, environment: Environment | None, options: ImportOptions, notes: Notes
 ) -> dict[str, Any]:
     document = read_yaml(path)
     with error_context(path):
@@ -169,11 +169,11 @@ def _from_descriptors(
         terms = descriptors.observations.policy
         # Isaac Lab leaves out a term that has no descriptor.
         if environment and len(environment.terms()) > len(terms):
-            contract |= environment.observation(joints, hints)
+            contract |= environment.observation(joints, options)
         else:
             flattened = {term.overloads.flatten_history_dim for term in terms if term.overloads.history_length}
             contract["history"] = isaac_terms.history_section(flattened)
-            contract["observation"] = [_term(terms, place, pose, hints, notes) for place in range(len(terms))]
+            contract["observation"] = [_term(terms, place, pose, options, notes) for place in range(len(terms))]
             notes.advice_on_misfit = "The descriptors leave out terms that have none: put params/env.yaml beside them."
         gains = environment.gains(joints) if environment else {}
     if any(not isinstance(gains.get(key), list) for key in ("kp", "kd")):
@@ -187,14 +187,16 @@ def _from_descriptors(
     return contract | gains | {"joint_names": joints, "default_position": list(pose.values()), "limits": limits}
 
 
-def _term(terms: list[_Term], place: int, pose: dict[str, float], hints: ImportOptions, notes: Notes) -> dict[str, Any]:
+def _term(
+    terms: list[_Term], place: int, pose: dict[str, float], options: ImportOptions, notes: Notes
+) -> dict[str, Any]:
     term = terms[place]
     name = term.name if term.name not in [earlier.name for earlier in terms[:place]] else f"{term.name}_{place}"
     with error_context(f"observation '{name}'"):
         if term.extras.get("modifiers"):
             raise InputError("its modifiers cannot be imported. Describe the policy with --contract.")
-        if name in hints.extra or term.name not in isaac_terms.KNOWN_TERMS:
-            meaning = hints.users_term(name, isaac_terms.KNOWN_TERMS)
+        if name in options.extra or term.name not in isaac_terms.KNOWN_TERMS:
+            meaning = options.users_term(name, isaac_terms.KNOWN_TERMS)
         elif term.name == "generated_commands" and term.shape not in ([], [3]):
             raise InputError(f"this command is no velocity. Feed it with --extra {name}={term.shape[0]}.")
         else:

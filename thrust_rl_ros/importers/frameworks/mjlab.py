@@ -10,7 +10,7 @@ from thrust_rl_ros.importers.frameworks.mjlab_metadata import TERMS, Metadata, d
 from thrust_rl_ros.importers.frameworks.playground import PRESETS, two_leg_clock
 from thrust_rl_ros.importers.network.ports import input_width
 from thrust_rl_ros.importers.options import ImportOptions, Notes, Unknown
-from thrust_rl_ros.importers.source import Candidate, Source
+from thrust_rl_ros.importers.source import Candidate, SourceFiles
 from thrust_rl_ros.utils.errors import InputError, error_context
 from thrust_rl_ros.utils.validation import validate
 
@@ -35,18 +35,20 @@ def claim(file: Candidate) -> Path | None:
     return file.path if "observation_names" in file.metadata else None
 
 
-def read(source: Source, hints: ImportOptions, notes: Notes) -> dict[str, Any]:
+def read(source: SourceFiles, options: ImportOptions, notes: Notes) -> dict[str, Any]:
     """Translate the metadata into a contract."""
     metadata, controller = Metadata(source.model), _controller_of(source.network)
 
     def meaning(name: str) -> dict[str, Any]:
         commands = metadata.entries.get("command_names") or "twist"
-        if name == "command" and name not in hints.extra and not any(word in commands for word in ("twist", "vel")):
+        if name == "command" and name not in options.extra and not any(word in commands for word in ("twist", "vel")):
             raise InputError(f"its command '{commands:.80}' is no velocity. Feed it with --extra command=SIZE.")
-        return {"term": _TERMS[name]} if name in _TERMS and name not in hints.extra else hints.users_term(name, _TERMS)
+        return (
+            {"term": _TERMS[name]} if name in _TERMS and name not in options.extra else options.users_term(name, _TERMS)
+        )
 
     with error_context(source.main):
-        contract = metadata.contract(source.main, meaning, hints, notes)
+        contract = metadata.contract(source.main, meaning, options, notes)
         _set_clock(contract, input_width(source.model), notes)
     tilt, task = _TRAINING_TILT, "at which mjlab's velocity task ends an episode"
     if (

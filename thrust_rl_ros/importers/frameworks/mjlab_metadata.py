@@ -49,11 +49,11 @@ class Metadata:
         return _floats(self.words(key), key)
 
     def contract(
-        self, path: Path, meaning: Callable[[str], dict[str, Any]], hints: ImportOptions, notes: Notes
+        self, path: Path, meaning: Callable[[str], dict[str, Any]], options: ImportOptions, notes: Notes
     ) -> dict[str, Any]:
         """Translate all but the names of the terms, which is left to `meaning`."""
         joints, kp, kd = self.names("joint_names"), self.numbers("joint_stiffness"), self.numbers("joint_damping")
-        driven = _driven_joints(joints, len(kp), len(kd), hints)
+        driven = _driven_joints(joints, len(kp), len(kd), options)
         notes.assume("Term names mean what they do in the framework's own task: joint_pos is relative to the default.")
         notes.assume("Actions are not clipped; the metadata does not record clip_actions.", "action.clip")
         terms = self._shaped([meaning(name) for name in self.words("observation_names")], notes)
@@ -97,11 +97,11 @@ def default_period(notes: Notes) -> float:
     return _DEFAULT_CONTROL_DT
 
 
-def _driven_joints(joints: list[str], stiffnesses: int, dampings: int, hints: ImportOptions) -> list[str]:
+def _driven_joints(joints: list[str], stiffnesses: int, dampings: int, options: ImportOptions) -> list[str]:
     """Gains are listed for the actuated joints only."""
     driven = joints
     if stiffnesses != len(joints):
-        driven = [name for name in joints if {name, hints.renaming(name)} & set(hints.actuators() or ())]
+        driven = [name for name in joints if {name, options.renaming(name)} & set(options.actuators() or ())]
     if not len(driven) == stiffnesses == dampings:
         raise InputError(
             f"it has {len(joints)} joints, but {stiffnesses} stiffnesses and {dampings} dampings. "

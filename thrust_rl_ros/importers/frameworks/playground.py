@@ -7,7 +7,7 @@ from typing import Any
 
 from thrust_rl_ros.importers.network.ports import input_width, output_width
 from thrust_rl_ros.importers.options import ImportOptions, Notes, Unknown
-from thrust_rl_ros.importers.source import Candidate, Source, first_file
+from thrust_rl_ros.importers.source import Candidate, SourceFiles, first_file
 from thrust_rl_ros.utils.errors import InputError, did_you_mean, error_context
 
 NAME = "mujoco_playground"
@@ -84,9 +84,9 @@ def claim(file: Candidate) -> Path | None:
     return file.path if [value.name for value in file.network.graph.output] == ["continuous_actions"] else None
 
 
-def read(source: Source, hints: ImportOptions, notes: Notes) -> dict[str, Any]:
+def read(source: SourceFiles, options: ImportOptions, notes: Notes) -> dict[str, Any]:
     """Take a preset, and the gains and the pose from the task's model if that is at hand."""
-    name = (hints.preset or "").lower() or _preset_that_fits(source, notes)
+    name = (options.preset or "").lower() or _preset_that_fits(source, notes)
     if name not in PRESETS:
         raise InputError(f"unknown --preset '{name}'. {did_you_mean(name, PRESETS)}")
     preset = PRESETS[name]
@@ -107,7 +107,7 @@ def read(source: Source, hints: ImportOptions, notes: Notes) -> dict[str, Any]:
     if preset.tilt:
         notes.assume(f"The tilt limit is {math.degrees(preset.tilt):.0f} degrees.", "limits.tilt")
     notes.advice_on_misfit = f"This is not the task of {name}: give another --preset, or describe it with --contract."
-    return _joints(source, name, hints, notes) | {
+    return _joints(source, name, options, notes) | {
         "name": source.main.stem,
         "control_dt": _PERIOD,
         "observation": terms,
@@ -126,7 +126,7 @@ def two_leg_clock(place: int, notes: Notes, stops: bool = False) -> dict[str, An
     return {"term": "gait_phase", "params": params | standing}
 
 
-def _preset_that_fits(source: Source, notes: Notes) -> str:
+def _preset_that_fits(source: SourceFiles, notes: Notes) -> str:
     shape = (input_width(source.model), output_width(source.model))
     # The sizes of the tasks without a command are also those of common walking tasks.
     for name, preset in PRESETS.items():
@@ -139,7 +139,7 @@ def _preset_that_fits(source: Source, notes: Notes) -> str:
     )
 
 
-def _joints(source: Source, name: str, hints: ImportOptions, notes: Notes) -> dict[str, Any]:
+def _joints(source: SourceFiles, name: str, options: ImportOptions, notes: Notes) -> dict[str, Any]:
     preset = PRESETS[name]
     facts: dict[str, Any] = {}
     if preset.table:
@@ -149,18 +149,22 @@ def _joints(source: Source, name: str, hints: ImportOptions, notes: Notes) -> di
         up / place / preset.robot / "xmls" / _SCENE for up in source.main.parents[:6] for place in places
     )
     origins = dict.fromkeys(facts, f"the preset {name}")
-    if scene or hints.robot:
+    if scene or options.robot:
         from thrust_rl_ros.importers.robot_model import parse_model, servo_facts
 
-        model = servo_facts(parse_model(scene) if scene else hints.robot and hints.robot.spec, preset.keyframe)
+        model = servo_facts(parse_model(scene) if scene else options.robot and options.robot.spec, preset.keyframe)
         if len(model["joint_names"]) == preset.joints and (scene or not facts):
             facts |= model
             origins |= dict.fromkeys(model, scene.name if scene else "the robot's model")
-    names, motors = facts.get("joint_names"), hints.actuators()
+    names, motors = facts.get("joint_names"), options.actuators()
     is_named = scene or preset.table
-    if hints.joints or not (names and is_named) or (motors and not {*names, *map(hints.renaming, names)} & set(motors)):
+    if (
+        options.joints
+        or not (names and is_named)
+        or (motors and not {*names, *map(options.renaming, names)} & set(motors))
+    ):
         with error_context(source.main):
-            facts["joint_names"] = hints.names_for(preset.joints, notes)
+            facts["joint_names"] = options.names_for(preset.joints, notes)
         origins.pop("joint_names", None)
     for origin in dict.fromkeys(origins.values()):
         taken = [_FACTS[key].format(preset.keyframe) for key in _FACTS if origins.get(key) == origin]

@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field
 from thrust_rl_ros.contract.spec import each
 from thrust_rl_ros.importers.frameworks.legged_gym import TERMS, Indices, Settings, marked, without_empty
 from thrust_rl_ros.importers.options import ImportOptions, Notes, Unknown
-from thrust_rl_ros.importers.source import Candidate, Source
+from thrust_rl_ros.importers.source import Candidate, SourceFiles
 from thrust_rl_ros.utils.errors import InputError, error_context, listed
 from thrust_rl_ros.utils.validation import validate
 from thrust_rl_ros.utils.yaml_io import TypedFile, read_yaml
@@ -44,14 +44,14 @@ def claim(file: Candidate) -> Path | None:
     return file.path.parent / str(name) if name else None
 
 
-def read(source: Source, hints: ImportOptions, notes: Notes) -> dict[str, Any]:
+def read(source: SourceFiles, options: ImportOptions, notes: Notes) -> dict[str, Any]:
     """Translate the two files as the controller reads them."""
-    controller = _controller_for(source.main.parent, hints, notes)
+    controller = _controller_for(source.main.parent, options, notes)
     document = without_empty(read_yaml(source.main))
     with TypedFile(source.main).locating_errors():
         config = validate(_Config, document)
         notes.ignore(document.keys() - _Config.model_fields)
-        joints = hints.given_joints() or controller.joints
+        joints = options.given_joints() or controller.joints
         if sorted(joints) != sorted(controller.joints):
             raise InputError(f"--joints must put these in order: {listed(controller.joints, 40)}. Correct it.")
 
@@ -66,7 +66,9 @@ def read(source: Source, hints: ImportOptions, notes: Notes) -> dict[str, Any]:
         is_hip = marked(config.hip_scale_reduction_indices, len(joints), "hip_scale_reduction_indices")
         hip_factors = np.where(is_hip, config.hip_scale_reduction, 1.0)
         ages = (config.observations_history or [])[::-1]  # The controller walks the list backwards.
-        terms = [config.shaping(ages) | _term(name, config, hip_factors, hints, notes) for name in config.observations]
+        terms = [
+            config.shaping(ages) | _term(name, config, hip_factors, options, notes) for name in config.observations
+        ]
         gains, pose = {"kp": controller.stand_kp, "kd": controller.stand_kd}, in_order("stand_pos")
         if config.default_dof_pos not in ([], pose):
             notes.warn(
@@ -94,9 +96,9 @@ def read(source: Source, hints: ImportOptions, notes: Notes) -> dict[str, Any]:
         }
 
 
-def _term(name: str, config: _Config, hip_factors: Any, hints: ImportOptions, notes: Notes) -> dict[str, Any]:
+def _term(name: str, config: _Config, hip_factors: Any, options: ImportOptions, notes: Notes) -> dict[str, Any]:
     if name not in TERMS:
-        return hints.users_term(name, TERMS)
+        return options.users_term(name, TERMS)
     if name == "commands":
         scale = [config.scale_of("lin_vel")] * 2 + [config.scale_of("ang_vel")]
         if config.commands_scale not in (None, scale):
@@ -114,14 +116,14 @@ def _term(name: str, config: _Config, hip_factors: Any, hints: ImportOptions, no
     return config.term(name)
 
 
-def _controller_for(folder: Path, hints: ImportOptions, notes: Notes) -> _Controller:
+def _controller_for(folder: Path, options: ImportOptions, notes: Notes) -> _Controller:
     """The joint order belongs to a policy, but is stored for a robot, and differently in each of its files."""
     paths = sorted(folder.parent.glob("*.yaml"), key=lambda path: (path.name != "robot_control.yaml", path))
     files = {path.name: found for path in paths if (found := _controller_in(path))}
     if not files:
         raise InputError(f"{folder.parent} has no file with settings for {_CONTROLLER}. Copy robot_control.yaml there.")
     fitting = {name: each for name, each in files.items() if each.model_folder == folder.name}
-    if given := hints.given_joints():
+    if given := options.given_joints():
         fitting = {name: each for name, each in (fitting or files).items() if each.joints == given} or fitting
     elif len({tuple(each.joints) for each in (fitting or files).values()}) > 1:
         raise InputError(

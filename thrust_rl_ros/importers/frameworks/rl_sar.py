@@ -10,7 +10,7 @@ from thrust_rl_ros.contract.spec import Amounts, Numbers, each
 from thrust_rl_ros.importers import motion_clips
 from thrust_rl_ros.importers.frameworks.legged_gym import TERMS, Indices, Settings, marked, without_empty
 from thrust_rl_ros.importers.options import ImportOptions, Notes
-from thrust_rl_ros.importers.source import Candidate, Source, first_file
+from thrust_rl_ros.importers.source import Candidate, SourceFiles, first_file
 from thrust_rl_ros.utils.errors import InputError, error_context
 from thrust_rl_ros.utils.validation import require_unique, validate
 from thrust_rl_ros.utils.yaml_io import TypedFile, read_yaml
@@ -51,7 +51,7 @@ def claim(file: Candidate) -> Path | None:
     return file.path.parent / str(section["model_name"]) if section.get("model_name") else None
 
 
-def read(source: Source, hints: ImportOptions, notes: Notes) -> dict[str, Any]:
+def read(source: SourceFiles, options: ImportOptions, notes: Notes) -> dict[str, Any]:
     """Translate the two files. The policy's joints come first, and then those that it leaves standing."""
     base_path = first_file(folder / "base.yaml" for folder in source.main.parents[:4])
     base = without_empty(_section(read_yaml(base_path))) if base_path else {}
@@ -68,7 +68,7 @@ def read(source: Source, hints: ImportOptions, notes: Notes) -> dict[str, Any]:
         notes.ignore(merged.keys() - _Config.model_fields)
         slots = config.joint_mapping
         require_unique(slots, "joint_mapping")
-        robot_order = config.joint_names or hints.names_for(max(len(stand.default_dof_pos), len(slots)), notes)
+        robot_order = config.joint_names or options.names_for(max(len(stand.default_dof_pos), len(slots)), notes)
         marked(slots, len(robot_order), "joint_mapping")
         driven = [robot_order[slot] for slot in slots]
         contract = _joints(config, stand, robot_order, notes)
@@ -82,7 +82,7 @@ def read(source: Source, hints: ImportOptions, notes: Notes) -> dict[str, Any]:
         anchor = Body()
         if {_MOTION_JOINTS, _ANCHOR} & set(config.observations):
             anchor = _add_clip(contract, config, source.main.parent, robot_order, notes)
-        terms = [_term(name, config, driven, wheels, anchor, hints, notes) for name in config.observations]
+        terms = [_term(name, config, driven, wheels, anchor, options, notes) for name in config.observations]
     config.note_linear_velocity(notes, "rl_sar itself feeds zeros")
     if config.observations_history and not config.observations_history_priority:
         notes.assume("The history is frame-major, in the order listed: observations_history_priority is missing.")
@@ -146,7 +146,13 @@ def _add_clip(contract: dict[str, Any], config: _Config, folder: Path, robot_ord
 
 
 def _term(
-    name: str, config: _Config, driven: list[str], wheels: list[bool], anchor: Body, hints: ImportOptions, notes: Notes
+    name: str,
+    config: _Config,
+    driven: list[str],
+    wheels: list[bool],
+    anchor: Body,
+    options: ImportOptions,
+    notes: Notes,
 ) -> dict[str, Any]:
     if name == _MOTION_JOINTS:
         return {"term": "motion_joints", "params": {"joints": driven}}
@@ -160,7 +166,7 @@ def _term(
         scale = config.period / _PROGRESS_SECONDS
         return {"term": "step_count", "params": {"first_step": 1}, "scale": scale, "clip": [0, 1]}
     if name not in TERMS:
-        return hints.users_term(name, [*TERMS, _MOTION_JOINTS, _ANCHOR, _PROGRESS])
+        return options.users_term(name, [*TERMS, _MOTION_JOINTS, _ANCHOR, _PROGRESS])
     term = config.term(name)
     if name in ("dof_pos", "dof_vel"):
         term["params"] = {"joints": driven}

@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field
 from thrust_rl_ros.contract.spec import Numbers, each
 from thrust_rl_ros.importers.frameworks.legged_gym import Indices, without_empty
 from thrust_rl_ros.importers.options import ImportOptions, Notes, Unknown
-from thrust_rl_ros.importers.source import Candidate, Source, first_file
+from thrust_rl_ros.importers.source import Candidate, SourceFiles, first_file
 from thrust_rl_ros.utils.errors import InputError
 from thrust_rl_ros.utils.validation import validate
 from thrust_rl_ros.utils.yaml_io import TypedFile, read_yaml
@@ -69,12 +69,12 @@ def claim(file: Candidate) -> Path | None:
     return _locate(str(path), file.path) if path else None
 
 
-def read(source: Source, hints: ImportOptions, notes: Notes) -> dict[str, Any]:
+def read(source: SourceFiles, options: ImportOptions, notes: Notes) -> dict[str, Any]:
     """Take the real robot's config if the robot has all its motors, and else the one that was found."""
     configs = _configs(source, notes)
     real = next((path for path, config in configs.items() if config.leg_joint2motor_idx), None)
     legs = _legs_in_the_model(configs)
-    motors = hints.actuators()
+    motors = options.actuators()
     # A model of the legs alone is in motor order only if the legs are all that the robot has.
     only_legs = real and not (configs[real].arm_waist_joint2motor_idx or legs)
     is_whole = bool(real and motors and (only_legs or len(motors) > len(configs[real].default_angles)))
@@ -83,11 +83,11 @@ def read(source: Source, hints: ImportOptions, notes: Notes) -> dict[str, Any]:
     with TypedFile(path).locating_errors():
         rows = [config.default_angles, each(config.kps, count, "kps"), each(config.kds, count, "kds")]
         if is_whole:
-            joints = _whole_robot(config, legs, rows, hints, notes)
-        elif legs and not hints.joints and (not motors or {hints.renaming(leg) for leg in legs} <= set(motors)):
+            joints = _whole_robot(config, legs, rows, options, notes)
+        elif legs and not options.joints and (not motors or {options.renaming(leg) for leg in legs} <= set(motors)):
             joints = legs
         else:
-            joints = hints.names_for(count, notes)
+            joints = options.names_for(count, notes)
         if real and not is_whole:
             _note_what_is_left_out(configs[real], notes)
         if real and configs[real].imu_type == "torso" and not configs[real].arm_waist_joint2motor_idx:
@@ -114,7 +114,7 @@ def _locate(text: str, config: Path) -> Path:
     return first_file(places) or config.parents[min(3, len(config.parents) - 1)] / relative
 
 
-def _configs(source: Source, notes: Notes) -> dict[Path, _Config]:
+def _configs(source: SourceFiles, notes: Notes) -> dict[Path, _Config]:
     """Return the config that was found, and the one of the other kind for the same network."""
     main, configs = source.main, dict[Path, _Config]()
     nearby = sorted([*main.parent.parent.parent.glob("deploy_*/configs/*.y*ml"), *main.parent.glob("*.y*ml")])
@@ -140,15 +140,15 @@ def _legs_in_the_model(configs: dict[Path, _Config]) -> list[str] | None:
 
 
 def _whole_robot(
-    config: _Config, legs: list[str] | None, rows: list[list[float]], hints: ImportOptions, notes: Notes
+    config: _Config, legs: list[str] | None, rows: list[list[float]], options: ImportOptions, notes: Notes
 ) -> list[str]:
     """Return the legs' names and then the held joints', whose values are added to `rows`."""
     count, held = len(rows[0]), config.arm_waist_joint2motor_idx
     if len(config.leg_joint2motor_idx) != count:
         raise InputError(f"leg_joint2motor_idx must have {count} motors, as default_angles has. Correct it.")
-    joints = hints.motors_at(config.leg_joint2motor_idx + held, notes, "Unitree's motor order")
-    legs = [hints.renaming(name) for name in legs or ()]
-    if not hints.joints and set(legs) <= set(hints.actuators() or ()) and legs not in ([], joints[:count]):
+    joints = options.motors_at(config.leg_joint2motor_idx + held, notes, "Unitree's motor order")
+    legs = [options.renaming(name) for name in legs or ()]
+    if not options.joints and set(legs) <= set(options.actuators() or ()) and legs not in ([], joints[:count]):
         raise InputError("the robot's actuators are not in Unitree's motor order. Give that order with --joints.")
     for place, key in enumerate(("arm_waist_target", "arm_waist_kps", "arm_waist_kds")):
         rows[place] = rows[place] + each(getattr(config, key), len(held), key)

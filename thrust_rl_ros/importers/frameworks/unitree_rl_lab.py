@@ -13,7 +13,7 @@ from thrust_rl_ros.importers.frameworks import isaac_terms
 from thrust_rl_ros.importers.frameworks.isaac_env import Environment
 from thrust_rl_ros.importers.frameworks.isaac_terms import JointIds
 from thrust_rl_ros.importers.options import ImportOptions, Notes
-from thrust_rl_ros.importers.source import Candidate, Source, first_file, only_network
+from thrust_rl_ros.importers.source import Candidate, SourceFiles, first_file, only_network
 from thrust_rl_ros.utils.errors import InputError, error_context
 from thrust_rl_ros.utils.validation import require_unique, validate
 from thrust_rl_ros.utils.yaml_io import TypedFile, read_yaml
@@ -89,14 +89,14 @@ def claim(file: Candidate) -> Path | None:
     return only_network([exported, file.path.with_name("exported"), file.path.parent]) or exported / "policy.onnx"
 
 
-def read(source: Source, hints: ImportOptions, notes: Notes) -> dict[str, Any]:
+def read(source: SourceFiles, options: ImportOptions, notes: Notes) -> dict[str, Any]:
     """Translate deploy.yaml into a contract whose joints are in the policy's order."""
     path, document = source.main, read_yaml(source.main)
     config = first_file(folder / "config.yaml" for folder in path.parents[:6] if folder.name == "config")
     states = (read_yaml(config).get("FSM") or {}) if config else {}
     with TypedFile(path).locating_errors():
         deploy = validate(_Deploy, document)
-        joints = _joint_names(deploy, path.with_name("env.yaml"), hints, notes)
+        joints = _joint_names(deploy, path.with_name("env.yaml"), options, notes)
         waist = [joints[deploy.joint_ids_map.index(motor)] for motor in _WAIST_MOTORS if motor in deploy.joint_ids_map]
         contract = {
             "name": path.parent.parent.name or NAME,
@@ -107,7 +107,7 @@ def read(source: Source, hints: ImportOptions, notes: Notes) -> dict[str, Any]:
             "kp": _in_policy_order(deploy.stiffness, deploy, "stiffness"),
             "kd": _in_policy_order(deploy.damping, deploy, "damping"),
             "action": _action(deploy, joints, notes),
-            **_observation(deploy.observations, joints, waist, hints, notes),
+            **_observation(deploy.observations, joints, waist, options, notes),
         }
         kinds = {term["term"] for term in contract["observation"]}
         if "command" in kinds:
@@ -120,17 +120,17 @@ def read(source: Source, hints: ImportOptions, notes: Notes) -> dict[str, Any]:
     return contract
 
 
-def _joint_names(deploy: _Deploy, settings: Path, hints: ImportOptions, notes: Notes) -> list[str]:
+def _joint_names(deploy: _Deploy, settings: Path, options: ImportOptions, notes: Notes) -> list[str]:
     slots = deploy.joint_ids_map
     require_unique(slots, "joint_ids_map")
-    motors = hints.actuators()
-    if not hints.joints and settings.is_file() and Candidate(settings).document("joint_sdk_names"):
+    motors = options.actuators()
+    if not options.joints and settings.is_file() and Candidate(settings).document("joint_sdk_names"):
         listed = Environment(settings, notes).robot.joint_sdk_names or []
         names = [listed[slot] for slot in slots if slot < len(listed) and listed[slot]]
-        if len(names) == len(slots) and (not motors or {*names, *map(hints.renaming, names)} & set(motors)):
+        if len(names) == len(slots) and (not motors or {*names, *map(options.renaming, names)} & set(motors)):
             return names
     has_gaps = max(slots) >= len(slots)
-    return hints.motors_at(
+    return options.motors_at(
         slots, notes, "Unitree's motor order", has_gaps or len(motors or ()) == len(deploy.stiffness)
     )
 
@@ -170,7 +170,7 @@ def _action(deploy: _Deploy, joints: list[str], notes: Notes) -> dict[str, Any]:
 
 
 def _observation(
-    observations: dict[str, Any], joints: list[str], waist: list[str], hints: ImportOptions, notes: Notes
+    observations: dict[str, Any], joints: list[str], waist: list[str], options: ImportOptions, notes: Notes
 ) -> dict[str, Any]:
     # Terms stand either at the top, or in groups that are named after the network's inputs.
     sections = [value for value in observations.values() if isinstance(value, dict)]
@@ -191,7 +191,7 @@ def _observation(
             else:
                 with error_context(f"observations.{name}"):
                     term = validate(_Term, entry)
-                    meaning = _meaning(str(name), term.params or {}, joints, waist, hints, notes)
+                    meaning = _meaning(str(name), term.params or {}, joints, waist, options, notes)
                 notes.ignore(entry.keys() - _Term.model_fields, f"observations.{name}.")
                 label = name if len(groups) == 1 else f"{group}.{name}"
                 shaping = {"scale": term.scale or 1.0, "clip": term.clip, "history_length": term.history_length or 1}
@@ -200,7 +200,7 @@ def _observation(
 
 
 def _meaning(
-    name: str, params: dict[str, Any], joints: list[str], waist: list[str], hints: ImportOptions, notes: Notes
+    name: str, params: dict[str, Any], joints: list[str], waist: list[str], options: ImportOptions, notes: Notes
 ) -> dict[str, Any]:
     if name in _COMMANDS:
         return {"term": "command"}
@@ -215,7 +215,7 @@ def _meaning(
         return {"term": "motion_joints"}
     if name == _ANCHOR:
         return {"term": "motion_anchor_orientation", "params": motion_clips.g1_torso(waist, notes).model_dump()}
-    return hints.users_term(
+    return options.users_term(
         name, [*_COMMANDS, *isaac_terms.KNOWN_TERMS, *_STANDING_BELOW, _MOTION_JOINTS, _ANCHOR], params
     )
 
