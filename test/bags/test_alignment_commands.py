@@ -227,8 +227,7 @@ def reading(monkeypatch, message_type, decode, size=1):
         def compute(self, inputs, memory):
             return inputs["own"]
 
-    monkeypatch.setitem(registry._COMPUTED, "own", Own)
-    monkeypatch.setattr(registry, "_BUILT_IN", [*registry._BUILT_IN, "own"])
+    monkeypatch.setitem(registry.TERMS, "own", Own)
     return tables("own")
 
 

@@ -220,7 +220,7 @@ def test_rclpy_reads_the_sensors_and_clock_that_we_write(frame, child, time):
 
 
 def test_the_step_record_of_version_1_names_its_fields_and_keeps_nanoseconds():
-    encoder = StepEncoder("abc", {"joint_states": 2, "imu/data": 1}, frame_size=2, action_size=1)
+    encoder = StepEncoder("abc", {"joint_states": 2, "imu/data": 1}, command_size=3, frame_size=2, action_size=1)
     stamps = np.array([1_800_000_000_000_000_001, 5_000_000_002, 6_000_000_003, 0])
     record = deserialize_message(
         encoder(7, 1, stamps, (0.5, 0, 1), np.array([10, 11]), np.array([12])), Float64MultiArray

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from support.policies import contract
+from thrust_rl_ros.contract.signals import recordable_signals
 from thrust_rl_ros.contract.spec import PolicySpec
 from thrust_rl_ros.tasks import rewards, terminations
 from thrust_rl_ros.tasks.reward_manager import RewardManager, functions_in
-from thrust_rl_ros.tasks.signals import RECORDABLE
 from thrust_rl_ros.tasks.spec import TaskSpec
 from thrust_rl_ros.utils.errors import InputError
 
@@ -99,11 +99,11 @@ def test_terms_add_up_and_the_floor_holds_the_sum_at_zero():
 
 
 def test_what_a_recording_lacks_is_named_with_the_reward_that_needs_it():
-    scoring_of({"tilt": -1, "track_linear_velocity": 1, "effort": -1}).require(RECORDABLE, "a recording")
+    scoring_of({"tilt": -1, "track_linear_velocity": 1, "effort": -1}).require(recordable_signals(), "a recording")
     with pytest.raises(
         InputError, match=r"rewards\.foot_slip needs the signal 'foot_contact', which a recording lacks"
     ):
-        scoring_of({"tilt": -1, "foot_slip": -1}).require(RECORDABLE, "a recording")
+        scoring_of({"tilt": -1, "foot_slip": -1}).require(recordable_signals(), "a recording")
 
 
 def test_a_users_reward_comes_from_an_entry_point(users_package):

@@ -111,7 +111,9 @@ def _chunks(
     joints, imu = JointStateEncoder(spec.joint_names)(0, *_MARKS), ImuEncoder("imu_link")(0, *_MARKS)
     odometry = OdometryEncoder("odom", "base_link")(0, 0.0, 0.0, _MARKS[0], 0.0)
     twist = b"\0\1\0\0" + struct.pack("<6d", _MARKS[0], *[0] * 5)
-    encode = StepEncoder("bench", {"joint_states": size, "imu/data": 1, "cmd_vel": 1}, tables.frame_size, size, True)
+    encode = StepEncoder(
+        "bench", {"joint_states": size, "imu/data": 1, "cmd_vel": 1}, tables.command.size, tables.frame_size, size, True
+    )
     step = encode(0, _MARKS[0], np.zeros(size + 3, np.int64), 0.0, np.zeros(1), np.zeros(1), 0.0)
     for first in range(0, steps, _STEPS_IN_A_CHUNK):
         count = min(_STEPS_IN_A_CHUNK, steps - first)

@@ -98,7 +98,7 @@ def _policy(arguments: argparse.Namespace) -> Outcome:
         f"Network: {inputs} inputs{stacking}; {policy.runner.output_size} outputs; "
         f"{len(spec.network.recurrent)} recurrent states.",
         f"Needs: {', '.join(tables.needed_by)}.",
-        f"Command limits (vx, vy, yaw rate): {_short(spec.command_limits) or 'none'}.",
+        f"Command limits ({', '.join(tables.command.names)}): {_short(spec.command_limits) or 'none'}.",
         *([f"It follows a motion clip of {spec.motion.frames} steps."] if spec.motion else ()),
         f"For the supervisor: {_presence(spec)}.",
         Table(("term", "size", "scale", "clip", "ages"), terms),

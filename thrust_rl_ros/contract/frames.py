@@ -6,7 +6,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from thrust_rl_ros.contract.observation import ObservationTables
-from thrust_rl_ros.contract.state import SENSOR_SIZES, RobotState
+from thrust_rl_ros.contract.signals import has_value_per
+from thrust_rl_ros.contract.state import STATE_FIELDS, RobotState
 from thrust_rl_ros.contract.terms.registry import ALWAYS_GIVEN
 from thrust_rl_ros.utils.errors import InputError, one_line
 from thrust_rl_ros.utils.rotation import projected_gravity
@@ -29,7 +30,7 @@ class FrameBuilder:
         self._signals = np.zeros((*rows, tables.signal_size))
         self._flat_signals = self._signals.reshape(-1)
         self._views = views = {name: self._signals[..., slot] for name, slot in tables.slots.items()}
-        self._sensors = [(name, views[name], len(views[name])) for name in SENSOR_SIZES if name in tables.needed_by]
+        self._sensors = [(name, views[name], len(views[name])) for name in STATE_FIELDS if name in tables.needed_by]
         self._extras = [(name, views[name]) for name in tables.extras]
         self._command, self._last_action = views["command"], views["last_action"]
         self._orientation, self._gravity = views["orientation"], views["projected_gravity"]
@@ -122,7 +123,7 @@ class FrameBuilder:
         raise InputError("orientation is all zeros. Give a unit quaternion as x, y, z, w.")
 
     def _compute_terms(self) -> None:
-        low, high = self.tables.command_bounds
+        low, high = self.tables.command.limits
         np.minimum(np.maximum(self._command, low), high, out=self._command)
         for computed, inputs, memory, changed in zip(
             self.tables.computed, self._term_inputs, self._memories, self._next_memories, strict=True
@@ -146,7 +147,7 @@ class FrameBuilder:
         value, column = self._flat_signals[worst], worst % self.tables.signal_size
         name, slot = next((name, slot) for name, slot in self.tables.slots.items() if slot.start <= column < slot.stop)
         place = column - slot.start
-        where = self.tables.spec.joint_names[place] if SENSOR_SIZES.get(name, 0) is None else place
+        where = self.tables.spec.joint_names[place] if has_value_per(name, "joints") else place
         return InputError(f"{name}[{where}] is {value}. Every input must be finite and below 1e30.")
 
     def _misfit(self, name: str, value: Any) -> InputError:

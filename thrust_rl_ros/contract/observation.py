@@ -6,8 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from thrust_rl_ros.contract.commands import command_of
+from thrust_rl_ros.contract.signals import signal_size
 from thrust_rl_ros.contract.spec import Layout, PolicySpec, TermSpec, bounds, each
-from thrust_rl_ros.contract.state import SENSOR_SIZES
+from thrust_rl_ros.contract.state import STATE_FIELDS
 from thrust_rl_ros.contract.terms.base import Signal, Term
 from thrust_rl_ros.contract.terms.registry import Lookup, resolve
 from thrust_rl_ros.utils.errors import InputError, error_context, wrong_value
@@ -34,16 +36,17 @@ class ObservationTables:
         self.needed_by: dict[str, str] = dict(also_needed)
         self.extras: dict[str, Signal] = {}
         self.computed: list[ComputedTerm] = []
-        self.command_bounds = bounds(spec.command_limits, 3, "command_limits")
+        self.command = command_of(spec)
         self._action_size = action_size
         self._read_whole = set(self.needed_by)
-        self._sizes = {name: len(spec.joint_names) if size is None else size for name, size in SENSOR_SIZES.items()}
-        self._sizes |= {"command": 3, "projected_gravity": 3, "step": 1, "zero": 1}
-        self._sizes |= {"last_action": action_size, "clipped_action": action_size}
+        # Checkpoints store the signals in this order.
+        standard = (*STATE_FIELDS, "command", "projected_gravity", "step")
+        self._sizes = {name: signal_size(name, spec, action_size) for name in standard}
+        self._sizes |= {"zero": 1, "last_action": action_size, "clipped_action": action_size}
 
         lookups = []
         for term in spec.observation:
-            with self._about(term):
+            with self._error_context(term):
                 lookups.append(self._add_term(term))
         self.term_sizes = [lookup.size for lookup in lookups]
         self.frame_size = sum(self.term_sizes)
@@ -65,7 +68,7 @@ class ObservationTables:
         slot = self.slots[signal]
         return np.isin(np.arange(slot.start, slot.stop), self.gather) | (signal in self._read_whole)
 
-    def _about(self, term: TermSpec) -> AbstractContextManager[None]:
+    def _error_context(self, term: TermSpec) -> AbstractContextManager[None]:
         return error_context(f"observation term '{term.label}'", f"observation.{self.spec.observation.index(term)}")
 
     def _add_term(self, term: TermSpec) -> Lookup:
@@ -89,18 +92,18 @@ class ObservationTables:
         return Lookup(result, list(range(resolved.size)))
 
     def _need(self, signal: str, term: TermSpec) -> None:
-        if signal in SENSOR_SIZES or signal in self.extras or signal == "command":
+        if signal in STATE_FIELDS or signal in self.extras or signal == "command":
             self.needed_by.setdefault(signal, f"term '{term.label}'")
 
     def _compile_term(self, term: TermSpec, lookup: Lookup) -> tuple[Array, Array, Array, Array, Array]:
-        with self._about(term):
+        with self._error_context(term):
             scale = np.array(each(term.scale, lookup.size, "scale"))
             low, high = bounds(term.clip, lookup.size, "clip")
         # Scaling keeps order, so a clip before it equals a clip after it with scaled bounds.
         if term.order == "clip_then_scale":
             low, high = _scaled(low, high, scale)
         if lookup.signal == "command":
-            slowest, fastest = _scaled(*self.command_bounds, scale)
+            slowest, fastest = _scaled(*self.command.limits, scale)
             low, high = np.clip(slowest, low, high), np.clip(fastest, low, high)
         columns = self.slots[lookup.signal].start + np.array(lookup.columns)
         gather = np.where(scale == 0, self.slots["zero"].start, columns)

@@ -9,6 +9,8 @@ from typing import Literal
 
 import numpy as np
 
+from thrust_rl_ros.contract.commands import command_of
+from thrust_rl_ros.contract.spec import PolicySpec
 from thrust_rl_ros.utils import rotation
 from thrust_rl_ros.utils.errors import InputError, did_you_mean
 from thrust_rl_ros.utils.types import Array
@@ -118,6 +120,14 @@ SIGNALS = {
 }
 
 
+def signal_size(name: str, spec: PolicySpec, action_size: int) -> int:
+    """Return how many values a signal has under a contract. A contract knows no feet."""
+    size = SIGNALS[name].size
+    if isinstance(size, int):
+        return size
+    return {"joints": len(spec.joint_names), "action": action_size, "command": command_of(spec).size}[size]
+
+
 def measured_inputs(name: str) -> tuple[str, ...]:
     """Return the signals that a derived one is made of, or else the signal itself."""
     if name not in SIGNALS:
@@ -125,9 +135,14 @@ def measured_inputs(name: str) -> tuple[str, ...]:
     return SIGNALS[name].inputs or (name,)
 
 
-def sensor_sources() -> dict[str, str]:
-    """Return the sensor of each signal that a robot measures."""
-    return {name: signal.source for name, signal in SIGNALS.items() if signal.is_sensed}
+def signals_from(sensor: str) -> list[str]:
+    """Return the signals that a sensor measures."""
+    return [name for name, signal in SIGNALS.items() if signal.source == sensor]
+
+
+def sensed_signals() -> list[str]:
+    """Return the signals that any of a robot's sensors measures."""
+    return [name for name, signal in SIGNALS.items() if signal.is_sensed]
 
 
 def recordable_signals() -> list[str]:

@@ -1,21 +1,11 @@
 """What goes into a control step and what comes out."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
 from numpy.typing import ArrayLike
 
 from thrust_rl_ros.utils.types import Array
-
-# The fields of RobotState that come from standard sensors; None stands for one value per joint.
-SENSOR_SIZES: dict[str, int | None] = {
-    "joint_position": None,
-    "joint_velocity": None,
-    "orientation": 4,
-    "angular_velocity": 3,
-    "linear_acceleration": 3,
-    "linear_velocity": 3,
-}
 
 
 @dataclass(slots=True)
@@ -32,6 +22,10 @@ class RobotState:
     linear_acceleration: ArrayLike | None = None
     linear_velocity: ArrayLike | None = None
     extra: Mapping[str, ArrayLike] | None = None
+
+
+# Each is a signal of signals.py, which gives its size and its sensor.
+STATE_FIELDS = tuple(field.name for field in fields(RobotState) if field.name != "extra")
 
 
 @dataclass(slots=True)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from thrust_rl_ros.contract.state import SENSOR_SIZES
+from thrust_rl_ros.contract.state import STATE_FIELDS
 from thrust_rl_ros.importers.joint_names import Renaming
 from thrust_rl_ros.utils.errors import InputError, did_you_mean, listed
 from thrust_rl_ros.utils.plugins import installed
@@ -14,7 +14,7 @@ from thrust_rl_ros.utils.validation import require_unique
 if TYPE_CHECKING:
     from thrust_rl_ros.sim.model import RobotModel
 
-_SIGNALS = (*SENSOR_SIZES, "command", "step", "last_action", "projected_gravity")
+_SIGNALS = (*STATE_FIELDS, "command", "step", "last_action", "projected_gravity")
 
 
 @dataclass(frozen=True)

@@ -42,13 +42,14 @@ class Controller:
         """Where the network runs: "cuda" or "cpu"."""
         return self._runner.backend.device
 
-    def step(self, state: RobotState, command: ArrayLike = (0.0, 0.0, 0.0)) -> Targets:
-        """Run the policy once; call it every `spec.control_dt` seconds. `command` is vx, vy and yaw rate.
+    def step(self, state: RobotState, command: ArrayLike | None = None) -> Targets:
+        """Run the policy once; call it every `spec.control_dt` seconds.
 
-        Raises ValueError, and stays as it was, if an input that it reads is missing or not finite.
+        `command` is vx, vy (m/s) and yaw rate (rad/s) in the body frame, and zero if it is left out. Raises ValueError,
+        and stays as it was, if an input that it reads is missing or not finite.
         """
         runner = self._runner
-        return runner.apply(runner.infer(state, command), state)
+        return runner.apply(runner.infer(state, runner.tables.command.rest if command is None else command), state)
 
     def reset(self) -> None:
         """Start again as after loading."""

@@ -64,8 +64,8 @@ class PolicyRunner:
         self.network.reset()
 
     def preview(self, state: RobotState) -> Array:
-        """Return the frame of a state at zero command, without running the network."""
-        return self._frames.build(state, (0.0, 0.0, 0.0))
+        """Return the frame of a state under the command at rest, without running the network."""
+        return self._frames.build(state, self.tables.command.rest)
 
     def read_state(self) -> dict[str, Array]:
         """Return a copy of all that the steps so far hand to the next."""

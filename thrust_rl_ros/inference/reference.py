@@ -12,7 +12,7 @@ from thrust_rl_ros.contract.network import CompiledPolicy
 from thrust_rl_ros.contract.observation import ObservationTables
 from thrust_rl_ros.contract.policy_file import ReferenceStep, decode_policy, encode_policy, read_network
 from thrust_rl_ros.contract.spec import PolicySpec
-from thrust_rl_ros.contract.state import SENSOR_SIZES, RobotState
+from thrust_rl_ros.contract.state import STATE_FIELDS, RobotState
 from thrust_rl_ros.inference.policy_runner import PolicyRunner
 from thrust_rl_ros.utils.errors import InputError, error_context, explaining_missing_extras
 from thrust_rl_ros.utils.files import expand_path, write_atomically
@@ -44,8 +44,8 @@ def plausible_inputs(tables: ObservationTables, generator: random.Random) -> dic
 def as_arguments(inputs: dict[str, list[float]]) -> tuple[RobotState, Array]:
     """Return stored inputs as the state and the command of a step."""
     extra = {name: np.array(values) for name, values in inputs.items()}
-    command = extra.pop("command", np.zeros(3))
-    sensors = {name: extra.pop(name, None) for name in SENSOR_SIZES}
+    command = extra.pop("command", np.zeros(0))
+    sensors = {name: extra.pop(name, None) for name in STATE_FIELDS}
     return RobotState(**sensors, extra=extra), command
 
 

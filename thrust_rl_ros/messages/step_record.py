@@ -17,15 +17,21 @@ class StepEncoder:
     """Writes the records of one policy."""
 
     def __init__(
-        self, policy: str, stamp_counts: Mapping[str, int], frame_size: int, action_size: int, explores: bool = False
+        self,
+        policy: str,
+        stamp_counts: Mapping[str, int],
+        command_size: int,
+        frame_size: int,
+        action_size: int,
+        explores: bool = False,
     ) -> None:
         """`stamp_counts` says how many stamps each input has: one, or one for each joint."""
         stamp_fields = {f"stamp:{name}": 2 * count for name, count in stamp_counts.items()}
         fields = {f"format={FORMAT}": 0, f"policy={policy}": 0, "index": 1, "commanded": 1, "log_probability": 1}
-        fields |= {"time": 2, **stamp_fields, "command": 3, "frame": frame_size, "action": action_size}
+        fields |= {"time": 2, **stamp_fields, "command": command_size, "frame": frame_size, "action": action_size}
         self._template, values = _labelled(fields | ({"output": action_size} if explores else {}))
         self._head, stamps, self._command, self._frame, self._action, self._output = np.split(
-            values, np.cumsum([3, 2 + sum(stamp_fields.values()), 3, frame_size, action_size])
+            values, np.cumsum([3, 2 + sum(stamp_fields.values()), command_size, frame_size, action_size])
         )
         # A float64 cannot hold a date in nanoseconds.
         self._seconds, self._nanoseconds = stamps[::2], stamps[1::2]

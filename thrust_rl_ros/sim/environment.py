@@ -11,11 +11,11 @@ from gymnasium.vector.utils import batch_space
 
 from thrust_rl_ros.contract.actions import ActionMap
 from thrust_rl_ros.contract.frames import FrameBuilder
+from thrust_rl_ros.contract.signals import Signals
 from thrust_rl_ros.contract.spec import bounds
-from thrust_rl_ros.contract.state import SENSOR_SIZES, RobotState
+from thrust_rl_ros.contract.state import STATE_FIELDS, RobotState
 from thrust_rl_ros.sim.backends.mujoco_cpu import MujocoCpu
 from thrust_rl_ros.sim.task import RobotTask
-from thrust_rl_ros.tasks.signals import Signals
 from thrust_rl_ros.utils import rotation
 from thrust_rl_ros.utils.types import Array
 
@@ -39,9 +39,9 @@ class RobotEnvironments(VectorEnv[Array, Array, Array]):
         self.robots = MujocoCpu(task, num_envs, threads)
         self._frames = FrameBuilder(task.tables, num_envs)
         self._actions = ActionMap(task.spec, task.outputs, num_envs)
-        read = [name for name in SENSOR_SIZES if name in task.tables.needed_by or name == "joint_position"]
+        read = [name for name in STATE_FIELDS if name in task.tables.needed_by or name == "joint_position"]
         self.sensed = {name: np.zeros((num_envs, task.tables.size_of(name))) for name in read}
-        self.command = np.zeros((num_envs, 3))
+        self.command = np.tile(task.tables.command.rest, (num_envs, 1))
         low, high = np.transpose(task.settings.commands.spans)
         self._lowest_command, self._command_span = low, high - low
         self._action = np.zeros((num_envs, task.action_size))
@@ -128,11 +128,11 @@ class RobotEnvironments(VectorEnv[Array, Array, Array]):
     def _draw_commands(self, chosen: Array) -> None:
         if len(chosen):
             commands, random = self.task.settings.commands, self.np_random
-            drawn = self._lowest_command + self._command_span * random.random((len(chosen), 3))
+            drawn = self._lowest_command + self._command_span * random.random(self.command[chosen].shape)
             # Without these, standing, walking straight and turning on the spot would hardly ever be asked for.
-            drawn *= random.random(drawn.shape) >= commands.zero_share
-            drawn *= random.random((len(chosen), 1)) >= commands.standing_share
-            self.command[chosen] = drawn
+            is_at_rest = random.random(drawn.shape) < commands.zero_share
+            is_at_rest |= random.random((len(chosen), 1)) < commands.standing_share
+            self.command[chosen] = np.where(is_at_rest, self.task.tables.command.rest, drawn)
             self._next_command[chosen] = self._after(chosen, commands.seconds)
 
     def _after(self, chosen: Array, seconds: tuple[float, float]) -> Array:

@@ -129,10 +129,10 @@ class _SimulatedRun:
         return robot.time
 
     def _draw_command(self) -> Array:
-        bounds = self._policy.runner.tables.command_bounds
-        low, high = np.nan_to_num(bounds, posinf=_UNBOUNDED_SPEED, neginf=-_UNBOUNDED_SPEED)
-        command: Array = self._random.uniform(low, high) * (self._random.random(3) >= _ZERO_SHARE)
-        return command
+        command = self._policy.runner.tables.command
+        low, high = np.nan_to_num(command.limits, posinf=_UNBOUNDED_SPEED, neginf=-_UNBOUNDED_SPEED)
+        drawn = self._random.uniform(low, high)
+        return np.where(self._random.random(command.size) < _ZERO_SHARE, command.rest, drawn)
 
     def _record(self, topic: str, time: int, data: bytes) -> None:
         self._writer.add(self._indices[topic], time, data)

@@ -6,21 +6,14 @@ import mujoco
 import numpy as np
 
 from thrust_rl_ros.contract.actions import ActionMap
+from thrust_rl_ros.contract.observation import ComputedTerm
+from thrust_rl_ros.contract.signals import AXIAL, POLAR, SIGNALS, SignalSpec
+from thrust_rl_ros.contract.spec import each
 from thrust_rl_ros.sim.task import RobotTask
-from thrust_rl_ros.tasks.signals import OF_FEET, PER_JOINT
 from thrust_rl_ros.utils.errors import InputError
 from thrust_rl_ros.utils.types import Array
 
-_POLAR, _AXIAL = np.array([1.0, -1.0, 1.0]), np.array([-1.0, 1.0, -1.0])
 _TOLERANCE = 0.01  # Metres or radians: models from CAD are never exactly symmetric.
-_SIGNS = {
-    **dict.fromkeys(("linear_velocity", "linear_acceleration", "projected_gravity"), _POLAR),
-    **dict.fromkeys(("step", "zero", "base_height", "body_contact"), np.ones(1)),
-    "angular_velocity": _AXIAL,
-    "orientation": np.append(_AXIAL, 1.0),
-    "command": np.array([1.0, -1.0, -1.0]),
-    "dynamics": np.ones(4),
-}
 
 
 @dataclass(frozen=True)
@@ -50,27 +43,22 @@ def find_symmetry(task: RobotTask) -> Symmetry:
     if np.abs(joints(spec.default_position) - spec.default_position).max() > _TOLERANCE:
         raise _lacking("the default position")
     places = _in_base_frame(task, task.stance.foot_places)
-    feet = _matched(np.abs(places[:, None] * _POLAR - places).max(axis=2, initial=0), task.settings.feet)
+    feet = _matched(np.abs(places[:, None] * POLAR - places).max(axis=2, initial=0), task.settings.feet)
     action = _within(np.array(spec.joint_indices(spec.action_joints)), joints, "action.joints")
     output = action if spec.action.table is None else _rows(np.array(spec.action.table), action)
     _check_motors(task, output, joints)
     for place, chosen in task.reward_manager.chosen_joints.items():
         _within(np.array(chosen), joints, f"the choice of joints in {place}")
-    if any(low != -high for low, high in task.settings.commands.spans[1:]):
+    command = _in_place(np.array([axis.mirror_sign for axis in tables.command.axes]))
+    if any(
+        sign < 0 and low != -high for sign, (low, high) in zip(command.sign, task.settings.commands.spans, strict=True)
+    ):
         raise _lacking("commands.sideways or commands.turn")
 
-    known = {name: _in_place(sign) for name, sign in _SIGNS.items()}
-    known |= dict.fromkeys(PER_JOINT, joints) | dict.fromkeys((*OF_FEET, "swing"), feet)
-    known |= dict.fromkeys(("action", "last_action", "clipped_action"), action)
-    known["joint_clearance"] = Reflection(joints.source, np.abs(joints.sign))
-    for term, computed in zip(
-        (term for term in spec.observation if term.label in {each.label for each in tables.computed}),
-        tables.computed,
-        strict=True,
-    ):
-        if term.term != "gait_phase":
-            raise InputError(f"the mirror image of term '{term.label}' is unknown. Remove it, or switch mirror off.")
-        known[computed.result] = _in_place(np.full(computed.term.size, _clock_sign(task, feet)))
+    by_size = {"joints": joints, "feet": feet, "action": action, "command": command}
+    known = {name: _of_signal(signal, by_size) for name, signal in SIGNALS.items()}
+    known |= {"clipped_action": action, "zero": _in_place(np.ones(1))}
+    known |= {computed.result: _of_term(computed, task, feet) for computed in tables.computed}
 
     signals = _joined([known[name] for name in tables.slots])
     starts = np.cumsum([0, *tables.term_sizes])
@@ -86,13 +74,28 @@ def find_symmetry(task: RobotTask) -> Symmetry:
     return Symmetry(observation, output)
 
 
+def _of_signal(signal: SignalSpec, by_size: dict[str, Reflection]) -> Reflection:
+    """Return a signal's reflection. `by_size` has those of the joints, the feet, the action and the command."""
+    plain = _in_place(np.ones(signal.size)) if isinstance(signal.size, int) else by_size[signal.size]
+    return Reflection(plain.source, np.broadcast_to(signal.mirror, plain.sign.shape)) if signal.mirror else plain
+
+
+def _of_term(computed: ComputedTerm, task: RobotTask, feet: Reflection) -> Reflection:
+    signs = computed.term.mirror_signs
+    if signs is None:
+        raise InputError(f"the mirror image of term '{computed.label}' is unknown. Remove it, or switch mirror off.")
+    if isinstance(signs, str):
+        signs = [_clock_sign(task, feet)]
+    return _in_place(np.array(each(signs, computed.term.size, f"mirror_signs of term '{computed.label}'")))
+
+
 def _joints(task: RobotTask) -> Reflection:
     joints = [task.start.joint(name) for name in task.spec.joint_names]
     anchors = _in_base_frame(task, np.array([joint.xanchor for joint in joints]))
     axes = _in_base_frame(task, np.array([joint.xanchor + joint.xaxis for joint in joints])) - anchors
     slides = task.robot.model.jnt_type[[joint.id for joint in joints]] == mujoco.mjtJoint.mjJNT_SLIDE
-    alignment = (axes * np.where(slides[:, None], _POLAR, _AXIAL)) @ axes.T
-    misfit = np.abs(anchors[:, None] * _POLAR - anchors).max(axis=2) + (1 - np.abs(alignment))
+    alignment = (axes * np.where(slides[:, None], POLAR, AXIAL)) @ axes.T
+    misfit = np.abs(anchors[:, None] * POLAR - anchors).max(axis=2) + (1 - np.abs(alignment))
     source = _matched(misfit + (slides[:, None] != slides), task.spec.joint_names).source
     return Reflection(source, np.sign(alignment[np.arange(len(joints)), source]))
 

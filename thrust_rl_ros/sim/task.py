@@ -8,17 +8,16 @@ import numpy as np
 
 from thrust_rl_ros.contract.actions import ActionMap
 from thrust_rl_ros.contract.observation import ObservationTables
+from thrust_rl_ros.contract.signals import simulated_signals
 from thrust_rl_ros.contract.spec import PolicySpec
 from thrust_rl_ros.sim.model import RobotModel, load_robot, model_files
 from thrust_rl_ros.sim.stance import Stance
 from thrust_rl_ros.tasks.reward_manager import RewardManager
-from thrust_rl_ros.tasks.signals import OF_FEET, OF_THE_POLICY, RECORDABLE, SIMULATED_ONLY
 from thrust_rl_ros.tasks.spec import TaskSpec
 from thrust_rl_ros.utils.errors import InputError, error_context
 from thrust_rl_ros.utils.files import expand_path, shipped
 from thrust_rl_ros.utils.validation import require_unique, validate
 
-_WITHOUT_A_BASE = (*OF_THE_POLICY, "joint_position", "joint_velocity", "joint_effort", "dynamics")
 _RANGE_TOLERANCE = 0.01
 
 
@@ -93,13 +92,14 @@ class RobotTask:
         return spec
 
     def _check_sources(self) -> None:
-        available, source = [*RECORDABLE, *SIMULATED_ONLY], "the simulation"
+        available = simulated_signals(self.robot.base is not None, bool(self.settings.feet))
+        source = "the simulation"
         if self.robot.base is None:
-            available, source = list(_WITHOUT_A_BASE), "a robot that is fixed to the world"
+            source = "a robot that is fixed to the world"
             if self.settings.feet or any(self.settings.randomise.payload) or self.settings.randomise.centre_of_mass:
                 raise InputError("feet, payload and centre_of_mass need a floating base. Remove them.")
         elif not self.settings.feet:
-            available, source = [name for name in available if name not in OF_FEET], "a task without `feet`"
+            source = "a task without `feet`"
         self.reward_manager.require(available, source)
         for signal, reader in self.tables.needed_by.items():
             if signal in self.tables.extras or signal not in available:

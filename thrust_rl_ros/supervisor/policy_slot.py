@@ -37,7 +37,12 @@ class PolicySlot:
         self.exploration = Exploration(spec, std, epsilon) if std or epsilon else None
         stamp_counts = {source.label: len(source.stamps) for source in sync.inputs}
         self._encode = StepEncoder(
-            policy.digest, stamp_counts, runner.frame.size, runner.output_size, self.exploration is not None
+            policy.digest,
+            stamp_counts,
+            runner.tables.command.size,
+            runner.frame.size,
+            runner.output_size,
+            self.exploration is not None,
         )
         self.output = self._action = np.zeros(runner.output_size)
         self._log_probability = math.nan

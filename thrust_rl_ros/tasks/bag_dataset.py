@@ -7,15 +7,15 @@ from pathlib import Path
 import numpy as np
 
 from thrust_rl_ros.bags.align.alignment import Aligned, align
-from thrust_rl_ros.bags.align.recording import SOURCES, Recording
+from thrust_rl_ros.bags.align.recording import Recording
 from thrust_rl_ros.bags.align.selection import fetch
 from thrust_rl_ros.bags.align.steps import run_starts
 from thrust_rl_ros.bags.align.topics import named_topic, what_it_has
 from thrust_rl_ros.bags.settings import BagSettings
 from thrust_rl_ros.contract.observation import ObservationTables
+from thrust_rl_ros.contract.signals import recordable_signals, sensed_signals
 from thrust_rl_ros.messages.cdr import NANOSECONDS
 from thrust_rl_ros.tasks.reward_manager import RewardManager
-from thrust_rl_ros.tasks.signals import RECORDABLE
 from thrust_rl_ros.tasks.spec import TaskSpec
 from thrust_rl_ros.utils.errors import InputError, error_context
 from thrust_rl_ros.utils.types import Array
@@ -87,7 +87,7 @@ def read_bag_dataset(
             with error_context(path):
                 own = _columns(part, reward_manager, task.privileged if task else [], what_it_has(recording.bag))
                 if task and reward_topic:
-                    own["rewards"] = _paid(recording, reward_topic, part.times, tables.spec.control_dt)
+                    own["rewards"] = _rewards_from_topic(recording, reward_topic, part.times, tables.spec.control_dt)
                     own["valid"] &= np.isfinite(own["rewards"])
             own["first"] += sum(len(each["first"]) for each in columns)
             columns.append(own)
@@ -111,7 +111,7 @@ def methods_allowed(has_probabilities: bool, has_table: bool, has_commands: bool
 
 def recorded_signals(part: Aligned) -> list[str]:
     """Return the signals that rewards can read."""
-    return [name for name in RECORDABLE if name in part.signals and np.isfinite(part.signals[name]).any()]
+    return [name for name in recordable_signals() if name in part.signals and np.isfinite(part.signals[name]).any()]
 
 
 def _columns(
@@ -137,7 +137,7 @@ def _columns(
             rewards, terms = (np.roll(each.astype(np.float32), -1, axis=0) for each in (score.reward, score.terms.T))
         is_seen = np.asarray(np.isfinite(seen).all(axis=1))
         # A termination whose sensor has a gap would pass for no failure.
-        for name in reward_manager.needs.keys() & SOURCES.keys():
+        for name in reward_manager.needs.keys() & set(sensed_signals()):
             is_seen &= np.isfinite(signals[name]).any(axis=1)
         valid &= np.isfinite(rewards) & np.isfinite(terms).all(axis=1)
         valid &= is_seen & np.roll(is_seen, -1) & ~score.terminated
@@ -148,7 +148,7 @@ def _columns(
     return {"frames": part.frames} | flags | {name: values.astype(np.float32) for name, values in numbers.items()}
 
 
-def _paid(recording: Recording, name: str, times: Array, period: float) -> Array:
+def _rewards_from_topic(recording: Recording, name: str, times: Array, period: float) -> Array:
     """Sum the messages from each step to the next. One that comes with a step's sample pays for the step before."""
     topic = named_topic(recording.bag, name, _REWARD_TYPES, "reward_topic")
     series = recording.series(topic, is_sensor=False)

@@ -10,9 +10,10 @@ from typing import Any, get_type_hints
 import numpy as np
 from pydantic import Field, create_model
 
+from thrust_rl_ros.contract.signals import Signals, has_value_per, measured_inputs
 from thrust_rl_ros.contract.spec import Name, PolicySpec
 from thrust_rl_ros.tasks import rewards, terminations
-from thrust_rl_ros.tasks.signals import PER_JOINT, DerivedSignals, Signals, sources_of
+from thrust_rl_ros.tasks.signals import DerivedSignals
 from thrust_rl_ros.tasks.spec import TaskSpec
 from thrust_rl_ros.utils.errors import InputError, error_context, one_line
 from thrust_rl_ros.utils.plugins import load_plugin
@@ -44,7 +45,9 @@ class _Rule:
     def __call__(self, signals: Signals) -> Array:
         if self.joints is None:
             return self.function(*[signals[name] for name in self.needs])
-        return self.function(*[signals[n][:, self.joints] if n in PER_JOINT else signals[n] for n in self.needs])
+        return self.function(
+            *[signals[name][:, self.joints] if has_value_per(name, "joints") else signals[name] for name in self.needs]
+        )
 
 
 @dataclass(frozen=True)
@@ -71,7 +74,7 @@ class RewardManager:
         self.needs: dict[str, str] = {}
         for place, needs in readers:
             with error_context(place):
-                self.needs = {source: place for name in needs for source in sources_of(name)} | self.needs
+                self.needs = {source: place for name in needs for source in measured_inputs(name)} | self.needs
         self.derive = DerivedSignals({name for _, needs in readers for name in needs}, task, spec)
 
     def require(self, available: Collection[str], source: str) -> None:
@@ -125,7 +128,7 @@ def _compile(kind: str, label: str, given: Any, spec: PolicySpec) -> _Rule:
         base = _WeightedSettings if kind == "rewards" else _Settings
         settings = validate(create_model("Settings", __base__=base, **keywords), given)
         needs = [each.name for each in parameters if each.name not in keywords]
-        if settings.joints and not set(needs) & set(PER_JOINT):
+        if settings.joints and not any(has_value_per(name, "joints") for name in needs):
             raise InputError("it reads no joint, so `joints` would do nothing. Remove that.")
         joints = spec.joint_indices(settings.joints) if settings.joints else None
     bound = partial(function, **{name: getattr(settings, name) for name in keywords})

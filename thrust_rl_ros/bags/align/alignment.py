@@ -24,8 +24,7 @@ from thrust_rl_ros.bags.align.steps import (
 from thrust_rl_ros.bags.align.topics import topic_lack
 from thrust_rl_ros.contract.frames import SMALLEST_QUATERNION_SQUARE, FrameBuilder
 from thrust_rl_ros.contract.observation import ObservationTables
-from thrust_rl_ros.contract.state import SENSOR_SIZES, RobotState
-from thrust_rl_ros.contract.terms.registry import CLOCKS
+from thrust_rl_ros.contract.state import STATE_FIELDS, RobotState
 from thrust_rl_ros.messages.cdr import NANOSECONDS
 from thrust_rl_ros.utils.errors import InputError, listed
 from thrust_rl_ros.utils.types import Array
@@ -77,7 +76,7 @@ def align(recording: Recording, tables: ObservationTables) -> Alignment:
         if lacks := _command_lacks(recording, tables):
             raise recording.refusal([*notes, *lacks])
         parts, source = [from_commands(recording, tables, heeds_modes=not is_dry)], "commands"
-        if any(each.term.memory_size or each.label in _clocks(tables) for each in tables.computed):
+        if any(each.term.memory_size or each.term.counts_steps for each in tables.computed):
             notes.append("Without step records, the clock or memory of a term starts anew with each episode.")
     faults = [] if is_dry else read_faults(recording)
     aligned = [_aligned(recording, part, tables, faults) for part in parts]
@@ -114,7 +113,7 @@ def usable_inputs(sensors: dict[str, Array], tables: ObservationTables) -> tuple
 def state_of(inputs: dict[str, Array], rows: int | slice) -> RobotState:
     """Return some rows of `usable_inputs` as a state."""
     chosen = {name: values[rows] for name, values in inputs.items()}
-    return RobotState(**{name: chosen.pop(name, None) for name in SENSOR_SIZES}, extra=chosen)
+    return RobotState(**{name: chosen.pop(name, None) for name in STATE_FIELDS}, extra=chosen)
 
 
 def keeps_memory(tables: ObservationTables) -> bool:
@@ -167,7 +166,7 @@ def _aligned(
         steps = replace(steps, begins=begins, index=rows - run_starts(begins))
     begins, starts = steps.begins, run_starts(steps.begins)
     action, clipped = action_map(tables).choose(np.where(is_known[:, None], steps.taken, 0.0))
-    command = np.clip(np.nan_to_num(steps.command), *tables.command_bounds)
+    command = np.clip(np.nan_to_num(steps.command), *tables.command.limits)
     own = {"step": steps.index[:, None].astype(np.float64), "last_action": _before(action, begins)}
     lasting = own | {"clipped_action": _before(clipped, begins)}
     frames, is_restored = _frames(recording, steps, source_rows, tables, inputs, command, lasting)
@@ -296,10 +295,6 @@ def _before(values: Array, begins: Array, at_start: float = 0.0) -> Array:
     earlier = np.roll(values, 1, axis=0)
     earlier[begins] = at_start
     return earlier
-
-
-def _clocks(tables: ObservationTables) -> list[str]:
-    return [term.label for term in tables.spec.observation if term.term in CLOCKS]
 
 
 def _why_empty(parts: list[RecordedSteps], tables: ObservationTables) -> str:

@@ -14,22 +14,22 @@ from thrust_rl_ros.bags.align.topics import ROLES, find_topic, topic_lack, what_
 from thrust_rl_ros.bags.read.contents import Messages
 from thrust_rl_ros.bags.read.reader import read_bag
 from thrust_rl_ros.bags.settings import KEPT_IN_A_BAG, BagSettings
+from thrust_rl_ros.contract.signals import SIGNALS, signals_from
 from thrust_rl_ros.messages.cdr import NANOSECONDS
+from thrust_rl_ros.messages.topics import DIAGNOSTIC_ARRAY, INTERFACES, SENSOR_TOPICS, STRING
 from thrust_rl_ros.utils import rotation
 from thrust_rl_ros.utils.errors import InputError, error_context, listed, one_line
 from thrust_rl_ros.utils.types import Array, OnProgress, unreported
 from thrust_rl_ros.utils.validation import validate
 
 JOINT_FIELDS = {"joint_position": "position", "joint_velocity": "velocity", "joint_effort": "effort"}
-SOURCES = dict.fromkeys(JOINT_FIELDS, "joint_states") | {"linear_velocity": "odom"}
-SOURCES |= dict.fromkeys(("orientation", "angular_velocity", "linear_acceleration"), "imu")
-INTERFACES = ("position", "velocity", "effort")
+BODY_SENSOR_TOPICS = {sensor: topic for sensor, topic in SENSOR_TOPICS.items() if sensor != "joint_states"}
 NO_COMMANDS = (
     "there are no joint commands, such as /joint_commands or a forward controller's. "
     "Record them, or name them with joint_commands_topic or position_commands_topic."
 )
 _MOST_NAMES = 30
-_SMALL_TYPES = (*ROLES["cmd_vel"].types, "std_msgs/msg/String", "diagnostic_msgs/msg/DiagnosticArray")
+_SMALL_TYPES = (*ROLES["cmd_vel"].types, STRING, DIAGNOSTIC_ARRAY)
 
 
 class Recording:
@@ -85,7 +85,9 @@ class Recording:
 
     def lacks(self, joint_names: Sequence[str], sensors: Mapping[str, str]) -> list[str]:
         """Return a cause and a fix for each thing that `require` would miss."""
-        readers = {SOURCES[name]: f"{reader}, for its {name}," for name, reader in reversed(list(sensors.items()))}
+        readers: dict[str, str] = {
+            SIGNALS[name].source: f"{reader}, for its {name}," for name, reader in reversed(list(sensors.items()))
+        }
         readers["joint_states"] = "a robot's recording"
         lacks = [topic_lack(role, readers[role]) for role in ROLES if role in readers and not self.topic(role)]
         joints = self.topic("joint_states")
@@ -131,15 +133,14 @@ class Recording:
         `joints`, and `rows` for "imu" and "odom", name the very messages to use.
         """
         joints = joints or self.pick_joints(times, joint_names)
-        others = {role: topic for role in ("imu", "odom") if (topic := self.topic(role))}
+        others = {role: topic for role in BODY_SENSOR_TOPICS if (topic := self.topic(role))}
         chosen = {role: self.series(topic).newest(times, self.max_gap)[0] for role, topic in others.items()}
         chosen |= rows or {}
         wanted = {joints.topic.name: joints.rows} | {topic.name: chosen[role] for role, topic in others.items()}
         fetched = fetch(self.bag, wanted)
         sensors = {name: joints.values(fetched, field) for name, field in JOINT_FIELDS.items()}
-        for name, role in SOURCES.items():
-            if role in others:
-                sensors[name] = fetched[others[role].name].values(name, chosen[role])
+        for role, topic in others.items():
+            sensors |= {name: fetched[topic.name].values(name, chosen[role]) for name in signals_from(role)}
         mounting = (self.settings.imu_roll or 0.0, self.settings.imu_pitch or 0.0, self.settings.imu_yaw or 0.0)
         if "imu" in others and any(mounting):
             turn = rotation.from_roll_pitch_yaw(*mounting)

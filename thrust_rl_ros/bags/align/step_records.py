@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from thrust_rl_ros.bags.align.clock import ABSENT
-from thrust_rl_ros.bags.align.recording import Recording
+from thrust_rl_ros.bags.align.recording import BODY_SENSOR_TOPICS, Recording
 from thrust_rl_ros.bags.align.selection import JointSelection, fetch
 from thrust_rl_ros.bags.align.topics import ARRAYS, absolute
 from thrust_rl_ros.bags.read.contents import Messages
@@ -17,10 +17,10 @@ from thrust_rl_ros.utils.errors import InputError
 from thrust_rl_ros.utils.types import Array
 
 _SIZES = {
-    FORMAT: {"index": 1, "commanded": 1, "log_probability": 1, "time": 2, "command": 3},
+    FORMAT: {"index": 1, "commanded": 1, "log_probability": 1, "time": 2},
     STATE_FORMAT: {"index": 1},
 }
-_OF_ANY_SIZE = {FORMAT: {"stamp:joint_states", "frame", "action"}, STATE_FORMAT: set()}
+_OF_ANY_SIZE = {FORMAT: {"stamp:joint_states", "command", "frame", "action"}, STATE_FORMAT: set()}
 _LARGEST = 2.0**31
 
 
@@ -125,7 +125,7 @@ def sensors_used(recording: Recording, steps: Records, joint_names: Sequence[str
     newest = picks.rows.max(axis=1)
     times = np.where(newest == ABSENT, recording.clock.arrivals(steps.topic, steps.rows), dates[newest])
     others = {}
-    for role, label in (("imu", "imu/data"), ("odom", "odom")):
+    for role, label in BODY_SENSOR_TOPICS.items():
         if f"stamp:{label}" in steps.fields and (topic := recording.topic(role)):
             others[role] = message_used(recording, steps, label, topic)
     return times, recording.sensors_at(times, joint_names, picks, others)

@@ -16,12 +16,13 @@ from thrust_rl_ros.bags.align.joint_commands import (
     commands_of,
     decision_times,
 )
-from thrust_rl_ros.bags.align.recording import SOURCES, Recording
+from thrust_rl_ros.bags.align.recording import Recording
 from thrust_rl_ros.bags.align.selection import Fetched, fetch
 from thrust_rl_ros.bags.align.step_records import Records, message_used, sensors_used
 from thrust_rl_ros.bags.align.topics import named_lack, named_topic
 from thrust_rl_ros.contract.actions import ActionMap
 from thrust_rl_ros.contract.observation import ObservationTables
+from thrust_rl_ros.contract.signals import sensed_signals
 from thrust_rl_ros.contract.spec import PolicySpec
 from thrust_rl_ros.contract.terms.base import Signal
 from thrust_rl_ros.messages.cdr import NANOSECONDS
@@ -69,7 +70,7 @@ def input_lacks(recording: Recording, tables: ObservationTables) -> list[str]:
     """Return a cause and a fix for each joint or sensor of the contract that the recording lacks."""
     if not tables.spec.joint_names:
         raise InputError("this policy has no joints, so no robot's recording fits it. Give a robot's policy.")
-    sensors = {name: reader for name, reader in tables.needed_by.items() if name in SOURCES}
+    sensors = {name: reader for name, reader in tables.needed_by.items() if name in sensed_signals()}
     lacks = recording.lacks(tables.spec.joint_names, sensors)
     for name, signal in tables.extras.items():
         reader = tables.needed_by[name]
@@ -131,6 +132,8 @@ def why_unfit(records: Records, tables: ObservationTables) -> str:
     size = records.fields["action"].shape[1]
     if size not in ((1, len(spec.action.table)) if spec.action.table else (len(spec.action_joints),)):
         return f"its actions have {size} values"
+    if (size := records.fields["command"].shape[1]) != tables.command.size:
+        return f"its commands have {size} values"
     elapsed = np.diff(records.stamps("time")[:, 0])[~records.begins[1:]] / NANOSECONDS
     elapsed = elapsed[elapsed >= 0]
     longest = 2 * max(np.median(elapsed), spec.control_dt) if len(elapsed) else 0
@@ -177,14 +180,14 @@ def _velocity_command(recording: Recording, tables: ObservationTables, times: Ar
     reader = tables.needed_by.get("command")
     topic = recording.require_topic("cmd_vel", reader) if reader else recording.topic("cmd_vel")
     if topic is None:
-        return np.zeros((len(times), 3))
+        return np.tile(tables.command.rest, (len(times), 1))
     timeout = recording.settings.cmd_vel_timeout * NANOSECONDS or math.inf
     rows = recording.series(topic).newest(times, timeout)[0]
     fetched = fetch(recording.bag, {topic.name: rows})[topic.name]
     command = np.column_stack(
         [fetched.values("linear_velocity", rows)[:, :2], fetched.values("angular_velocity", rows)[:, 2]]
     )
-    return np.where(np.isfinite(command).all(axis=1, keepdims=True), command, 0.0)
+    return np.where(np.isfinite(command).all(axis=1, keepdims=True), command, tables.command.rest)
 
 
 def _extras(recording: Recording, tables: ObservationTables, times: Array, records: Records | None) -> dict[str, Array]:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from types import MappingProxyType
-from typing import Any
+from typing import Any, Literal
 
 from numpy.typing import ArrayLike
 
@@ -30,12 +30,18 @@ class Term:
     """An observation term. It is built as `YourTerm(spec, **params)` and must then have a `size`.
 
     Register a subclass under the entry point group "thrust_rl_ros.terms"; see docs/import.md.
+
+    `counts_steps` says that its values follow the steps since reset, which a bag without step records lacks.
+    `mirror_signs` has the sign that each value takes in the robot's left-right mirror image, or "gait" for waves that
+    follow the gait's clock. Without it, a task with this term cannot train with `mirror`.
     """
 
     size: int
     needs: Sequence[str] = ()
     signals: Mapping[str, Signal] = MappingProxyType({})
     memory_size: int = 0
+    counts_steps: bool = False
+    mirror_signs: Sequence[float] | Literal["gait"] | None = None
 
     def __init__(self, spec: PolicySpec) -> None:
         """Take the contract, and the term's `params` as keyword arguments."""

@@ -35,6 +35,9 @@ class GaitPhaseParams(Section):
 class GaitPhase(Term):
     """A clock: the sines of every leg's phase and then the cosines, or the other way round."""
 
+    counts_steps = True
+    mirror_signs = "gait"
+
     def __init__(self, spec: PolicySpec, **params: Any) -> None:
         clock = validate(GaitPhaseParams, params)
         self.size = 2 * len(clock.offsets)
@@ -61,6 +64,7 @@ class StepCount(Term):
     """The number of steps since reset, for networks that index a motion clip."""
 
     size = 1
+    counts_steps = True
 
     def __init__(self, spec: PolicySpec, **params: Any) -> None:
         self._first_step = validate(_StepCountParams, params).first_step

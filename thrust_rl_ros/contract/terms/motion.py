@@ -20,6 +20,8 @@ _UP = Axis((0.0, 0.0, 1.0))
 class MotionJoints(Term):
     """The clip's joint positions, and then its joint velocities."""
 
+    counts_steps = True
+
     def __init__(self, spec: PolicySpec, **params: Any) -> None:
         clip, joints = _clip_of(spec), spec.joint_indices(validate(JointParams, params).joints or spec.joint_names)
         self._rows = np.hstack([np.array(rows)[:, joints] for rows in (clip.joint_position, clip.joint_velocity)])
@@ -31,6 +33,8 @@ class MotionJoints(Term):
 
 class _AnchorTerm(Term):
     """Its memory starts with the yaw that turns the clip to the robot's first heading."""
+
+    counts_steps = True
 
     def __init__(self, spec: PolicySpec, **params: Any) -> None:
         clip = _clip_of(spec)

@@ -1,12 +1,14 @@
 """From a term's name in the contract to the columns that it reads, or to the code that computes it."""
 
+from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass
 
 import numpy as np
 
+from thrust_rl_ros.contract.signals import signal_size
 from thrust_rl_ros.contract.spec import PolicySpec, TermSpec
-from thrust_rl_ros.contract.state import SENSOR_SIZES
+from thrust_rl_ros.contract.state import STATE_FIELDS
 from thrust_rl_ros.contract.terms.base import Term
 from thrust_rl_ros.contract.terms.built_in import (
     BaseAngularVelocity,
@@ -23,20 +25,6 @@ from thrust_rl_ros.utils.types import Array
 from thrust_rl_ros.utils.validation import Section, validate
 
 ALWAYS_GIVEN = ("step", "last_action")
-
-_VECTORS = ("angular_velocity", "linear_velocity", "linear_acceleration", "projected_gravity", "command")
-_COMPUTED: dict[str, type[Term]] = {
-    "gait_phase": GaitPhase,
-    "step_count": StepCount,
-    "extra": Extra,
-    "base_angular_velocity": BaseAngularVelocity,
-    "base_projected_gravity": BaseProjectedGravity,
-    "motion_joints": MotionJoints,
-    "motion_anchor_orientation": AnchorOrientation,
-    "motion_anchor_position": AnchorPosition,
-}
-CLOCKS = ("gait_phase", "step_count", "motion_joints", "motion_anchor_orientation", "motion_anchor_position")
-_BUILT_IN = (*_VECTORS, "joint_position", "joint_velocity", "last_action", *_COMPUTED)
 
 
 @dataclass(frozen=True)
@@ -61,29 +49,55 @@ class _LastActionParams(Section):
     clipped: bool = False
 
 
+def _whole_signal(term: TermSpec, spec: PolicySpec, action_size: int) -> Lookup:
+    if term.params:
+        raise InputError("it takes no params. Remove them.")
+    return Lookup(term.term, list(range(signal_size(term.term, spec, action_size))))
+
+
+def _joint_position(term: TermSpec, spec: PolicySpec, action_size: int) -> Lookup:
+    params = validate(_JointPositionParams, term.params)
+    joints = _chosen_joints(params, spec)
+    return Lookup(term.term, joints, spec.default_position[joints] if params.relative else 0.0)
+
+
+def _joint_velocity(term: TermSpec, spec: PolicySpec, action_size: int) -> Lookup:
+    return Lookup(term.term, _chosen_joints(validate(JointParams, term.params), spec))
+
+
+def _last_action(term: TermSpec, spec: PolicySpec, action_size: int) -> Lookup:
+    is_clipped = validate(_LastActionParams, term.params).clipped
+    return Lookup("clipped_action" if is_clipped else "last_action", list(range(action_size)))
+
+
+# A class computes its values at each step. A function only says which columns of a signal to copy.
+TERMS: dict[str, type[Term] | Callable[[TermSpec, PolicySpec, int], Lookup]] = {
+    "angular_velocity": _whole_signal,
+    "linear_velocity": _whole_signal,
+    "linear_acceleration": _whole_signal,
+    "projected_gravity": _whole_signal,
+    "command": _whole_signal,
+    "joint_position": _joint_position,
+    "joint_velocity": _joint_velocity,
+    "last_action": _last_action,
+    "gait_phase": GaitPhase,
+    "step_count": StepCount,
+    "extra": Extra,
+    "base_angular_velocity": BaseAngularVelocity,
+    "base_projected_gravity": BaseProjectedGravity,
+    "motion_joints": MotionJoints,
+    "motion_anchor_orientation": AnchorOrientation,
+    "motion_anchor_position": AnchorPosition,
+}
+
+
 def resolve(term: TermSpec, spec: PolicySpec, action_size: int) -> Lookup | Term:
-    """Return what stands behind one term of the contract."""
-    if term.term not in _BUILT_IN:
+    """Build one term of the contract: from TERMS, or else from an installed plugin."""
+    if term.term not in TERMS:
         return _build_installed(term, spec)
+    build = TERMS[term.term]
     with error_context("params") if term.params else nullcontext():
-        return _build_own(term, spec, action_size)
-
-
-def _build_own(term: TermSpec, spec: PolicySpec, action_size: int) -> Lookup | Term:
-    if term.term in _VECTORS:
-        if term.params:
-            raise InputError("it takes no params. Remove them.")
-        return Lookup(term.term, [0, 1, 2])
-    if term.term == "joint_position":
-        position = validate(_JointPositionParams, term.params)
-        joints = _chosen_joints(position, spec)
-        return Lookup(term.term, joints, spec.default_position[joints] if position.relative else 0.0)
-    if term.term == "joint_velocity":
-        return Lookup(term.term, _chosen_joints(validate(JointParams, term.params), spec))
-    if term.term == "last_action":
-        clipped = validate(_LastActionParams, term.params).clipped
-        return Lookup("clipped_action" if clipped else "last_action", list(range(action_size)))
-    return _COMPUTED[term.term](spec, **term.params)
+        return build(spec, **term.params) if isinstance(build, type) else build(term, spec, action_size)
 
 
 def _chosen_joints(params: JointParams, spec: PolicySpec) -> list[int]:
@@ -91,7 +105,7 @@ def _chosen_joints(params: JointParams, spec: PolicySpec) -> list[int]:
 
 
 def _build_installed(term: TermSpec, spec: PolicySpec) -> Term:
-    provider = load_plugin("terms", term.term, _BUILT_IN)
+    provider = load_plugin("terms", term.term, TERMS)
     try:
         built = provider(spec, **term.params)
         if not isinstance(built, Term) or not isinstance(built.size, (int, np.integer)):
@@ -99,6 +113,6 @@ def _build_installed(term: TermSpec, spec: PolicySpec) -> Term:
     except Exception as error:
         raise InputError(f"{provider!r} could not be built: {one_line(error)}. Correct it or its params.") from error
     for need in built.needs:
-        if need not in (*SENSOR_SIZES, "command", *ALWAYS_GIVEN, *built.signals):
-            raise InputError(f"it needs '{need}', which has no source. {did_you_mean(need, SENSOR_SIZES)}")
+        if need not in (*STATE_FIELDS, "command", *ALWAYS_GIVEN, *built.signals):
+            raise InputError(f"it needs '{need}', which has no source. {did_you_mean(need, STATE_FIELDS)}")
     return built

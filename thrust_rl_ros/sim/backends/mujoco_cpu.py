@@ -6,10 +6,10 @@ from typing import Any
 import mujoco
 import numpy as np
 
+from thrust_rl_ros.contract.signals import has_value_per
 from thrust_rl_ros.contract.state import Targets
 from thrust_rl_ros.sim.model import IMU_SITE, ON_A_JOINT
 from thrust_rl_ros.sim.task import RobotTask
-from thrust_rl_ros.tasks.signals import OF_FEET
 from thrust_rl_ros.utils import rotation
 from thrust_rl_ros.utils.errors import InputError, one_line
 from thrust_rl_ros.utils.types import Array
@@ -251,7 +251,7 @@ class BatchModel:
         feet = [(_OBJECT.mjOBJ_GEOM if foot.is_geom else _OBJECT.mjOBJ_XBODY, foot.name) for foot in task.stance.feet]
         if "linear_acceleration" in needs:
             self._add_group("linear_acceleration", _SENSOR.mjSENS_ACCELEROMETER, [(_OBJECT.mjOBJ_SITE, IMU_SITE)], 3)
-        if needs & {*OF_FEET, "body_contact"}:
+        if "body_contact" in needs or any(has_value_per(name, "feet") for name in needs):
             self._add_group("foot_contact", _SENSOR.mjSENS_CONTACT, feet, 1)
             self._add_group("foot_position", _SENSOR.mjSENS_FRAMEPOS, feet, 3)
         if "foot_speed" in needs:

@@ -6,7 +6,7 @@ import numpy as np
 
 from thrust_rl_ros.contract.observation import ObservationTables
 from thrust_rl_ros.contract.spec import Statistics, bounds
-from thrust_rl_ros.contract.state import SENSOR_SIZES
+from thrust_rl_ros.contract.state import STATE_FIELDS
 from thrust_rl_ros.utils.errors import listed
 from thrust_rl_ros.utils.types import Array
 
@@ -15,7 +15,7 @@ _LEAST_MARGIN = 0.05  # In the signal's own units, for a value that hardly varie
 _PAST_LIMIT = 0.2
 _SHARE_OF_FRAMES = 0.25
 _MOST_PAIRED = 12
-_SENSED = (*SENSOR_SIZES, "projected_gravity")
+_SENSED = (*STATE_FIELDS, "projected_gravity")
 
 
 def far_outside(tables: ObservationTables, statistics: Statistics, frames: Array, is_running: bool) -> list[str]:
@@ -68,5 +68,5 @@ def _name_of(tables: ObservationTables, term_start: int, column: int) -> str:
     if signal in ("last_action", "clipped_action"):
         return spec.action_joints[place]
     if signal == "command":
-        return ("vx", "vy", "yaw rate")[place]
+        return tables.command.names[place]
     return "xyz"[place] if signal in _SENSED else f"value {column - term_start}"

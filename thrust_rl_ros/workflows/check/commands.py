@@ -6,11 +6,11 @@ from itertools import product
 
 import numpy as np
 
+from thrust_rl_ros.contract.commands import VELOCITY_AXES
 from thrust_rl_ros.utils.errors import InputError
 from thrust_rl_ros.utils.types import Array
 from thrust_rl_ros.workflows.check.subject import Subject
 
-AXES = (("forward speed", "m/s"), ("sideways speed", "m/s"), ("yaw rate", "rad/s"))
 # Turns are made on the move, because a good policy may ignore a slow turn on the spot.
 _MODERATE = {
     "stand": (0.0, 0.0, 0.0),
@@ -34,12 +34,12 @@ def choose_commands(subject: Subject, given: Sequence[Sequence[float]]) -> dict[
         if given:
             raise InputError(f"{subject.path}: this policy reads no command. Leave out --command.")
         return {"no command": None}
-    low, high = subject.policy.runner.tables.command_bounds
+    low, high = subject.command.limits
     for command in given:
-        for (axis, unit), value, least, most in zip(AXES, command, low, high, strict=True):
+        for axis, value, least, most in zip(subject.command.axes, command, low, high, strict=True):
             if not (math.isfinite(value) and least <= value <= most):
                 raise InputError(
-                    f"a {axis} of {value:g} {unit} is outside the policy's command_limits. "
+                    f"a {axis.description} of {value:g} {axis.unit} is outside the policy's command_limits. "
                     f"Give a finite value from {least:g} to {most:g}."
                 )
     if given:
@@ -54,7 +54,7 @@ def on_the_move(subject: Subject, command: Array | None) -> Array | None:
     """Return a sideways command with a forward one added, if that is another command."""
     if command is None or not command[1]:
         return None
-    moving: Array = np.clip(command + _MODERATE["forward"], *subject.policy.runner.tables.command_bounds)
+    moving: Array = np.clip(command + _MODERATE["forward"], *subject.command.limits)
     return None if np.array_equal(moving, command) else moving
 
 
@@ -62,20 +62,20 @@ def extreme_commands(subject: Subject) -> list[Array | None]:
     """Return each end of the command's limits alone, and all their corners. Brisk values stand in for absent limits."""
     if not subject.reads_command:
         return [None]
-    low, high = subject.policy.runner.tables.command_bounds
+    low, high = subject.command.limits
     brisk = np.clip([np.negative(_BRISK), _BRISK], low, high)
     ends = np.where(np.isfinite([low, high]), [low, high], brisk)
-    commands = np.clip([np.zeros(3), *np.diag(ends[0]), *np.diag(ends[1]), *product(*ends.T)], low, high)
+    commands = np.clip([subject.command.rest, *np.diag(ends[0]), *np.diag(ends[1]), *product(*ends.T)], low, high)
     return list(np.unique(commands, axis=0))
 
 
 def why_not_followed(command: Array, achieved: Array) -> str:
     """Return how the mean velocities plainly miss a command, or nothing."""
-    for (axis, unit), asked, got, least, stray in zip(
-        AXES, command, achieved, _LEAST_SHARE, _LARGEST_STRAY, strict=True
+    for axis, asked, got, least, stray in zip(
+        VELOCITY_AXES, command, achieved, _LEAST_SHARE, _LARGEST_STRAY, strict=True
     ):
         error = abs(got - asked)
         falls_short = abs(asked) > _NEGLIGIBLE_ERROR and got / asked < least
         if falls_short or error > max(stray, abs(asked)):
-            return f"its {axis} was {round(got, 2) + 0.0:.2f} {unit}, where {asked:g} was commanded"
+            return f"its {axis.description} was {round(got, 2) + 0.0:.2f} {axis.unit}, where {asked:g} was commanded"
     return ""

@@ -3,7 +3,7 @@
 import numpy as np
 from matplotlib.figure import Figure, SubFigure
 
-from thrust_rl_ros.workflows.check.commands import AXES
+from thrust_rl_ros.contract.commands import VELOCITY_AXES
 from thrust_rl_ros.workflows.check.result import Check, Margin
 from thrust_rl_ros.workflows.check.subject import Subject
 from thrust_rl_ros.workflows.check.sweeps import shown
@@ -31,14 +31,14 @@ def draw(result: Check, subject: Subject, trials: list[Trial]) -> bytes:
 def _runs(part: SubFigure, subject: Subject, trials: list[Trial], seconds: float) -> None:
     """A fixed base does not move, so each term that its policy saw is shown."""
     spec, floats = subject.spec, subject.robot.base is not None
-    titles = [*(f"{axis} ({unit})" for axis, unit in AXES), "tilt (degrees)"]
+    titles = [*(f"{axis.description} ({axis.unit})" for axis in VELOCITY_AXES), "tilt (degrees)"]
     starts = np.cumsum(subject.policy.runner.tables.term_sizes)
     if not floats:
         titles = [label(term.label) for term in spec.observation[: len(titles)]]
     panels = part.subplots(len(titles), len(trials), sharex=True, sharey="row", squeeze=False)
     for column, trial in zip(panels.T, trials, strict=True):
         run, colour = trial.run, _COLOURS.get(trial.run.outcome, _FAILED)
-        rows = [*trial.motion.T[:3], np.degrees(trial.motion[:, 3])] if floats else np.split(trial.frames.T, starts)
+        rows = [*trial.motion.T[:-1], np.degrees(trial.motion[:, -1])] if floats else np.split(trial.frames.T, starts)
         for axes, values in zip(column, rows, strict=False):
             if values.size:
                 axes.plot(np.arange(len(values.T)) * spec.control_dt, values.T, color=colour if floats else None)

@@ -5,13 +5,14 @@ from pathlib import Path
 
 import mujoco
 
+from thrust_rl_ros.contract.commands import CommandSpec
 from thrust_rl_ros.contract.limits import JointLimits
+from thrust_rl_ros.contract.signals import SIGNALS
 from thrust_rl_ros.contract.spec import PolicySpec
+from thrust_rl_ros.contract.state import STATE_FIELDS
 from thrust_rl_ros.inference.loading import LoadedPolicy, load_policy
 from thrust_rl_ros.sim.model import RobotModel, load_robot
 from thrust_rl_ros.utils.errors import InputError, error_context, listed
-
-_OF_THE_BODY = ("orientation", "angular_velocity", "linear_acceleration", "linear_velocity")
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,11 @@ class Subject:
     def spec(self) -> PolicySpec:
         """The policy's contract."""
         return self.policy.runner.spec
+
+    @property
+    def command(self) -> CommandSpec:
+        """The command that the policy takes."""
+        return self.policy.runner.tables.command
 
     @property
     def reads_command(self) -> bool:
@@ -64,7 +70,11 @@ def load_subject(policy: Path, robot: Path) -> Subject:
         joint_limits = JointLimits(spec, spec.joint_names)
         powered = joint_limits.is_driven | joint_limits.is_stiff | (joint_limits.kd + joint_limits.damping > 0)
         subject.robot.require_actuators([name for name, is_so in zip(spec.joint_names, powered, strict=True) if is_so])
-        readers = [tables.needed_by[name] for name in _OF_THE_BODY if name in tables.needed_by]
+        readers = [
+            tables.needed_by[name]
+            for name in STATE_FIELDS
+            if name in tables.needed_by and SIGNALS[name].requires == "base"
+        ]
         if subject.robot.base is None and (readers or spec.limits.tilt):
             raise InputError(
                 f"the robot is fixed to the world, so it has no IMU for the policy's {[*readers, 'limits.tilt'][0]}. "

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import mujoco
 import numpy as np
 
+from thrust_rl_ros.contract.commands import VELOCITY_AXES
 from thrust_rl_ros.sim.closed_loop import ClosedLoop
 from thrust_rl_ros.sim.model import IMU_SENSORS
 from thrust_rl_ros.sim.robot import FALLEN_HEIGHT_SHARE, UnstableError
@@ -60,20 +61,20 @@ def try_once(subject: Subject, name: str, command: Array | None, seconds: float,
             outcome, reason = attempt.run(max(round(seconds / subject.spec.control_dt), 1))
     except (UnstableError, mujoco.FatalError):
         outcome, reason = "unstable", f"the simulation became unstable at {attempt.time:.1f} s"
-    motion, achieved = np.reshape(attempt.motion, (-1, 4)), None
+    motion, achieved = np.reshape(attempt.motion, (-1, len(VELOCITY_AXES) + 1)), None
     if outcome == "ok" and subject.robot.base is not None:
         mean = settled(motion).mean(axis=0)
         achieved = mean.tolist()
         if command is not None and (reason := why_not_followed(command, mean)):
             outcome = "not_followed"
-    asked, tilt = None if command is None else command.tolist(), float(motion[:, 3].max()) if len(motion) else None
+    asked, tilt = None if command is None else command.tolist(), float(motion[:, -1].max()) if len(motion) else None
     run = Run(name, asked, achieved, round(attempt.time, 6), tilt, outcome, reason)
     return Trial(run, command, motion, np.array(attempt.frames), attempt.friction, attempt.warnings)
 
 
 def settled(motion: Array) -> Array:
     """Return a run's velocities once the robot has had time to take up its command."""
-    return motion[int(_SHARE_TO_SETTLE * len(motion)) :, :3]
+    return motion[int(_SHARE_TO_SETTLE * len(motion)) :, :-1]
 
 
 class _Attempt:

@@ -6,6 +6,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from thrust_rl_ros.bags.align.selection import LARGEST_INPUT
+from thrust_rl_ros.contract.commands import VELOCITY_AXES
 from thrust_rl_ros.utils import rotation
 from thrust_rl_ros.utils.types import Array
 from thrust_rl_ros.workflows.plotting import label, plain_style, png
@@ -49,7 +50,7 @@ def _steps(panels: list[Axes], runs: list[Run], times: Array, tolerance: float) 
     command, action, difference = panels[:3]
     for run in runs:
         if (shown := (run.times >= times[0]) & (run.times <= times[-1])).any():
-            _lines(command, run.times[shown], run.command[shown], ["vx", "vy", "yaw rate"])
+            _lines(command, run.times[shown], run.command[shown], [axis.name for axis in VELOCITY_AXES])
             _lines(action, run.times[shown], run.replayed[shown], [], style=":")
             _lines(action, run.times[shown], run.recorded[shown], run.names)
             difference.plot(run.times[shown], run.differences[shown], ".-", color="black", markersize=2)

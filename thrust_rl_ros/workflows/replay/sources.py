@@ -79,7 +79,9 @@ def runs_of(steps: RecordedSteps) -> list[Array]:
 
 
 def _require_sizes(recording: Recording, records: Records, policy: LoadedPolicy) -> None:
-    for label, size in (("frame", policy.runner.frame.size), ("action", policy.runner.output_size)):
+    runner = policy.runner
+    sizes = {"command": runner.tables.command.size, "frame": runner.frame.size, "action": runner.output_size}
+    for label, size in sizes.items():
         if (found := records.fields[label].shape[1]) != size:
             raise InputError(
                 f"{recording.path}: its records name this policy, but their {label} has {found} values, not {size}. "
