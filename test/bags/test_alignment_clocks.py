@@ -87,7 +87,7 @@ def test_joints_of_several_publishers_each_have_their_own_age_and_gaps(tmp_path)
     assert episode_lengths(part) == [23, 14]
 
 
-@pytest.mark.parametrize("unstamped", [{"imu"}, {"joints"}, {"command"}, {"imu", "joints", "command"}], ids=str)
+@pytest.mark.parametrize("unstamped", [["imu"], ["joints"], ["command"], ["imu", "joints", "command"]], ids="+".join)
 def test_zero_stamps_give_way_to_receive_times_and_a_note_says_so(tmp_path, unstamped):
     turn = {"cmd_vel": 0, "imu": 0, "joints": 0, "command": 50_000}
     log = controlled(
