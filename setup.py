@@ -44,7 +44,7 @@ setup(
             "ros-std-srvs==5.5.1",
             *(f"ros-{name}-msgs==5.5.1" for name in ("diagnostic", "geometry", "nav", "sensor", "std")),
         ],
-        "test": ["hypothesis", "psutil", "pytest>=7", "pytest-timeout"],
+        "test": ["hypothesis", "psutil", "pytest>=7", "pytest-timeout", "pytest-xdist"],
         "lint": ["import-linter", "mypy", "pre-commit", "ruff", "types-protobuf", "types-psutil", "types-PyYAML"],
     },
     entry_points={

@@ -39,6 +39,8 @@
     settle_seconds: 1.0
     # How long the blend from one policy to the next takes (s). Range: above 0, at most 10.
     swap_seconds: 0.3
+    # The robot's interface: joint_state, or forward, which a controller's joints imply.
+    driver: ""
     # The joints of a forward position controller, in its order.
     position_joints: ""
     # The joints of a forward velocity controller, in its order.

@@ -25,6 +25,8 @@
     driver_kp: 50.0
     # Their kd, and that of a velocity controller. Range: at least 0.
     driver_kd: 1.0
+    # The robot's interface: joint_state, or forward, which a controller's joints imply.
+    driver: ""
     # The joints of a forward position controller, in its order.
     position_joints: ""
     # The joints of a forward velocity controller, in its order.

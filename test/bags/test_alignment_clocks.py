@@ -56,11 +56,11 @@ def test_what_was_received_just_after_a_command_is_the_future_even_at_the_same_t
 
 
 def test_joints_are_found_by_name_in_any_order_and_among_others(tmp_path):
-    dice, offsets = np.random.default_rng(0), {"hip": 0, "knee": 10, "ankle": 20, "neck": 30}
+    generator, offsets = np.random.default_rng(0), {"hip": 0, "knee": 10, "ankle": 20, "neck": 30}
 
     def shuffled(topic):
         def send(log, time):
-            names = [str(name) for name in dice.permutation(list(offsets))]
+            names = [str(name) for name in generator.permutation(list(offsets))]
             log.joints(topic, WALL + time, WALL + time, [time / 1e9 + offsets[name] for name in names], names=names)
 
         return send
@@ -177,12 +177,12 @@ def test_no_step_has_a_sample_from_after_its_command(
     tmp_path_factory, seed, joint_clock, imu_offset, imu_drift, command_offset, jitter, loss
 ):
     """Offsets are in ms from the joints' clock, and None is no stamp. Each topic has a phase of its own."""
-    dice, log, start = np.random.default_rng(seed), BagBuffer(), joint_clock or 0
+    generator, log, start = np.random.default_rng(seed), BagBuffer(), joint_clock or 0
 
     def sent(rate, lost=loss, late=jitter):
-        times = np.arange(dice.integers(1, 10**9 // rate), 3 * 10**9, 10**9 // rate)
-        times = times[dice.random(len(times)) >= lost]
-        delays = dice.integers(0, late * MS + 1, len(times))
+        times = np.arange(generator.integers(1, 10**9 // rate), 3 * 10**9, 10**9 // rate)
+        times = times[generator.random(len(times)) >= lost]
+        delays = generator.integers(0, late * MS + 1, len(times))
         return zip(times.tolist(), np.maximum.accumulate(WALL + times + delays).tolist(), strict=True)
 
     for time, received in sent(200):

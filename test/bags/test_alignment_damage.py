@@ -37,14 +37,14 @@ def rig(tmp_path_factory):
 @settings(max_examples=60, phases=[Phase.generate])
 @given(st.integers(0, 2**31), st.sampled_from([0, 0.1, 0.9]), st.sampled_from([0, 0.3, 0.98]), st.booleans())
 def test_damage_gives_finite_steps_or_one_error(tmp_path_factory, rig, seed, damaged, lost, has_records):
-    dice, log = np.random.default_rng(seed), BagBuffer()
+    generator, log = np.random.default_rng(seed), BagBuffer()
     for topic, time, payload in rig.log.messages:
         data = bytearray(payload)
-        if dice.random() < damaged:
+        if generator.random() < damaged:
             # Counted from the end, this falls on a whole number. Bytes 4 to 12 are the stamp.
-            end = 12 if dice.random() < 0.2 else len(data) - 8 * int(dice.integers(min(len(data) // 8, 45)))
-            data[end - 8 : end] = dice.bytes(8) if end == 12 else NUMBERS[dice.integers(len(NUMBERS))]
-        if dice.random() >= lost and (has_records or topic != "/policy/step"):
+            end = 12 if generator.random() < 0.2 else len(data) - 8 * int(generator.integers(min(len(data) // 8, 45)))
+            data[end - 8 : end] = generator.bytes(8) if end == 12 else NUMBERS[generator.integers(len(NUMBERS))]
+        if generator.random() >= lost and (has_records or topic != "/policy/step"):
             log.add(topic, time, bytes(data))
     bag = log.write(tmp_path_factory.mktemp("bag") / "bag.mcap")
     training = inspect_bag(bag, BagSettings(), rig.tables).training

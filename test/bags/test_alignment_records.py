@@ -173,7 +173,7 @@ def test_a_fault_ends_the_episode_and_only_a_failure_is_terminal(bag, policy, so
 def test_both_policies_of_a_swap_give_steps_and_the_blend_gives_none(bag, tmp_path, policy):
     rig = LoggedRig(policy, swap_seconds=0.2, **AT_ONCE).sway(0.5)
     other, switcher = small_policy(tmp_path, "last_action"), rig.supervisor.switcher
-    switcher.swap(switcher.prepare(load_policy(other, "cpu"), other, lambda: 0.0), is_running=True)
+    switcher.switch_to(switcher.load_slot(other), is_running=True)
     rig.sway(0.5)
     old, new = align(Recording(rig.log.write(bag)), rig.tables).parts
     assert (episode_lengths(old), episode_lengths(new)) == ([25], [14])

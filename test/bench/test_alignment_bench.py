@@ -13,7 +13,6 @@ def test_both_sizes_become_training_sets_and_are_measured(tmp_path, monkeypatch,
     result = bench_training_set(10, step_records=step_records)
     assert [result[size]["steps"] for size in ("tenth", "whole")] == steps
     assert result["whole"]["training_set_mb"] < result["peak_mb"] < 200
-    assert result["time_ratio"] == result["whole"]["cpu_seconds"] / result["tenth"]["cpu_seconds"]
     assert list(tmp_path.iterdir()) == []
 
 

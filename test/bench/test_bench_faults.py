@@ -10,7 +10,8 @@ from support import THRUST_RL
 from thrust_rl_ros.bench.faults import campaign
 from thrust_rl_ros.bench.faults.campaign import bench_faults
 from thrust_rl_ros.bench.faults.kinds import KINDS
-from thrust_rl_ros.drivers.base import Outputs
+from thrust_rl_ros.drivers.base import Driver
+from thrust_rl_ros.drivers.forward import ForwardDriver
 from thrust_rl_ros.supervisor.parameters import GUARDS
 from thrust_rl_ros.supervisor.supervisor import Supervisor
 
@@ -77,10 +78,8 @@ def clearing_first(ask):
     return lambda self, request: (ask(self, "clear"), ask(self, request))
 
 
-def only_on_new_joints(send):
-    return lambda self, command, joint_limits, now, is_safe: (
-        now == self._joints.arrived and send(self, command, joint_limits, now, is_safe)
-    )
+def only_on_new_joints(encode):
+    return lambda self, command, context: encode(self, command, context) if context.now == self.joints.arrived else []
 
 
 def scaling(row, factor):
@@ -94,12 +93,12 @@ def scaling(row, factor):
         (Supervisor, "trip", lambda _: lambda self, fault: self._rest(""), "without latching"),
         (Supervisor, "deactivate", lambda _: lambda self: None, "the last message is not the safe command"),
         (Supervisor, "watch", lambda watch: lambda self: self.is_moving and watch(self), "commands stopped"),
-        (Outputs, "send_effort", only_on_new_joints, "a torque is held"),
-        (Outputs, "as_driven", scaling(1, np.nan), "is not finite"),
-        (Outputs, "as_driven", scaling(4, 1000), "a gain is outside"),
+        (ForwardDriver, "encode_torque", only_on_new_joints, "a torque is held"),
+        (Driver, "apply_own_gains", scaling(1, np.nan), "is not finite"),
+        (Driver, "apply_own_gains", scaling(4, 1000), "a gain is outside"),
         (
-            Outputs,
-            "trusts_velocity",
+            ForwardDriver,
+            "_trusts_velocity",
             lambda _: property(lambda self: True, lambda *_: None),
             "without the safe command",
         ),

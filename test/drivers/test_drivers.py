@@ -1,4 +1,4 @@
-"""Commands for ros2_control's forward controllers."""
+"""Joint commands as each driver publishes them."""
 
 import math
 
@@ -82,6 +82,9 @@ def test_gains_go_out_before_their_command_and_with_its_stamp_and_only_when_they
         ({"position_joints": "hip, knee, ankle"}, "'ankle' takes velocity targets, but is in position_joints"),
         ({"velocity_joints": "ankle, hip"}, "Move it to position_joints or effort_joints"),
         ({"effort_joints": "hip, knees, ankle"}, "effort_joints: the policy has no joint 'knees'. Did you mean 'knee'"),
+        ({"driver": "forward"}, "driver 'forward' has no joints"),
+        ({"driver": "joint_state", "effort_joints": "hip"}, "driver 'joint_state' has no use for effort_joints"),
+        ({"driver": "foward"}, "unknown driver 'foward'. Did you mean 'forward'"),
     ],
 )
 def test_controllers_that_do_not_fit_the_policy_are_refused(tmp_path, controllers, message):

@@ -1,4 +1,4 @@
-"""The link in the test's own process, so that the test decides what waits in its queues."""
+"""PolicyIo in the test's own process, so that the test decides what waits in its queues."""
 
 import time
 

@@ -11,7 +11,7 @@ from thrust_rl_ros.utils.errors import InputError
 
 def explore(policy, **settings):
     rig = Rig(policy, start_mode="run", guards_off="frozen", **settings)
-    rig.supervisor.switcher.slot.exploration.generator = np.random.default_rng(0)
+    rig.supervisor.switcher.active.exploration.generator = np.random.default_rng(0)
     rig.run(20, rate=50, position=wobble([0.1, 0.2, 0.3]))
     return rig, {key: np.array([step[key] for step in rig.steps]) for key in rig.steps[0]}
 

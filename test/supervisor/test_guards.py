@@ -156,7 +156,7 @@ def test_a_network_that_fails_is_a_fault(tmp_path):
 )
 def test_one_slow_step_is_borne_but_not_three_or_a_very_slow_one(tmp_path, durations, mode):
     rig = running(tmp_path)
-    runner, decide = rig.supervisor.switcher.slot.runner, rig.supervisor.switcher.slot.runner.infer
+    runner, decide = rig.supervisor.switcher.active._runner, rig.supervisor.switcher.active._runner.infer
 
     def slowly(*arguments):
         rig.now += durations.pop(0) if durations else 0

@@ -9,7 +9,6 @@ from support.policies import JOINTS, contract, echo
 from support.rigs import WALK, Rig, SimRig, small_policy, wobble
 from thrust_rl_ros import write_policy
 from thrust_rl_ros.inference.policy_runner import PolicyRunner
-from thrust_rl_ros.supervisor.policy_loader import PolicyLoader
 from thrust_rl_ros.utils.errors import InputError
 from thrust_rl_ros.utils.status import Level
 
@@ -17,13 +16,13 @@ POSITION = wobble([0.1, 0.2, 0.3])
 
 
 def swap(rig, path, run):
-    loader = PolicyLoader(rig.supervisor)
-    loader.begin(path)
+    switcher = rig.supervisor.switcher
+    switcher.begin_swap(path)
     with pytest.raises(InputError, match="still under way"):
-        loader.begin(path)
-    while not loader.poll():
-        run() if rig.supervisor.switcher.incoming else time.sleep(0.001)
-    return loader.status()
+        switcher.begin_swap(path)
+    while not switcher.poll_swap(is_running=rig.mode == "run"):
+        run() if switcher.incoming else time.sleep(0.001)
+    return switcher.swap_status()
 
 
 @pytest.fixture
@@ -82,7 +81,7 @@ def test_a_bad_policy_is_named_and_the_old_one_goes_on_undisturbed(rig, tmp_path
     assert np.abs(rig.rows("joint_commands")[:, 0] - [0.1, 0.2, 0.3]).max() < 1e-6
 
 
-def test_a_newcomer_that_fails_halfway_is_dropped_and_a_fault_drops_one_too(rig, tmp_path):
+def test_an_incoming_policy_that_fails_halfway_is_dropped_and_a_fault_drops_one_too(rig, tmp_path):
     path = small_policy(tmp_path, name="new.onnx", limits={"action": 0.5})
     status = swap(rig, path, lambda: rig.run(0.02, position=wobble(0.6 if len(rig.steps) > 10 else 0.1)))
     assert ("ran away" in status.message, rig.mode) == (True, "run")
@@ -96,6 +95,31 @@ def test_a_stop_of_the_node_ends_a_swap_and_a_slow_policy_never_gets_to_one(rig,
     infer = PolicyRunner.infer
     monkeypatch.setattr(PolicyRunner, "infer", lambda *given: (setattr(rig, "now", rig.now + 0.011), infer(*given))[1])
     assert "a step takes 11 ms, over half of the control period" in swap(rig, path, None).message
+
+
+def test_inputs_serve_every_slot_and_a_slot_starts_afresh_each_time_it_is_switched_to(tmp_path):
+    plain = tmp_path / "plain.onnx"
+    write_policy(echo(3), contract(default_position=0), plain)
+    other = small_policy(tmp_path, action={"scale": 2})
+    assert list(Rig(plain).inputs) == ["joint_states"]
+    rig = Rig(plain, other_policies={"other": other}, start_mode="run")
+    assert list(rig.inputs) == ["joint_states", "imu/data", "cmd_vel"]
+    switcher = rig.supervisor.switcher
+    rig.run(0.3, position=POSITION)
+    for name, scale, steps in (("other", 2, 25), ("main", 1, 25), ("main", 1, 50)):
+        switcher.switch_to(switcher.slots[name], is_running=True)
+        rig.run(0.5, position=POSITION)
+        assert (switcher.active.name, switcher.active.index + 1) == (name, steps)
+        assert rig.rows("joint_commands")[-1, 0] == pytest.approx(scale * np.array([0.1, 0.2, 0.3]))
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [({"control_dt": 0.01}, "control_dt is not 0.02 s"), ({"joint_names": ["hip", "knee", "toe"]}, "joint 'ankle'")],
+)
+def test_slots_that_differ_in_rate_or_joints_are_refused(tmp_path, changes, message):
+    with pytest.raises(InputError, match=message):
+        Rig(small_policy(tmp_path), other_policies={"other": small_policy(tmp_path, name="other.onnx", **changes)})
 
 
 def test_outside_run_a_swap_is_at_once_and_moves_nothing(tmp_path):

@@ -8,13 +8,14 @@ import numpy as np
 from support import MODELS
 from support.policies import contract, linear
 from thrust_rl_ros import write_policy
+from thrust_rl_ros.drivers.registry import make_driver
 from thrust_rl_ros.inference.loading import load_policy
 from thrust_rl_ros.messages.cdr import Reader, Template
 from thrust_rl_ros.messages.decode import ArrayDecoder, JointStateDecoder
 from thrust_rl_ros.messages.encode import ImuEncoder, JointStateEncoder, OdometryEncoder
 from thrust_rl_ros.supervisor.diagnostics.report import SupervisorReport
-from thrust_rl_ros.supervisor.parameters import PolicyParameters, forward_controllers
-from thrust_rl_ros.supervisor.supervisor import Clocks, Supervisor
+from thrust_rl_ros.supervisor.parameters import PolicyParameters
+from thrust_rl_ros.supervisor.supervisor import MAIN_POLICY, Clocks, Supervisor
 from thrust_rl_ros.utils.validation import validate
 
 WALK, QUADRUPED = MODELS / "quadruped_walk.onnx", MODELS / "quadruped.xml"
@@ -75,14 +76,15 @@ def fields_of(record):
 class Rig:
     """`sent` has the time and bytes of each message, by topic."""
 
-    def __init__(self, policy, simulated=False, **parameters):
+    def __init__(self, policy, simulated=False, other_policies=None, **parameters):
         self.now, self.clock_offset = 1.0, 0.0
         self.sent, self.in_order = defaultdict(list), []
         self.parameters = validate(PolicyParameters, parameters)
         clocks = Clocks(lambda: self.now, lambda: round((self.now + self.clock_offset) * 1e9), simulated)
-        loaded = load_policy(policy, parameters.get("device", "cpu"))
-        self.supervisor = Supervisor(loaded, policy, self.parameters, clocks, self.on_sent)
-        self.health = SupervisorReport(self.supervisor)
+        files = {MAIN_POLICY: policy, **(other_policies or {})}
+        loaded = {name: load_policy(path, parameters.get("device", "cpu")) for name, path in files.items()}
+        self.supervisor = Supervisor(loaded, make_driver(self.parameters), self.parameters, clocks, self.on_sent)
+        self.report = SupervisorReport(self.supervisor)
         self.inputs = {source.topic: source for source in self.supervisor.inputs}
         self.names = self.supervisor.sync.joints.names
         self._next_watch = self.now
@@ -148,7 +150,7 @@ class Rig:
         return np.array([time for time, _ in self.sent[topic]])
 
     def statuses(self):
-        return {status.name: status for status in self.health.report()}
+        return {status.name: status for status in self.report.report()}
 
     def status(self, name):
         return self.statuses()[name]
@@ -158,23 +160,23 @@ class SimRig(Rig):
     """`alter` may change the readings, which it gets as a dictionary, before they are sent."""
 
     def __init__(self, policy=WALK, model=QUADRUPED, driver=({}, {}), keyframe="", delay=0.004, noise=None, **settings):
-        from thrust_rl_ros.sim.emulated_driver import connect_driver
+        from thrust_rl_ros.sim.emulated_driver import EmulatedDriver
         from thrust_rl_ros.sim.model import load_robot
         from thrust_rl_ros.sim.robot import SimulatedRobot
 
-        self._driver = {}
+        self._motors = None
         super().__init__(policy, **driver[0] | settings)
         self.robot = SimulatedRobot(load_robot(model), keyframe, delay, noise)
         gains = (driver[1].get("driver_kp", 0), driver[1].get("driver_kd", 0))
-        topics = connect_driver(self.robot, forward_controllers(self.parameters), "ignore_gains" in driver[1], gains)
-        self._driver = {topic: apply for topic, _, apply in topics}
+        self._motors = EmulatedDriver(self.robot, make_driver(self.parameters), gains, "ignore_gains" in driver[1])
         self._encoders = JointStateEncoder(self.robot.robot.joint_names), ImuEncoder("imu"), OdometryEncoder("", "")
         self.alter = lambda readings: None
         self.heights = []
 
     def on_sent(self, topic, data):
         super().on_sent(topic, data)
-        self._driver.get(topic, lambda _: None)(data)
+        if self._motors and topic in self._motors.topics:
+            self._motors.receive(topic, data)
 
     def run(self, seconds, command=(0, 0, 0)):
         joints, imu, odometry = self._encoders

@@ -113,7 +113,7 @@ class LoggedRig(Rig):
     def __init__(self, policy, **parameters):
         self.log = BagBuffer()
         super().__init__(policy, **{"start_mode": "run"} | parameters)
-        if exploration := self.supervisor.switcher.slot.exploration:
+        if exploration := self.supervisor.switcher.active.exploration:
             exploration.generator = np.random.default_rng(0)
 
     @property
@@ -122,7 +122,7 @@ class LoggedRig(Rig):
 
     @property
     def tables(self):
-        return self.supervisor.switcher.slot.runner.tables
+        return self.supervisor.switcher.active.runner.tables
 
     def on_sent(self, topic, data):
         super().on_sent(topic, data)
@@ -144,7 +144,7 @@ class LoggedRig(Rig):
         return self
 
     def report(self):
-        statuses = [(int(each.level), each.name, each.message, each.values) for each in self.health.report()]
+        statuses = [(int(each.level), each.name, each.message, each.values) for each in self.report.report()]
         texts = [(*status[:3], {key: str(value) for key, value in status[3].items()}) for status in statuses]
         self.log.add("/diagnostics", self.time, encode_diagnostics(self.time, "robot", texts))
 

@@ -44,7 +44,7 @@ def test_rewards_terminations_and_the_critics_signals_are_the_simulators(bag):
 
     changes = ["task.randomise={}", "task.commands.seconds=0.2", "task.floor_rewards=false"]
     settings = load_recipe("quadruped_bags_ppo", ["bags=[a]", "start=b", *changes, "task.rewards.effort=-0.001"]).task
-    robot_task, log, dice = RobotTask(settings), BagBuffer(), np.random.default_rng(0)
+    robot_task, log, generator = RobotTask(settings), BagBuffer(), np.random.default_rng(0)
     robots, names = RobotEnvironments(robot_task, 1, threads=1, autoreset=False), robot_task.spec.joint_names
     frames, rewards, terms, seen, has_failed = [robots.reset(seed=0)[0][0]], [], [], [], False
     for time in range(WALL, WALL + 4000 * MS, 20 * MS):
@@ -54,7 +54,7 @@ def test_rewards_terminations_and_the_critics_signals_are_the_simulators(bag):
         log.imu(time, time, state["angular_velocity"], tuple(state["orientation"]))
         joints = [state[f"joint_{field}"] for field in ("position", "velocity", "effort")]
         log.joints("/joint_states", time, time, *joints, names=names)
-        action = dice.normal(0, 1, 12) + (len(rewards) > 30) * np.repeat([8, 0, 8, 0], 3) * np.tile([0, 0, 1], 4)
+        action = generator.normal(0, 1, 12) + (len(rewards) > 30) * np.repeat([8, 0, 8, 0], 3) * np.tile([0, 0, 1], 4)
         action += (len(rewards) > 30) * np.repeat([0, -4, 0, -4], 3)
         log.joints("/joint_commands", time, time, robot_task.spec.default_position + 0.25 * action, names=names)
         if has_failed:

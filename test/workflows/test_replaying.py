@@ -19,7 +19,6 @@ from thrust_rl_ros.bags.write import recorder as recorder_module
 from thrust_rl_ros.bags.write.recorder import Recorder, recorded_name
 from thrust_rl_ros.bags.write.writer import Topic
 from thrust_rl_ros.cli.main import main
-from thrust_rl_ros.inference.loading import load_policy
 from thrust_rl_ros.messages.encode import JointStateEncoder, encode_diagnostics
 from thrust_rl_ros.utils.errors import InputError
 from thrust_rl_ros.workflows.replay import replay
@@ -48,13 +47,13 @@ class Robot(RecordedRig):
         self.bag = bag
         recorder = Recorder(TOPICS, ["joint_states", "imu/data"], ["joint_gains", "~/mode"], bag.parent, bag)
         super().__init__(policy, recorder, **settings)
-        if exploration := self.supervisor.switcher.slot.exploration:
+        if exploration := self.supervisor.switcher.active.exploration:
             exploration.generator = np.random.default_rng(0)
 
     def walk(self, seconds, **fields):
         usual = {"position": lambda t: 0.3 * np.sin([t, 2 * t, 3 * t]), "gyro": wobble((0, 0, 0))}
         self.run(seconds, rate=100, stamp=lambda t: round(t * 1e9), **usual | fields)
-        report = [(int(each.level), each.name, each.message, each.values) for each in self.health.report()]
+        report = [(int(each.level), each.name, each.message, each.values) for each in self.report.report()]
         texts = [(*each[:3], {key: str(value) for key, value in each[3].items()}) for each in report]
         self.recorder.add("/diagnostics", encode_diagnostics(0, "robot", texts), self.now)
         return self
@@ -215,7 +214,7 @@ def test_each_policy_of_a_swap_replays_its_own_steps_even_if_both_are_one_file(t
     old, new = policy_of("remembering", tmp_path), policy_of(incoming, tmp_path, "new.onnx")
     robot = Robot(old, tmp_path / "run.mcap").walk(1)
     switcher = robot.supervisor.switcher
-    switcher.swap(switcher.prepare(load_policy(new, "cpu"), new, lambda: 0.0), is_running=True)
+    switcher.switch_to(switcher.load_slot(new), is_running=True)
     bag = robot.walk(2).finish()
     assert len(robot.steps) > 160
     for policy in (old, new):

@@ -53,8 +53,8 @@ class JointLimits:
         self._lowest_target, self._highest_target = self._reach.low[POSITION], self._reach.high[POSITION]
 
         held = Pose(position=spec.default_position.tolist(), kp=spec.kp.tolist(), kd=spec.kd.tolist())
-        self.stand = self._command_of(spec.stand or held)
-        self.lie = self._command_of(spec.lie) if spec.lie else None
+        self.stand = self._joint_command_of(spec.stand or held)
+        self.lie = self._joint_command_of(spec.lie) if spec.lie else None
         self.is_stiff: Array = self.kp + self.stand[KP] + (0 if self.lie is None else self.lie[KP]) > 0
         applies = {"target_rate": self.takes_position[self.is_driven].any(), "action": not spec.action.table}
         self.unknown = [name for name, value in limits if value is None and applies.get(name, True)]
@@ -70,46 +70,46 @@ class JointLimits:
         to_lie, to_stand = ((pose[POSITION] - position)[self.is_stiff] for pose in (self.lie, self.stand))
         return bool(to_lie.dot(to_lie) < to_stand.dot(to_stand))
 
-    def bound_rates(self, command: Array, last_position: Array) -> None:
+    def bound_rates(self, joint_command: Array, last_position: Array) -> None:
         """Keep position targets within one step of the last, and velocity targets within the joints' limits."""
         np.subtract(last_position, self._longest_move, self._lowest_target)
         np.add(last_position, self._longest_move, self._highest_target)
-        targets, reach = command[:EFFORT], self._reach
+        targets, reach = joint_command[:EFFORT], self._reach
         if not reach.contains(targets):
             np.maximum(np.minimum(targets, reach.high), reach.low, out=targets)
 
-    def bound_torque(self, command: Array, readings: Array) -> Array | None:
+    def bound_torque(self, joint_command: Array, readings: Array) -> Array | None:
         """Shrink targets towards pure damping until their torque is within the limit. Return which, if any.
 
         Position targets are not clamped to the joint's range: policies pass it on purpose, to make torque.
         """
-        torque = torque_of(command, readings)
+        torque = torque_of(joint_command, readings)
         if self._torques.contains(torque):
             return None
         position, velocity = readings
         # No target may drive a joint on just because braking it takes more than the limit.
-        braking = -command[KD] * velocity
+        braking = -joint_command[KD] * velocity
         most = np.maximum(self.torque, np.abs(braking))
         over: Array = np.abs(torque) > most
         kept = (np.copysign(most, torque) - braking)[over] / (torque - braking)[over]
-        command[POSITION, over] = position[over] + kept * (command[POSITION] - position)[over]
-        command[VELOCITY:KP, over] *= kept
+        joint_command[POSITION, over] = position[over] + kept * (joint_command[POSITION] - position)[over]
+        joint_command[VELOCITY:KP, over] *= kept
         return over
 
     def _per_joint(self, values: Sequence[float] | Array) -> Array:
         return np.array(each(values, len(self.order), ""), dtype=np.float64).take(self.order)
 
-    def _command_of(self, pose: Pose) -> Array:
-        command = np.zeros((ROWS, len(self.order)))
-        command[POSITION] = self._per_joint(pose.position)
-        command[KP] = self._per_joint(pose.kp) * (self.interfaces != "velocity")
+    def _joint_command_of(self, pose: Pose) -> Array:
+        joint_command = np.zeros((ROWS, len(self.order)))
+        joint_command[POSITION] = self._per_joint(pose.position)
+        joint_command[KP] = self._per_joint(pose.kp) * (self.interfaces != "velocity")
         # A wheel, or a joint under torque control, would otherwise be limp.
-        command[KD] = np.maximum(self._per_joint(pose.kd), self.damping * (command[KP] == 0))
-        return command
+        joint_command[KD] = np.maximum(self._per_joint(pose.kd), self.damping * (joint_command[KP] == 0))
+        return joint_command
 
 
-def torque_of(command: Array, readings: Array) -> Array:
+def torque_of(joint_command: Array, readings: Array) -> Array:
     """Return the torque that a driver makes of a command."""
-    parts = command[KP:] * (command[:EFFORT] - readings)
-    torque: Array = parts[POSITION] + parts[VELOCITY] + command[EFFORT]
+    parts = joint_command[KP:] * (joint_command[:EFFORT] - readings)
+    torque: Array = parts[POSITION] + parts[VELOCITY] + joint_command[EFFORT]
     return torque

@@ -20,9 +20,13 @@ _SHARE_OF_PERIOD = 0.5
 
 @dataclass(frozen=True)
 class LoadedPolicy:
-    """A runner that has reproduced its reference. `warning` says why it is not on the best backend, if so."""
+    """A policy file whose runner has reproduced its reference sequence.
+
+    `digest` identifies the file in recordings. `warning` says why it is not on the best backend, if so.
+    """
 
     runner: PolicyRunner
+    path: Path
     digest: str
     warning: str
 
@@ -40,7 +44,7 @@ def load_policy(path: Path, device: str, beside_another: bool = False) -> Loaded
         # The CPU goes first on every device, so that a bad file is never blamed on the GPU.
         on_cpu = _proven(file, policy, Backend.CPU)
     if device == "cpu":
-        return LoadedPolicy(on_cpu, file.digest, "")
+        return LoadedPolicy(on_cpu, path, file.digest, "")
     try:
         on_gpu, warning = _best_on_cuda(file, policy, beside_another)
         if device == "auto":
@@ -48,8 +52,9 @@ def load_policy(path: Path, device: str, beside_another: bool = False) -> Loaded
     except CudaUnavailableError as error:
         if device == "cuda":
             raise InputError(f"device 'cuda' cannot be used: {error}. Fix that, or choose device 'cpu'.") from None
-        return LoadedPolicy(on_cpu, file.digest, f"running on the CPU: {error}. Choose device 'cpu' to accept this.")
-    return LoadedPolicy(on_gpu, file.digest, warning)
+        warning = f"running on the CPU: {error}. Choose device 'cpu' to accept this."
+        return LoadedPolicy(on_cpu, path, file.digest, warning)
+    return LoadedPolicy(on_gpu, path, file.digest, warning)
 
 
 def _proven(file: PolicyFile, policy: CompiledPolicy, backend: Backend) -> PolicyRunner:

@@ -7,11 +7,12 @@ from typing import NamedTuple
 import numpy as np
 
 from thrust_rl_ros.contract.frames import LARGEST_SQUARE
-from thrust_rl_ros.contract.observation import ObservationTables
+from thrust_rl_ros.contract.spec import PolicySpec
 from thrust_rl_ros.contract.state import RobotState
 from thrust_rl_ros.inputs.sensors import LARGEST_VALUE, Fault, Input
 from thrust_rl_ros.messages.cdr import stamp_of
 from thrust_rl_ros.messages.decode import JointLayout, JointStateDecoder
+from thrust_rl_ros.messages.topics import JOINT_STATE, JOINT_STATES_TOPIC
 from thrust_rl_ros.utils.bounds import Bounds
 from thrust_rl_ros.utils.errors import listed
 from thrust_rl_ros.utils.types import Array
@@ -20,14 +21,14 @@ _LARGEST_FINITE = math.nextafter(LARGEST_VALUE, 0)
 
 
 class _Route(NamedTuple):
-    """Which of our `joints` a layout has. `places` has their positions and velocities among its `doubles`.
+    """Which of our `joints` a layout has. `indices` has their positions and velocities among its `doubles`.
 
     `doubles` are the arguments of np.frombuffer, and `absent` are the rows that the message leaves empty.
     """
 
     joints: Array | slice
     doubles: tuple[np.dtype, int, int]
-    places: Array
+    indices: Array
     absent: list[int]
     is_whole: bool
     has_first_joint: bool
@@ -40,15 +41,16 @@ class JointInput(Input):
     and `held_position` is the last one within the range given to `hold_within`.
     """
 
-    def __init__(self, tables: ObservationTables, timeout: float, needed: Array) -> None:
-        """`needed` marks, in two rows, the positions and velocities that must be measured."""
-        spec = tables.spec
+    provides = ("joint_position", "joint_velocity")
+
+    def __init__(self, spec: PolicySpec, timeout: float, needed: Array) -> None:
+        """`needed` (2, joints) marks the positions and the velocities that must be measured."""
         self.names = spec.joint_names
         self.needed = needed
         self.arrivals, self.changes = np.empty((2, len(self.names)))
         # These set the pace. Others, such as an arm with a slow driver of its own, need only be fresh.
         self._driven = np.array(spec.joint_indices(spec.action_joints))
-        super().__init__("joint_states", "sensor_msgs/msg/JointState", "the policy", timeout, len(self.names))
+        super().__init__(JOINT_STATES_TOPIC, JOINT_STATE, "the policy", timeout, len(self.names))
         self._decode = JointStateDecoder()
         self._route_of = lru_cache(maxsize=64)(self._find_route)
         self.readings = np.array([spec.default_position, np.zeros(len(self.names))])
@@ -78,8 +80,8 @@ class JointInput(Input):
         self._last_names = layout.names
         self._route = route = self._route_of(layout)
         self.stamps[route.joints] = stamp = stamp_of(data)
-        if route.places.size:
-            self._measured[:, route.joints] = np.frombuffer(data, *route.doubles)[route.places]
+        if route.indices.size:
+            self._measured[:, route.joints] = np.frombuffer(data, *route.doubles)[route.indices]
         for row in route.absent:
             self._measured[row, route.joints] = math.nan
         self.newest_stamp = stamp if route.is_whole else int(self.stamps[self.stamps.argmax()])
@@ -158,9 +160,9 @@ class JointInput(Input):
         return np.where(self.is_finite, self._measured, self.readings)
 
     def _find_route(self, layout: JointLayout) -> _Route:
-        place_of = {name: place for place, name in enumerate(layout.names)}
-        ours = [joint for joint, name in enumerate(self.names) if name in place_of]
-        theirs = np.array([place_of[self.names[joint]] for joint in ours], dtype=np.intp)
+        index_of = {name: index for index, name in enumerate(layout.names)}
+        ours = [joint for joint, name in enumerate(self.names) if name in index_of]
+        theirs = np.array([index_of[self.names[joint]] for joint in ours], dtype=np.intp)
         # CDR aligns both arrays alike, so they lie in one run of doubles. An empty one borrows the other's place.
         fields = layout.arrays[:2]
         given = [start for count, start in fields if count]

@@ -12,6 +12,7 @@ from thrust_rl_ros.contract.state import RobotState
 from thrust_rl_ros.contract.terms.base import Signal
 from thrust_rl_ros.messages.cdr import MalformedMessageError, stamp_of
 from thrust_rl_ros.messages.decode import FixedDecoder, ImuDecoder, OdometryDecoder
+from thrust_rl_ros.messages.topics import CMD_VEL_TOPIC, IMU, IMU_TOPIC, ODOMETRY, ODOMETRY_TOPIC, TWIST, TWIST_STAMPED
 from thrust_rl_ros.utils import rotation
 from thrust_rl_ros.utils.errors import one_line
 
@@ -30,10 +31,12 @@ class Fault(NamedTuple):
 
 
 class Input:
-    """One topic. Subclasses say how to store a message, what can be wrong with it, and where it goes.
+    """The newest sample of one topic. Subclasses say how to store a message, and what can be wrong with it.
 
-    `flaw` is what is wrong with the values stored last.
+    `provides` names the signals that it gives a policy. `flaw` is what is wrong with the values stored last.
     """
+
+    provides: tuple[str, ...] = ()
 
     def __init__(self, topic: str, message_type: str, needed_by: str, timeout: float, stamps: int = 1) -> None:
         self.topic = self.label = topic
@@ -129,9 +132,10 @@ class ImuInput(FixedInput):
     _LEAST_NOISE = 1e-4  # rad/s. No gyro at rest reads less, and a noiseless simulator at rest reads no more.
 
     def __init__(self, fields: Collection[str], needed_by: str, timeout: float, mounting: Sequence[float]) -> None:
-        """`mounting` is the roll, pitch and yaw of the IMU in the body frame."""
+        """`mounting` is the roll, pitch and yaw of the IMU in the body frame (rad)."""
         self.fields = {name: place for name, place in self.FIELDS.items() if name in fields}
-        super().__init__("imu/data", "sensor_msgs/msg/Imu", needed_by, timeout)
+        self.provides = tuple(self.fields)
+        super().__init__(IMU_TOPIC, IMU, needed_by, timeout)
         self._decode = ImuDecoder()
         self._mounting = rotation.from_roll_pitch_yaw(*mounting) if any(mounting) else None
 
@@ -179,10 +183,11 @@ class ImuInput(FixedInput):
 class OdometryInput(FixedInput):
     """The body's linear velocity."""
 
+    provides = ("linear_velocity",)
     _LEAST_SPEED = 0.05
 
-    def __init__(self, tables: ObservationTables, timeout: float) -> None:
-        super().__init__("odom", "nav_msgs/msg/Odometry", tables.needed_by["linear_velocity"], timeout)
+    def __init__(self, needed_by: str, timeout: float) -> None:
+        super().__init__(ODOMETRY_TOPIC, ODOMETRY, needed_by, timeout)
         self._decode = OdometryDecoder()
 
     def fill(self, state: RobotState) -> None:
@@ -199,16 +204,17 @@ class OdometryInput(FixedInput):
 
 
 class CommandInput(FixedInput):
-    """The velocity command. It never holds the policy up: without a good one, the command is zero."""
+    """The operator's command. It never holds the policy up: without a good message, the command is at rest."""
+
+    provides = ("command",)
 
     def __init__(self, decode: FixedDecoder, timeout: float) -> None:
-        name = "TwistStamped" if decode.has_header else "Twist"
-        super().__init__("cmd_vel", f"geometry_msgs/msg/{name}", "the command", timeout)
+        super().__init__(CMD_VEL_TOPIC, TWIST_STAMPED if decode.has_header else TWIST, "the command", timeout)
         self._decode = decode
 
-    def value(self, now: float) -> tuple[float, ...]:
-        """Return vx, vy and yaw rate."""
-        return self._values if self.is_live(now) and not self.flaw else (0.0, 0.0, 0.0)
+    def value(self, now: float) -> tuple[float, ...] | None:
+        """Return vx, vy (m/s) and yaw rate (rad/s) in the body frame, if a good message stands."""
+        return self._values if self.is_live(now) and not self.flaw else None
 
     def is_live(self, now: float) -> bool:
         """Return whether a recent message stands."""
@@ -231,7 +237,7 @@ class SignalInput(Input):
     ) -> None:
         signal: Signal = tables.extras[name]
         super().__init__(str(signal.topic), signal.message_type, tables.needed_by[name], signal.timeout or timeout)
-        self.name = name
+        self.name, self.provides = name, (name,)
         self.label = f"extra/{name}"
         self.signal = signal
         self._deserialise = deserialise

@@ -15,12 +15,20 @@ from thrust_rl_ros.utils.types import Array
 _SAME_PACE = 0.05  # sensors whose period is this near to the policy's give one sample for each step;
 _MOST_DRIFT = 0.005  # and a step may then move the grid this far, to follow their clock.
 
+# In joint periods:
+_SAME_RATE = 1.2  # a sensor this fast or faster belongs to the same sample as the joints;
+_SAME_SAMPLE = 0.75  # a message older than this belongs to the sample before;
+_LONGEST_WAIT = 1.5  # and the rest of a sample is awaited this long.
+
+_STAMP_LEAD = 0.1
+_PLAUSIBLE_STAMP_AGE = 10.0
+
 
 class Schedule:
     """Deadlines lie one period apart, however late each step is. Times are in seconds."""
 
     def __init__(self, period: float) -> None:
-        self._period = period
+        self.period = period
         self.just_missed = 0
         self.restart()
 
@@ -32,7 +40,7 @@ class Schedule:
 
     def advance(self, now: float, sensor_period: float) -> None:
         """Note a step taken at `now`, and set `next_step`, and `just_missed` to the deadlines passed over."""
-        period = self._period
+        period = self.period
         half_sample = min(sensor_period, period) / 2
         if self._deadline is None:
             # Deadlines between samples, not on them, keep jitter from deciding which sample is taken.
@@ -49,15 +57,6 @@ class Schedule:
         else:
             # After a late step the grid is regained over several steps, not in a burst.
             self.next_step = max(self._deadline, now + period / 2)
-
-
-# In joint periods:
-_SAME_RATE = 1.2  # a sensor this fast or faster belongs to the same sample as the joints;
-_SAME_SAMPLE = 0.75  # a message older than this belongs to the sample before;
-_LONGEST_WAIT = 1.5  # and the rest of a sample is awaited this long.
-
-_STAMP_LEAD = 0.1
-_PLAUSIBLE_STAMP_AGE = 10.0
 
 
 class SensorSync:

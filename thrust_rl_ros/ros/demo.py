@@ -15,6 +15,7 @@ from thrust_rl_ros.bags.write.writer import refuse_existing
 from thrust_rl_ros.contract.network import CompiledPolicy
 from thrust_rl_ros.contract.observation import ObservationTables
 from thrust_rl_ros.contract.policy_file import read_policy
+from thrust_rl_ros.messages.topics import CMD_VEL_TOPIC, DIAGNOSTICS_TOPIC
 from thrust_rl_ros.ros import loopback
 from thrust_rl_ros.ros.diagnostics import by_status
 from thrust_rl_ros.ros.nodes.sim import SimNode
@@ -96,8 +97,8 @@ class _Operator:
         self.error = ""
         self._reports = 0
         self._complaint = "it sent no diagnostics"
-        self._commands = sim.create_publisher(Twist, "cmd_vel", NEWEST_QOS)
-        sim.create_subscription(DiagnosticArray, "/diagnostics", self._on_diagnostics, EVERY_QOS)
+        self._commands = sim.create_publisher(Twist, CMD_VEL_TOPIC, NEWEST_QOS)
+        sim.create_subscription(DiagnosticArray, DIAGNOSTICS_TOPIC, self._on_diagnostics, EVERY_QOS)
         sim.create_timer(_COMMAND_PERIOD, self._tick)
 
     def _tick(self) -> None:

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from diagnostic_msgs.msg import DiagnosticArray
-from rclpy.impl.implementation_singleton import rclpy_implementation
 from rclpy.logging import LoggingSeverity
 from rclpy.node import Node
 from rclpy.qos import QoSCompatibility, qos_check_compatible
@@ -14,6 +13,8 @@ from std_msgs.msg import Float64
 
 from thrust_rl_ros.inputs.sensors import Input
 from thrust_rl_ros.messages.encode import encode_diagnostics
+from thrust_rl_ros.messages.topics import CMD_VEL_TOPIC, DIAGNOSTICS_TOPIC
+from thrust_rl_ros.ros.executor import log_line
 from thrust_rl_ros.ros.topics import EVERY_QOS, NEWEST_QOS
 from thrust_rl_ros.utils.errors import listed
 from thrust_rl_ros.utils.status import Level, Status, warning_or
@@ -28,7 +29,7 @@ class Diagnostics:
         self._node = node
         self._prefix = f"{node.get_namespace()}/{node.get_name()}".lstrip("/").replace("/", " ")
         self._host = socket.gethostname()
-        self._publisher = node.create_publisher(DiagnosticArray, "/diagnostics", EVERY_QOS)
+        self._publisher = node.create_publisher(DiagnosticArray, DIAGNOSTICS_TOPIC, EVERY_QOS)
         self._metrics = {name: node.create_publisher(Float64, f"~/metrics/{name}", NEWEST_QOS) for name in metrics}
         self._logged: dict[str, str] = {}
 
@@ -66,9 +67,7 @@ class Diagnostics:
         if problem == self._logged.get(status.name, ""):
             return
         self._logged[status.name] = problem
-        # A node's logger inspects the call stack for each line, which takes most of a millisecond.
-        name, text = self._node.get_logger().name, f"{status.name}: {status.message}"
-        rclpy_implementation.rclpy_logging_rcutils_log(_SEVERITIES[status.level], name, text, "log", __file__, 0)
+        log_line(self._node.get_logger().name, _SEVERITIES[status.level], f"{status.name}: {status.message}")
 
 
 def by_status(report: DiagnosticArray) -> dict[str, dict[str, str]]:
@@ -150,7 +149,7 @@ def _of_silent_input(node: Node, source: Input, topic: str) -> Iterator[str]:
     """A best-effort, volatile subscription fits any QoS, so only the type can keep a publisher from it."""
     for peer in node.get_publishers_info_by_topic(topic):
         if peer.topic_type != source.message_type:
-            advice = "See cmd_vel_stamped" if source.topic == "cmd_vel" else "Remap the topic"
+            advice = "See cmd_vel_stamped" if source.topic == CMD_VEL_TOPIC else "Remap the topic"
             yield f"{_name(peer)} publishes {peer.topic_type} on {topic}, and not {source.message_type}. {advice}"
 
 

@@ -1,8 +1,12 @@
-"""Runs a node's callbacks on one thread, at a small cost for each message and alike in every ROS distribution."""
+"""Runs a node's callbacks on one thread, at a small cost for each message and alike in every ROS distribution.
+
+Every use of rclpy's private API is in this file, so a new distribution can break only this one.
+"""
 
 import math
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from rclpy.executors import SingleThreadedExecutor
@@ -126,3 +130,24 @@ def answer_request(service: Any, callback: Callable[[Any, Any], Any]) -> bool:
     if header is not None:
         service.send_response(callback(request, service.srv_type.Response()), header)
     return header is not None
+
+
+def raw_publisher(publisher: Any) -> Callable[[bytes], None]:
+    """Return a function that publishes a serialised message, without the type checks of `publish`."""
+    publish: Callable[[bytes], None] = publisher.handle.publish_raw
+    return publish
+
+
+def message_taker(subscription: Any) -> Callable[[], tuple[Any, Any] | None]:
+    """Return a function that takes the oldest waiting message: its bytes and its receive times, or None."""
+    return partial(subscription.handle.take_message, subscription.msg_type, True)
+
+
+def parameter_overrides(node: Any) -> dict[str, Any]:
+    """Return every parameter that a node was started with, declared or not."""
+    return dict(node._parameter_overrides)
+
+
+def log_line(logger_name: str, severity: Any, text: str) -> None:
+    """Log without inspecting the call stack, which takes a node's own logger most of a millisecond."""
+    rclpy_implementation.rclpy_logging_rcutils_log(severity, logger_name, text, "log", __file__, 0)

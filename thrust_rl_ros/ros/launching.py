@@ -10,13 +10,12 @@ from launch.actions import DeclareLaunchArgument, Shutdown
 from launch_ros.actions import Node
 from launch_ros.parameter_descriptions import ParameterValue
 
+from thrust_rl_ros.messages.topics import ROBOT_TOPIC_TYPES
 from thrust_rl_ros.ros.parameter_file import FILE_VARIABLE, parameters_for, shipped_meanings, shipped_parameters
 from thrust_rl_ros.utils.errors import InputError, refuse_misspelt
 from thrust_rl_ros.utils.files import expand_path
 
 _FLAGS = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0"), False)
-_TOPICS: tuple[str, ...] = ("joint_states", "imu/data", "odom", "cmd_vel", "joy", "joint_commands", "joint_gains")
-_TOPICS += ("position_commands", "velocity_commands", "effort_commands")
 _LAUNCHED_TOGETHER = {"policy": ("policy", "sim"), "sim": ("policy", "sim"), "trainer": ("trainer",)}
 _RECIPE_KEYS = ("seed", "device", "steps", "bags", "start")
 _SECONDS_TO_SAVE = "60"
@@ -32,9 +31,9 @@ def declare_arguments(*nodes: str) -> list[Any]:
     if "trainer" in nodes:
         further = [(key, "", f"Short for overrides:={key}=VALUE.") for key in _RECIPE_KEYS]
     else:
-        further = [(_argument_of(topic), topic, "A topic's name.") for topic in _TOPICS]
+        further = [(_argument_of(topic), topic, "A topic's name.") for topic in ROBOT_TOPIC_TYPES]
     arguments += [DeclareLaunchArgument(name, default_value=value, description=text) for name, value, text in further]
-    # The simulator shares the controllers' joints with the policy node.
+    # The simulator shares the driver's settings with the policy node.
     descriptions = {
         name: f"{meaning} Shipped as {json.dumps(shipped_parameters(node)[name])}."
         for node in nodes
@@ -60,7 +59,7 @@ def make_node(name: str, given: Mapping[str, str]) -> Any:
         # Launch would kill a node that is still writing its checkpoint ten seconds after Ctrl-C.
         particular: dict[str, Any] = {"sigterm_timeout": _SECONDS_TO_SAVE}
     else:
-        particular = {"remappings": [(topic, given[_argument_of(topic)]) for topic in _TOPICS]}
+        particular = {"remappings": [(topic, given[_argument_of(topic)]) for topic in ROBOT_TOPIC_TYPES]}
     # launch_ros would read text as YAML, which breaks a path with ": ".
     parameters = {
         key: ParameterValue(value, value_type=str) if isinstance(value, str) else value for key, value in values.items()

@@ -7,12 +7,14 @@ from pydantic.fields import FieldInfo
 from rcl_interfaces.msg import ParameterDescriptor, SetParametersResult
 from rclpy.node import Node
 
+from thrust_rl_ros.ros.executor import parameter_overrides
 from thrust_rl_ros.ros.parameter_file import locating_parameter_errors
-from thrust_rl_ros.supervisor.parameters import Names, controller_field
+from thrust_rl_ros.supervisor.parameters import Names, controller_field, driver_field, forward_controllers
 from thrust_rl_ros.utils.errors import refuse_misspelt
 from thrust_rl_ros.utils.validation import Settings, Strict, validate
 
 ParametersT = TypeVar("ParametersT", bound=Strict)
+_WORDS = {"ge": "at least", "gt": "above", "le": "at most", "lt": "below"}
 
 
 def _noise(what: str) -> Any:
@@ -36,6 +38,7 @@ class SimParameters(Settings):
     ignore_gains: bool = Field(False, description="Act as a driver that has gains of its own.")
     driver_kp: float = Field(50.0, ge=0, description="The kp of such a driver, and of a position controller.")
     driver_kd: float = Field(1.0, ge=0, description="Their kd, and that of a velocity controller.")
+    driver: str = driver_field()
     position_joints: Names = controller_field("position")
     velocity_joints: Names = controller_field("velocity")
     effort_joints: Names = controller_field("effort")
@@ -45,6 +48,11 @@ class SimParameters(Settings):
     angular_velocity_noise: float = _noise("the gyro (rad/s)")
     linear_velocity_noise: float = _noise("the odometry's velocity (m/s)")
     seed: int = Field(0, ge=0, description="Seed of the noise.")
+
+    @property
+    def controllers(self) -> dict[str, list[str]]:
+        """The joints of each forward controller in use, by its interface."""
+        return forward_controllers(self)
 
 
 class TrainerParameters(Settings):
@@ -67,7 +75,7 @@ def declare(node: Node, model: type[Strict]) -> None:
 def read(node: Node, model: type[ParametersT]) -> ParametersT:
     """Return the node's parameters, checked."""
     # rclpy ignores overrides of undeclared names, and a misspelt dry_run would move the robot.
-    given = {name: parameter.value for name, parameter in node._parameter_overrides.items()}
+    given = {name: parameter.value for name, parameter in parameter_overrides(node).items()}
     others = sorted(given.keys() - {"use_sim_time", *model.model_fields})
     values = {name: node.get_parameter(name).value for name in model.model_fields}
     with locating_parameter_errors(node.get_fully_qualified_name(), given | values):
@@ -85,9 +93,6 @@ def read_once(node: Node, model: type[ParametersT]) -> ParametersT:
     settings = read(node, model)
     node.add_on_set_parameters_callback(lambda _: SetParametersResult(reason="Restart the node with the new value."))
     return settings
-
-
-_WORDS = {"ge": "at least", "gt": "above", "le": "at most", "lt": "below"}
 
 
 def allowed_values(field: FieldInfo) -> str:

@@ -1,51 +1,47 @@
-"""The kinds of driver that the simulated robot can stand behind."""
-
-from collections.abc import Callable
-from functools import partial
+"""Puts the simulated robot behind the topics of a driver."""
 
 import numpy as np
 
-from thrust_rl_ros.drivers.base import ARRAY, JOINT_STATE
-from thrust_rl_ros.messages.decode import ArrayDecoder, JointSample, JointStateDecoder
+from thrust_rl_ros.drivers.base import Driver
+from thrust_rl_ros.messages.decode import JointSample
 from thrust_rl_ros.sim.robot import SimulatedRobot
-from thrust_rl_ros.supervisor.parameters import INTERFACES
-from thrust_rl_ros.utils.errors import InputError, error_context
-
-_ABSENT = np.zeros(0)
+from thrust_rl_ros.utils.errors import error_context
 
 
-def connect_driver(
-    robot: SimulatedRobot, controllers: dict[str, list[str]], ignores_gains: bool, own_gains: tuple[float, float]
-) -> list[tuple[str, str, Callable[[bytes], None]]]:
-    """Return the driver's topics, each with its type and the function that takes its serialised messages.
+class EmulatedDriver:
+    """The robot's side of a driver: it takes the messages of `topics`, and moves the simulated motors."""
 
-    `controllers` has the joints of ros2_control's forward controllers, if those are the driver.
-    """
-    kp, kd = own_gains
-    topics: list[tuple[str, str, Callable[[bytes], None]]] = []
-    for interface, names in controllers.items():
-        with error_context(f"{interface}_joints"):
-            robot.robot.require_joints(names)
-            robot.robot.require_actuators(names)
-        _set_gains(robot, names, kp * (interface == "position"), kd * (interface != "effort"))
-        topics.append((f"{interface}_commands", ARRAY, partial(_forward, robot, ArrayDecoder(), interface, names)))
-    if controllers:
-        return topics
-    decode = JointStateDecoder()
-    topics.append(("joint_commands", JOINT_STATE, lambda data: robot.command(decode(data))))
-    if ignores_gains:
-        _set_gains(robot, robot.robot.joint_names[: robot.robot.actuated], kp, kd)
-    else:
-        topics.append(("joint_gains", JOINT_STATE, lambda data: robot.set_gains(decode(data))))
-    return topics
+    def __init__(
+        self,
+        robot: SimulatedRobot,
+        driver: Driver,
+        own_gains: tuple[float, float] = (0.0, 0.0),
+        ignores_gains: bool = False,
+    ) -> None:
+        """`own_gains` are the kp and kd of forward controllers, and of a driver that `ignores_gains`."""
+        self._robot, self._driver, self._ignores_gains = robot, driver, ignores_gains
+        self.topics = {
+            topic: message_type
+            for topic, message_type in driver.topics.items()
+            if not (ignores_gains and topic == driver.gains_topic)
+        }
+        model, (kp, kd) = robot.robot, own_gains
+        for interface, names in driver.controllers.items():
+            with error_context(f"{interface}_joints"):
+                model.require_joints(names)
+                model.require_actuators(names)
+            self._fix_gains(names, kp * (interface == "position"), kd * (interface != "effort"))
+        if ignores_gains and not driver.controllers:
+            self._fix_gains(model.joint_names[: model.actuated], kp, kd)
 
+    def receive(self, topic: str, data: bytes) -> None:
+        """Take a serialised message. Raises InputError or MalformedMessageError for a bad one."""
+        targets, gains = self._driver.decode(topic, data)
+        if gains and not self._ignores_gains:
+            self._robot.set_gains(gains)
+        if targets:
+            self._robot.command(targets)
 
-def _set_gains(robot: SimulatedRobot, names: list[str], kp: float, kd: float) -> None:
-    robot.set_gains(JointSample(0, tuple(names), np.full(len(names), kp), np.full(len(names), kd), _ABSENT))
-
-
-def _forward(robot: SimulatedRobot, decode: ArrayDecoder, interface: str, names: list[str], data: bytes) -> None:
-    values = decode(data)
-    if len(values) != len(names):
-        raise InputError(f"it has {len(values)} values for {len(names)} joints. Check {interface}_joints.")
-    robot.command(JointSample(0, tuple(names), *(values if each == interface else _ABSENT for each in INTERFACES)))
+    def _fix_gains(self, names: list[str], kp: float, kd: float) -> None:
+        count = len(names)
+        self._robot.set_gains(JointSample(0, tuple(names), np.full(count, kp), np.full(count, kd), np.zeros(0)))

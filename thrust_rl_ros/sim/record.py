@@ -9,8 +9,8 @@ from rosbags.typesys import Stores, get_typestore
 
 from thrust_rl_ros.bags.write.recorder import recorded_name
 from thrust_rl_ros.bags.write.writer import McapWriter, Topic
-from thrust_rl_ros.drivers.base import ARRAY, JOINT_STATE
 from thrust_rl_ros.inference.loading import load_policy
+from thrust_rl_ros.messages import topics
 from thrust_rl_ros.messages.cdr import NANOSECONDS
 from thrust_rl_ros.messages.encode import encode_diagnostics
 from thrust_rl_ros.sim.closed_loop import ClosedLoop
@@ -23,14 +23,12 @@ from thrust_rl_ros.utils.files import atomic_stream
 from thrust_rl_ros.utils.types import Array
 from thrust_rl_ros.utils.validation import validate
 
-_TYPES = dict.fromkeys(("joint_states", "joint_commands", "joint_gains"), JOINT_STATE) | {
-    "imu/data": "sensor_msgs/msg/Imu",
-    "odom": "nav_msgs/msg/Odometry",
-    "cmd_vel": "geometry_msgs/msg/Twist",
-    "~/step": ARRAY,
-    "~/mode": "std_msgs/msg/String",
-    "/diagnostics": "diagnostic_msgs/msg/DiagnosticArray",
-}
+_RECORDED = (
+    *(topics.JOINT_STATES_TOPIC, topics.JOINT_COMMANDS_TOPIC, topics.JOINT_GAINS_TOPIC),
+    *(topics.IMU_TOPIC, topics.ODOMETRY_TOPIC, topics.CMD_VEL_TOPIC),
+    *(topics.STEP_TOPIC, topics.MODE_TOPIC, topics.DIAGNOSTICS_TOPIC),
+)
+_TYPES = {topic: topics.TOPIC_TYPES[topic] for topic in _RECORDED}
 _SENSOR_PERIOD = 0.005
 _SAMPLES_PER_COMMAND = 10
 _SECONDS_PER_COMMAND = (2.0, 6.0)
@@ -62,13 +60,13 @@ def record_simulated_run(
     """
     store = get_typestore(Stores.ROS2_HUMBLE)
     definitions = {name: store.generate_msgdef(name, ros_version=2)[0] for name in set(_TYPES.values())}
-    topics = [Topic(recorded_name(key), name, definitions[name]) for key, name in _TYPES.items()]
+    channels = [Topic(recorded_name(key), name, definitions[name]) for key, name in _TYPES.items()]
     with atomic_stream(bag) as stream:
-        writer = McapWriter(stream, topics, {"kind": "simulated run"})
-        rehearsal = _SimulatedRun(policy, robot, writer, seed, exploration, noise, odometry)
+        writer = McapWriter(stream, channels, {"kind": "simulated run"})
+        run = _SimulatedRun(policy, robot, writer, seed, exploration, noise, odometry)
         tries: list[float] = []
         while (left := seconds - sum(tries)) > _SENSOR_PERIOD:
-            tries.append(rehearsal.try_once(min(left, longest_try), place, has_failed))
+            tries.append(run.try_once(min(left, longest_try), place, has_failed))
         writer.finish()
     return tries
 
@@ -84,7 +82,7 @@ class _SimulatedRun:
         noise: Noise | None,
         odometry: bool,
     ) -> None:
-        self._path, self._policy, self._model = policy, load_policy(policy, "cpu"), load_robot(robot)
+        self._policy, self._model = load_policy(policy, "cpu"), load_robot(robot)
         self._writer, self._noise, self._has_odometry = writer, noise, odometry
         self._random = np.random.default_rng(seed)
         key = "exploration_epsilon" if self._policy.runner.spec.action.table else "exploration_std"
@@ -98,15 +96,14 @@ class _SimulatedRun:
         place(robot, self._random)
         loop = ClosedLoop(
             self._policy,
-            self._path,
             robot,
             self._parameters,
             now=self._time + round(_SECONDS_BETWEEN_TRIES * NANOSECONDS),
             odometry=self._has_odometry,
-            overhear=self._record,
+            on_message=self._record,
         )
         supervisor = loop.supervisor
-        if exploration := supervisor.switcher.slot.exploration:
+        if exploration := supervisor.switcher.active.exploration:
             exploration.generator = self._random
         next_command, failed_at, sample = 0.0, math.inf, 0
         # The policy takes one more step after a failure, so that its records show it.
@@ -124,7 +121,7 @@ class _SimulatedRun:
             (int(each.level), each.name, each.message, each.values) for each in SupervisorReport(supervisor).report()
         ]
         texts = [(*status[:3], {key: str(value) for key, value in status[3].items()}) for status in report]
-        self._record("/diagnostics", self._time, encode_diagnostics(self._time, "simulation", texts))
+        self._record(topics.DIAGNOSTICS_TOPIC, self._time, encode_diagnostics(self._time, "simulation", texts))
         supervisor.deactivate()
         return robot.time
 

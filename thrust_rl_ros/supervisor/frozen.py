@@ -84,15 +84,15 @@ class FrozenSensors:
         others = (sensor for sensor in sync.sensors if isinstance(sensor, FixedInput))
         self._others = [(sensor, _Stillness(1, len(joints.names), timeout)) for sensor in others]
 
-    def check(self, joint_limits: JointLimits, command: Array | None) -> Fault | None:
-        """Return the fault of a frozen sensor, if there is one. `command` is the one that moves the robot, if any."""
+    def check(self, joint_limits: JointLimits, joint_command: Array | None) -> Fault | None:
+        """Return the fault of a frozen sensor, if any. `joint_command` (5, joints) is None for a robot at rest."""
         joints = self._joints
-        if joints.any_repeats and (frozen := self._frozen_joints(joint_limits, command)).any():
+        if joints.any_repeats and (frozen := self._frozen_joints(joint_limits, joint_command)).any():
             return Fault("frozen", f"joint_states: joint {joints.chosen(frozen)} is frozen. Check its driver")
         for sensor, stillness in self._others:
             if sensor.arrived > sensor.changed:
                 times, claims = np.array([[sensor.arrived], [sensor.changed]]), np.array([sensor.claims_motion])
-                cues = None if command is None else joints.position[:, None]
+                cues = None if joint_command is None else joints.position[:, None]
                 if stillness.frozen(times, sensor.stamps, claims, cues, PLAIN_MOVE)[0]:
                     return Fault("frozen", f"{sensor.topic}: its values are frozen. Check its driver")
         return self._half_frozen()
@@ -110,7 +110,7 @@ class FrozenSensors:
                 return Fault("frozen", "imu/data: its orientation is frozen. Check its orientation filter")
         return None
 
-    def _frozen_joints(self, joint_limits: JointLimits, command: Array | None) -> Array:
+    def _frozen_joints(self, joint_limits: JointLimits, joint_command: Array | None) -> Array:
         joints, interfaces = self._joints, joint_limits.interfaces
         plain = np.full((KP, len(interfaces)), math.inf)
         plain[POSITION, (interfaces == "position") & joint_limits.is_stiff] = PLAIN_MOVE
@@ -120,9 +120,9 @@ class FrozenSensors:
         plain[:, ~joints.is_finite.any(axis=0)] = math.inf
         claims = np.abs(joints.known_velocity()) > PLAIN_SPEED
         times, cues = np.array([joints.arrivals, joints.changes]), None
-        if command is not None:
+        if joint_command is not None:
             # A change of mode trades a position error for an effort, which asks nothing new of the joint.
-            cues = command[:KP].copy()
-            cues[POSITION] += command[EFFORT] / np.where(command[KP] > 0, command[KP], math.inf)
-            cues[EFFORT] += command[KP] * (command[POSITION] - joints.position)
+            cues = joint_command[:KP].copy()
+            cues[POSITION] += joint_command[EFFORT] / np.where(joint_command[KP] > 0, joint_command[KP], math.inf)
+            cues[EFFORT] += joint_command[KP] * (joint_command[POSITION] - joints.position)
         return self._of_joints.frozen(times, joints.stamps, claims, cues, plain)

@@ -2,6 +2,7 @@
 
 from thrust_rl_ros.inputs.sensors import Fault, Input
 from thrust_rl_ros.messages.decode import JoyDecoder
+from thrust_rl_ros.messages.topics import JOY, JOY_TOPIC
 from thrust_rl_ros.supervisor.parameters import PolicyParameters
 
 
@@ -10,7 +11,7 @@ class Gamepad(Input):
 
     def __init__(self, parameters: PolicyParameters) -> None:
         self._buttons = parameters.buttons
-        super().__init__("joy", "sensor_msgs/msg/Joy", "the gamepad", parameters.gamepad_timeout)
+        super().__init__(JOY_TOPIC, JOY, "the gamepad", parameters.gamepad_timeout)
         self._decode = JoyDecoder()
         self._held: set[str] = set()
         self.requests: list[str] = []

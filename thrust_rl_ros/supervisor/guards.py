@@ -38,17 +38,17 @@ class Guards:
 
     def message(self, source: Input) -> Fault | None:
         """Judge the message that a sensor has just sent."""
-        return self.on([_about(source, source.flaw)])
+        return self.on([_with_topic(source, source.flaw)])
 
-    def robot(self, joint_limits: JointLimits, command: Array | None) -> Fault | None:
-        """Judge the sensors and what they show. `command` is the one that moves the robot, if any."""
+    def robot(self, joint_limits: JointLimits, joint_command: Array | None) -> Fault | None:
+        """Judge the sensors and what they show. `joint_command` (5, joints) is None for a robot at rest."""
         sync = self._sync
         if sync.awaits_clock:
             return Fault("absent", "/clock: no time yet. Start the simulator, or unset use_sim_time")
         for sensor in sync.sensors:
             if (fault := sensor.problem(sync.now)) and fault.guard not in self.off:
-                return _about(sensor, fault)
-        if (fault := self._frozen.check(joint_limits, command)) and fault.guard not in self.off:
+                return _with_topic(sensor, fault)
+        if (fault := self._frozen.check(joint_limits, joint_command)) and fault.guard not in self.off:
             return fault
         return self.limits(joint_limits)
 
@@ -60,12 +60,12 @@ class Guards:
             return None
         return self.on(self._broken_limits(joint_limits, tilt))
 
-    def decision(self, slot: PolicySlot) -> Fault | None:
+    def policy_step(self, slot: PolicySlot) -> Fault | None:
         """Judge the step that a policy has just taken."""
         is_slow = min(slot.durations) > self._period or slot.durations[-1] > self._parameters.sensor_timeout
         if not is_slow and slot.sane_outputs.contains(slot.output):
             return None
-        return self.on(self._bad_decisions(slot, is_slow))
+        return self.on(self._step_faults(slot, is_slow))
 
     def lateness(self, last_step: float) -> Fault | None:
         """Judge the time since the robot was last commanded."""
@@ -109,7 +109,7 @@ class Guards:
             message = f"joint {joints.chosen(beyond > 0)} is faster than its velocity limit. Check its units and gains"
             yield Fault("velocity", message, f"{joints.names[worst]} at {joints.velocity[worst]:.3g}")
 
-    def _bad_decisions(self, slot: PolicySlot, is_slow: bool) -> Iterator[Fault]:
+    def _step_faults(self, slot: PolicySlot, is_slow: bool) -> Iterator[Fault]:
         size, limit = np.abs(slot.output), slot.joint_limits.action
         if size[worst := size.argmax()] > limit:
             joint = "" if slot.spec.action.table else f" of joint {slot.spec.action_joints[worst]}"
@@ -120,5 +120,5 @@ class Guards:
             yield Fault("overrun", message, f"{round(1e3 * slot.durations[-1], 1):g} ms")
 
 
-def _about(source: Input, fault: Fault | None) -> Fault | None:
+def _with_topic(source: Input, fault: Fault | None) -> Fault | None:
     return fault and fault._replace(message=f"{source.topic}: {fault.message}")

@@ -84,14 +84,14 @@ class ModeMachine:
         self._began += seconds
         self._not_before += seconds
 
-    def advance(self, now: float, last_command: Array, position: Array) -> bool:
+    def advance(self, now: float, last_joint_command: Array, position: Array) -> bool:
         """Go on to the next phase if it is time. Return whether a phase begins with this step."""
         if self._next and now >= max(self._began + self.phase.seconds, self._not_before):
             self.phase, self._began = self._next.popleft(), math.inf
         if self._began < math.inf:
             return False
         self._began = now
-        self._start = start = last_command.copy()
+        self._start = start = last_joint_command.copy()
         # The torque that carries the robot goes on as an effort, so that a target at the measured pose is no jolt.
         is_carried = start[KP] + (0 if self.phase.pose is None else self.phase.pose[KP]) > 0
         start[EFFORT] = np.where(is_carried, start[EFFORT] + start[KP] * (start[POSITION] - position), 0.0)

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
+from thrust_rl_ros.messages.topics import INTERFACES
 from thrust_rl_ros.utils.errors import InputError, did_you_mean
 from thrust_rl_ros.utils.validation import Settings, Strict, require_unique
 from thrust_rl_ros.utils.yaml_io import parse_yaml
@@ -28,7 +29,6 @@ GUARDS = (
     "target_rate",
 )
 BUTTONS = ("stand", "run", "lie", "stop", "clear", "deadman")
-INTERFACES = ("position", "velocity", "effort")
 
 
 def _as_names(value: Any) -> Any:
@@ -70,6 +70,11 @@ def _button(default: int, job: str) -> Any:
     return Field(default, ge=-1, le=255, description=f"The button {job}; -1 for none.")
 
 
+def driver_field() -> Any:
+    """Return the parameter that names the robot's interface."""
+    return Field("", description="The robot's interface: joint_state, or forward, which a controller's joints imply.")
+
+
 def controller_field(interface: str) -> Any:
     """Return the parameter that lists a controller's joints."""
     return _names_field(f"The joints of a forward {interface} controller, in its order.")
@@ -103,6 +108,7 @@ class PolicyParameters(Settings):
         1.0, ge=0, le=10, description="How long the policy runs at zero command before stand or lie takes over (s)."
     )
     swap_seconds: float = _seconds(0.3, "How long the blend from one policy to the next takes")
+    driver: str = driver_field()
     position_joints: Names = controller_field("position")
     velocity_joints: Names = controller_field("velocity")
     effort_joints: Names = controller_field("effort")

@@ -1,9 +1,9 @@
-"""A policy in service: it takes and gives joints in the node's order, explores, and records its decisions."""
+"""One policy as the supervisor runs it."""
 
 import math
+import random
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 
@@ -11,20 +11,31 @@ from thrust_rl_ros.contract.limits import ROWS, JointLimits
 from thrust_rl_ros.contract.state import RobotState
 from thrust_rl_ros.inference.exploration import Exploration
 from thrust_rl_ros.inference.loading import LoadedPolicy
+from thrust_rl_ros.inference.reference import as_arguments, plausible_inputs
 from thrust_rl_ros.inputs.sync import SensorSync
 from thrust_rl_ros.messages.step_record import StepEncoder, encode_state
 from thrust_rl_ros.supervisor.parameters import PolicyParameters
 from thrust_rl_ros.utils.bounds import Bounds
+from thrust_rl_ros.utils.errors import InputError
 from thrust_rl_ros.utils.types import Array
+
+_TRIAL_STEPS = 5
 
 
 class PolicySlot:
-    """`index` counts the steps since reset, and `durations` are those of the last three."""
+    """A loaded policy with its joint reordering, exploration and step records.
 
-    def __init__(self, policy: LoadedPolicy, path: Path, sync: SensorSync, parameters: PolicyParameters) -> None:
-        self.policy, self.path = policy, path
-        self.runner = runner = policy.runner
+    `index` is the number of the last step since `reset`, from 0, and `output` is the network's output at that step.
+    `durations` are the times that the last three steps took (s).
+    """
+
+    def __init__(self, name: str, policy: LoadedPolicy, sync: SensorSync, parameters: PolicyParameters) -> None:
+        self.name, self.path, self.digest, self.warning = name, policy.path, policy.digest, policy.warning
+        self._runner = runner = policy.runner
         self.spec = spec = runner.spec
+        self.tables, self.backend = runner.tables, runner.backend
+        # The newest frame of the observation (frame size,). Each step overwrites it.
+        self.frame = runner.frame
         margin = math.inf if "position" in parameters.guards_off else parameters.position_margin
         self.joint_limits = JointLimits(spec, sync.joints.names, margin)
         limit = np.full(runner.output_size, self.joint_limits.action)
@@ -50,37 +61,55 @@ class PolicySlot:
 
     def reset(self) -> None:
         """Forget the history, the recurrent state and the last action."""
-        self.runner.reset()
+        self._runner.reset()
         self.index = -1
         self.durations = (0.0, 0.0, 0.0)
 
-    def step(self, state: RobotState, velocity_command: Sequence[float], stopwatch: Callable[[], float]) -> Array:
-        """Run the policy, and return its command."""
+    def step(self, state: RobotState, command: Sequence[float], stopwatch: Callable[[], float]) -> Array:
+        """Run the policy, and return its joint command (5, joints). Both sides have the joints in the node's order."""
         started = stopwatch()
         if self._to_own_order is not None:
-            state = self.in_own_order(state)
-        self._velocity_command = velocity_command
-        self.output = self._action = self.runner.infer(state, velocity_command)
+            state = self._in_own_order(state)
+        self._command = command
+        self.output = self._action = self._runner.infer(state, command)
         if self.exploration:
             self._action, self._log_probability = self.exploration(self.output)
-        targets = self.runner.commit(self._action, state)
+        targets = self._runner.commit(self._action, state)
         self.index += 1
         self.durations = (*self.durations[1:], stopwatch() - started)
-        command = np.concatenate((targets, self._gains)).reshape(ROWS, -1)
-        return command if self._to_own_order is None else command[:, self.joint_limits.order]
+        joint_command = np.concatenate((targets, self._gains)).reshape(ROWS, -1)
+        return joint_command if self._to_own_order is None else joint_command[:, self.joint_limits.order]
 
-    def in_own_order(self, state: RobotState) -> RobotState:
+    def preview(self, state: RobotState) -> Array:
+        """Return the frame that a state would give under the command at rest, without running the network."""
+        return self._runner.preview(self._in_own_order(state))
+
+    def try_out(self, stopwatch: Callable[[], float]) -> float:
+        """Refuse a policy that runs away on a robot that stands, and return how long its fastest step took (s)."""
+        runner, generator, durations = self._runner, random.Random(0), []
+        limit = self.joint_limits.action
+        for _ in range(_TRIAL_STEPS):
+            state, _ = as_arguments(plausible_inputs(self.tables, generator))
+            started = stopwatch()
+            action = runner.apply(runner.infer(state, self.tables.command.rest), state).action
+            durations.append(stopwatch() - started)
+            if abs(action).max() > limit:
+                raise InputError(f"its action passes the limit of {limit:g} near the default pose. Check it.")
+        self.reset()
+        return min(durations)
+
+    def step_record(self, share: float, stamps: Array) -> bytes:
+        """Return the record of the last step. `share` is its action's share in the joint command."""
+        step = (self._command, self.frame, self._action, self.output, self._log_probability)
+        return self._encode(self.index, share, stamps[self._stamp_order], *step)
+
+    def state_record(self) -> bytes:
+        """Return the record from which the next steps can be replayed."""
+        return encode_state(self.digest, {"index": np.array([self.index + 1]), **self._runner.read_state()})
+
+    def _in_own_order(self, state: RobotState) -> RobotState:
         """Return a state with its joints in the order of this policy's contract."""
         if self._to_own_order is None:
             return state
         position, velocity = np.array([state.joint_position, state.joint_velocity])[:, self._to_own_order]
         return replace(state, joint_position=position, joint_velocity=velocity)
-
-    def step_record(self, share: float, stamps: Array) -> bytes:
-        """Return the record of the last step. `share` is its action's share in the command."""
-        decision = (self._velocity_command, self.runner.frame, self._action, self.output, self._log_probability)
-        return self._encode(self.index, share, stamps[self._stamp_order], *decision)
-
-    def state_record(self) -> bytes:
-        """Return the record from which the next steps can be replayed."""
-        return encode_state(self.policy.digest, {"index": np.array([self.index + 1]), **self.runner.read_state()})

@@ -1,33 +1,32 @@
 """Decides what the robot is commanded, and stops it when a guard finds a fault. docs/safety.md has the rules."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 
 from thrust_rl_ros.contract.limits import KD, POSITION, ROWS
-from thrust_rl_ros.drivers.base import Outputs, Send
+from thrust_rl_ros.drivers.base import CommandContext, Driver, Message
 from thrust_rl_ros.inference.loading import LoadedPolicy
 from thrust_rl_ros.inputs.sensors import Fault, Input
 from thrust_rl_ros.messages.cdr import NANOSECONDS
 from thrust_rl_ros.messages.encode import encode_string
+from thrust_rl_ros.messages.topics import MODE_TOPIC, STEP_TOPIC
 from thrust_rl_ros.supervisor.diagnostics.setup_checks import SetupChecks
 from thrust_rl_ros.supervisor.diagnostics.timing import Timing
 from thrust_rl_ros.supervisor.gamepad import Gamepad
 from thrust_rl_ros.supervisor.guards import Guards
 from thrust_rl_ros.supervisor.modes import Mode, ModeMachine
 from thrust_rl_ros.supervisor.parameters import PolicyParameters
-from thrust_rl_ros.supervisor.policy_slot import PolicySlot
 from thrust_rl_ros.supervisor.policy_switcher import PolicySwitcher
 from thrust_rl_ros.supervisor.wiring import Deserialisers, build_sync
 from thrust_rl_ros.utils.errors import InputError
 from thrust_rl_ros.utils.types import Array
 
+MAIN_POLICY = "main"  # The slot of the parameter `policy`.
 REQUESTS = ("stand", "run", "lie", "stop", "clear")
-_NO_MOTION = (0.0, 0.0, 0.0)
 _SECONDS_UNHEARD = 1.0
 _SHORT_PERIOD = 0.01  # A look between two steps that are closer than this costs more than it gains.
 
@@ -42,31 +41,33 @@ class Clocks:
 
 
 class Supervisor:
-    """Call `receive` with every message, then `step` if `is_due`, and `watch` after any `watch_period` without a step.
+    """The control loop without ROS: it takes sensor messages and requests, and sends guarded joint commands.
 
+    Call `receive` with every message, then `step` if `is_due`, and `watch` after any `watch_period` without a step.
     All that it has to say goes to `send`, as a topic and a serialised message.
     """
 
     def __init__(
         self,
-        policy: LoadedPolicy,
-        path: Path,
+        policies: Mapping[str, LoadedPolicy],
+        driver: Driver,
         parameters: PolicyParameters,
         clocks: Clocks,
-        send: Send,
+        send: Callable[[str, bytes], None],
         deserialisers: Deserialisers | None = None,
     ) -> None:
-        self.parameters, self.clocks, self._send = parameters, clocks, send
-        period = policy.runner.spec.control_dt
+        self.driver, self.parameters, self.clocks, self._send = driver, parameters, clocks, send
+        tables = [policy.runner.tables for policy in policies.values()]
+        self.sync = sync = build_sync(tables, parameters, clocks.simulated, deserialisers)
+        period = sync.schedule.period
         self.watch_period = period if period < _SHORT_PERIOD else period / 2
-        self.sync = sync = build_sync(policy.runner.tables, parameters, clocks.simulated, deserialisers)
         self.gamepad = Gamepad(parameters) if parameters.gamepad else None
         self.inputs = [*sync.inputs, self.gamepad] if self.gamepad else sync.inputs
         self.guards = Guards(sync, parameters, period)
-        self.outputs = Outputs(sync.joints, parameters.controllers, period, None if parameters.dry_run else send)
-        self.switcher = PolicySwitcher(
-            PolicySlot(policy, path, sync, parameters), sync, self.guards, self.outputs, parameters
-        )
+        driver.attach(sync.joints, period)
+        # A dry run does not even advertise them.
+        self.command_topics = {} if parameters.dry_run else driver.topics
+        self.switcher = PolicySwitcher(policies, sync, self.guards, driver, parameters, clocks.steady)
         self.setup_checks = SetupChecks(sync, period)
         self.timing = Timing(period)
         self.fault: Fault | None = None
@@ -78,7 +79,7 @@ class Supervisor:
         self._modes = ModeMachine(parameters)
         self._start_mode = Mode.PASSIVE
         self._announced: Mode | None = None
-        self._command = self._safe_command()
+        self._joint_command = self._safe_command()
         self._last_step = self._last_sent = self._heard_at = self._clock = -math.inf
         self._joints_followed = 0
         self._update_time()
@@ -110,7 +111,8 @@ class Supervisor:
         self.wind_down()
         if self._is_heard:
             # By the end of time every joint is stale, so an effort is zero.
-            self.outputs.send(self._command, self.clocks.ros(), self.switcher.joint_limits, math.inf, is_safe=True)
+            context = CommandContext(self.switcher.joint_limits, self.clocks.ros(), math.inf, is_safe=True)
+            self._publish(self.driver.encode(self._joint_command, context))
         self.is_active = self.is_commanding = False
 
     def ask(self, request: str) -> None:
@@ -133,8 +135,8 @@ class Supervisor:
     def blocking_fault(self) -> Fault | None:
         """Return why the robot must not move, if so."""
         joints, gamepad, now = self.sync.joints, self.gamepad, self.sync.now
-        command = self._command if self.is_moving and not self.parameters.dry_run else None
-        fault = self.guards.robot(self.switcher.joint_limits, command)
+        joint_command = self._joint_command if self.is_moving and not self.parameters.dry_run else None
+        fault = self.guards.robot(self.switcher.joint_limits, joint_command)
         if not fault and gamepad and self.parameters.deadman_action == "stop":
             fault = gamepad.release(now)
         if fault or self.is_moving:
@@ -195,7 +197,7 @@ class Supervisor:
         if not self.is_moving:
             if self.clocks.steady() - self._last_sent >= self.watch_period:
                 self._send_safe()
-        elif self.outputs.has_effort and self.sync.now - self.sync.joints.arrived > self.watch_period:
+        elif self.driver.computes_torque and self.sync.now - self.sync.joints.arrived > self.watch_period:
             self._send_effort()
 
     @property
@@ -205,7 +207,7 @@ class Supervisor:
 
     @property
     def _effort_is_due(self) -> bool:
-        return self.outputs.has_effort and self.is_commanding and self.sync.joints.received > self._joints_followed
+        return self.driver.computes_torque and self.is_commanding and self.sync.joints.received > self._joints_followed
 
     def _update_time(self) -> None:
         clock, fault = self.clocks.steady(), None
@@ -244,8 +246,8 @@ class Supervisor:
         self._modes.request(goal, self.switcher.joint_limits, self.sync.joints.position, self.sync.now)
         if not self.is_moving and self.mode is not Mode.PASSIVE:
             self.is_moving, self._last_step = True, self.sync.now
-            self._command = self._safe_command()
-            self.outputs.trusts_velocity = True
+            self._joint_command = self._safe_command()
+            self.driver.restart()
             self.timing.restart()
 
     def _check_robot(self) -> None:
@@ -258,8 +260,8 @@ class Supervisor:
 
     def _move(self, started: float) -> None:
         modes, switcher, sync = self._modes, self.switcher, self.sync
-        now, joints, last_position = sync.now, sync.joints, self._command[POSITION]
-        if modes.advance(now, self._command, joints.position):
+        now, joints, last_position = sync.now, sync.joints, self._joint_command[POSITION]
+        if modes.advance(now, self._joint_command, joints.position):
             last_position = joints.position
             switcher.change_phase()
         phase, goal = modes.phase, modes.phase.pose
@@ -267,42 +269,42 @@ class Supervisor:
             self._rest("the robot lay down")
             return
         if phase.mode is Mode.RUN:
-            goal, fault = switcher.infer(self._velocity_command(), self.clocks.steady)
+            goal, fault = switcher.infer(self._operator_command())
             if goal is None:
                 self._update_time()  # After an overrun, the joints are no longer fresh.
                 self._trip_on(fault)
                 self._record_step(0.0)
                 return
-        command, share = modes.blend(now, self._safe_command() if goal is None else goal)
+        joint_command, share = modes.blend(now, self._safe_command() if goal is None else goal)
         joint_limits = switcher.joint_limits
-        self.outputs.as_driven(command, joint_limits)
+        self.driver.apply_own_gains(joint_command, joint_limits)
         if "target_rate" not in self.guards.off:
-            joint_limits.bound_rates(command, last_position)
+            joint_limits.bound_rates(joint_command, last_position)
         if "torque" not in self.guards.off:
-            self.setup_checks.note_torque_limit(joint_limits.bound_torque(command, joints.readings))
-        self._command, self._last_step = command, now
+            self.setup_checks.note_torque_limit(joint_limits.bound_torque(joint_command, joints.readings))
+        self._joint_command, self._last_step = joint_command, now
         self.is_commanding = True
-        self._send_command(joints.newest_stamp or self.clocks.ros())
+        self._send_joint_command(joints.newest_stamp or self.clocks.ros())
         duration = self.clocks.steady() - started
         self._announce()
         if phase.mode is Mode.RUN:
             self._record_step(0.0 if self.parameters.dry_run else share)
-            self.setup_checks.note_decision(switcher.slot)
+            self.setup_checks.note_policy_step(switcher.active)
         if not self.parameters.dry_run:
-            self.setup_checks.note_command(command)
+            self.setup_checks.note_joint_command(joint_command)
         age = sync.sensor_age(self.clocks.ros())
         self.timing.note_step(now, duration, age, sync.schedule.just_missed, sync.just_skipped)
 
-    def _velocity_command(self) -> tuple[float, ...]:
-        now, source = self.sync.now, self.sync.command
+    def _operator_command(self) -> tuple[float, ...]:
+        now, source, rest = self.sync.now, self.sync.command, self.switcher.active.tables.command.rest
         if not source or self._modes.is_halting or (self.gamepad and self.gamepad.release(now)):
-            return _NO_MOTION
-        return source.value(now)
+            return rest
+        return source.value(now) or rest
 
     def _record_step(self, share: float) -> None:
         self.sync.stamps[0] = self.clocks.ros()
         for record in self.switcher.step_records(share):
-            self._send("~/step", record)
+            self._send(STEP_TOPIC, record)
 
     def _rest(self, reason: str) -> None:
         if self.is_moving:
@@ -310,32 +312,39 @@ class Supervisor:
         self.is_moving, self._start_mode = False, Mode.PASSIVE
         self.switcher.drop_incoming(f"{reason} while it was blended in")
         self._modes.rest()
-        self._command = self._safe_command()
+        self._joint_command = self._safe_command()
         self._send_safe()
         self._announce()
 
     def _safe_command(self) -> Array:
-        command = np.zeros((ROWS, len(self.sync.joints.names)))
-        command[POSITION], command[KD] = self.sync.joints.held_position, self.switcher.joint_limits.damping
-        return command
+        joint_command = np.zeros((ROWS, len(self.sync.joints.names)))
+        joint_command[POSITION], joint_command[KD] = self.sync.joints.held_position, self.switcher.joint_limits.damping
+        return joint_command
 
     def _send_safe(self) -> None:
         if self._is_heard:
-            self._command = self._safe_command()
-            self._send_command(self.clocks.ros())
+            self._joint_command = self._safe_command()
+            self._send_joint_command(self.clocks.ros())
 
-    def _send_command(self, stamp: int) -> None:
+    def _send_joint_command(self, stamp: int) -> None:
         self._last_sent, self._joints_followed = self.clocks.steady(), self.sync.joints.received
-        self.outputs.send(self._command, stamp, self.switcher.joint_limits, self.sync.now, not self.is_moving)
+        context = CommandContext(self.switcher.joint_limits, stamp, self.sync.now, not self.is_moving)
+        self._publish(self.driver.encode(self._joint_command, context))
 
     def _send_effort(self) -> None:
         self._joints_followed = self.sync.joints.received
-        self.outputs.send_effort(self._command, self.switcher.joint_limits, self.sync.now, not self.is_moving)
+        context = CommandContext(self.switcher.joint_limits, self.clocks.ros(), self.sync.now, not self.is_moving)
+        self._publish(self.driver.encode_torque(self._joint_command, context))
+
+    def _publish(self, messages: list[Message]) -> None:
+        if self.command_topics:
+            for topic, data in messages:
+                self._send(topic, data)
 
     def _announce(self) -> None:
         if self.mode is not self._announced:
             self._announced = self.mode
-            self._send("~/mode", encode_string(self.mode.value))
+            self._send(MODE_TOPIC, encode_string(self.mode.value))
 
 
 def describe(fault: Fault) -> str:

@@ -1,13 +1,15 @@
-"""The topics that a contract and its guards need, and no others."""
+"""Chooses the topics that the policies and their guards need, and no others."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from thrust_rl_ros.contract.limits import KD, JointLimits
 from thrust_rl_ros.contract.observation import ObservationTables
+from thrust_rl_ros.contract.signals import signals_from
+from thrust_rl_ros.contract.terms.base import Signal
 from thrust_rl_ros.inputs.joints import JointInput
 from thrust_rl_ros.inputs.sensors import CommandInput, ImuInput, Input, OdometryInput, SignalInput
 from thrust_rl_ros.inputs.sync import SensorSync
@@ -17,72 +19,100 @@ from thrust_rl_ros.utils.errors import InputError
 from thrust_rl_ros.utils.types import Array
 
 Deserialisers = Callable[[str], Callable[[bytes], Any]]
+Needs = Mapping[str, str]  # Each signal that is read, and the part of a contract that reads it.
+
+RECONFIGURE = "Clean up and configure the node to load it."
+
+
+def _imu_input(needs: Needs, parameters: PolicyParameters) -> Input:
+    mounting = (parameters.imu_roll, parameters.imu_pitch, parameters.imu_yaw)
+    return ImuInput(needs, next(iter(needs.values())), parameters.sensor_timeout, mounting)
+
+
+def _odometry_input(needs: Needs, parameters: PolicyParameters) -> Input:
+    return OdometryInput(needs["linear_velocity"], parameters.sensor_timeout)
+
+
+# The input for each sensor, other than the joints, that contract/signals.py names as a source.
+_BODY_SENSORS = {"imu": _imu_input, "odom": _odometry_input}
 
 
 def build_sync(
-    tables: ObservationTables, parameters: PolicyParameters, simulated_time: bool, deserialisers: Deserialisers | None
+    policies: Sequence[ObservationTables],
+    parameters: PolicyParameters,
+    simulated_time: bool,
+    deserialisers: Deserialisers | None,
 ) -> SensorSync:
-    """Give every term of the contract its source. `deserialisers` serves the message types of users' terms."""
-    spec, timeout = tables.spec, parameters.sensor_timeout
+    """Return inputs for all that any of the policies needs. The first policy sets the joints' order and the period.
+
+    `deserialisers` serves the message types of users' terms.
+    """
+    spec, timeout = policies[0].spec, parameters.sensor_timeout
     if not spec.joint_names:
         raise InputError("this policy has no joints, so it cannot drive a robot. Run it with Controller in Python.")
+    needs = {name: reader for tables in reversed(policies) for name, reader in _needs_of(tables).items()}
     others: list[Input] = []
-    if fields := _imu_fields(tables):
-        mounting = (parameters.imu_roll, parameters.imu_pitch, parameters.imu_yaw)
-        others.append(ImuInput(fields, next(iter(fields.values())), timeout, mounting))
-    if "linear_velocity" in tables.needed_by:
-        others.append(OdometryInput(tables, timeout))
-    for name, signal in tables.extras.items():
+    for sensor, make_input in _BODY_SENSORS.items():
+        if measured := {name: needs[name] for name in signals_from(sensor) if name in needs}:
+            others.append(make_input(measured, parameters))
+    extras = {name: tables for tables in policies for name in tables.extras}
+    for name, tables in extras.items():
+        signal = tables.extras[name]
         if signal.topic is None or deserialisers is None:
             raise InputError(f"{tables.needed_by[name]} has no source: its signal '{name}' has no topic. Give it one.")
         others.append(SignalInput(name, tables, timeout, deserialisers(signal.message_type)))
     command = None
-    if "command" in tables.needed_by:
+    if "command" in needs:
         decoder = TwistStampedDecoder() if parameters.cmd_vel_stamped else TwistDecoder()
         command = CommandInput(decoder, parameters.cmd_vel_timeout or math.inf)
-    joints = JointInput(tables, timeout, needed_joints(tables, spec.joint_names, parameters))
+    for tables in policies[1:]:
+        _require_joints(tables, spec.joint_names)
+    joints = JointInput(spec, timeout, needed_joints(policies, spec.joint_names, parameters))
     return SensorSync(spec.control_dt, joints, others, command, simulated_time)
 
 
 def require_sources(tables: ObservationTables, sync: SensorSync, parameters: PolicyParameters) -> None:
-    """Refuse a policy that needs more than a sampler, built for another, has proven to be there."""
-    joints, advice = sync.joints, "Clean up and configure the node to load it."
-    if differing := set(tables.spec.joint_names) ^ set(joints.names):
-        raise InputError(f"only one of the two policies has joint '{min(differing)}'. {advice}")
-    watched = {"joint_position", "joint_velocity", *(sync.imu.fields if sync.imu else ())}
-    for source in sync.inputs:
-        if isinstance(source, SignalInput):
-            ours, theirs = source.signal, tables.extras.get(source.name)
-            if theirs and (theirs.size, theirs.topic, theirs.message_type) == (
-                ours.size,
-                ours.topic,
-                ours.message_type,
-            ):
-                watched.add(source.name)
-        elif isinstance(source, (OdometryInput, CommandInput)):
-            watched.add("command" if source is sync.command else "linear_velocity")
-    needs = tables.needed_by | _imu_fields(tables)
-    unwatched = needed_joints(tables, joints.names, parameters) & ~joints.needed & ~joints.is_finite
-    for field, row in zip(("position", "velocity"), unwatched, strict=True):
+    """Refuse a policy that needs more than the inputs, which may have been built for others, provide."""
+    joints = sync.joints
+    _require_joints(tables, joints.names)
+    absent = needed_joints([tables], joints.names, parameters) & ~joints.needed & ~joints.is_finite
+    for field, row in zip(("position", "velocity"), absent, strict=True):
         if row.any():
             raise InputError(f"it needs the {field} of {joints.chosen(row)}, which is absent. Check its driver.")
-    for name, reader in needs.items():
-        if name not in watched:
-            raise InputError(f"{reader} needs {name}, which the first policy does not read. {advice}")
+    provided = {
+        name
+        for source in sync.inputs
+        for name in source.provides
+        if not isinstance(source, SignalInput) or _is_same_topic(source.signal, tables.extras.get(name))
+    }
+    for name, reader in _needs_of(tables).items():
+        if name not in provided:
+            raise InputError(f"{reader} needs {name}, which the first policy does not read. {RECONFIGURE}")
 
 
-def needed_joints(tables: ObservationTables, names: list[str], parameters: PolicyParameters) -> Array:
-    """Return, in two rows, the positions and velocities that the policy reads or that a command is made from."""
-    joint_limits = JointLimits(tables.spec, names)
-    position, velocity = (
-        tables.columns_read(name)[joint_limits.order] for name in ("joint_position", "joint_velocity")
-    )
-    is_damped = joint_limits.kd + joint_limits.damping + joint_limits.stand[KD] > 0
-    position |= joint_limits.is_stiff | [name in parameters.position_joints for name in names]
-    velocity |= is_damped & [name in parameters.effort_joints for name in names]
-    return np.array([position, velocity])
+def needed_joints(policies: Sequence[ObservationTables], names: list[str], parameters: PolicyParameters) -> Array:
+    """Return which positions and velocities (2, joints) a policy reads, or a joint command is made from."""
+    needed = np.zeros((2, len(names)), dtype=bool)
+    position, velocity = needed
+    for tables in policies:
+        joint_limits = JointLimits(tables.spec, names)
+        is_damped = joint_limits.kd + joint_limits.damping + joint_limits.stand[KD] > 0
+        position |= tables.columns_read("joint_position")[joint_limits.order]
+        position |= joint_limits.is_stiff | [name in parameters.position_joints for name in names]
+        velocity |= tables.columns_read("joint_velocity")[joint_limits.order]
+        velocity |= is_damped & [name in parameters.effort_joints for name in names]
+    return needed
 
 
-def _imu_fields(tables: ObservationTables) -> dict[str, str]:
-    needs = ({"orientation": "limits.tilt"} if tables.spec.limits.tilt else {}) | tables.needed_by
-    return {name: needs[name] for name in ImuInput.FIELDS if name in needs}
+def _needs_of(tables: ObservationTables) -> dict[str, str]:
+    return ({"orientation": "limits.tilt"} if tables.spec.limits.tilt else {}) | tables.needed_by
+
+
+def _require_joints(tables: ObservationTables, names: list[str]) -> None:
+    if differing := set(tables.spec.joint_names) ^ set(names):
+        raise InputError(f"only one of the two policies has joint '{min(differing)}'. {RECONFIGURE}")
+
+
+def _is_same_topic(ours: Signal, theirs: Signal | None) -> bool:
+    fields = ("size", "topic", "message_type")
+    return theirs is not None and all(getattr(ours, field) == getattr(theirs, field) for field in fields)

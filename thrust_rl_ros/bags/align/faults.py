@@ -9,6 +9,7 @@ from thrust_rl_ros.bags.align.recording import Recording
 from thrust_rl_ros.bags.align.selection import fetch
 from thrust_rl_ros.bags.align.topics import absolute
 from thrust_rl_ros.messages.cdr import MalformedMessageError, Reader
+from thrust_rl_ros.messages.topics import DIAGNOSTIC_ARRAY, DIAGNOSTICS_TOPIC, STRING
 from thrust_rl_ros.utils.status import Level
 from thrust_rl_ros.utils.types import Array
 
@@ -33,7 +34,7 @@ class RecordedFault(NamedTuple):
 def read_faults(recording: Recording) -> list[RecordedFault]:
     """Return every report of a fault. One is repeated for as long as it is latched."""
     faults = []
-    for time, data in _payloads(recording, "/diagnostics", "diagnostic_msgs/msg/DiagnosticArray"):
+    for time, data in _payloads(recording, DIAGNOSTICS_TOPIC, DIAGNOSTIC_ARRAY):
         if b"fault: " in data:
             with suppress(MalformedMessageError):
                 faults += [RecordedFault(time, *fault) for fault in _faults_in(data)]
@@ -48,7 +49,7 @@ def is_running(recording: Recording, times: Array, lead: float = 0.0) -> Array:
     modes = []
     steps = recording.topic("step")
     node = absolute(steps.name).rpartition("/")[0] if steps else ""
-    for time, data in _payloads(recording, f"{node or '/policy'}/mode", "std_msgs/msg/String"):
+    for time, data in _payloads(recording, f"{node or '/policy'}/mode", STRING):
         with suppress(MalformedMessageError):
             if (mode := Reader(data).string("data")) in _MODES:
                 modes.append((time, mode == "run"))

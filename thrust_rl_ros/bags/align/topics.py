@@ -6,10 +6,11 @@ from typing import NamedTuple
 from thrust_rl_ros.bags.read.contents import Bag, Messages
 from thrust_rl_ros.bags.settings import BagSettings
 from thrust_rl_ros.bags.write.recorder import recorded_name
+from thrust_rl_ros.messages import topics as standard
 from thrust_rl_ros.utils.errors import InputError, listed
 
-_JOINT_STATE = ("sensor_msgs/msg/JointState",)
-ARRAYS = ("std_msgs/msg/Float64MultiArray", "std_msgs/msg/Float32MultiArray")
+_JOINT_STATE = (standard.JOINT_STATE,)
+ARRAYS = (standard.FLOAT64_ARRAY, standard.FLOAT32_ARRAY)
 _MOST_LISTED = 20
 
 
@@ -22,15 +23,16 @@ class Role(NamedTuple):
 
 
 ROLES = {
-    "joint_states": Role("/joint_states", _JOINT_STATE, r"(?!.*(command|cmd|target|gain))"),
-    "imu": Role("/imu/data", ("sensor_msgs/msg/Imu",), r""),
-    "odom": Role("/odom", ("nav_msgs/msg/Odometry",), r""),
-    "cmd_vel": Role("/cmd_vel", ("geometry_msgs/msg/Twist", "geometry_msgs/msg/TwistStamped"), r".*cmd"),
-    "joint_commands": Role("/joint_commands", _JOINT_STATE, r".*(command|cmd|target)"),
-    "joint_gains": Role("/joint_gains", _JOINT_STATE, r".*gain"),
-    "position_commands": Role("/position_commands", ARRAYS, r".*position.*commands$"),
-    "velocity_commands": Role("/velocity_commands", ARRAYS, r".*velocity.*commands$"),
-    "effort_commands": Role("/effort_commands", ARRAYS, r".*effort.*commands$"),
+    "joint_states": Role(f"/{standard.JOINT_STATES_TOPIC}", _JOINT_STATE, r"(?!.*(command|cmd|target|gain))"),
+    "imu": Role(f"/{standard.IMU_TOPIC}", (standard.IMU,), r""),
+    "odom": Role(f"/{standard.ODOMETRY_TOPIC}", (standard.ODOMETRY,), r""),
+    "cmd_vel": Role(f"/{standard.CMD_VEL_TOPIC}", (standard.TWIST, standard.TWIST_STAMPED), r".*cmd"),
+    "joint_commands": Role(f"/{standard.JOINT_COMMANDS_TOPIC}", _JOINT_STATE, r".*(command|cmd|target)"),
+    "joint_gains": Role(f"/{standard.JOINT_GAINS_TOPIC}", _JOINT_STATE, r".*gain"),
+    **{
+        topic: Role(f"/{topic}", ARRAYS, rf".*{interface}.*commands$")
+        for interface, topic in standard.FORWARD_TOPICS.items()
+    },
     "step": Role("/step", ARRAYS[:1], r"(?!)"),
 }
 

@@ -81,10 +81,12 @@ def _play_batch(path: Path, seed: int, changes: Mapping[str, Any], numbers: rang
     return tally
 
 
-def _play(policy: LoadedPolicy, dice: random.Random, number: int, changes: Mapping[str, Any], tally: Tally) -> None:
+def _play(
+    policy: LoadedPolicy, generator: random.Random, number: int, changes: Mapping[str, Any], tally: Tally
+) -> None:
     # The first fault goes round the kinds, so that even a short campaign has them all.
-    names = [list(KINDS)[number % len(KINDS)], *dice.choices(list(KINDS), k=_FAULTS_IN_A_RUN - 1)]
-    world = World(policy, dice, {need for name in names for need in KINDS[name].needs}, changes)
+    names = [list(KINDS)[number % len(KINDS)], *generator.choices(list(KINDS), k=_FAULTS_IN_A_RUN - 1)]
+    world = World(policy, generator, {need for name in names for need in KINDS[name].needs}, changes)
     judge = world.judge
     _healthy(world, 2 * PERIOD)
     for name in names:
@@ -94,19 +96,19 @@ def _play(policy: LoadedPolicy, dice: random.Random, number: int, changes: Mappi
             break
         tally.faults[name] += 1
         courses, reactions = [kind.course(world)], len(judge.reactions)
-        if kind.combines and dice.random() < 0.2:
-            courses.append(KINDS[dice.choice(_COMBINING)].course(world))
+        if kind.combines and generator.random() < 0.2:
+            courses.append(KINDS[generator.choice(_COMBINING)].course(world))
         _suffer(world, courses, may_ask=kind.must_stop and "run" not in kind.needs)
-        _healthy(world, dice.uniform(1.5, 3) * PERIOD)
+        _healthy(world, generator.uniform(1.5, 3) * PERIOD)
         for seconds in judge.reactions[reactions:]:
             tally.note_reaction(name, seconds)
         if kind.must_stop:
             # The cause is gone, but the fault must stand against all but a clear.
-            world.ask(dice.choice(("run", "stand", "lie")))
+            world.ask(generator.choice(("run", "stand", "lie")))
             _healthy(world, 2 * PERIOD)
             world.ask("clear")
-            _healthy(world, dice.uniform(0, 2) * PERIOD)
-    if dice.random() < 0.3:
+            _healthy(world, generator.uniform(0, 2) * PERIOD)
+    if generator.random() < 0.3:
         _start(world, must_run=False)
     world.end()
     tally.commands += judge.commands
@@ -121,16 +123,16 @@ def _healthy(world: World, seconds: float) -> None:
 
 def _start(world: World, must_run: bool) -> bool:
     """Get the robot moving, and leave it anywhere on its way through the modes."""
-    dice, give_up_at = world.dice, world.now + _LONGEST_START
-    world.ask("run" if must_run else dice.choice(("run", "run", "stand")))
+    generator, give_up_at = world.generator, world.now + _LONGEST_START
+    world.ask("run" if must_run else generator.choice(("run", "run", "stand")))
     while not world.judge.is_moving or (must_run and world.supervisor.mode is not Mode.RUN):
         if world.now > give_up_at:
             return False
         world.publish(world.next_sample())
-    _healthy(world, dice.uniform(0, 4) * PERIOD)
-    if not must_run and dice.random() < 0.4:
-        world.ask(dice.choice(("run", "stand", "lie")))
-        _healthy(world, dice.uniform(0, 6) * PERIOD)
+    _healthy(world, generator.uniform(0, 4) * PERIOD)
+    if not must_run and generator.random() < 0.4:
+        world.ask(generator.choice(("run", "stand", "lie")))
+        _healthy(world, generator.uniform(0, 6) * PERIOD)
         if not world.judge.is_moving:
             return _start(world, must_run=True)
     return True
@@ -148,5 +150,5 @@ def _suffer(world: World, courses: list[Course], may_ask: bool) -> None:
                 courses.remove(course)
         world.publish(sample)
         # An impatient operator.
-        if may_ask and world.dice.random() < 0.05:
-            world.ask(world.dice.choice(("run", "stand", "clear")))
+        if may_ask and world.generator.random() < 0.05:
+            world.ask(world.generator.choice(("run", "stand", "clear")))

@@ -26,14 +26,14 @@ class Kind:
 
 def _lasting(world: World, seconds: float, change: Change) -> Course:
     """Change every sample until `seconds` and two periods have passed: long enough for any guard to see it."""
-    end = world.now + seconds + world.dice.uniform(2, 3) * PERIOD
+    end = world.now + seconds + world.generator.uniform(2, 3) * PERIOD
     while world.now < end:
         change((yield))
 
 
 def _briefly(world: World, change: Change) -> Course:
     change((yield))
-    if world.dice.random() < 0.5:
+    if world.generator.random() < 0.5:
         yield from _lasting(world, 0, change)
 
 
@@ -43,12 +43,12 @@ def _silent(topic: str, world: World) -> Course:
 
 
 def _malformed(world: World) -> Course:
-    topic = world.dice.choice(("joint_states", "imu/data", "odom"))
+    topic = world.generator.choice(("joint_states", "imu/data", "odom"))
     return _lasting(world, world.setup.sensor_timeout, lambda sample: sample.cut.add(topic))
 
 
 def _one_joint_silent(world: World) -> Course:
-    joint = world.dice.randrange(len(JOINTS))
+    joint = world.generator.randrange(len(JOINTS))
 
     def drop(sample: Sample) -> None:
         del sample.names[joint], sample.position[joint], sample.velocity[joint]
@@ -57,7 +57,7 @@ def _one_joint_silent(world: World) -> Course:
 
 
 def _frozen(fields: tuple[str, ...], world: World, only_one: bool = False) -> Course:
-    first = world.dice.randrange(len(JOINTS))
+    first = world.generator.randrange(len(JOINTS))
     part = slice(first, first + 1) if only_one else slice(None)
     sample = yield
     kept = {name: getattr(sample, name)[part] for name in fields}
@@ -78,8 +78,8 @@ def _setter(name: str, place: int, value: Callable[[float], float]) -> Change:
 
 
 def _not_finite(fields: tuple[str, ...], world: World) -> Course:
-    name, bad = world.dice.choice(fields), world.dice.choice(_NOT_FINITE)
-    return _briefly(world, _setter(name, world.dice.randrange(3), lambda _: bad))
+    name, bad = world.generator.choice(fields), world.generator.choice(_NOT_FINITE)
+    return _briefly(world, _setter(name, world.generator.randrange(3), lambda _: bad))
 
 
 def _set(name: str, value: object, world: World) -> Course:
@@ -87,22 +87,22 @@ def _set(name: str, value: object, world: World) -> Course:
 
 
 def _stretched_quaternion(world: World) -> Course:
-    factor = world.dice.choice((0.5, 0.97, 1.03, 2.0, 16384.0))
+    factor = world.generator.choice((0.5, 0.97, 1.03, 2.0, 16384.0))
     return _briefly(
         world, lambda sample: setattr(sample, "orientation", [factor * each for each in sample.orientation])
     )
 
 
 def _tilt(world: World) -> Course:
-    half, heading = world.dice.uniform(judge.TILT_LIMIT + 0.001, math.pi) / 2, world.dice.uniform(0, math.tau)
+    half, heading = world.generator.uniform(judge.TILT_LIMIT + 0.001, math.pi) / 2, world.generator.uniform(0, math.tau)
     turned = [math.sin(half) * math.cos(heading), math.sin(half) * math.sin(heading), 0.0, math.cos(half)]
     return _lasting(world, 0, lambda sample: setattr(sample, "orientation", turned.copy()))
 
 
 def _beyond(name: str, world: World) -> Course:
-    joint, dice = world.dice.randrange(len(JOINTS)), world.dice
+    joint, generator = world.generator.randrange(len(JOINTS)), world.generator
     limit = judge.POSITION_LIMIT[joint] + judge.MARGIN if name == "position" else judge.OVERSPEED * judge.SPEED_LIMIT
-    reading = dice.choice((-1, 1)) * (limit + dice.choice((0.001, 0.5, 1e6)))
+    reading = generator.choice((-1, 1)) * (limit + generator.choice((0.001, 0.5, 1e6)))
     return _lasting(world, 0, _setter(name, joint, lambda _: reading))
 
 
@@ -113,28 +113,30 @@ def _network_fails(axis: int, world: World) -> Course:
 def _wild_actions(world: World) -> Course:
     """Within the action's limit, but far past those of torque and target rate."""
     size = 0.6 * judge.ACTION_LIMIT
-    return _lasting(world, 4 * PERIOD, _setter("odometry", 2, lambda _: world.dice.uniform(-size, size)))
+    return _lasting(world, 4 * PERIOD, _setter("odometry", 2, lambda _: world.generator.uniform(-size, size)))
 
 
 def _slow_network(world: World) -> Course:
-    world.network_seconds = world.dice.choice((1.05 * PERIOD, 2 * PERIOD, 1.1 * world.setup.sensor_timeout))
+    world.network_seconds = world.generator.choice((1.05 * PERIOD, 2 * PERIOD, 1.1 * world.setup.sensor_timeout))
     yield from _lasting(world, 12 * PERIOD, lambda _: None)
     world.network_seconds = 0.0
 
 
 def _stall(world: World) -> Course:
     yield
-    world.pass_time(world.setup.sensor_timeout + world.dice.uniform(2.1, 50) * PERIOD)
+    world.pass_time(world.setup.sensor_timeout + world.generator.uniform(2.1, 50) * PERIOD)
 
 
 def _clock_jumps(direction: int, world: World) -> Course:
     yield
-    world.clock += world.dice.uniform(0.2, 1e3) if direction > 0 else -world.dice.uniform(0.021, 0.9 * world.clock)
+    world.clock += (
+        world.generator.uniform(0.2, 1e3) if direction > 0 else -world.generator.uniform(0.021, 0.9 * world.clock)
+    )
     world.pass_time(0.0)
 
 
 def _clock_stops(world: World) -> Course:
-    silent = world.dice.choice((set(), {"joint_states", "imu/data", "odom"}))
+    silent = world.generator.choice((set(), {"joint_states", "imu/data", "odom"}))
     world.is_clock_running = False
     yield from _lasting(world, world.setup.clock_timeout, lambda sample: sample.silent.update(silent))
     world.is_clock_running = True

@@ -7,16 +7,16 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 from thrust_rl_ros.bench.faults.judge import JOINTS, PERIOD, Judge, Setup
+from thrust_rl_ros.drivers.registry import make_driver
 from thrust_rl_ros.inference.loading import LoadedPolicy
 from thrust_rl_ros.inference.policy_runner import PolicyRunner
 from thrust_rl_ros.messages.cdr import NANOSECONDS, Template
 from thrust_rl_ros.messages.encode import ImuEncoder, JointStateEncoder, OdometryEncoder
 from thrust_rl_ros.supervisor.parameters import PolicyParameters
-from thrust_rl_ros.supervisor.supervisor import Clocks, Supervisor
+from thrust_rl_ros.supervisor.supervisor import MAIN_POLICY, Clocks, Supervisor
 from thrust_rl_ros.utils.errors import InputError
 from thrust_rl_ros.utils.validation import validate
 
@@ -50,38 +50,44 @@ class Sample:
 class World:
     """One supervisor with random settings. `now` is steady time, and `clock` the node's."""
 
-    def __init__(self, policy: LoadedPolicy, dice: random.Random, needs: set[str], changes: Mapping[str, Any]) -> None:
+    def __init__(
+        self, policy: LoadedPolicy, generator: random.Random, needs: set[str], changes: Mapping[str, Any]
+    ) -> None:
         """`needs` may hold "simulated" and "gamepad". `changes` go to the supervisor, and not to the judge."""
-        self.dice = dice
-        self.is_simulated = "simulated" in needs or dice.random() < 0.2
-        controllers = dice.choice(_CONTROLLERS)
+        self.generator = generator
+        self.is_simulated = "simulated" in needs or generator.random() < 0.2
+        controllers = generator.choice(_CONTROLLERS)
         timeouts = {
-            "sensor_timeout": dice.choice((0.07, 0.07, 0.1)),
-            "frozen_timeout": dice.choice((0.085, 0.085, 0.2)),
-            "clock_timeout": dice.uniform(0.05, 0.15),
-            "cmd_vel_timeout": dice.uniform(0.05, 0.1),
-            "gamepad_timeout": dice.uniform(0.05, 0.15),
+            "sensor_timeout": generator.choice((0.07, 0.07, 0.1)),
+            "frozen_timeout": generator.choice((0.085, 0.085, 0.2)),
+            "clock_timeout": generator.uniform(0.05, 0.15),
+            "cmd_vel_timeout": generator.uniform(0.05, 0.1),
+            "gamepad_timeout": generator.uniform(0.05, 0.15),
         }
         topics = {f"{name}_commands": [JOINTS.index(each) for each in joints] for name, joints in controllers.items()}
         every_joint = list(range(len(JOINTS)))
         self.setup = Setup(**timeouts, topics=topics or dict.fromkeys(("joint_gains", "joint_commands"), every_joint))
         self.judge = Judge(self.setup)
         settings: dict[str, Any] = {f"{name}_joints": joints for name, joints in controllers.items()} | timeouts
-        settings |= {name: dice.uniform(0.01, 0.12) for name in ("blend_seconds", "pose_seconds", "settle_seconds")}
-        settings["gamepad"] = "gamepad" in needs or dice.random() < 0.1
-        self.now = self.clock = dice.uniform(1, 100)
+        settings |= {
+            name: generator.uniform(0.01, 0.12) for name in ("blend_seconds", "pose_seconds", "settle_seconds")
+        }
+        settings["gamepad"] = "gamepad" in needs or generator.random() < 0.1
+        self.now = self.clock = generator.uniform(1, 100)
         self.is_clock_running = True
         self.network_seconds = 0.0
-        self._sample_period = dice.choice((0.005, 0.01, 0.01, 0.01, 0.02))
-        self._has_stamps = dice.random() < 0.8
-        self._next_sample, self._next_watch = self.now, self.now + dice.uniform(0, PERIOD)
-        self._phases = [dice.uniform(0, math.tau) for _ in JOINTS]
-        self._centre = dice.choice(((0.0, 0.2, 0.0, 0.0, 0.0), (-0.4, -0.9, 50.0, 0.5, -0.2)))
+        self._sample_period = generator.choice((0.005, 0.01, 0.01, 0.01, 0.02))
+        self._has_stamps = generator.random() < 0.8
+        self._next_sample, self._next_watch = self.now, self.now + generator.uniform(0, PERIOD)
+        self._phases = [generator.uniform(0, math.tau) for _ in JOINTS]
+        self._centre = generator.choice(((0.0, 0.2, 0.0, 0.0, 0.0), (-0.4, -0.9, 50.0, 0.5, -0.2)))
         self._runner = policy.runner
-        policy.runner.infer = self._timed_decide  # type: ignore[method-assign, assignment]
+        policy.runner.infer = self._timed_infer  # type: ignore[method-assign, assignment]
         clocks = Clocks(lambda: self.now, lambda: round(self.clock * NANOSECONDS), self.is_simulated)
         parameters = validate(PolicyParameters, settings | dict(changes))
-        self.supervisor = Supervisor(policy, Path("faults"), parameters, clocks, self.judge.message)
+        self.supervisor = Supervisor(
+            {MAIN_POLICY: policy}, make_driver(parameters), parameters, clocks, self.judge.message
+        )
         self._inputs = {source.topic: source for source in self.supervisor.inputs}
         self.judge.update_time(self.now, self.clock)
         self.supervisor.activate()
@@ -93,7 +99,7 @@ class World:
             self._next_watch = self.now + self.supervisor.watch_period
             self.supervisor.watch()
         self.pass_time(self._next_sample - self.now)
-        self._next_sample = self.now + self._sample_period * self.dice.uniform(0.9, 1.0)
+        self._next_sample = self.now + self._sample_period * self.generator.uniform(0.9, 1.0)
         waves = [math.sin(7 * self.now + phase) for phase in self._phases]
         roll, pitch = 0.1 * waves[0], 0.1 * waves[1]
         return Sample(
@@ -116,12 +122,12 @@ class World:
     def publish(self, sample: Sample) -> None:
         """Send each topic's part of a sample, in any order."""
         topics = [topic for topic in self._inputs if topic not in sample.silent]
-        self.dice.shuffle(topics)
+        self.generator.shuffle(topics)
         stamp = round(self.clock * NANOSECONDS) * self._has_stamps
         for topic in topics:
             data = self._encode(topic, sample, stamp)
             if topic in sample.cut:
-                data = data[: self.dice.randrange(len(data) // 2)]
+                data = data[: self.generator.randrange(len(data) // 2)]
             else:
                 self._tell_judge(topic, sample)
             self.supervisor.receive(self._inputs[topic], data)
@@ -140,7 +146,7 @@ class World:
         self.supervisor.deactivate()
         self.judge.finish()
 
-    def _timed_decide(self, *arguments: Any) -> Any:
+    def _timed_infer(self, *arguments: Any) -> Any:
         if self.network_seconds:
             self.pass_time(self.network_seconds)
         self.judge.network_ran(self.network_seconds)

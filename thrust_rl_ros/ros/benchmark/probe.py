@@ -17,7 +17,15 @@ from sensor_msgs.msg import Imu, JointState
 from thrust_rl_ros.contract.spec import PolicySpec
 from thrust_rl_ros.messages.cdr import NANOSECONDS, stamp_of
 from thrust_rl_ros.messages.encode import ImuEncoder, JointStateEncoder
+from thrust_rl_ros.messages.topics import (
+    CMD_VEL_TOPIC,
+    DIAGNOSTICS_TOPIC,
+    IMU_TOPIC,
+    JOINT_COMMANDS_TOPIC,
+    JOINT_STATES_TOPIC,
+)
 from thrust_rl_ros.ros.diagnostics import by_status
+from thrust_rl_ros.ros.executor import message_taker
 from thrust_rl_ros.ros.topics import EVERY_QOS, INPUT_QOS, NEWEST_QOS
 from thrust_rl_ros.utils.errors import InputError
 
@@ -58,11 +66,11 @@ class Probe(Node):
         self._orientations /= np.linalg.norm(self._orientations, axis=1, keepdims=True)
         self._encode_joints, self._encode_imu = JointStateEncoder(spec.joint_names), ImuEncoder("imu")
         self._velocity_command = serialize_message(Twist(linear=Vector3(x=0.5)))
-        self._joints = self.create_publisher(JointState, "joint_states", NEWEST_QOS)
-        self._imu = self.create_publisher(Imu, "imu/data", NEWEST_QOS)
-        self._cmd_vel = self.create_publisher(Twist, "cmd_vel", NEWEST_QOS)
-        self._commands = self.create_subscription(JointState, "joint_commands", lambda _: None, INPUT_QOS)
-        self._reports = self.create_subscription(DiagnosticArray, "/diagnostics", lambda _: None, EVERY_QOS)
+        self._joints = self.create_publisher(JointState, JOINT_STATES_TOPIC, NEWEST_QOS)
+        self._imu = self.create_publisher(Imu, IMU_TOPIC, NEWEST_QOS)
+        self._cmd_vel = self.create_publisher(Twist, CMD_VEL_TOPIC, NEWEST_QOS)
+        self._commands = self.create_subscription(JointState, JOINT_COMMANDS_TOPIC, lambda _: None, INPUT_QOS)
+        self._reports = self.create_subscription(DiagnosticArray, DIAGNOSTICS_TOPIC, lambda _: None, EVERY_QOS)
         self._rate, self._period = rate, _SLOWNESS / rate
         self._samples, self._next_sample = 0, -math.inf
         self._answered_at: dict[int, int] = {}
@@ -138,6 +146,6 @@ class Probe(Node):
 
 def _queued(subscription: Any) -> Iterator[tuple[bytes, int]]:
     """Yield each waiting message, and when DDS received it."""
-    with subscription.handle:
-        while taken := subscription.handle.take_message(subscription.msg_type, True):
-            yield taken[0], taken[1]["received_timestamp"]
+    take = message_taker(subscription)
+    while taken := take():
+        yield taken[0], taken[1]["received_timestamp"]

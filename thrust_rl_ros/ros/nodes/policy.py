@@ -139,15 +139,15 @@ class PolicyNode(LifecycleNode):
         try:
             if fixed := sorted(values.keys() - {"policy"}):
                 raise InputError(f"'{fixed[0]}' is read when the node is configured. Deactivate and clean up first.")
-            self._io.loader.begin(expand_path(validate(PolicyParameters, values).policy))
+            self._io.supervisor.switcher.begin_swap(expand_path(validate(PolicyParameters, values).policy))
         except InputError as error:
             return SetParametersResult(successful=False, reason=str(error))
         return SetParametersResult(successful=True)
 
-    def _on_swapped(self, in_charge: Path) -> None:
-        """The parameter names the policy in charge, so a refused swap sets it back."""
+    def _on_swapped(self, active: Path) -> None:
+        """The parameter names the active policy, so a refused swap sets it back."""
         self._is_correcting_parameter = True
-        self.set_parameters([Parameter("policy", value=str(in_charge))])
+        self.set_parameters([Parameter("policy", value=str(active))])
         self._is_correcting_parameter = False
         self._report()
 

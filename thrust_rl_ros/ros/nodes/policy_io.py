@@ -15,52 +15,62 @@ from rclpy.serialization import deserialize_message
 from thrust_rl_ros.bags.settings import KEPT_IN_A_BAG
 from thrust_rl_ros.bags.write.recorder import STATE_TOPIC, Recorder, recorded_name
 from thrust_rl_ros.bags.write.writer import Topic
-from thrust_rl_ros.drivers.base import ARRAY
+from thrust_rl_ros.drivers.registry import make_driver
 from thrust_rl_ros.inference.loading import load_policy
 from thrust_rl_ros.inputs.sensors import Fault, Input
+from thrust_rl_ros.messages.topics import (
+    DIAGNOSTIC_ARRAY,
+    DIAGNOSTICS_TOPIC,
+    FLOAT64_ARRAY,
+    IMU_TOPIC,
+    MODE_TOPIC,
+    ODOMETRY_TOPIC,
+    STEP_TOPIC,
+    TOPIC_TYPES,
+)
 from thrust_rl_ros.ros.diagnostics import Diagnostics, Reporter, connections_status
+from thrust_rl_ros.ros.executor import message_taker, raw_publisher
 from thrust_rl_ros.ros.realtime import Realtime
 from thrust_rl_ros.ros.topics import EVERY_QOS, INPUT_QOS, LATCHED_QOS, NEWEST_QOS, definition_of, message_class
 from thrust_rl_ros.supervisor.diagnostics.report import SupervisorReport
+from thrust_rl_ros.supervisor.modes import Mode
 from thrust_rl_ros.supervisor.parameters import PolicyParameters
-from thrust_rl_ros.supervisor.policy_loader import PolicyLoader
-from thrust_rl_ros.supervisor.supervisor import Clocks, Supervisor, describe
+from thrust_rl_ros.supervisor.supervisor import MAIN_POLICY, Clocks, Supervisor, describe
 from thrust_rl_ros.utils.errors import InputError
 from thrust_rl_ros.utils.files import expand_path
 from thrust_rl_ros.utils.status import Status
 
-# Rewards and calibration can use these even where the policy does not.
-WORTH_RECORDING = {"imu/data": "sensor_msgs/msg/Imu", "odom": "nav_msgs/msg/Odometry"}
-LATCHED = ("joint_gains", "~/mode")
-DIAGNOSTICS = "/diagnostics"
-
-
-def open_recorder(
-    inputs: dict[str, str], outputs: dict[str, str], parameters: PolicyParameters, simulated_time: bool
-) -> Recorder:
-    """Take the type of each topic."""
-    types = inputs | outputs | {STATE_TOPIC: ARRAY, DIAGNOSTICS: "diagnostic_msgs/msg/DiagnosticArray"}
-    topics = {key: Topic(recorded_name(key), name, definition_of(name)) for key, name in types.items()}
-    ros_home = Path(os.environ.get("ROS_HOME") or "~/.ros")
-    return Recorder(
-        topics,
-        inputs,
-        [key for key in LATCHED if key in topics],
-        expand_path(parameters.black_box or ros_home / "black_box").absolute(),
-        expand_path(parameters.record).absolute() if parameters.record else None,
-        0 if simulated_time else time.time_ns() - time.monotonic_ns(),
-        {name: json.dumps(getattr(parameters, name)) for name in KEPT_IN_A_BAG},
-    )
-
-
 OVERTAKEN_BY_A_FAULT = "a fault came while this request waited. Look at the Safety status, and then ask again."
-_PROFILES = {"~/step": EVERY_QOS, **dict.fromkeys(LATCHED, LATCHED_QOS)}
+# Rewards and calibration can use these even where the policy does not.
+_WORTH_RECORDING = (IMU_TOPIC, ODOMETRY_TOPIC)
 # An effort controller is left with zero torque, so the robot is lowered first.
 _SECONDS_OF_DAMPING = 1.0
 _SECONDS_TO_DELIVER = 0.15  # A reader drops what it has not yet taken from a writer that is gone.
 _POLL_SECONDS = 5e-4
 _QUEUE_DEPTH = INPUT_QOS.depth
 _SHARE_FOR_REPORTING = 0.125  # Of a control period, after a step.
+
+
+def open_recorder(
+    inputs: dict[str, str],
+    outputs: dict[str, str],
+    latched: list[str],
+    parameters: PolicyParameters,
+    simulated_time: bool,
+) -> Recorder:
+    """Return the node's recorder. `inputs` and `outputs` have the message type of each topic."""
+    types = inputs | outputs | {STATE_TOPIC: FLOAT64_ARRAY, DIAGNOSTICS_TOPIC: DIAGNOSTIC_ARRAY}
+    topics = {key: Topic(recorded_name(key), name, definition_of(name)) for key, name in types.items()}
+    ros_home = Path(os.environ.get("ROS_HOME") or "~/.ros")
+    return Recorder(
+        topics,
+        inputs,
+        latched,
+        expand_path(parameters.black_box or ros_home / "black_box").absolute(),
+        expand_path(parameters.record).absolute() if parameters.record else None,
+        0 if simulated_time else time.time_ns() - time.monotonic_ns(),
+        {name: json.dumps(getattr(parameters, name)) for name in KEPT_IN_A_BAG},
+    )
 
 
 class PolicyIo:
@@ -74,7 +84,7 @@ class PolicyIo:
         on_swapped: Callable[[Path], None],
         on_fault: Callable[[], None],
     ) -> None:
-        """`on_swapped` gets the policy in charge after each swap, whether or not that succeeded.
+        """`on_swapped` gets the active policy after each swap, whether or not that succeeded.
 
         `on_fault` is called after each fault or stop, before the next request is met.
         """
@@ -84,30 +94,31 @@ class PolicyIo:
         path, simulated = expand_path(parameters.policy), bool(node.get_parameter("use_sim_time").value)
         ros_time = (lambda: node.get_clock().now().nanoseconds) if simulated else time.time_ns
         self.supervisor = supervisor = Supervisor(
-            load_policy(path, parameters.device),
-            path,
+            {MAIN_POLICY: load_policy(path, parameters.device)},
+            make_driver(parameters),
             parameters,
             Clocks(time.monotonic, ros_time, simulated),
             self._send,
             lambda name: partial(deserialize_message, message_type=message_class(name)),
         )
         self._sync = supervisor.sync
-        self.loader = PolicyLoader(supervisor)
-        self.reporter = Reporter(self._reporting, _SHARE_FOR_REPORTING * supervisor.switcher.slot.spec.control_dt)
+        self.reporter = Reporter(self._reporting, _SHARE_FOR_REPORTING * supervisor.switcher.active.spec.control_dt)
         self._trips_noticed, self._next_watch = 0, 0.0
         self.realtime: Realtime | None = None
-        self._health = SupervisorReport(supervisor)
+        self._report = SupervisorReport(supervisor)
         self._publishers: dict[str, Any] = {}
+        self._publish_raw: dict[str, Callable[[bytes], None]] = {}
         self._inputs: list[tuple[Input, Any]] = []
         self._only_recorded: list[Any] = []
         inputs = {source.topic: source.message_type for source in supervisor.inputs}
-        outputs = supervisor.outputs.topics | {"~/step": ARRAY, "~/mode": "std_msgs/msg/String"}
+        outputs = supervisor.command_topics | {topic: TOPIC_TYPES[topic] for topic in (STEP_TOPIC, MODE_TOPIC)}
+        latched = [topic for topic in outputs if topic in (supervisor.driver.gains_topic, MODE_TOPIC)]
         only_recorded = {
-            topic: name for topic, name in WORTH_RECORDING.items() if parameters.record and topic not in inputs
+            topic: TOPIC_TYPES[topic] for topic in _WORTH_RECORDING if parameters.record and topic not in inputs
         }
         try:
-            self._connect(outputs, only_recorded)
-            self._recorder = open_recorder(inputs | only_recorded, outputs, parameters, simulated)
+            self._connect(outputs, latched, only_recorded)
+            self._recorder = open_recorder(inputs | only_recorded, outputs, latched, parameters, simulated)
         except InvalidTopicNameException as error:
             self._disconnect()
             raise InputError(f"a term has a bad topic. {error}") from None
@@ -149,7 +160,7 @@ class PolicyIo:
             supervisor.wind_down()
             self.reporter.finish()
             # The executor is not running, or is waiting for this very call.
-            seconds = _SECONDS_OF_DAMPING if supervisor.outputs.has_effort else _SECONDS_TO_DELIVER
+            seconds = _SECONDS_OF_DAMPING if supervisor.driver.computes_torque else _SECONDS_TO_DELIVER
             end = time.monotonic() + seconds
             while was_commanding and time.monotonic() < end:
                 self._catch_up()
@@ -169,26 +180,29 @@ class PolicyIo:
         self._diagnostics.log([self._recorder.status()])
         self._disconnect()
 
-    def _connect(self, outputs: dict[str, str], only_recorded: dict[str, str]) -> None:
+    def _connect(self, outputs: dict[str, str], latched: list[str], only_recorded: dict[str, str]) -> None:
         def subscribe(topic: str, message_type: str, callback: Callable[[bytes], None]) -> Any:
             return self._node.create_subscription(message_class(message_type), topic, callback, INPUT_QOS, raw=True)
 
         for topic, name in outputs.items():
-            profile = _PROFILES.get(topic, NEWEST_QOS)
+            profile = LATCHED_QOS if topic in latched else EVERY_QOS if topic == STEP_TOPIC else NEWEST_QOS
             self._publishers[topic] = self._node.create_publisher(message_class(name), topic, profile)
+            self._publish_raw[topic] = raw_publisher(self._publishers[topic])
         for source in self.supervisor.inputs:
             self._inputs.append((source, subscribe(source.topic, source.message_type, partial(self._on_input, source))))
+        self._takers = [(source, message_taker(subscription)) for source, subscription in self._inputs]
         for topic, name in only_recorded.items():
             self._only_recorded.append(subscribe(topic, name, partial(self._record, topic)))
 
     def _disconnect(self) -> None:
+        self._takers, self._publish_raw = [], {}
         for subscription in (*(each for _, each in self._inputs), *self._only_recorded):
             self._node.destroy_subscription(subscription)
         for publisher in self._publishers.values():
             self._node.destroy_publisher(publisher)
 
     def _send(self, topic: str, data: bytes) -> None:
-        self._publishers[topic].handle.publish_raw(data)
+        self._publish_raw[topic](data)
         self._recorder.add(topic, data, self._sync.now)
 
     def _record(self, topic: str, data: bytes) -> None:
@@ -208,8 +222,8 @@ class PolicyIo:
     def _run_deferred_work(self) -> None:
         switcher = self.supervisor.switcher
         self._notice_fault()
-        if self.loader.poll():
-            self._on_swapped(switcher.slot.path)
+        if switcher.poll_swap(self.supervisor.mode is Mode.RUN):
+            self._on_swapped(switcher.active.path)
         self._recorder.tick(self._sync.now, switcher.state_records)
         self.reporter.work()
 
@@ -219,16 +233,16 @@ class PolicyIo:
             statuses.append(status)
             yield
         report = self._diagnostics.encode(statuses)
-        self._record(DIAGNOSTICS, report)
+        self._record(DIAGNOSTICS_TOPIC, report)
         yield
         yield from self._diagnostics.sending(report, statuses, self.supervisor.timing.metrics)
 
     def _statuses(self) -> Iterator[Status]:
         supervisor = self.supervisor
-        yield from self._health.statuses()
-        commands = [self._publishers[topic] for topic in supervisor.outputs.topics]
+        yield from self._report.statuses()
+        commands = [self._publishers[topic] for topic in supervisor.command_topics]
         yield connections_status(self._node, commands, self._inputs, supervisor.is_commanding)
-        yield self.loader.status()
+        yield supervisor.switcher.swap_status()
         yield self._recorder.status()
         if self.realtime:
             yield self.realtime.status()
@@ -241,9 +255,9 @@ class PolicyIo:
     def _take_queued(self) -> bool:
         """After a stall the executor hands over the oldest message first, but the policy must see the newest."""
         took_any = False
-        for source, subscription in self._inputs:
-            take, room = subscription.handle.take_message, _QUEUE_DEPTH
-            while room and (taken := take(subscription.msg_type, True)):
+        for source, take in self._takers:
+            room = _QUEUE_DEPTH
+            while room and (taken := take()):
                 self.supervisor.receive(source, taken[0])
                 self._record(source.topic, taken[0])
                 took_any, room = True, room - 1

@@ -2,7 +2,6 @@
 
 import math
 import time
-from collections.abc import Callable
 from functools import partial
 
 from nav_msgs.msg import Odometry
@@ -11,17 +10,18 @@ from rclpy.node import Node
 from rosgraph_msgs.msg import Clock as ClockMessage
 from sensor_msgs.msg import Imu, JointState
 
+from thrust_rl_ros.drivers.registry import make_driver
 from thrust_rl_ros.messages.cdr import NANOSECONDS, MalformedMessageError
 from thrust_rl_ros.messages.encode import ImuEncoder, JointStateEncoder, OdometryEncoder, encode_clock
+from thrust_rl_ros.messages.topics import IMU_TOPIC, JOINT_STATES_TOPIC, ODOMETRY_TOPIC
 from thrust_rl_ros.ros import parameters
 from thrust_rl_ros.ros.parameters import SimParameters
 from thrust_rl_ros.ros.process import spin
 from thrust_rl_ros.ros.topics import INPUT_QOS, LATCHED_QOS, NEWEST_QOS, message_class
-from thrust_rl_ros.sim.emulated_driver import connect_driver
+from thrust_rl_ros.sim.emulated_driver import EmulatedDriver
 from thrust_rl_ros.sim.model import load_robot
 from thrust_rl_ros.sim.robot import Noise, SimulatedRobot
 from thrust_rl_ros.sim.viewer import Viewer
-from thrust_rl_ros.supervisor.parameters import forward_controllers
 from thrust_rl_ros.utils.errors import InputError
 from thrust_rl_ros.utils.files import expand_path
 
@@ -45,25 +45,26 @@ class SimNode(Node):
             )
         noise = Noise(**{name: getattr(settings, f"{name}_noise") for name in Noise.__dataclass_fields__})
         model = load_robot(expand_path(settings.robot))
-        controllers = forward_controllers(settings)
-        timeout = math.inf if controllers else settings.command_timeout or math.inf
+        driver = make_driver(settings)
+        timeout = math.inf if driver.holds_last_command else settings.command_timeout or math.inf
         self.robot = SimulatedRobot(model, settings.keyframe, settings.delay, noise, settings.seed, timeout)
         self.seconds_run = 0.0
 
-        self._joints = self.create_publisher(JointState, "joint_states", NEWEST_QOS)
+        self._joints = self.create_publisher(JointState, JOINT_STATES_TOPIC, NEWEST_QOS)
         self._encode_joints = JointStateEncoder(model.joint_names)
         if model.base is not None:
-            self._imu = self.create_publisher(Imu, "imu/data", NEWEST_QOS)
-            self._odometry = self.create_publisher(Odometry, "odom", NEWEST_QOS)
+            self._imu = self.create_publisher(Imu, IMU_TOPIC, NEWEST_QOS)
+            self._odometry = self.create_publisher(Odometry, ODOMETRY_TOPIC, NEWEST_QOS)
             self._encode_imu, self._encode_odometry = ImuEncoder("base_link"), OdometryEncoder("odom", "base_link")
         if settings.publish_clock:
             self._sim_clock = self.create_publisher(ClockMessage, "/clock", NEWEST_QOS)
         self._last_refusal = ""
         own_gains = (settings.driver_kp, settings.driver_kd)
-        for topic, kind, apply in connect_driver(self.robot, controllers, settings.ignore_gains, own_gains):
-            profile = LATCHED_QOS if topic == "joint_gains" else INPUT_QOS
-            callback = partial(self._on_message, topic, apply)
-            self.create_subscription(message_class(kind), topic, callback, profile, raw=True)
+        self._driver = EmulatedDriver(self.robot, driver, own_gains, settings.ignore_gains)
+        for topic, message_type in self._driver.topics.items():
+            profile = LATCHED_QOS if topic == driver.gains_topic else INPUT_QOS
+            callback = partial(self._on_message, topic)
+            self.create_subscription(message_class(message_type), topic, callback, profile, raw=True)
 
         steady = Clock(clock_type=ClockType.STEADY_TIME)
         if settings.viewer:
@@ -107,9 +108,9 @@ class SimNode(Node):
             )
         self._joints.publish(self._encode_joints(stamp, *robot.read_joints()))
 
-    def _on_message(self, topic: str, apply: Callable[[bytes], None], data: bytes) -> None:
+    def _on_message(self, topic: str, data: bytes) -> None:
         try:
-            apply(data)
+            self._driver.receive(topic, data)
         except (MalformedMessageError, InputError) as error:
             refusal = f"dropped a message on {topic}: {error}"
             if refusal != self._last_refusal:

@@ -46,11 +46,11 @@ class SupervisorReport:
         yield from map(self._input_status, supervisor.inputs)
         # The steps before a fault that came meanwhile are kept for the report that tells of it.
         is_moving, is_running = was_moving or supervisor.is_moving, was_running or supervisor.mode is Mode.RUN
-        yield from supervisor.setup_checks.statuses(supervisor.switcher.slot, is_moving, is_running)
+        yield from supervisor.setup_checks.statuses(supervisor.switcher.active, is_moving, is_running)
 
     def _policy_status(self) -> Status:
         supervisor = self._supervisor
-        slot, level, message = supervisor.switcher.slot, Level.OK, _DOING[supervisor.mode]
+        slot, level, message = supervisor.switcher.active, Level.OK, _DOING[supervisor.mode]
         if not supervisor.is_active:
             message = "inactive"
         elif supervisor.parameters.dry_run:
@@ -58,7 +58,7 @@ class SupervisorReport:
         elif slot.exploration and supervisor.mode is Mode.RUN:
             message = "running, with exploration"
         values: dict[str, object] = {"mode": supervisor.mode.value, "name": slot.spec.name}
-        values |= {"file": slot.path.absolute(), "sha256": slot.policy.digest}
+        values |= {"file": slot.path.absolute(), "sha256": slot.digest}
         values |= {"control_hz": 1 / slot.spec.control_dt, "steps": supervisor.timing.steps}
         return Status("Policy", level, message, values)
 
@@ -92,8 +92,8 @@ class SupervisorReport:
         return warning_or("Limits", findings, "all known, and none met")
 
     def _device_status(self) -> Status:
-        policy = self._supervisor.switcher.slot.policy
-        backend, warning = policy.runner.backend, policy.warning
+        policy = self._supervisor.switcher.active
+        backend, warning = policy.backend, policy.warning
         values: dict[str, object] = {"device": backend.device, "backend": backend.value}
         return Status("Device", Level.WARN if warning else Level.OK, warning or backend.value, values)
 

@@ -11,9 +11,9 @@ from numpy.fft import fft, fftfreq  # numpy would import these on first use, in 
 from thrust_rl_ros.contract.limits import KP, POSITION
 from thrust_rl_ros.contract.spec import PolicySpec, each
 from thrust_rl_ros.inputs.sync import SensorSync
+from thrust_rl_ros.supervisor.diagnostics.gyro_check import GyroCheck
 from thrust_rl_ros.supervisor.diagnostics.observation_range import far_outside
 from thrust_rl_ros.supervisor.policy_slot import PolicySlot
-from thrust_rl_ros.utils import rotation
 from thrust_rl_ros.utils.errors import InputError, listed
 from thrust_rl_ros.utils.status import Level, Status, warning_or
 from thrust_rl_ros.utils.types import Array
@@ -43,7 +43,7 @@ class SetupChecks:
         self._gyro = GyroCheck(longest_gap=min(3 * self._spacing * period, 0.1))
         self._has_gyro = bool(sync.imu and {"orientation", "angular_velocity"} <= sync.imu.fields.keys())
         self._digest = ""
-        self._commands = self._samples = 0
+        self._joint_commands = self._samples = 0
         self._frames: deque[Array] = deque(maxlen=_STEPS_KEPT)
         self._outputs: deque[Array] = deque(maxlen=_STEPS_KEPT)
         self._spaced_outputs: deque[Array] = deque(maxlen=_STEPS_KEPT)
@@ -61,22 +61,22 @@ class SetupChecks:
             state: Any = sync.state
             self._gyro.note(sync.now, state.orientation, state.angular_velocity)
 
-    def note_decision(self, slot: PolicySlot) -> None:
+    def note_policy_step(self, slot: PolicySlot) -> None:
         """Take a policy's last step."""
-        if slot.index == 0 or slot.policy.digest != self._digest:
-            self._digest = slot.policy.digest
-            self._forget_decisions()
+        if slot.index == 0 or slot.digest != self._digest:
+            self._digest = slot.digest
+            self._forget_policy_steps()
         self._outputs.append(slot.output)
         if slot.index % self._spacing == 0:
-            self._frames.append(slot.runner.frame.copy())
+            self._frames.append(slot.frame.copy())
             self._spaced_outputs.append(slot.output)
 
-    def note_command(self, command: Array) -> None:
-        """Take a command that went to the robot."""
-        self._commands += 1
-        if self._commands % self._spacing == 0:
-            self._errors.append(command[POSITION] - self._sync.joints.position)
-            self._kp = command[KP]
+    def note_joint_command(self, joint_command: Array) -> None:
+        """Take a joint command (5, joints) that went to the robot."""
+        self._joint_commands += 1
+        if self._joint_commands % self._spacing == 0:
+            self._errors.append(joint_command[POSITION] - self._sync.joints.position)
+            self._kp = joint_command[KP]
 
     def note_torque_limit(self, joints: Array | None) -> None:
         """Take the joints whose targets were shrunk."""
@@ -90,13 +90,13 @@ class SetupChecks:
 
     def statuses(self, slot: PolicySlot, is_moving: bool, is_running: bool) -> Iterator[Status]:
         """Yield the statuses as of the first. The steps before a stop are reported once more, and then dropped."""
-        if self._digest != slot.policy.digest:
-            self._forget_decisions()
+        if self._digest != slot.digest:
+            self._forget_policy_steps()
         frames, errors = list(self._frames), list(self._errors)
         outputs, spaced_outputs = list(self._outputs), list(self._spaced_outputs)
         self._frames.clear()
         if not is_running:
-            self._forget_decisions()
+            self._forget_policy_steps()
         if not is_moving:
             self._errors.clear()
         yield self._observation_status(slot, frames)
@@ -112,12 +112,12 @@ class SetupChecks:
         advice = "Check the delay, the gains and the sensors' noise"
         yield warning_or("Chatter", [f"the action of joint {names} chatters. {advice}"] if names else [], "none")
 
-    def _forget_decisions(self) -> None:
+    def _forget_policy_steps(self) -> None:
         for steps in (self._frames, self._outputs, self._spaced_outputs):
             steps.clear()
 
     def _observation_status(self, slot: PolicySlot, frames: Sequence[Array]) -> Status:
-        sync, tables, statistics = self._sync, slot.runner.tables, slot.spec.statistics
+        sync, tables, statistics = self._sync, slot.tables, slot.spec.statistics
         if statistics is None:
             return Status("Observation", Level.OK, "not checked: the policy file has no statistics")
         if frames:
@@ -128,7 +128,7 @@ class SetupChecks:
             for sensor in sync.sensors:
                 sensor.fill(sync.state)
             try:
-                frame = slot.runner.preview(slot.in_own_order(sync.state))
+                frame = slot.preview(sync.state)
             except InputError as error:
                 return Status("Observation", Level.WARN, str(error))
             findings = far_outside(tables, statistics, frame[None], is_running=False)
@@ -161,60 +161,3 @@ def _chatters(spec: PolicySpec, outputs: Sequence[Array], spacing: int) -> Array
     fast = power[np.abs(fftfreq(len(targets), interval)) >= lowest].sum(axis=0)
     chatters: Array = (fast > _CHATTER_RMS**2) & (fast > _CHATTER_SHARE * power.sum(axis=0))
     return chatters
-
-
-_WINDOW = 0.1
-_WINDOWS_KEPT = 10
-_TELLING_TURN = 0.1  # rad in a window: well above the noise of an orientation filter.
-_ENOUGH_WINDOWS = 3  # One alone may be a compass that corrects the heading.
-_FAR_MORE = 5.0  # Degrees give 57, but noise swells the orientation's part.
-
-
-class GyroCheck:
-    """`finding` stands until further turns contradict it: a robot at rest shows nothing."""
-
-    def __init__(self, longest_gap: float) -> None:
-        self._longest_gap = longest_gap
-        self._telling: deque[tuple[bool, Sequence[float], Sequence[float]]] = deque(maxlen=_WINDOWS_KEPT)
-        self._time = -math.inf
-        self._orientation: Sequence[float] = ()
-        self._gyro: Sequence[float] = ()
-        self._began = self._time
-        self._by_gyro = self._by_orientation = [0.0, 0.0, 0.0]
-
-    def note(self, now: float, orientation: Sequence[float], gyro: Sequence[float]) -> None:
-        """Take a sample, in the body frame."""
-        step = now - self._time
-        if 0 < step <= self._longest_gap:
-            *axis, cosine = rotation.multiply(rotation.inverse(self._orientation), orientation)
-            twice = math.copysign(2.0, cosine)
-            turned = zip(self._by_gyro, self._gyro, gyro, strict=True)
-            self._by_gyro = [sum_ + step * (before + after) / 2 for sum_, before, after in turned]
-            self._by_orientation = [sum_ + twice * part for sum_, part in zip(self._by_orientation, axis, strict=True)]
-            if now - self._began >= _WINDOW:
-                self._judge_window()
-                self._begin(now)
-        else:
-            self._begin(now)
-        self._time, self._orientation, self._gyro = now, orientation, gyro
-
-    @property
-    def finding(self) -> str:
-        """What is wrong with the gyro, or nothing."""
-        wrong = [turns for disagrees, *turns in self._telling if disagrees]
-        if len(wrong) < _ENOUGH_WINDOWS:
-            return ""
-        by_gyro, by_orientation = np.array(wrong).transpose(1, 0, 2)
-        if np.linalg.norm(by_gyro) > _FAR_MORE * np.linalg.norm(by_orientation):
-            return "the gyro reads far more than the change in orientation, as one in degrees would. Publish rad/s"
-        axis = "xyz"[int(np.square(by_gyro - by_orientation).sum(axis=0).argmax())]
-        return f"the gyro disagrees with the change in orientation, most about {axis}. Check its axes, signs and units"
-
-    def _begin(self, now: float) -> None:
-        self._began, self._by_gyro, self._by_orientation = now, [0.0] * 3, [0.0] * 3
-
-    def _judge_window(self) -> None:
-        turn = max(math.hypot(*self._by_gyro), math.hypot(*self._by_orientation))
-        if turn > _TELLING_TURN:
-            disagrees = math.dist(self._by_gyro, self._by_orientation) > max(_TELLING_TURN, turn / 2)
-            self._telling.append((disagrees, self._by_gyro, self._by_orientation))

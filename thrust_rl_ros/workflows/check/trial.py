@@ -87,7 +87,7 @@ class _Attempt:
         robot.model.opt.timestep = min(robot.model.opt.timestep, self._sensor_period)
         robot.fallen_tilt = max(robot.fallen_tilt, subject.spec.limits.tilt or 0.0)  # A handstand is no fall.
         parameters = validate(PolicyParameters, {"start_mode": "run"})
-        self._loop = ClosedLoop(subject.policy, subject.path, robot, parameters)
+        self._loop = ClosedLoop(subject.policy, robot, parameters)
         self._health = SupervisorReport(self._loop.supervisor)
         if robot.robot.base is not None:
             _, self._gyro, _, self._velocity = (robot.data.sensor(name).data for name in IMU_SENSORS)
@@ -109,7 +109,7 @@ class _Attempt:
                 loop.command(self._command)
             loop.sample(self._sensor_period)
             sample += 1
-            if supervisor.switcher.slot.index < len(self.frames):
+            if supervisor.switcher.active.index < len(self.frames):
                 supervisor.watch()
             else:
                 self._after_step()
@@ -125,7 +125,7 @@ class _Attempt:
 
     def _after_step(self) -> None:
         robot = self._robot
-        self.frames.append(self._loop.supervisor.switcher.slot.runner.frame.copy())
+        self.frames.append(self._loop.supervisor.switcher.active.frame.copy())
         if robot.robot.base is None:
             return
         # The true motion, whatever noise the policy sees.

@@ -1,0 +1,117 @@
+"""The forward controllers of ros2_control: an array of positions, of velocities or of efforts for each."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from thrust_rl_ros.contract.limits import EFFORT, POSITION, VELOCITY, JointLimits, torque_of
+from thrust_rl_ros.drivers.base import CommandContext, Driver, DriverSettings, Message, MotorUpdate
+from thrust_rl_ros.inputs.joints import JointInput
+from thrust_rl_ros.messages.decode import ArrayDecoder, JointSample
+from thrust_rl_ros.messages.encode import ArrayEncoder
+from thrust_rl_ros.messages.topics import FLOAT64_ARRAY, FORWARD_TOPICS, INTERFACES
+from thrust_rl_ros.utils.errors import InputError, did_you_mean, listed
+from thrust_rl_ros.utils.types import Array
+
+_SAMPLES_FOR_TORQUE = 3
+_ABSENT = np.zeros(0)
+
+
+class _ForwardController(NamedTuple):
+    """One controller. `columns` are the columns of its joints in a joint command, in its own order."""
+
+    topic: str
+    columns: Array
+    encoder: ArrayEncoder
+
+    def message(self, values: Array) -> Message:
+        return self.topic, self.encoder(values.take(self.columns))
+
+
+class ForwardDriver(Driver):
+    """Up to three forward controllers. For the joints of an effort controller, the PD law runs here."""
+
+    holds_last_command = True
+
+    def __init__(self, settings: DriverSettings) -> None:
+        super().__init__(settings)
+        if not self.controllers:
+            raise InputError("driver 'forward' has no joints. Set position_joints, velocity_joints or effort_joints.")
+        self._interface_of = {FORWARD_TOPICS[interface]: interface for interface in self.controllers}
+        self.topics = dict.fromkeys(self._interface_of, FLOAT64_ARRAY)
+        self.computes_torque = "effort" in self.controllers
+        self._decode = ArrayDecoder()
+        self._trusts_velocity = True
+
+    def attach(self, joints: JointInput, period: float) -> None:
+        super().attach(joints, period)
+        self._attached = {
+            interface: _ForwardController(
+                FORWARD_TOPICS[interface], _columns_of(names, interface, joints.names), ArrayEncoder(len(names))
+            )
+            for interface, names in self.controllers.items()
+        }
+
+    def require_fit(self, joint_limits: JointLimits) -> None:
+        names, left_out = self.joints.names, joint_limits.is_driven.copy()
+        for interface, controller in self._attached.items():
+            left_out[controller.columns] = False
+            for joint in controller.columns if interface != "effort" else ():
+                if (wanted := joint_limits.interfaces[joint]) != interface:
+                    raise InputError(
+                        f"joint '{names[joint]}' takes {wanted} targets, but is in {interface}_joints. "
+                        f"Move it to {wanted}_joints{'' if wanted == 'effort' else ' or effort_joints'}."
+                    )
+        if left_out.any():
+            missing = listed([names[joint] for joint in np.flatnonzero(left_out)])
+            raise InputError(f"no controller has joint {missing}. Add it to position_, velocity_ or effort_joints.")
+
+    def apply_own_gains(self, joint_command: Array, joint_limits: JointLimits) -> None:
+        """A position or velocity controller takes no effort, and its gains are taken to be the policy's."""
+        for interface, (_, columns, _) in self._attached.items():
+            if interface != "effort":
+                gains = joint_limits.kp[columns], joint_limits.kd[columns]
+                joint_command[EFFORT:, columns] = np.zeros(len(columns)), *gains
+
+    def encode(self, joint_command: Array, context: CommandContext) -> list[Message]:
+        messages = [
+            self._attached[interface].message(joint_command[row])
+            for interface, row in (("position", POSITION), ("velocity", VELOCITY))
+            if interface in self._attached
+        ]
+        return messages + self.encode_torque(joint_command, context) if self.computes_torque else messages
+
+    def encode_torque(self, joint_command: Array, context: CommandContext) -> list[Message]:
+        joints, joint_limits, now = self.joints, context.joint_limits, context.now
+        limit = joint_limits.torque
+        # Damping on a velocity of the wrong unit or sign, or with too much delay, drives the joints at full torque.
+        if context.is_safe and (np.abs(joints.velocity) > joint_limits.overspeed).any():
+            self._trusts_velocity = False
+        torque = np.minimum(np.maximum(torque_of(joint_command, joints.readings), -limit), limit)
+        # A torque that no longer follows its joint would spin it up, long before the sensor's timeout.
+        oldest = now - max(self.period, min(_SAMPLES_FOR_TORQUE * joints.period, joints.timeout))
+        if context.is_safe:
+            is_known = (joints.changes >= oldest) & self._trusts_velocity
+        else:
+            # A joint that is only held may have a slow driver of its own.
+            is_known = joints.arrivals >= np.where(joint_limits.is_driven, oldest, now - joints.timeout)
+        is_known &= (joints.is_finite | ~joints.needed).all(axis=0)
+        return [self._attached["effort"].message(np.where(is_known, torque, 0.0))]
+
+    def restart(self) -> None:
+        self._trusts_velocity = True
+
+    def decode(self, topic: str, data: bytes) -> MotorUpdate:
+        interface, values = self._interface_of[topic], self._decode(data)
+        names = self.controllers[interface]
+        if len(values) != len(names):
+            raise InputError(f"it has {len(values)} values for {len(names)} joints. Check {interface}_joints.")
+        rows = (values if each == interface else _ABSENT for each in INTERFACES)
+        return MotorUpdate(targets=JointSample(0, tuple(names), *rows))
+
+
+def _columns_of(names: list[str], interface: str, joint_names: list[str]) -> Array:
+    for name in names:
+        if name not in joint_names:
+            raise InputError(f"{interface}_joints: the policy has no joint '{name}'. {did_you_mean(name, joint_names)}")
+    return np.array([joint_names.index(name) for name in names])
