@@ -15,6 +15,7 @@ from support.recordings import messages_of, rewritten
 from support.slider import CLONING, DQN, TABLE, target_of
 from support.training import CPU, differences, run_trainer
 from thrust_rl_ros.cli.main import main
+from thrust_rl_ros.learn.algorithms.registry import algorithm_for
 from thrust_rl_ros.learn.envs.factory import make_env_factory
 from thrust_rl_ros.learn.runner.run_folder import read_checkpoint
 from thrust_rl_ros.learn.runner.trainer import open_trainer
@@ -69,7 +70,7 @@ def test_a_mixed_run_depends_on_its_bags_and_on_its_simulator(name, slider, tmp_
     policies = set()
     for number, change in enumerate(["seed=0", f"task.robot={heavy}", f"bags={other}"]):
         trainer = run_trainer(slider.recipe(*runs(slider)[name], "steps=1024", change), tmp_path / str(number))
-        policies.add(trainer.run.best.perceptron.weights[0].detach().numpy().tobytes())
+        policies.add(trainer.run.best.model.weights[0].detach().numpy().tobytes())
     assert len(policies) == 3
 
 
@@ -106,7 +107,7 @@ def test_a_clone_can_start_ppo_in_the_simulator_without_probabilities(slider, tm
     outputs = []
     with open_trainer(recipe, tmp_path) as trainer:
         resting = torch.tensor([[0.25, 0.25, 0]])
-        trainer.train(lambda: outputs.append(trainer.run.learner.policy(resting).item()))
+        trainer.train(lambda: outputs.append(trainer.run.learner.policy(resting)[0].item()))
     assert outputs[0] == pytest.approx(1, abs=0.05)
     assert outputs[1] == outputs[0]  # The critic warms up first.
     assert trainer.run.progress.test_return > 7
@@ -168,17 +169,17 @@ def test_steps_without_a_probability_are_left_out_and_counted(slider, tmp_path):
 
 def logs_of(slider, *overrides):
     recipe = slider.recipe(*overrides)
-    return open_bags(recipe, make_env_factory(recipe), 3, CPU)
+    return open_bags(recipe, make_env_factory(recipe), 3, CPU, algorithm_for(recipe).needs_probabilities)
 
 
 def test_a_log_gives_the_network_what_it_saw_on_the_robot(slider, tmp_path):
     recipe = slider.recipe(*runs(slider)["ppo"], "from_bags.held_out=0")
     with open_trainer(recipe, tmp_path) as trainer:
-        log, policy = trainer.run.logs.training, trainer.run.start.policy
-    places = torch.arange(log.size)
-    behaviour, noise = log.behaviour(places), (log.actions(places) - log.behaviour(places).intended)[:, 0]
-    assert log.size > 1400
-    assert policy(log.observations(places)).numpy() == pytest.approx(behaviour.intended.numpy(), abs=1e-6)
+        buffer, policy = trainer.run.bags.training, trainer.run.start.policy
+    indices = torch.arange(buffer.size)
+    behaviour, noise = buffer.behaviour(indices), (buffer.actions(indices) - buffer.behaviour(indices).intended)[:, 0]
+    assert buffer.size > 1400
+    assert policy(buffer.observations(indices))[0].numpy() == pytest.approx(behaviour.intended.numpy(), abs=1e-6)
     density = -noise.square() / 0.5 - math.log(0.5 * math.sqrt(2 * math.pi))
     assert behaviour.log_probabilities.numpy() == pytest.approx(density.numpy(), abs=1e-4)
 
@@ -248,10 +249,10 @@ def test_the_command_says_what_the_bags_gave_and_which_policy_is_better(slider, 
 
 def test_the_bags_episodes_feed_the_usual_metrics(slider, tmp_path):
     trainer = run_trainer(slider.recipe(*runs(slider)["ppo"]), tmp_path, stop_at=1)
-    log, values = trainer.run.logs.training, trainer.registry.values
-    rewards = log.rollout(torch.arange(log.size)[:, None]).rewards.numpy()
+    buffer, values = trainer.run.bags.training, trainer.registry.values
+    rewards = buffer.rollout(torch.arange(buffer.size)[:, None]).rewards.numpy()
     assert values["return"] == pytest.approx(rewards.sum() / 27, rel=1e-4)
-    assert values["length"] == pytest.approx(log.size / 27)
+    assert values["length"] == pytest.approx(buffer.size / 27)
     assert values["reward"] == pytest.approx(np.mean(rewards), rel=0.01)
     assert [status.level for status in trainer.statuses() if status.name == "Bags"] == [Level.OK]
 

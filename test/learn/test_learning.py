@@ -77,7 +77,7 @@ def test_an_export_that_differs_from_torch_is_noticed(tmp_path):
     trainer = run_trainer(short("pendulum_ppo"), tmp_path)
     trainer.run.best.normaliser.shift[0] += 0.5
     with pytest.raises(RuntimeError, match="differs from torch"):
-        compare_with_torch(read_policy(trainer.folder.policy).reference, trainer.run.best, trainer.problem)
+        compare_with_torch(read_policy(trainer.folder.policy).reference, trainer.run.best, trainer.factory)
 
 
 @pytest.mark.parametrize(("target", "expected"), [(1e-12, 2e-3 / 1.3**8), (1e3, 2e-3 * 1.3**8)])

@@ -48,7 +48,7 @@ def test_a_run_of_format_version_1_can_be_a_start(name):
     recipe = load_recipe(DATA / name / "recipe.yaml", [f"start={DATA / name}"])
     best = read_checkpoint(DATA / name / "checkpoint.pt")["best"]
     start = read_start(recipe, make_env_factory(recipe), len(best["normaliser.mean"]))
-    assert start.policy.perceptron.weights[0].equal(best["perceptron.weights.0"])
+    assert start.policy.model.weights[0].equal(best["perceptron.weights.0"])
 
 
 def test_a_robots_recipe_of_format_version_1_keeps_its_meaning():

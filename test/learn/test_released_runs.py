@@ -45,7 +45,7 @@ def test_it_ends_with_the_weights_that_the_release_reached(name, tmp_path):
     recipe, folder = moved(name, tmp_path)
     trainer = run_trainer(recipe, folder)
     assert trainer.note == f"resumed at step {recipe.steps * 3 // 4}"
-    weights = trainer.run.learner.policy.perceptron.weights[-1].flatten()[:8].tolist()
+    weights = trainer.run.learner.policy.model.weights[-1].flatten()[:8].tolist()
     assert weights == pytest.approx(LAST_WEIGHTS[name], abs=1e-5)
     assert Controller.load(trainer.folder.policy, "cpu").spec.name == recipe.name
 

@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from support.training import CPU, on_toy
+from thrust_rl_ros.learn.algorithms.base import TrainingSetup
 from thrust_rl_ros.learn.algorithms.dqn import Dqn
 from thrust_rl_ros.learn.distributed import ProcessGroup
 from thrust_rl_ros.learn.envs.factory import make_env_factory
@@ -13,7 +14,7 @@ from thrust_rl_ros.learn.seeding import seeded
 from thrust_rl_ros.learn.storage.replay_buffer import PrioritisedReplay, Transitions, UniformReplay
 from thrust_rl_ros.learn.storage.rollout import Rollout
 
-PROBLEM = make_env_factory(on_toy("dqn", "Pick"))
+FACTORY = make_env_factory(on_toy("dqn", "Pick"))
 
 
 def numbered(numbers, device="cpu"):
@@ -27,7 +28,7 @@ def test_n_step_returns_match_a_plain_loop_however_the_steps_are_cut_into_rollou
     time = torch.arange(len(steps), dtype=torch.float32)[:, None]
     flags = [torch.tensor([[step in kinds] for step in steps]) for kinds in ("f", "t", ".ft")]
     whole = Rollout(time[..., None], time.long(), time + 1, *flags, time[..., None] + 0.5)
-    learner = Dqn(on_toy("dqn", "Pick", f"dqn.n_step={n}", "dqn.discount=0.5"), PROBLEM, 1, ProcessGroup(CPU))
+    learner = Dqn(on_toy("dqn", "Pick", f"dqn.n_step={n}", "dqn.discount=0.5"), FACTORY, 1, ProcessGroup(CPU))
     for start in range(0, len(steps), length):
         learner.learn(Rollout(*(column[start : start + length] for column in whole)), 0.0)
 
@@ -65,8 +66,8 @@ def test_draws_follow_the_priorities_and_the_weights_undo_that(device):
 @pytest.mark.parametrize("hold", [1, 5])
 def test_epsilon_is_the_share_of_random_actions_however_long_they_are_held(hold):
     recipe = on_toy("dqn", "Pick", f"dqn.hold_steps={hold}", "dqn.final_epsilon=0.4", "num_envs=2000")
-    learner, seen = Dqn(recipe, PROBLEM, 1, ProcessGroup(CPU)), torch.ones(2000, 1)
-    *_, before, last = (learner.explore(seen, 1.0) != learner.policy(seen).argmax(-1) for _ in range(40))
+    learner, seen = Dqn(TrainingSetup(recipe, FACTORY, 1, ProcessGroup(CPU))), torch.ones(2000, 1)
+    *_, before, last = (learner.act(seen, 1.0) != learner.policy(seen)[0].argmax(-1) for _ in range(40))
     assert float(last.float().mean()) == pytest.approx(0.4 / 2, abs=0.03)  # Half of them are the best one anyway.
     assert float(last[before].float().mean()) == pytest.approx(1 - 0.8 / hold, abs=0.06)
 

@@ -5,11 +5,14 @@ from gymnasium.vector import AutoresetMode
 from hypothesis import given
 from hypothesis import strategies as st
 
-from support.training import CPU, on_toy, problem_of
+from support.training import CPU, factory_of, on_toy
 from thrust_rl_ros.learn.distributed import ProcessGroup
 from thrust_rl_ros.learn.envs.factory import make_env_factory
-from thrust_rl_ros.learn.envs.vec_env import ReplayedEnvironments, VecEnv
-from thrust_rl_ros.learn.models.mlp import Mlp, Normaliser, Policy
+from thrust_rl_ros.learn.envs.host_env import HostEnv, ReplayedEnvironments
+from thrust_rl_ros.learn.losses import generalised_advantages
+from thrust_rl_ros.learn.models.base import Policy
+from thrust_rl_ros.learn.models.mlp import Mlp
+from thrust_rl_ros.learn.models.normaliser import Normaliser
 from thrust_rl_ros.learn.recipe import Network
 from thrust_rl_ros.learn.runner.evaluation import evaluate
 from thrust_rl_ros.learn.seeding import seeded
@@ -20,15 +23,19 @@ COUNTERS = ["Counter", *(f"Counter{mode.value}" for mode in AutoresetMode)]
 
 @pytest.mark.parametrize("name", COUNTERS)
 def test_in_every_autoreset_mode_a_time_limit_bootstraps_from_the_true_final_observation(name, device):
-    environments = VecEnv(make_env_factory(on_toy("ppo", name, "history=2")), 2, torch.device(device), seed=0)
+    environments = HostEnv(make_env_factory(on_toy("ppo", name, "history=2")), 2, torch.device(device), seed=0)
     episodes = []
 
     def act(observations):  # The second environment fails when it shows 2.
         return (observations[:, 1] == 2) * torch.tensor([0, 1], device=device)
 
     steps = 8 if name.endswith("NextStep") else 6
-    rollout = collect(environments, act, steps, lambda _, step: episodes.extend(step.episodes))
-    samples = rollout.samples(lambda seen: seen.sum(-1), lambda seen, actions: -seen[..., 0], gamma=0.5, lam=0.0)
+    rollout = collect(environments, act, steps, lambda step: episodes.extend(step.episodes))
+    values, next_values = rollout.values(lambda seen: seen.sum(-1))
+    ends = (rollout.terminated, rollout.truncated)
+    advantages = generalised_advantages(rollout.rewards, values, next_values, *ends, gamma=0.5, lam=0.0)
+    samples = Samples(rollout.observations, rollout.actions, -values, values, advantages, advantages + values)
+    samples = samples.flatten(rollout.valid)
     assert samples.observations.device.type == device
     rows = zip(samples.observations.tolist(), samples.actions.tolist(), samples.returns.tolist(), strict=True)
     # Each row is the frame before, the frame, and the privileged value. The final observation is (3, 4, 40).
@@ -39,19 +46,17 @@ def test_in_every_autoreset_mode_a_time_limit_bootstraps_from_the_true_final_obs
         *[(2, 3, 30, 0, 1 + 47 / 2)] * 2,
     ]
     assert samples.old_values.tolist() == samples.observations.sum(1).tolist()
-    assert samples.old_log_probabilities.tolist() == (-samples.observations[:, 0]).tolist()
-    assert torch.equal(samples.advantages, samples.returns - samples.old_values)
     assert sorted(episodes) == [(0, 3, 3, False)] * 2 + [(1, 2, 2, True)] * 3
 
 
 def test_cartpole_is_natively_vectorised_and_pendulum_is_not():
-    assert type(problem_of("cartpole_ppo").make(2)).__name__ == "CartPoleVectorEnv"
-    assert type(problem_of("pendulum_ppo").make(2)).__name__ == "SyncVectorEnv"
+    assert type(factory_of("cartpole_ppo").make(2)).__name__ == "CartPoleVectorEnv"
+    assert type(factory_of("pendulum_ppo").make(2)).__name__ == "SyncVectorEnv"
 
 
 def test_the_cut_that_keeps_the_action_log_short_counts_as_a_time_limit(monkeypatch):
-    monkeypatch.setattr("thrust_rl_ros.learn.envs.vec_env._STEPS_TO_REPLAY", 4)
-    monkeypatch.setattr("thrust_rl_ros.learn.envs.vec_env._EPISODES_TO_REPLAY", 0)
+    monkeypatch.setattr("thrust_rl_ros.learn.envs.host_env._STEPS_TO_REPLAY", 4)
+    monkeypatch.setattr("thrust_rl_ros.learn.envs.host_env._EPISODES_TO_REPLAY", 0)
     environments = ReplayedEnvironments(
         make_env_factory(on_toy("ppo", "Counter", "environment_options.limit=99")), 1, CPU, 0
     )
@@ -63,10 +68,10 @@ def test_the_cut_that_keeps_the_action_log_short_counts_as_a_time_limit(monkeypa
 
 
 def test_an_evaluation_takes_one_episode_from_each_environment_and_bounds_an_endless_one():
-    problem = make_env_factory(on_toy("ppo", "Counter", "environment_options.limit=1e9"))
-    object.__setattr__(problem, "episode_steps", 7)
+    factory = make_env_factory(on_toy("ppo", "Counter", "environment_options.limit=1e9"))
+    object.__setattr__(factory, "episode_steps", 7)
     policy = Policy(Normaliser(2), Mlp(1, 2, Network(hidden=[]), 0.0, seeded(0)))
-    episodes = evaluate(policy, problem, 30, 0, lambda *_: None)
+    episodes = evaluate(policy, factory, 30, 0, lambda *_: None)
     assert [episode[1:] for episode in episodes] == [(7, 7, False)] * 30
 
 

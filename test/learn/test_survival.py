@@ -91,7 +91,7 @@ def test_the_best_validated_policy_is_exported_and_not_the_last(tmp_path):
         def spoil():
             if trainer.run.progress.validations == 2 and not exports:
                 exports.append(trainer.folder.policy.read_bytes())
-                trainer.run.learner.policy.perceptron.biases[-1].data += 5
+                trainer.run.learner.policy.model.biases[-1].data += 5
 
         trainer.train(spoil)
     assert trainer.run.progress.best_step <= 2048

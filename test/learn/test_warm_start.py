@@ -32,7 +32,7 @@ def test_a_run_starts_as_the_policy_that_it_was_given(name, trained, slider, tmp
     recipe = slider.recipe(f"start={trained.folder.path / name}", "seed=1", f"device={device}")
     with open_trainer(recipe, tmp_path) as trainer:
         learner, earlier = trainer.run.learner.cpu(), trained.run
-    assert torch.allclose(learner.policy(SEEN), earlier.best(SEEN), atol=1e-6)
+    assert torch.allclose(learner.policy(SEEN)[0], earlier.best(SEEN)[0], atol=1e-6)
     has_the_critic = torch.equal(learner.critic.weights[0], earlier.learner.critic.weights[0])
     assert has_the_critic is (name != "policy.onnx")
 
@@ -86,12 +86,12 @@ def test_only_the_critic_learns_during_the_warm_up(slider, tmp_path):
     outputs, explained = [], []
 
     def note():
-        outputs.append(trainer.run.learner.policy(SEEN).detach())
+        outputs.append(trainer.run.learner.policy(SEEN)[0].detach())
         explained.append(trainer.registry.values["explained_variance"])
 
     with open_trainer(slider.recipe(f"start={slider.aside}", "ppo.warm_up_share=0.25"), tmp_path) as trainer:
         trainer.train(note)
-    at_first = trainer.run.start.policy(SEEN)
+    at_first = trainer.run.start.policy(SEEN)[0]
     assert [torch.equal(each, at_first) for each in outputs[:6]] == [True] * 4 + [False] * 2
     assert explained[0] < 0.1 < explained[3]
     assert "The new policy is better" in summary_of(trainer)
@@ -100,7 +100,7 @@ def test_only_the_critic_learns_during_the_warm_up(slider, tmp_path):
 def test_dqn_starts_with_both_of_its_networks(slider, tmp_path):
     with open_trainer(slider.recipe(*DQN, f"start={slider.table_aside}"), tmp_path) as trainer:
         learner = trainer.run.learner
-    for scores in (learner.policy(SEEN), learner.target(learner.policy.normaliser(SEEN))):
+    for scores in (learner.policy(SEEN)[0], learner.target(learner.policy.normaliser(SEEN))[0]):
         assert scores.detach().numpy() == pytest.approx(np.tile([0, 0, 1], (10, 1)), abs=0.05)
 
 
@@ -110,8 +110,28 @@ def test_dqn_starts_with_both_of_its_networks(slider, tmp_path):
 def test_the_shipped_bag_recipes_take_the_shipped_policies(recipe, policy, tmp_path):
     path = MODELS / f"{policy}.onnx"
     with open_trainer(load_recipe(recipe, [f"start={path}", "from_bags=null", "num_envs=1"]), tmp_path) as trainer:
-        ours, theirs = trainer.problem.tables.spec, Controller.load(path, "cpu").spec
+        ours, theirs = trainer.factory.tables.spec, Controller.load(path, "cpu").spec
     assert (ours.limits, trainer.remarks) == (theirs.limits, [])
+
+
+@pytest.mark.parametrize("name", ["checkpoint.pt", "policy.onnx"])
+def test_the_contract_and_the_network_default_to_those_of_the_start(name, trained, slider, tmp_path):
+    recipe = slider.recipe(f"start={trained.folder.path / name}", "task.policy=null", "network=null", "steps=1024")
+    assert run_trainer(recipe, tmp_path, stop_at=1).state == "stopped"
+    trainer = run_trainer(recipe, tmp_path)
+    assert trainer.note.startswith("resumed at step")
+    assert load_recipe(trainer.folder.recipe).network == trained.recipe.network != recipe.network
+    assert trainer.run.progress.comparison["old_return"] == pytest.approx(trained.run.progress.test_return)
+
+
+def test_the_shipped_walk_trains_on_from_a_recipe_that_states_no_contract(tmp_path):
+    overrides = [f"start={MODELS / 'quadruped_walk.onnx'}", "network=null", "num_envs=1"]
+    recipe = load_recipe("quadruped_ppo", [*overrides, "task.policy={damping_kd: 3}"])
+    with open_trainer(recipe, tmp_path) as trainer:
+        new, old = trainer.run.safeguards.spec, trainer.run.start.spec
+    assert (new.observation, new.limits, new.stand, new.damping_kd) == (old.observation, old.limits, old.stand, [3])
+    with pytest.raises(InputError, match=r"task.policy.* is missing. Add it, or give a `start`"):
+        load_recipe("quadruped_ppo", ["task.policy=null"])
 
 
 def test_a_gymnasium_run_can_go_on_from_another(tmp_path):
@@ -124,7 +144,10 @@ def test_a_gymnasium_run_can_go_on_from_another(tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ("network.hidden=[8,8]", r"Add network.hidden=\[16\] network.activation=tanh network.normalise=true"),
+        (
+            "network.hidden=[8,8]",
+            r"Add network=null, or network.hidden=\[16\] network.activation=tanh network.normalise=true",
+        ),
         ("task.policy.kp=50", "its kp is"),
         ("task.policy.observation.1.scale=2", "its observation.1.scale is"),
         (TABLE, "its action.table is"),

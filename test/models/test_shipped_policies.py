@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from support import MODELS
-from support.training import problem_of
+from support.training import factory_of
 from support.walking import drive, walk
 from thrust_rl_ros.contract.policy_file import read_policy
 from thrust_rl_ros.sim.robot import Noise
@@ -54,7 +54,7 @@ def test_the_cart_balances_its_pole_and_stays_near_the_middle():
     ("policy", "recipe"), [("quadruped_walk", "quadruped_ppo"), ("cart_pole_balance", "cart_pole_robot_dqn")]
 )
 def test_a_shipped_policy_has_the_contract_of_its_recipe_and_reads_only_real_sensors(policy, recipe):
-    spec, tables = read_policy(MODELS / f"{policy}.onnx").spec, problem_of(recipe).tables
+    spec, tables = read_policy(MODELS / f"{policy}.onnx").spec, factory_of(recipe).tables
     assert spec.model_dump(exclude={"statistics"}) == tables.spec.model_dump(exclude={"statistics"})
     assert spec.statistics.samples > 10_000
     assert tables.depth > 1

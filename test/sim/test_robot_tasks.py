@@ -9,16 +9,21 @@ import yaml
 from gymnasium.utils.env_checker import check_env
 
 from support import MODELS, ROVER
-from support.training import BRIEF, CPU, problem_of, run_trainer, short
+from support.training import BRIEF, CPU, factory_of, run_trainer, short
 from thrust_rl_ros import Controller, RobotState
 from thrust_rl_ros.learn.distributed import ProcessGroup
-from thrust_rl_ros.learn.envs.vec_env import VecEnv
-from thrust_rl_ros.learn.models.mlp import Mlp, Normaliser, Policy
+from thrust_rl_ros.learn.envs.host_env import HostEnv
+from thrust_rl_ros.learn.models.base import Policy
+from thrust_rl_ros.learn.models.mlp import Mlp
+from thrust_rl_ros.learn.models.normaliser import Normaliser
 from thrust_rl_ros.learn.models.onnx_export import export_policy
 from thrust_rl_ros.learn.recipe import Network
 from thrust_rl_ros.learn.recipe_file import load_recipe
 from thrust_rl_ros.learn.seeding import seeded
 from thrust_rl_ros.messages.decode import JointSample
+from thrust_rl_ros.sim.backends.base import PhysicsBackend
+from thrust_rl_ros.sim.backends.registry import BACKENDS
+from thrust_rl_ros.sim.environment import RobotEnvironments
 from thrust_rl_ros.sim.model import load_robot
 from thrust_rl_ros.sim.robot import SimulatedRobot
 from thrust_rl_ros.utils.errors import InputError
@@ -30,7 +35,7 @@ EXACT = ["task.randomise=null", "task.start=null"]
 
 
 def started(name, count, *overrides):
-    environments = problem_of(name, *overrides).make(count)
+    environments = factory_of(name, *overrides).make(count)
     environments.reset(seed=0)
     return environments
 
@@ -79,13 +84,13 @@ def test_a_task_is_registered_and_passes_gymnasiums_checker(name):
 )
 def test_the_trainer_and_the_controller_compute_the_same_observations(name, overrides, tmp_path):
     """Through resets, noise and new commands. The network is a random projection, which any difference would move."""
-    problem = problem_of(name, "task.episode_seconds=0.3", "task.commands.seconds=0.1", *overrides)
-    environments = VecEnv(problem, 3, CPU, seed=0)
+    factory = factory_of(name, "task.episode_seconds=0.3", "task.commands.seconds=0.1", *overrides)
+    environments = HostEnv(factory, 3, CPU, seed=0)
     size = environments.observations.shape[1]
-    perceptron = Mlp(problem.inputs, problem.actions.outputs, Network(hidden=[]), 0.5, seeded(0))
+    perceptron = Mlp(factory.inputs, factory.actions.outputs, Network(hidden=[]), 0.5, seeded(0))
     policy = Policy(Normaliser(size, active=False), perceptron).requires_grad_(False)
     policy.normaliser.update(environments.observations, ProcessGroup(CPU))
-    (tmp_path / "policy.onnx").write_bytes(export_policy(policy, problem))
+    (tmp_path / "policy.onnx").write_bytes(export_policy(policy, factory))
     controllers, episodes = [Controller.load(tmp_path / "policy.onnx", "cpu") for _ in range(3)], 0
     for _ in range(50):
         robots, outputs = environments.vector, []
@@ -93,13 +98,28 @@ def test_the_trainer_and_the_controller_compute_the_same_observations(name, over
             state = RobotState(**{field: values[index] for field, values in robots.sensed.items()})
             outputs.append(controller.step(state, robots.command[index]).action)
             assert np.array_equal(controller._runner.frame, robots._frames.frame[index])
-        assert np.array(outputs) == pytest.approx(policy(environments.observations).numpy(), abs=1e-5)
-        for episode in environments.step(
-            np.argmax(outputs, 1) if problem.actions.discrete else np.array(outputs)
-        ).episodes:
+        assert np.array(outputs) == pytest.approx(policy(environments.observations)[0].numpy(), abs=1e-5)
+        actions = torch.tensor(np.argmax(outputs, 1) if factory.actions.discrete else np.array(outputs))
+        for episode in environments.step(actions).report.episodes:
             controllers[episode.environment].reset()
             episodes += 1
     assert episodes >= 9
+
+
+def test_a_task_needs_only_the_backends_interface(monkeypatch):
+    class Wrapped:
+        def __init__(self, *arguments):
+            physics = BACKENDS["mujoco_cpu"](*arguments)
+            vars(self).update({name: getattr(physics, name) for name in PhysicsBackend.__abstractmethods__})
+
+    monkeypatch.setitem(BACKENDS, "wrapped", Wrapped)
+    plain = started(QUADRUPED, 2, "task.randomise.push_seconds=0.1")
+    wrapped = RobotEnvironments(plain.task, 2, backend="wrapped")
+    wrapped.reset(seed=1)
+    assert wrapped.restore(*plain.snapshot())
+    ours, theirs = (after(each, [0.3] * 10)["joint_position"] for each in (wrapped, plain))
+    assert np.array_equal(ours, theirs)
+    wrapped.close()
 
 
 def test_the_batch_moves_and_senses_like_the_simulator_node(tmp_path):
@@ -190,13 +210,13 @@ def test_a_simulation_that_blows_up_ends_only_its_own_episode(tmp_path, monkeypa
 
 
 def test_mirrored_actions_give_mirrored_observations():
-    problem = problem_of(QUADRUPED, *EXACT, "task.commands=null", "task.policy.observation.6.params.standing_below=0")
-    environments, mirror = VecEnv(problem, 2, CPU, seed=0), problem.symmetry
+    factory = factory_of(QUADRUPED, *EXACT, "task.commands=null", "task.policy.observation.6.params.standing_below=0")
+    environments, mirror = HostEnv(factory, 2, CPU, seed=0), factory.symmetry
     environments.vector.command[:] = [[0.5, 0.2, 0.3], [0.5, -0.2, -0.3]]
     for action in np.random.default_rng(0).normal(0, 1, (8, 12)):
         environments.step(np.array([action, mirror.output(action)]))
     plain, mirrored = environments.observations.numpy()
-    clock = slice(problem.inputs - 2, problem.inputs)
+    clock = slice(factory.inputs - 2, factory.inputs)
     mirrored[clock] *= -1  # The other pair of legs swings half a period later.
     assert np.abs(plain - mirrored).max() > 0.5
     assert mirror.observation(plain) == pytest.approx(mirrored, abs=1e-4)
@@ -207,9 +227,9 @@ def test_mirroring_keeps_a_policy_symmetric(tmp_path):
     def asymmetry(mirror):
         settings = ["steps=3000", "network.normalise=false", "ppo.learning_rate=3e-3", f"ppo.mirror={mirror}"]
         run = run_trainer(short(QUADRUPED, *settings), tmp_path / str(mirror)).run
-        symmetry, seen = problem_of(QUADRUPED).symmetry, run.environments.observations.numpy()
+        symmetry, seen = factory_of(QUADRUPED).symmetry, run.environments.observations.numpy()
         plain, mirrored = (
-            run.learner.policy(torch.tensor(x).float()).detach().numpy() for x in (seen, symmetry.observation(seen))
+            run.learner.policy(torch.tensor(x).float())[0].detach().numpy() for x in (seen, symmetry.observation(seen))
         )
         return np.abs(symmetry.output(plain) - mirrored).mean() / np.abs(plain).mean()
 
@@ -219,7 +239,7 @@ def test_mirroring_keeps_a_policy_symmetric(tmp_path):
 def test_a_lopsided_robot_is_refused_for_mirroring(tmp_path):
     lopsided = changed(tmp_path, "quadruped.xml", ('pos="0.19 0.05 0"', 'pos="0.25 0.05 0"'))
     with pytest.raises(InputError, match="'front_left_hip' has no counterpart"):
-        problem_of(QUADRUPED, lopsided)
+        factory_of(QUADRUPED, lopsided)
 
 
 @pytest.mark.parametrize("height", [0, 2])
@@ -270,7 +290,7 @@ def test_feet_may_be_bodies_and_one_gain_means_the_joints_with_a_motor():
     calves = [f"{end}_{side}_calf" for end in ("front", "rear") for side in ("left", "right")]
     signals = after(started(QUADRUPED, 1, *EXACT, f"task.feet={calves}"), [0] * 5)
     assert (signals["foot_contact"].tolist(), signals["body_contact"].tolist()) == ([[1] * 4], [[0]])
-    assert problem_of(CART, "task.policy.kd=2").tables.spec.kd.tolist() == [2, 0]
+    assert factory_of(CART, "task.policy.kd=2").tables.spec.kd.tolist() == [2, 0]
 
 
 def test_the_critic_sees_the_action_and_the_one_before():

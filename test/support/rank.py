@@ -22,5 +22,5 @@ sys.addaudithook(note_writes)
 trainer = run_trainer(
     short("cartpole_ppo", "steps=4096", "ppo.batch_size=247"), folder / "run", stop_at if rank == "1" else None
 )
-result = {"learner": trainer.run.learner.shared_state(), "seen": trainer.run.environments.observations}
+result = {"learner": trainer.run.learner.state()[0], "seen": trainer.run.environments.observations}
 torch.save(result | {"written": written, "steps": trainer.run.progress.steps}, folder / f"rank{rank}.pt")

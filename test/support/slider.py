@@ -5,7 +5,9 @@ import torch
 from thrust_rl_ros import Controller, RobotState
 from thrust_rl_ros.learn.distributed import join_process_group
 from thrust_rl_ros.learn.envs.factory import make_env_factory
-from thrust_rl_ros.learn.models.mlp import Mlp, Normaliser, Policy
+from thrust_rl_ros.learn.models.base import Policy
+from thrust_rl_ros.learn.models.mlp import Mlp
+from thrust_rl_ros.learn.models.normaliser import Normaliser
 from thrust_rl_ros.learn.models.onnx_export import export_policy
 from thrust_rl_ros.learn.recipe_file import load_recipe
 from thrust_rl_ros.sim.record import record_simulated_run
@@ -50,13 +52,13 @@ class Slider:
     def policy(self, name, outputs, *overrides):
         """Writes one that gives about these outputs, whatever it sees."""
         recipe = self.recipe(*overrides)
-        problem = make_env_factory(recipe)
-        network = Mlp(problem.inputs, len(outputs), recipe.network, 0.01, torch.Generator().manual_seed(0))
+        factory = make_env_factory(recipe)
+        network = Mlp(factory.inputs, len(outputs), recipe.network, 0.01, torch.Generator().manual_seed(0))
         network.biases[-1].data = torch.tensor(outputs)
-        policy = Policy(Normaliser(problem.inputs), network)
-        with join_process_group("cpu") as ranks:
-            policy.normaliser.update(torch.tensor([[-0.1, -0.1, -2], [0.3, 0.3, 2]]), ranks)
-        (path := self.folder / f"{name}.onnx").write_bytes(export_policy(policy, problem))
+        policy = Policy(Normaliser(factory.inputs), network)
+        with join_process_group("cpu") as group:
+            policy.normaliser.update(torch.tensor([[-0.1, -0.1, -2], [0.3, 0.3, 2]]), group)
+        (path := self.folder / f"{name}.onnx").write_bytes(export_policy(policy, factory))
         return path
 
     def record(self, name, policy, exploration, seconds=30):

@@ -29,7 +29,7 @@ def on_toy(algorithm, name, *overrides):
     return short(f"cartpole_{algorithm}", f"environment={toy(name)}", "history=1", *overrides)
 
 
-def problem_of(name, *overrides):
+def factory_of(name, *overrides):
     return make_env_factory(load_recipe(name, overrides))
 
 

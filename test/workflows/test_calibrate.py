@@ -121,10 +121,10 @@ def test_the_simulator_runs_the_written_model_with_its_delay_and_strength(fitted
 
 def test_training_runs_the_written_model_with_its_delay_and_strength(fitted_cart, folder):
     pytest.importorskip("torch")
-    from support.training import problem_of
+    from support.training import factory_of
 
     def speed(path):
-        environment = problem_of("cart_pole_robot_dqn", f"task.robot={path}", "task.randomise={}").make(1)
+        environment = factory_of("cart_pole_robot_dqn", f"task.robot={path}", "task.randomise={}").make(1)
         start = environment.reset(seed=0)[0]
         return environment.step(np.array([4]))[0][0, 2] - start[0, 2]
 

@@ -43,7 +43,7 @@ def _run(arguments: argparse.Namespace) -> Outcome:
             import mujoco  # noqa: F401  # The trainer would load it where Ctrl-C can strike.
 
     with open_trainer(recipe, arguments.out) as trainer, _stopping_on_signals(trainer) as signals:
-        if trainer.ranks.rank:
+        if trainer.group.rank:
             trainer.train()
             return Outcome(None)
         for note in filter(None, [*trainer.remarks, trainer.note]):
@@ -105,7 +105,7 @@ def _stopping_on_signals(trainer: "Trainer") -> Iterator[list[int]]:
         received.append(number)
         trainer.requests.stop.set()
         # torchrun passes on the signal that the terminal has already sent.
-        if trainer.ranks.count == 1:
+        if trainer.group.count == 1:
             signal.signal(number, previous[number])
 
     previous = {int(number): signal.signal(number, stop) for number in (signal.SIGINT, signal.SIGTERM)}

@@ -43,7 +43,7 @@ def result_of(trainer: Trainer) -> dict[str, Any]:
         "policy": None if progress["best_step"] is None else str(trainer.folder.policy),
         "test_episodes": trainer.recipe.validation.test_episodes,
         "skipped_updates": trainer.run.learner.optimiser.skipped,
-        "device": trainer.ranks.device.type,
+        "device": trainer.group.device.type,
         "notes": trainer.remarks,
     }
 
@@ -57,9 +57,7 @@ def summary_of(trainer: Trainer) -> str:
     if progress.test_return is not None:
         score = f"of {progress.test_return:.1f} (deviation {progress.test_return_std:.1f})"
     recipe = trainer.recipe
-    kept = "the best validated policy"
-    if recipe.bag_share:
-        kept = "the closest clone" if recipe.algorithm == "bc" else "the last policy"
+    kept = trainer.run.learner.kept_policy
     text = (
         f"Trained for {progress.steps} steps. {trainer.folder.policy} is {kept}, from step {progress.best_step}. "
         f"On {recipe.validation.test_episodes} other{' simulated' * bool(recipe.bags)} episodes it has a mean return "

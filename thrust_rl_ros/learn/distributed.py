@@ -23,7 +23,10 @@ class StoppedError(Exception):
 
 @dataclass(frozen=True)
 class ProcessGroup:
-    """Every rank must make the same calls in the same order. Rank 0 alone reads and writes files."""
+    """The processes of one run, of which this is number `rank`.
+
+    Every process must make the same calls in the same order. Rank 0 alone reads and writes files.
+    """
 
     device: torch.device
     rank: int = 0

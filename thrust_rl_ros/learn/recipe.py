@@ -5,18 +5,17 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, PrivateAttr, model_validator
+from pydantic import BeforeValidator, Field, PrivateAttr, field_validator, model_validator
 
 from thrust_rl_ros.bags.settings import BagSettings
 from thrust_rl_ros.contract.spec import MAX_HISTORY, Name
 from thrust_rl_ros.tasks.spec import TaskSpec
-from thrust_rl_ros.utils.errors import InputError, wrong_value
+from thrust_rl_ros.utils.errors import InputError, did_you_mean, wrong_value
 from thrust_rl_ros.utils.validation import Section
 from thrust_rl_ros.utils.yaml_io import TypedFile
 
 VERSION = 1
 _MANY = 10**7
-_ALGORITHMS = ("ppo", "dqn", "bc")
 _LARGEST_MIXED_SHARE = 0.9
 
 Activation = Literal["tanh", "relu", "elu"]
@@ -34,24 +33,26 @@ class Network(Section):
     normalise: bool = Field(default=True, description="Scale observations by their running mean and deviation.")
 
 
-class _Learning(Section):
+class AlgorithmSettings(Section):
+    """What every algorithm has. A field of this type in Recipe makes its name an algorithm's."""
+
     rollout_steps: int = Field(default=128, ge=1, le=_MANY, description="Steps of each environment between updates.")
     batch_size: int = Field(default=256, ge=1, le=_MANY, description="Samples in a minibatch.")
     learning_rate: float = Field(default=3e-4, gt=0, le=1, description="Adam's rate at the start.")
     max_gradient_norm: float = Field(default=1.0, gt=0, description="Longer gradients are shortened to this.")
 
 
-class _Reinforcement(_Learning):
+class _ReinforcementSettings(AlgorithmSettings):
     discount: float = Field(default=0.99, ge=0, le=1, description="Gamma.")
 
 
-class BcSettings(_Learning):
+class BcSettings(AlgorithmSettings):
     """Behaviour cloning. Its rate falls to zero."""
 
     learning_rate: float = Field(default=1e-3, gt=0, le=1, description="Adam's rate at the start.")
 
 
-class PpoSettings(_Reinforcement):
+class PpoSettings(_ReinforcementSettings):
     """Proximal policy optimisation."""
 
     schedule: Literal["constant", "linear", "adaptive"] = Field(
@@ -81,7 +82,7 @@ class PpoSettings(_Reinforcement):
     )
 
 
-class DqnSettings(_Reinforcement):
+class DqnSettings(_ReinforcementSettings):
     """Deep Q-learning."""
 
     schedule: Literal["constant", "linear"] = Field(default="constant", description="The rate stays, or falls to zero.")
@@ -148,7 +149,7 @@ class Recipe(Section):
 
     version: int = Field(default=VERSION, ge=1, description="Of the recipe format.")
     name: Name = Field(default="policy", description="The policy's name; by default that of the recipe's file.")
-    algorithm: Literal["ppo", "dqn", "bc"] = Field(description="How to learn; bc is behaviour cloning.")
+    algorithm: str = Field(description="How to learn: ppo, dqn, or bc for behaviour cloning.")
     environment: Name | None = Field(default=None, description="A Gymnasium id. Give this or `task`.")
     environment_options: dict[str, Any] = Field(default={}, description="Keyword arguments for `gymnasium.make`.")
     history: int = Field(default=1, ge=1, le=MAX_HISTORY, description="Frames of a Gymnasium environment to stack.")
@@ -183,9 +184,9 @@ class Recipe(Section):
         return self._origin.file.locating_errors() if self._origin.file else nullcontext()
 
     @property
-    def learning(self) -> PpoSettings | DqnSettings | BcSettings:
+    def learning(self) -> AlgorithmSettings:
         """The settings of the chosen algorithm."""
-        settings: PpoSettings | DqnSettings | BcSettings = getattr(self, self.algorithm)
+        settings: AlgorithmSettings = getattr(self, self.algorithm)
         return settings
 
     @property
@@ -212,13 +213,24 @@ class Recipe(Section):
     @property
     def _unused(self) -> set[str]:
         used = {self.algorithm, "bc" if self.clones_first else "", "from_bags" if self.bags else ""}
-        return {*_ALGORITHMS, "from_bags"} - used
+        return {*self._algorithms(), "from_bags"} - used
+
+    @classmethod
+    def _algorithms(cls) -> list[str]:
+        return [name for name, field in cls.model_fields.items() if isinstance(field.default, AlgorithmSettings)]
+
+    @field_validator("algorithm")
+    @classmethod
+    def _known_algorithm(cls, name: str) -> str:
+        if name.lower() not in cls._algorithms():
+            raise InputError(f"unknown algorithm '{name:.60}'. {did_you_mean(name, cls._algorithms())}")
+        return name.lower()
 
     @model_validator(mode="before")
     @classmethod
     def _refuse_keys_of_a_section(cls, data: Any) -> Any:
         for key in data.keys() - cls.model_fields.keys() if isinstance(data, dict) else ():
-            algorithm = data.get("algorithm") if data.get("algorithm") in _ALGORITHMS else "ppo"
+            algorithm = data.get("algorithm") if data.get("algorithm") in cls._algorithms() else "ppo"
             for section in (algorithm, "network", "validation", "alarms", "from_bags"):
                 if key in type(cls.model_fields[section].default).model_fields:
                     raise InputError(f"unknown key '{key}'. Did you mean '{section}.{key}'?", [key])
@@ -228,6 +240,8 @@ class Recipe(Section):
     def _check(self) -> "Recipe":
         if (self.environment is None) == (self.task is None):
             raise InputError("give either `environment`, a Gymnasium id, or `task`, a robot.", "environment")
+        if self.task is not None and not (self.task.policy or self.start):
+            raise wrong_value("task.policy", "is missing. Add it, or give a `start` whose contract to take.")
         if self.task is not None and (self.history != 1 or self.environment_options):
             key = "history" if self.history != 1 else "environment_options"
             raise InputError(

@@ -1,4 +1,4 @@
-"""Seeds, and flat samples in minibatches."""
+"""A seed of its own for each random choice of a run."""
 
 import hashlib
 

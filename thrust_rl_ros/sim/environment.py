@@ -1,10 +1,10 @@
 """A robot task as a Gymnasium environment. Frames and targets come from the contract's own code."""
 
+import itertools
 import json
 from typing import Any
 
 import gymnasium
-import mujoco
 import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
@@ -14,7 +14,7 @@ from thrust_rl_ros.contract.frames import FrameBuilder
 from thrust_rl_ros.contract.signals import Signals
 from thrust_rl_ros.contract.spec import bounds
 from thrust_rl_ros.contract.state import STATE_FIELDS, RobotState
-from thrust_rl_ros.sim.backends.mujoco_cpu import MujocoCpu
+from thrust_rl_ros.sim.backends.registry import BACKENDS, DEFAULT_BACKEND
 from thrust_rl_ros.sim.task import RobotTask
 from thrust_rl_ros.utils import rotation
 from thrust_rl_ros.utils.types import Array
@@ -29,14 +29,16 @@ class RobotEnvironments(VectorEnv[Array, Array, Array]):
     `sensed` and `command` are the inputs of the last frame.
     """
 
-    def __init__(self, task: RobotTask, num_envs: int, threads: int = 0, autoreset: bool = True) -> None:
+    def __init__(
+        self, task: RobotTask, num_envs: int, threads: int = 0, autoreset: bool = True, backend: str = DEFAULT_BACKEND
+    ) -> None:
         self.task, self.num_envs, self.autoreset = task, num_envs, autoreset
         self.metadata = {"autoreset_mode": AutoresetMode.SAME_STEP if autoreset else AutoresetMode.DISABLED}
         self.single_observation_space = gymnasium.spaces.Box(-_LARGEST, _LARGEST, (task.tables.frame_size,))
         self.single_action_space = _action_space(task)
         self.observation_space = batch_space(self.single_observation_space, num_envs)
         self.action_space = batch_space(self.single_action_space, num_envs)
-        self.robots = MujocoCpu(task, num_envs, threads)
+        self.robots = BACKENDS[backend](task, num_envs, threads)
         self._frames = FrameBuilder(task.tables, num_envs)
         self._actions = ActionMap(task.spec, task.outputs, num_envs)
         read = [name for name in STATE_FIELDS if name in task.tables.needed_by or name == "joint_position"]
@@ -72,7 +74,7 @@ class RobotEnvironments(VectorEnv[Array, Array, Array]):
         reward, terminated = np.where(unstable, 0.0, score.reward), score.terminated | unstable
         truncated = ~terminated & (self._steps >= self.task.episode_steps)
 
-        # The step was paid for under the command that the policy saw. The next frame has the new one.
+        # The step was rewarded under the command that the policy saw. The next frame has the new one.
         self._draw_commands((self._steps >= self._next_command).nonzero()[0])
         if len(pushed := (self._steps >= self._next_push).nonzero()[0]):
             self.robots.push(pushed, self.np_random)
@@ -87,21 +89,27 @@ class RobotEnvironments(VectorEnv[Array, Array, Array]):
 
     def snapshot(self) -> tuple[list[Array], str]:
         """Return all that the next steps depend on: arrays, and the random state as text."""
-        return [array.copy() for array in self._state_arrays()], json.dumps(self.np_random.bit_generator.state)
+        arrays = itertools.chain(*self._state_arrays())
+        return [array.copy() for array in arrays], json.dumps(self.np_random.bit_generator.state)
 
     def restore(self, arrays: list[Array], random_state: str) -> bool:
         """Go back to a snapshot, if it fits."""
-        if [array.shape for array in arrays] != [array.shape for array in self._state_arrays()]:
+        own, physics, of_policy = self._state_arrays()
+        if [array.shape for array in arrays] != [array.shape for array in (*own, *physics, *of_policy)]:
             return False
-        for live, saved in zip(self._state_arrays(), arrays, strict=True):
+        start, stop = len(own), len(own) + len(physics)
+        self.robots.restore(arrays[start:stop])
+        for live, saved in zip(own + of_policy, arrays[:start] + arrays[stop:], strict=True):
             live[...] = saved
-        self.robots.batch.set_const()
         self.np_random.bit_generator.state = json.loads(random_state)
         return True
 
-    def _state_arrays(self) -> list[Array]:
+    def close_extras(self, **kwargs: Any) -> None:
+        self.robots.close()
+
+    def _state_arrays(self) -> tuple[list[Array], list[Array], list[Array]]:
         own = [self.command, self._action, self._steps, self._next_command, self._next_push, *self.sensed.values()]
-        return [*own, *self.robots.state_arrays(), *self._frames.state_arrays(), *self._actions.state_arrays()]
+        return own, self.robots.state_arrays(), [*self._frames.state_arrays(), *self._actions.state_arrays()]
 
     def _signals(self, action: Array) -> Signals:
         own = {"step": self._steps[:, None], "command": self.command, "action": action, "last_action": self._action}
@@ -151,7 +159,6 @@ class RobotEnvironment(gymnasium.Env[Array, Any]):
         self.action_space = self.vector.single_action_space
         self.metadata = self.metadata | {"render_fps": round(1 / task.spec.control_dt)}
         self.render_mode = render_mode
-        self._renderer: Any = None
 
     def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Array, Info]:
         super().reset(seed=seed)
@@ -164,23 +171,10 @@ class RobotEnvironment(gymnasium.Env[Array, Any]):
         return frames[0], float(reward[0]), bool(terminated[0]), bool(truncated[0]), {k: v[0] for k, v in info.items()}
 
     def render(self) -> Any:
-        if self.render_mode is None:
-            return None
-        robots, base = self.vector.robots, self.vector.task.robot.base
-        self._renderer = self._renderer or mujoco.Renderer(robots.model, 360, 480)
-        data, camera = robots.batch.get_data(0), mujoco.MjvCamera()
-        mujoco.mj_forward(robots.model, data)
-        mujoco.mjv_defaultFreeCamera(robots.model, camera)
-        camera.elevation = -12
-        if base is not None:
-            camera.lookat, camera.azimuth = data.subtree_com[base], 110
-        self._renderer.update_scene(data, camera)
-        return self._renderer.render()
+        return None if self.render_mode is None else self.vector.robots.render()
 
     def close(self) -> None:
-        if self._renderer is not None:
-            self._renderer.close()
-            self._renderer = None
+        self.vector.robots.close()
 
 
 def _action_space(task: RobotTask) -> gymnasium.Space[Any]:

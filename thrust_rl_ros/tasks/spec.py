@@ -81,13 +81,13 @@ class Randomisation(Section):
 
 
 class TaskSpec(Section):
-    """A robot, the contract of its policy, and what that policy is paid for."""
+    """A robot, the contract of its policy, and that policy's rewards."""
 
     robot: str = Field(min_length=1, max_length=4096)
     keyframe: str = ""
     physics_dt: float = Field(default=0.005, ge=1e-4, le=1)
     episode_seconds: float = Field(default=20.0, gt=0, le=3600)
-    policy: dict[str, Any]
+    policy: dict[str, Any] = Field(default_factory=dict)
     commands: Commands = Commands()
     feet: list[Name] = Field(default_factory=list, max_length=64)
     gait: Gait | None = None

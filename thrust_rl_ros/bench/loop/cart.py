@@ -97,6 +97,6 @@ def _has_failed(robot: SimulatedRobot) -> bool:
 
 def _time_upright(policy: Path, scale: float) -> float:
     recipe = load_recipe(_RECIPE, [f"start={policy}", "from_bags=null"])
-    problem, count = make_env_factory(recipe), max(2, round(_EPISODES * scale))
-    episodes = evaluate(read_start(recipe, problem, problem.inputs).policy, problem, count, _SEED, lambda *_: None)
-    return statistics.fmean(episode.length for episode in episodes) * problem.tables.spec.control_dt
+    factory, count = make_env_factory(recipe), max(2, round(_EPISODES * scale))
+    episodes = evaluate(read_start(recipe, factory, factory.inputs).policy, factory, count, _SEED, lambda *_: None)
+    return statistics.fmean(episode.length for episode in episodes) * factory.tables.spec.control_dt

@@ -6,14 +6,13 @@ from xml.etree import ElementTree
 import numpy as np
 
 from thrust_rl_ros.learn.envs.factory import make_env_factory
-from thrust_rl_ros.learn.envs.vec_env import Step
+from thrust_rl_ros.learn.envs.vec_env import StepReport
 from thrust_rl_ros.learn.recipe_file import load_recipe
 from thrust_rl_ros.learn.runner.evaluation import evaluate
 from thrust_rl_ros.learn.runner.warm_start import read_start
 from thrust_rl_ros.sim.model import NUMERICS, VERSION
 from thrust_rl_ros.sim.robot import Noise
 from thrust_rl_ros.utils.files import shipped, write_atomically
-from thrust_rl_ros.utils.types import Array
 
 NOISE = Noise(joint_position=0.002, joint_velocity=0.1, orientation=0.005, angular_velocity=0.03, linear_velocity=0.05)
 PHYSICS_DT = 0.005
@@ -48,12 +47,12 @@ def score(policy: Path, robot: Path, episodes: int, seed: int = 0) -> dict[str, 
         "task.privileged=[linear_velocity,command]",
     ]
     recipe = load_recipe("quadruped_ppo", [*overrides, "ppo.mirror=false", "task.rewards={alive: 1}"])
-    problem, errors = make_env_factory(recipe), []
+    factory, errors = make_env_factory(recipe), []
 
-    def on_step(actions: Array, step: Step) -> None:
+    def on_step(step: StepReport) -> None:
         seen = step.info["privileged"][step.valid]
         errors.append(np.linalg.norm(seen[:, :2] - seen[:, 3:5], axis=1))
 
-    ended = evaluate(read_start(recipe, problem, problem.inputs + 6).policy, problem, episodes, _SEED + seed, on_step)
+    ended = evaluate(read_start(recipe, factory, factory.inputs + 6).policy, factory, episodes, _SEED + seed, on_step)
     falls = sum(episode.terminated for episode in ended)
     return {"error": float(np.concatenate(errors).mean()), "falls": falls, "episodes": episodes}

@@ -61,9 +61,8 @@ def bench_cartpole(
 
 def _time_stable_baselines(recipe: Recipe) -> Timing:
     with torch_as_ours(recipe), closing(_environments(recipe)) as environments:
-        settings = recipe.ppo if recipe.algorithm == "ppo" else recipe.dqn
-        rate = settings.learning_rate
-        make = _ppo if recipe.algorithm == "ppo" else _dqn
+        settings: Any = recipe.learning
+        rate, make = settings.learning_rate, {"ppo": _ppo, "dqn": _dqn}[recipe.algorithm]
         model = make(recipe)(
             "MlpPolicy",
             environments,

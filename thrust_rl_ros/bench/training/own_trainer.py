@@ -28,7 +28,7 @@ def rollout_size(recipe: Recipe) -> int:
 
 def untimed_steps(recipe: Recipe) -> int:
     """Return the steps of the start-up, which lasts until either side has made its first update."""
-    warm_up = _WARM_UP_MARGIN * recipe.dqn.warm_up if recipe.algorithm == "dqn" else 0
+    warm_up = _WARM_UP_MARGIN * getattr(recipe.learning, "warm_up", 0)
     return (1 + int(warm_up // rollout_size(recipe))) * rollout_size(recipe)
 
 

@@ -16,12 +16,12 @@ import torch
 from thrust_rl_ros.bench.rounds import alternate
 from thrust_rl_ros.bench.training.race import Timing, figures_of, require_steps
 from thrust_rl_ros.learn.envs.factory import make_env_factory
-from thrust_rl_ros.learn.envs.vec_env import VecEnv
+from thrust_rl_ros.learn.envs.host_env import HostEnv
 from thrust_rl_ros.learn.recipe import Recipe
 from thrust_rl_ros.learn.recipe_file import load_recipe
 from thrust_rl_ros.learn.runner.trainer import torch_threads
 from thrust_rl_ros.learn.runner.warm_start import read_start
-from thrust_rl_ros.sim.backends.mujoco_cpu import batch_class
+from thrust_rl_ros.sim.backends.mujoco_cpu import MujocoCpu, batch_class
 from thrust_rl_ros.sim.environment import Info, RobotEnvironments
 from thrust_rl_ros.sim.task import RobotTask
 from thrust_rl_ros.utils.files import shipped
@@ -73,6 +73,8 @@ class _Tally:
 class _Shadowed(RobotEnvironments):
     """Beside the task runs a batch without sensors, which is handed the same states, dynamics and controls."""
 
+    robots: MujocoCpu
+
     def __init__(self, task: RobotTask, count: int) -> None:
         super().__init__(task, count, threads=1)
         model = copy.copy(self.robots.model)
@@ -114,11 +116,11 @@ def _own_fields(batch: Any) -> dict[str, Array]:
 def _walk(recipe: Recipe, steps: int) -> tuple[Timing, Timing]:
     assert recipe.task is not None
     robots = _Shadowed(RobotTask(recipe.task), recipe.num_envs)
-    problem = replace(make_env_factory(recipe), make=lambda count: robots)
+    factory = replace(make_env_factory(recipe), make=lambda count: robots)
     with torch_threads(1):
-        environments = VecEnv(problem, recipe.num_envs, torch.device("cpu"), recipe.seed)
-        policy = read_start(recipe, problem, environments.observations.shape[1]).policy
+        environments = HostEnv(factory, recipe.num_envs, torch.device("cpu"), recipe.seed)
+        policy = read_start(recipe, factory, environments.observations.shape[1]).policy
         robots.spread_episodes()
         for _ in range(math.ceil(steps / recipe.num_envs)):
-            environments.step(policy.forward(environments.observations).numpy())
+            environments.step(policy.forward(environments.observations)[0])
     return robots.ours.timing(), robots.baseline.timing()

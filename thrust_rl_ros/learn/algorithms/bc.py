@@ -1,79 +1,73 @@
 """Behaviour cloning: a network learns to give the recorded actions."""
 
 import math
-from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional
 
+from thrust_rl_ros.learn.algorithms.base import Algorithm, TrainingSetup
 from thrust_rl_ros.learn.algorithms.optimiser import Optimiser
 from thrust_rl_ros.learn.distributed import ProcessGroup
-from thrust_rl_ros.learn.envs.factory import EnvFactory
-from thrust_rl_ros.learn.models.mlp import Mlp, Normaliser, Policy
+from thrust_rl_ros.learn.metrics.built_in import update_metric
+from thrust_rl_ros.learn.metrics.registry import Metric
+from thrust_rl_ros.learn.models.normaliser import Normaliser
 from thrust_rl_ros.learn.recipe import Recipe
 from thrust_rl_ros.learn.seeding import derive_seed, seeded
-from thrust_rl_ros.learn.storage.bag_buffer import BagBuffer, BagSplit
+from thrust_rl_ros.learn.storage.bag_buffer import BagBuffer
+from thrust_rl_ros.learn.storage.rollout import Rollout
 
 
-class BehaviourCloning(nn.Module):
-    """It needs neither rewards nor probabilities, so it takes the log of any controller."""
+class BehaviourCloning(Algorithm):
+    """Regression on recorded actions. It needs neither rewards nor probabilities, so it can clone any controller."""
 
-    def __init__(
-        self, recipe: Recipe, problem: EnvFactory, observation_size: int, ranks: ProcessGroup, logs: BagSplit
-    ) -> None:
-        super().__init__()
+    kept_policy = "the closest clone"
+
+    def __init__(self, setup: TrainingSetup) -> None:
+        super().__init__(setup)
+        assert setup.bags is not None
+        recipe = setup.recipe
         self.settings = settings = recipe.bc
-        self._logs, self._is_discrete = logs, problem.actions.discrete
-        self._updates = math.ceil(recipe.num_envs * settings.rollout_steps / settings.batch_size)
+        self._bags, self._is_discrete = setup.bags, setup.factory.actions.discrete
+        self._steps = math.ceil(recipe.num_envs * settings.rollout_steps / settings.batch_size)
         self.random = seeded(derive_seed(recipe.seed, "cloning"))
-        weights = seeded(derive_seed(recipe.seed, "weights"))
-        network = Mlp(problem.inputs, problem.actions.outputs, recipe.network, 0.01, weights)
-        self.policy = Policy(Normaliser(observation_size, recipe.network.normalise), network)
-        self.to(ranks.device)
-        self.optimiser = Optimiser(self.parameters(), settings.learning_rate, settings.max_gradient_norm, ranks)
-        self._ranks = ranks
+        self.policy = setup.make_policy(0.01, seeded(derive_seed(recipe.seed, "weights")))
+        self.to(self.group.device)
+        self.optimiser = Optimiser(self.parameters(), settings.learning_rate, settings.max_gradient_norm, self.group)
 
-    def learn(self, rollout: None, progress: float) -> dict[str, float]:
-        """Update on steps drawn from the bags, and return figures about it. `progress` runs from 0 to 1."""
-        log = self._logs.training
-        show_log(self.policy.normaliser, log, self._ranks)
-        self.optimiser.rate = self.settings.learning_rate * (1 - progress)
-        losses = []
-        for places in log.draw(1, self._updates * self.settings.batch_size, self.random)[0].chunk(self._updates):
-            if self.optimiser.step(loss := self._loss(log, places)):
+    def update(self, rollout: Rollout | None, progress: float) -> dict[str, float]:
+        buffer = self._bags.training
+        fit_normaliser(self.policy.normaliser, buffer, self.group)
+        self.optimiser.learning_rate = self.settings.learning_rate * (1 - progress)
+        [drawn], losses = buffer.draw(1, self._steps * self.settings.batch_size, self.random), []
+        for indices in drawn.chunk(self._steps):
+            loss = self._loss(buffer, indices)
+            if self.optimiser.step(loss):
                 losses.append(loss.detach())
-        figures = {"cloning_loss": float(torch.stack(losses).mean())} if losses else {}
-        return figures | ({"held_out_cloning_loss": self.held_out_loss()} if self._logs.held_out else {})
+        metrics = {"cloning_loss": float(torch.stack(losses).mean())} if losses else {}
+        return metrics | ({"held_out_cloning_loss": self.held_out_loss()} if self._bags.held_out else {})
+
+    def _loss(self, buffer: BagBuffer, indices: Tensor) -> Tensor:
+        outputs, _ = self.policy.forward(buffer.observations(indices))
+        compare = functional.cross_entropy if self._is_discrete else functional.mse_loss
+        return compare(outputs, buffer.actions(indices))
 
     @torch.no_grad()
     def held_out_loss(self) -> float:
-        """Return the loss on episodes that are not learnt from; without any, zero."""
-        log = self._logs.held_out
-        return float(self._loss(log, log.probe()[0])) if log else 0.0
+        buffer = self._bags.held_out
+        return float(self._loss(buffer, buffer.probe()[0])) if buffer else 0.0
 
-    def shared_state(self) -> dict[str, Any]:
-        """Return what a checkpoint keeps once."""
-        return {"networks": self.state_dict(), "optimiser": self.optimiser.state()}
-
-    def own_state(self) -> dict[str, Any]:
-        """Return what a checkpoint keeps for each rank."""
-        return {"random": self.random.get_state()}
-
-    def restore(self, shared: dict[str, Any], own: dict[str, Any] | None) -> None:
-        """Go on from a checkpoint."""
-        self.load_state_dict(shared["networks"])
-        self.optimiser.restore(shared["optimiser"])
-        if own is not None:
-            self.random.set_state(own["random"])
-
-    def _loss(self, log: BagBuffer, places: Tensor) -> Tensor:
-        compare = functional.cross_entropy if self._is_discrete else functional.mse_loss
-        return compare(self.policy.forward(log.observations(places)), log.actions(places))
+    @classmethod
+    def metrics(cls, recipe: Recipe) -> list[Metric]:
+        meaning = "The squared error of the actions, or for a table their cross-entropy."
+        return [
+            update_metric("cloning_loss", meaning, "", "lower"),
+            update_metric("held_out_cloning_loss", "The same on the bags' held-out episodes.", "", "lower"),
+        ]
 
 
-def show_log(normaliser: Normaliser, log: BagBuffer, ranks: ProcessGroup) -> None:
-    """Give a normaliser that has seen nothing yet the whole of a log."""
+def fit_normaliser(normaliser: Normaliser, buffer: BagBuffer, group: ProcessGroup) -> None:
+    """Show every recorded observation to a normaliser that has seen nothing yet."""
     if not normaliser.count:
-        for places in log.blocks():
-            normaliser.update(log.observations(places), ranks)
+        for indices in buffer.blocks():
+            normaliser.update(buffer.observations(indices), group)

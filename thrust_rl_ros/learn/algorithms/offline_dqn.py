@@ -1,56 +1,63 @@
 """DQN on recorded steps, alone or beside the simulator's replay."""
 
-from collections.abc import Iterator
-
 import torch
 from torch import Tensor
 
-from thrust_rl_ros.learn.algorithms.bc import show_log
-from thrust_rl_ros.learn.algorithms.dqn import Batch, Dqn
-from thrust_rl_ros.learn.distributed import ProcessGroup
-from thrust_rl_ros.learn.envs.factory import EnvFactory
-from thrust_rl_ros.learn.losses import conservative_loss, gather_q, mean_huber_loss
+from thrust_rl_ros.learn.algorithms.base import TrainingSetup
+from thrust_rl_ros.learn.algorithms.bc import fit_normaliser
+from thrust_rl_ros.learn.algorithms.dqn import Dqn, QLoss
+from thrust_rl_ros.learn.losses import conservative_loss
+from thrust_rl_ros.learn.metrics.built_in import update_metric
+from thrust_rl_ros.learn.metrics.registry import Metric
 from thrust_rl_ros.learn.recipe import Recipe
-from thrust_rl_ros.learn.storage.bag_buffer import BagBuffer, BagSplit
+from thrust_rl_ros.learn.storage.bag_buffer import BagBuffer
 from thrust_rl_ros.learn.storage.replay_buffer import n_step_transitions
 from thrust_rl_ros.learn.storage.rollout import Rollout
 
 
 class OfflineDqn(Dqn):
-    """A log cannot correct too high a Q for an action that it lacks, so a conservative term holds those down."""
+    """DQN with the term of conservative Q-learning (Kumar et al., 2020) on recorded steps.
 
-    def __init__(
-        self, recipe: Recipe, problem: EnvFactory, observation_size: int, ranks: ProcessGroup, logs: BagSplit
-    ) -> None:
-        super().__init__(recipe, problem, observation_size, ranks)
-        self._logs, self._share, self._weight = logs, recipe.bag_share, recipe.from_bags.conservative_weight
+    A recording cannot correct too high a Q for an action that it lacks, so that term holds those down.
+    """
 
-    def learn(self, rollout: Rollout | None, progress: float) -> dict[str, float]:
-        """Update on steps drawn from the bags, and on the replay if the simulator runs too."""
-        show_log(self.policy.normaliser, self._logs.training, self._ranks)
-        figures = self._descend(progress) if rollout is None else super().learn(rollout, progress)
+    kept_policy = "the last policy"
+
+    def __init__(self, setup: TrainingSetup) -> None:
+        super().__init__(setup)
+        assert setup.bags is not None
+        self._bags, self._share = setup.bags, setup.recipe.bag_share
+        self._conservative_weight = setup.recipe.from_bags.conservative_weight
+
+    def update(self, rollout: Rollout | None, progress: float) -> dict[str, float]:
+        training, held_out = self._bags.training, self._bags.held_out
+        fit_normaliser(self.policy.normaliser, training, self.group)
+        metrics = self._run_steps(progress) if rollout is None else super().update(rollout, progress)
         with torch.no_grad():
-            log, held_out = self._logs.training, self._logs.held_out
-            figures["conservative_loss"] = float(self._losses(log, self._draw(log))[1])
+            metrics["conservative_loss"] = float(self._recorded_losses(training)[1])
             if held_out:
-                figures["held_out_q_loss"] = float(self._losses(held_out, self._draw(held_out))[0])
-        return figures
+                metrics["held_out_q_loss"] = float(self._recorded_losses(held_out)[0].loss)
+        return metrics
 
-    def _step(
-        self, batches: Iterator[Batch], other: tuple[Tensor, float] | None = None
-    ) -> tuple[Tensor, Tensor] | None:
-        q_loss, conservative, q_values = self._losses(self._logs.training, self._draw(self._logs.training))
-        loss = q_loss.add(conservative, alpha=self._weight)
+    def _step(self, beta: float, other_loss: Tensor | None = None, other_share: float = 0.0) -> QLoss | None:
+        recorded, conservative = self._recorded_losses(self._bags.training)
+        total = recorded.loss + self._conservative_weight * conservative
         if self._share < 1:
-            return super()._step(batches, (loss, self._share))
-        return (q_loss.detach(), q_values.detach()) if self.optimiser.step(loss) else None
+            return super()._step(beta, total, self._share)
+        return recorded if self.optimiser.step(total) else None
 
-    def _draw(self, log: BagBuffer) -> Tensor:
-        return log.draw(self.settings.n_step, self.settings.batch_size, self.random)
+    def _recorded_losses(self, buffer: BagBuffer) -> tuple[QLoss, Tensor]:
+        """Draw a batch, and return its Huber loss and its conservative term."""
+        settings = self.settings
+        indices = buffer.draw(settings.n_step, settings.batch_size, self.random)
+        batch = n_step_transitions(buffer.rollout(indices), settings.n_step, settings.discount)
+        loss = self._loss(batch)
+        return loss, conservative_loss(loss.all_q, batch.actions)
 
-    def _losses(self, log: BagBuffer, places: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        batch = n_step_transitions(log.rollout(places), self.settings.n_step, self.settings.discount)
-        all_q = self.policy.forward(batch.observations)
-        q_values = gather_q(all_q, batch.actions)
-        q_loss = mean_huber_loss(q_values - self._targets(batch), self.settings.huber_delta, None)
-        return q_loss, conservative_loss(all_q, batch.actions), q_values
+    @classmethod
+    def metrics(cls, recipe: Recipe) -> list[Metric]:
+        return [
+            *super().metrics(recipe),
+            update_metric("conservative_loss", "The conservative term, before its weight."),
+            update_metric("held_out_q_loss", "The mean Huber loss on the bags' held-out episodes.", "", "lower"),
+        ]

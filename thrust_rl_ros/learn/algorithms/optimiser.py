@@ -1,4 +1,4 @@
-"""One gradient step: averaged over ranks, shortened, and skipped if it is not finite."""
+"""One gradient step: averaged over processes, clipped, and skipped if it is not finite."""
 
 import math
 import time
@@ -11,87 +11,62 @@ from torch import Tensor, nn
 from thrust_rl_ros.learn.distributed import ProcessGroup
 
 ADAM_EPSILON = 1e-6
-_ADAM: dict[str, Any] = {"beta1": 0.9, "beta2": 0.999, "eps": ADAM_EPSILON, "weight_decay": 0.0}
-_ADAM |= {"amsgrad": False, "maximize": False}
-_ONE = torch.tensor(1.0)  # Quicker to add than a Python number.
+# Adam's state, by the names that checkpoints give it.
+_MOMENTS = {"first": "exp_avg", "second": "exp_avg_sq", "step": "step"}
 
 
 class Optimiser:
-    """Adam. The parameters become views of one vector, so that each part of a step is a single operation.
+    """torch's Adam, with gradient clipping and a guard against values that are not finite.
 
-    `gradients` holds each parameter's part of another vector, for a learner that works them out without autograd.
+    The parameters become views of one vector, so averaging over processes, clipping and Adam are one operation each.
+    `taken` and `skipped` count the steps, and `last_step` is the monotonic time of the last (s).
     """
 
-    def __init__(self, parameters: Iterable[nn.Parameter], rate: float, max_norm: float, ranks: ProcessGroup) -> None:
+    def __init__(
+        self, parameters: Iterable[nn.Parameter], learning_rate: float, max_norm: float, group: ProcessGroup
+    ) -> None:
         self._parameters = list(parameters)
         self._vector = nn.utils.parameters_to_vector(self._parameters).detach()
         # Machines with different maths libraries draw slightly different weights from one seed.
-        self._vector.copy_(ranks.from_writer(self._vector.cpu))
+        self._vector.copy_(group.from_writer(self._vector.cpu))
         nn.utils.vector_to_parameters(self._vector, self._parameters)
-        # The kernel needs none of the bookkeeping of the Adam class, nor the compiler that the class imports.
-        self._moments = {name: torch.zeros_like(self._vector) for name in ("first", "second")}
-        self._moments["step"] = self._vector.new_zeros(())
-        # The loss rides along at the end as a zero, which it is only if it is finite.
-        self._checked_gradient = self._vector.new_zeros(len(self._vector) + 1)
-        self._gradient, self._loss_check = self._checked_gradient[:-1], self._checked_gradient[-1]
-        parts = torch.split(self._gradient, [parameter.numel() for parameter in self._parameters])
-        self.gradients: dict[Tensor, Tensor] = {
-            parameter: part.view_as(parameter) for parameter, part in zip(self._parameters, parts, strict=True)
-        }
-        self._max_norm, self._ranks = max_norm, ranks
-        self.rate = rate
+        self._adam = torch.optim.Adam([self._vector], learning_rate, eps=ADAM_EPSILON, fused=True)
+        self.reset_moments()
+        self._max_norm, self._group = max_norm, group
+        self.learning_rate = learning_rate
         self.taken = 0
         self.skipped = 0
         self.last_step = time.monotonic()
 
     def step(self, loss: Tensor) -> bool:
-        """Descend on a loss that autograd has followed. See `descend`."""
-        self._checked_gradient.copy_(self._differentiate(loss))
-        return self.descend()
-
-    def cleared_gradients(self) -> dict[Tensor, Tensor]:
-        """Return `gradients`, all zero."""
-        self._checked_gradient.zero_()
-        return self.gradients
-
-    def check(self, loss: Tensor) -> None:
-        """Have the next descent skipped if the loss behind `gradients` is not finite."""
-        torch.sub(loss, loss, out=self._loss_check)
-
-    def blend(self, loss: Tensor, share: float) -> None:
-        """Make `gradients` those of a mixture, with that share of a loss that autograd has followed."""
-        self._checked_gradient.lerp_(self._differentiate(loss), share)
-
-    def descend(self) -> bool:
-        """Follow `gradients`, and return True. If any rank's loss or gradient is not finite, change nothing."""
+        """Descend on a loss, and return True. If any process's loss or gradient is not finite, change nothing."""
         self.last_step = time.monotonic()
-        norm = float(torch.linalg.vector_norm(self._ranks.reduce(self._checked_gradient))) / self._ranks.count
+        parts = torch.autograd.grad(loss, self._parameters, materialize_grads=True)
+        # The last value is zero if the loss is finite, and otherwise spoils the norm in every process.
+        summed = self._group.reduce(torch.cat([part.reshape(-1) for part in (*parts, loss.detach() * 0.0)]))
+        norm = float(torch.linalg.vector_norm(summed)) / self._group.count
         if not math.isfinite(norm):
             self.skipped += 1
             return False
-        if (factor := self._max_norm / max(norm, self._max_norm) / self._ranks.count) != 1:
-            self._gradient.mul_(factor)
-        first, second, step = self._moments.values()
-        step.add_(_ONE)
-        torch._fused_adam_([self._vector], [self._gradient], [first], [second], [], [step], lr=self.rate, **_ADAM)
+        self._vector.grad = summed[:-1].mul_(self._max_norm / max(norm, self._max_norm) / self._group.count)
+        self._adam.param_groups[0]["lr"] = self.learning_rate
+        self._adam.step()
         self.taken += 1
         return True
 
-    def forget(self) -> None:
-        """Start Adam's moments anew."""
-        for moment in self._moments.values():
-            moment.zero_()
+    def reset_moments(self) -> None:
+        """Start Adam's moments, and its count of steps, from zero."""
+        state = {name: torch.zeros_like(self._vector) for name in ("exp_avg", "exp_avg_sq")} | {"step": torch.zeros(())}
+        self._adam.load_state_dict(self._adam.state_dict() | {"state": {0: state}})
 
     def state(self) -> dict[str, Any]:
         """Return what a checkpoint keeps."""
-        return {"moments": self._moments, "rate": self.rate, "taken": self.taken, "skipped": self.skipped}
+        moments = {name: self._adam.state[self._vector][key] for name, key in _MOMENTS.items()}
+        return {"moments": moments, "rate": self.learning_rate, "taken": self.taken, "skipped": self.skipped}
 
     def restore(self, state: dict[str, Any]) -> None:
         """Go on from `state`."""
-        for name, moment in self._moments.items():
+        # A copy in place refuses moments of another size, which Adam's own loading would take.
+        for name, moment in self.state()["moments"].items():
             moment.copy_(state["moments"][name])
-        self.rate, self.taken, self.skipped = state["rate"], state["taken"], state["skipped"]
-
-    def _differentiate(self, loss: Tensor) -> Tensor:
-        parts = [*torch.autograd.grad(loss, self._parameters, materialize_grads=True), loss.detach() * 0.0]
-        return torch.cat([part.reshape(-1) for part in parts])
+        self.learning_rate, self.taken, self.skipped = state["rate"], state["taken"], state["skipped"]

@@ -1,8 +1,8 @@
-"""What is to be learnt: a Gymnasium id or a robot task, behind one description."""
+"""A Gymnasium id or a robot task, behind one description."""
 
 import warnings
-from collections.abc import Callable
-from contextlib import closing
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
@@ -27,7 +27,10 @@ _STEPS_WITHOUT_A_LIMIT = 10_000
 
 
 class ActionSpace:
-    """From the network's actions to an environment's. Between finite bounds, -1 and 1 stand for those bounds."""
+    """An environment's action space, and the conversion of the network's actions into it.
+
+    If it is `scaled`, -1 and 1 stand for the finite bounds of a Box.
+    """
 
     def __init__(self, space: spaces.Space[Any], scaled: bool) -> None:
         self.space = space
@@ -45,7 +48,7 @@ class ActionSpace:
             raise InputError(f"its actions are {space}. Wrap it so that they are Discrete, or a Box of floats.")
 
     def for_environment(self, actions: Array) -> Array:
-        """Convert a batch."""
+        """Convert `actions`: (environments, outputs), or (environments,) indices if they are discrete."""
         if self.discrete:
             return actions + self.first
         if self.scaled:
@@ -55,7 +58,10 @@ class ActionSpace:
 
 @dataclass(frozen=True)
 class EnvFactory:
-    """`make` gives that many environments. `digest` changes with the robot's file."""
+    """What a run needs to know of its environment, and `make`, which gives that many copies of it.
+
+    `digest` changes with the robot's files.
+    """
 
     tables: ObservationTables
     actions: ActionSpace
@@ -83,19 +89,20 @@ class EnvFactory:
 
 
 def make_env_factory(recipe: Recipe) -> EnvFactory:
-    """Check that the recipe's environment exists and suits its algorithm."""
-    subject = (
-        error_context("task") if recipe.task else error_context(f"environment '{recipe.environment}'", "environment")
-    )
-    with recipe.locating_errors(), subject:
-        problem = _robot_problem(recipe) if recipe.task else _gymnasium_problem(recipe)
-        if recipe.algorithm == "dqn" and not problem.actions.discrete:
-            remedy = "give policy.action.table" if recipe.task else "choose another environment"
-            raise InputError(f"its actions are continuous, and DQN needs discrete ones. Use PPO, or {remedy}.")
-    return problem
+    """Check that the recipe's environment exists, and return its factory."""
+    with environment_context(recipe):
+        return _robot_factory(recipe) if recipe.task else _gymnasium_factory(recipe)
 
 
-def _robot_problem(recipe: Recipe) -> EnvFactory:
+@contextmanager
+def environment_context(recipe: Recipe) -> Iterator[None]:
+    """Put the recipe's task or environment, with its line, in front of any InputError."""
+    subject = ("task", "") if recipe.task else (f"environment '{recipe.environment}'", "environment")
+    with recipe.locating_errors(), error_context(*subject):
+        yield
+
+
+def _robot_factory(recipe: Recipe) -> EnvFactory:
     from thrust_rl_ros.sim.environment import RobotEnvironments
     from thrust_rl_ros.sim.symmetry import find_symmetry
     from thrust_rl_ros.sim.task import RobotTask
@@ -116,7 +123,7 @@ def _robot_problem(recipe: Recipe) -> EnvFactory:
     )
 
 
-def _gymnasium_problem(recipe: Recipe) -> EnvFactory:
+def _gymnasium_factory(recipe: Recipe) -> EnvFactory:
     name, options = str(recipe.environment), recipe.environment_options
     probe, native = _probe(name, options)
     with closing(probe):

@@ -4,57 +4,22 @@ from collections.abc import Callable, Mapping
 from operator import itemgetter, methodcaller
 from typing import Any, Literal
 
-from thrust_rl_ros.learn.envs.vec_env import Episode, Step
+from thrust_rl_ros.learn.envs.vec_env import Episode, StepReport
 from thrust_rl_ros.learn.metrics.registry import Metric, Stream
-from thrust_rl_ros.learn.recipe import Recipe
-from thrust_rl_ros.utils.types import Array
 
 Event = Mapping[str, Any]
-_Row = tuple[str, str, str, Literal["higher", "lower"] | None]
-
-_OF_ANY_UPDATE: list[_Row] = [
-    ("steps", "Environment steps so far.", "", None),
-    ("steps_per_second", "Environment steps a second, learning included.", "1/s", "higher"),
-    ("learning_rate", "Adam's rate.", "", None),
-    ("skipped_updates", "Updates, and DQN transitions, dropped so far because they were not finite.", "", "lower"),
-]
-_OF_ALGORITHM: dict[str, list[_Row]] = {
-    "ppo": [
-        ("policy_loss", "The clipped surrogate, negated.", "", None),
-        ("value_loss", "The critic's squared error.", "", "lower"),
-        ("explained_variance", "Share of the returns' variance that the critic foresaw.", "", "higher"),
-        ("entropy", "Entropy of the actions.", "nat", None),
-        ("exploration", "Entropy as a share of the largest, or action noise as a share of the first.", "", None),
-        ("kl", "How far the update moved the policy.", "nat", None),
-        ("clip_fraction", "Share of samples whose ratio was clipped.", "", None),
-    ],
-    "dqn": [
-        ("q_loss", "The mean Huber loss.", "", "lower"),
-        ("q_value", "The mean Q of the actions taken.", "", None),
-        ("epsilon", "Share of random actions.", "", None),
-        ("replay_size", "Transitions in the replay.", "", None),
-    ],
-    "bc": [
-        ("cloning_loss", "The squared error of the actions, or for a table their cross-entropy.", "", "lower"),
-        ("held_out_cloning_loss", "The same on the bags' held-out episodes.", "", "lower"),
-    ],
-}
-_OF_BAGS: dict[str, list[_Row]] = {
-    "ppo": [
-        ("drift", "KL from the policy that acted in the bags.", "nat", None),
-        ("held_out_bag_value_loss", "The critic's squared error on the bags' held-out episodes.", "", "lower"),
-    ],
-    "dqn": [
-        ("conservative_loss", "The conservative term, before its weight.", "", None),
-        ("held_out_q_loss", "The mean Huber loss on the bags' held-out episodes.", "", "lower"),
-    ],
-}
-_HELD_OUT: _Row = ("held_out_value_loss", "The critic's squared error on held-out samples.", "", "lower")
 
 
-def step_event(actions: Array, step: Step) -> Event:
+def update_metric(
+    name: str, description: str, unit: str = "", better: Literal["higher", "lower"] | None = None
+) -> Metric:
+    """Return the metric of a value that an algorithm's update gives under that name."""
+    return Metric(name, Stream.TRAINING_STEP, methodcaller("get", name), description, unit, better)
+
+
+def step_event(report: StepReport) -> Event:
     """Return the event of one step of many environments."""
-    return {"actions": actions, "rewards": step.rewards, "valid": step.valid, "info": step.info}
+    return {"actions": report.actions, "rewards": report.rewards, "valid": report.valid, "info": report.info}
 
 
 def episode_event(episode: Episode) -> Event:
@@ -62,12 +27,16 @@ def episode_event(episode: Episode) -> Event:
     return {"return": episode.total_reward, "length": episode.length, "terminated": episode.terminated}
 
 
-def built_in_metrics(recipe: Recipe, reward_names: list[str]) -> list[Metric]:
-    """Return those that suit a run."""
-    rows = [*_OF_ANY_UPDATE, *_OF_ALGORITHM[recipe.algorithm], *([_HELD_OUT] if recipe.ppo.held_out else [])]
-    rows += _OF_BAGS[recipe.algorithm] if recipe.scores_bags else []
-    rows += _OF_ALGORITHM["bc"] if recipe.clones_first else []
-    metrics = [Metric(row[0], Stream.TRAINING_STEP, methodcaller("get", row[0]), *row[1:]) for row in rows]
+def built_in_metrics(of_algorithm: list[Metric], reward_names: list[str]) -> list[Metric]:
+    """Return the metrics of a run, with those of its algorithm among them."""
+    skipped = "Updates, and DQN transitions, dropped so far because they were not finite."
+    metrics = [
+        update_metric("steps", "Environment steps so far."),
+        update_metric("steps_per_second", "Environment steps a second, learning included.", "1/s", "higher"),
+        update_metric("learning_rate", "Adam's rate."),
+        update_metric("skipped_updates", skipped, "", "lower"),
+        *of_algorithm,
+    ]
     for prefix, steps, ends in (
         ("", Stream.ENVIRONMENT_STEP, Stream.EPISODE_END),
         ("validation_", Stream.VALIDATION_ENVIRONMENT_STEP, Stream.VALIDATION_EPISODE_END),

@@ -14,7 +14,9 @@ from thrust_rl_ros.contract.spec import Statistics
 from thrust_rl_ros.inference.reference import TOLERANCE, as_arguments, policy_bytes
 from thrust_rl_ros.learn.envs.factory import OBSERVATION, EnvFactory
 from thrust_rl_ros.learn.envs.history import ObservationHistory
-from thrust_rl_ros.learn.models.mlp import NORMALISED_BOUND, Normaliser, Policy
+from thrust_rl_ros.learn.models.base import Policy
+from thrust_rl_ros.learn.models.mlp import Mlp
+from thrust_rl_ros.learn.models.normaliser import NORMALISED_BOUND, Normaliser
 from thrust_rl_ros.utils.types import Array
 
 # onnx would write its own newest, which older runtimes refuse.
@@ -22,34 +24,35 @@ IR_VERSION = 8
 OPSET = 17
 
 
-def export_policy(policy: Policy, problem: EnvFactory) -> bytes:
+def export_policy(policy: Policy, factory: EnvFactory) -> bytes:
     """Return the bytes of the policy file."""
     policy = copy.deepcopy(policy).cpu()
-    spec = problem.tables.spec.model_copy(update={"statistics": _statistics(policy.normaliser, problem)})
-    data = policy_bytes(_network(policy, problem), spec)
-    compare_with_torch(decode_policy(data).reference, policy, problem)
+    spec = factory.tables.spec.model_copy(update={"statistics": _statistics(policy.normaliser, factory)})
+    data = policy_bytes(_network(policy, factory), spec)
+    compare_with_torch(decode_policy(data).reference, policy, factory)
     return data
 
 
-def _network(policy: Policy, problem: EnvFactory) -> onnx.ModelProto:
+def _network(policy: Policy, factory: EnvFactory) -> onnx.ModelProto:
     """The graph is a plain chain, so it is written directly: torch's exporters differ from release to release."""
     chain: list[tuple[str, dict[str, Array], dict[str, int]]] = []
-    normaliser, actions = policy.normaliser, problem.actions
+    normaliser, model, actions = policy.normaliser, policy.model, factory.actions
+    assert isinstance(model, Mlp)
     if normaliser.active:
         bound = np.array(NORMALISED_BOUND, dtype=np.float32)
         chain.append(("Sub", {"shift": normaliser.shift[: policy.inputs].numpy()}, {}))
         chain.append(("Mul", {"gain": normaliser.gain[: policy.inputs].numpy()}, {}))
         chain.append(("Clip", {"least": np.asarray(-bound), "most": bound}, {}))
-    for index, (weight, bias) in enumerate(policy.perceptron.layers):
+    for index, (weight, bias) in enumerate(model.layers):
         if index:
-            chain.append((policy.perceptron.activation.capitalize(), {}, {}))
+            chain.append((model.activation.capitalize(), {}, {}))
         layer = {f"weight_{index}": weight.detach().numpy(), f"bias_{index}": bias.detach().numpy()}
         chain.append(("Gemm", layer, {"transB": 1}))
     action = helper.make_tensor_value_info("action", TensorProto.FLOAT, ["batch", actions.outputs])
     if actions.scaled:
         chain += [("Mul", {"reach": actions.reach}, {}), ("Add", {"centre": actions.centre}, {})]
         chain += [("Max", {"low": actions.low}, {}), ("Min", {"high": actions.high}, {})]
-    elif actions.discrete and not problem.is_robot:  # A robot's contract picks the row of its table itself.
+    elif actions.discrete and not factory.is_robot:  # A robot's contract picks the row of its table itself.
         chain += [("ArgMax", {}, {"axis": 1, "keepdims": 0}), ("Add", {"first": np.array(actions.first)}, {})]
         action = helper.make_tensor_value_info("action", TensorProto.INT64, ["batch"])
 
@@ -65,28 +68,30 @@ def _network(policy: Policy, problem: EnvFactory) -> onnx.ModelProto:
     return helper.make_model(graph, ir_version=IR_VERSION, opset_imports=opsets, producer_name="thrust_rl_ros")
 
 
-def _statistics(normaliser: Normaliser, problem: EnvFactory) -> Statistics:
-    """Each column of a frame takes the figures of its newest place in the stacked observation."""
-    index, size = problem.tables.history_index[None], problem.tables.frame_size
+def _statistics(normaliser: Normaliser, factory: EnvFactory) -> Statistics:
+    """Each column of a frame takes the statistics of its newest place in the stacked observation."""
+    index, size = factory.tables.history_index[None], factory.tables.frame_size
     newest_first = np.argsort(index, kind="stable")
-    places = newest_first[np.unique(index[newest_first] % size, return_index=True)[1]]
-    figures = (normaliser.mean, normaliser.variance.sqrt(), normaliser.low, normaliser.high)
-    mean, std, low, high = (values[places].tolist() for values in figures)
+    indices = newest_first[np.unique(index[newest_first] % size, return_index=True)[1]]
+    statistics = (normaliser.mean, normaliser.variance.sqrt(), normaliser.low, normaliser.high)
+    mean, std, low, high = (values[indices].tolist() for values in statistics)
     return Statistics(samples=int(normaliser.count), mean=mean, std=std, low=low, high=high)
 
 
 @torch.no_grad()
-def compare_with_torch(reference: list[ReferenceStep], policy: Policy, problem: EnvFactory) -> None:
+def compare_with_torch(reference: list[ReferenceStep], policy: Policy, factory: EnvFactory) -> None:
     """Run a file's reference sequence through the trainer's history and network, and raise if they differ."""
-    tables, actions = problem.tables, problem.actions
+    tables, actions = factory.tables, factory.actions
     frames, mapping = FrameBuilder(tables), ActionMap(tables.spec, len(reference[0].action))
     history = ObservationHistory(1, tables.term_sizes, tables.depth, tables.spec.history.fill)
     index, observation = history.upload(tables.history_index[None]), torch.zeros(1, len(policy.normaliser.mean))
+    state = None
     for number, step in enumerate(reference):
         history.insert(torch.from_numpy(frames.build(*as_arguments(step.inputs)))[None])
         observation[:, : policy.inputs] = history.gather(index)
-        outputs, exported = policy(observation).numpy(), np.array(step.action)
-        if actions.discrete and not problem.is_robot:
+        computed, state = policy(observation, state)
+        outputs, exported = computed.numpy(), np.array(step.action)
+        if actions.discrete and not factory.is_robot:
             # Rounding may settle a tie either way, so the choice is judged by its score.
             error = outputs.max() - outputs[0, int(exported[0]) - actions.first]
         else:

@@ -9,53 +9,52 @@ import numpy as np
 import torch
 
 from thrust_rl_ros.learn.envs.factory import EnvFactory
-from thrust_rl_ros.learn.envs.vec_env import Episode, Step, VecEnv
-from thrust_rl_ros.learn.models.mlp import Policy
+from thrust_rl_ros.learn.envs.host_env import HostEnv
+from thrust_rl_ros.learn.envs.vec_env import Episode, StepReport, VecEnv
+from thrust_rl_ros.learn.models.base import Policy
 from thrust_rl_ros.learn.seeding import derive_seed
-from thrust_rl_ros.utils.types import Array
 
 _MOST_ROBOTS = 256
 _MOST_ENVIRONMENTS = 25
+_STANDARD_ERRORS = 2.0
 
 
 @torch.no_grad()
 def evaluate(
-    policy: Policy, problem: EnvFactory, episodes: int, seed: int, on_step: Callable[[Array, Step], None]
+    policy: Policy, factory: EnvFactory, episodes: int, seed: int, on_step: Callable[[StepReport], None]
 ) -> list[Episode]:
     """Run that many episodes. The seed decides each, and their order. For `on_step`, only their steps are `valid`."""
     finished: list[Episode] = []
     while len(finished) < episodes:
-        count = min(episodes - len(finished), _MOST_ROBOTS if problem.is_robot else _MOST_ENVIRONMENTS)
+        count = min(episodes - len(finished), _MOST_ROBOTS if factory.is_robot else _MOST_ENVIRONMENTS)
         device = policy.normaliser.mean.device
         # Robots share one random generator, so the restart of one would change the episodes of all.
-        environments = VecEnv(problem, count, device, derive_seed(seed, str(len(finished))), restarts=False)
+        environments = HostEnv(factory, count, device, derive_seed(seed, str(len(finished))), restarts=False)
         try:
-            finished += sorted(_first_episodes(policy, problem, environments, on_step))
+            finished += sorted(_first_episodes(policy, factory, environments, on_step))
         finally:
-            environments.vector.close()
+            environments.close()
     return finished
 
 
 def _first_episodes(
-    policy: Policy, problem: EnvFactory, environments: VecEnv, on_step: Callable[[Array, Step], None]
+    policy: Policy, factory: EnvFactory, environments: VecEnv, on_step: Callable[[StepReport], None]
 ) -> list[Episode]:
     """Each environment gives one episode. Taking those that end first would favour the short ones."""
     running = np.ones(environments.count, dtype=bool)
-    finished = []
-    for _ in range(problem.episode_steps):
-        outputs = policy.forward(environments.observations)
-        actions = (outputs.argmax(-1) if problem.actions.discrete else outputs.nan_to_num_(0.0, 0.0, 0.0)).cpu().numpy()
-        step = environments.step(actions)
-        on_step(actions, step._replace(valid=running.copy()))
-        finished += [episode for episode in step.episodes if running[episode.environment]]
-        running &= ~(step.terminated | step.truncated)
+    finished, state = [], None
+    for _ in range(factory.episode_steps):
+        outputs, state = policy.forward(environments.observations, state)
+        step = environments.step(outputs.argmax(-1) if factory.actions.discrete else outputs.nan_to_num_(0.0, 0.0, 0.0))
+        on_step(step.report._replace(valid=running.copy()))
+        for episode in step.report.episodes:
+            if running[episode.environment]:
+                finished.append(episode)
+                running[episode.environment] = False
         if not running.any():
             break
     unfinished, returns = np.flatnonzero(running).tolist(), environments.returns
-    return finished + [Episode(index, float(returns[index]), problem.episode_steps, False) for index in unfinished]
-
-
-_STANDARD_ERRORS = 2.0
+    return finished + [Episode(index, float(returns[index]), factory.episode_steps, False) for index in unfinished]
 
 
 def compare(old: list[Episode], new: list[Episode], ends_are_failures: bool) -> dict[str, Any]:
@@ -64,11 +63,11 @@ def compare(old: list[Episode], new: list[Episode], ends_are_failures: bool) -> 
     gain, error = _mean_and_error([after.total_reward - before.total_reward for before, after in pairs])
     more_ends, ends_error = _mean_and_error([int(after.terminated) - int(before.terminated) for before, after in pairs])
     fails_more = ends_are_failures and more_ends > _STANDARD_ERRORS * ends_error
-    figures = {"gain": gain, "gain_error": error}
+    values = {"gain": gain, "gain_error": error}
     for name, episodes in (("old", old), ("new", new)):
-        figures[f"{name}_return"] = sum(episode.total_reward for episode in episodes) / len(episodes)
-        figures[f"{name}_terminated"] = statistics.fmean(episode.terminated for episode in episodes)
-    finite = {name: value if math.isfinite(value) else None for name, value in figures.items()}
+        values[f"{name}_return"] = sum(episode.total_reward for episode in episodes) / len(episodes)
+        values[f"{name}_terminated"] = statistics.fmean(episode.terminated for episode in episodes)
+    finite = {name: value if math.isfinite(value) else None for name, value in values.items()}
     return {"is_better": gain > _STANDARD_ERRORS * error and not fails_more, "fails_more": fails_more, **finite}
 
 

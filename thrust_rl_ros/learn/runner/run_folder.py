@@ -15,6 +15,9 @@ from thrust_rl_ros.utils.errors import InputError, error_context, refuse_newer
 from thrust_rl_ros.utils.files import MIB, check_readable, remove_partial_files, write_atomically
 from thrust_rl_ros.utils.yaml_io import format_yaml
 
+FORMAT = "thrust_rl_ros.checkpoint"
+VERSION = 1
+MAX_BYTES = 64 * 1024 * MIB
 # These say where and how loudly a run goes, and not which run it is. Files are known by their digest.
 _MAY_DIFFER = ("device", "threads", "alarms", "metrics", "name", "task.robot", "bags", "start")
 
@@ -112,11 +115,6 @@ def first_difference(wanted: Any, stored: Any, key: str = "") -> str:
         first_difference(wanted.get(name), stored.get(name), f"{key}.{name}".lstrip(".")) for name in wanted | stored
     )
     return next(filter(None, found), "")
-
-
-FORMAT = "thrust_rl_ros.checkpoint"
-VERSION = 1
-MAX_BYTES = 64 * 1024 * MIB
 
 
 def write_checkpoint(path: Path, state: dict[str, Any]) -> None:

@@ -5,30 +5,29 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any
 
 import torch
 
 from thrust_rl_ros.learn.distributed import ProcessGroup, StoppedError, join_process_group
 from thrust_rl_ros.learn.envs.factory import make_env_factory
-from thrust_rl_ros.learn.envs.vec_env import Episode, Step
+from thrust_rl_ros.learn.envs.vec_env import Episode, StepReport
 from thrust_rl_ros.learn.metrics import alarms
 from thrust_rl_ros.learn.metrics.built_in import built_in_metrics, episode_event, step_event
 from thrust_rl_ros.learn.metrics.curves import Curves
 from thrust_rl_ros.learn.metrics.registry import Metric, MetricRegistry, Stream
-from thrust_rl_ros.learn.models.mlp import Policy
+from thrust_rl_ros.learn.models.base import Policy
 from thrust_rl_ros.learn.models.onnx_export import export_policy
 from thrust_rl_ros.learn.recipe import Recipe
 from thrust_rl_ros.learn.runner.evaluation import compare, evaluate, verdict
 from thrust_rl_ros.learn.runner.run_folder import RunFolder, difference_between, write_checkpoint
 from thrust_rl_ros.learn.runner.training_state import TrainingState, mean_return
+from thrust_rl_ros.learn.runner.warm_start import with_start_defaults
 from thrust_rl_ros.learn.seeding import derive_seed
 from thrust_rl_ros.learn.storage.rollout import collect
 from thrust_rl_ros.utils.errors import InputError, one_line
 from thrust_rl_ros.utils.files import write_atomically
 from thrust_rl_ros.utils.plugins import load_plugin
 from thrust_rl_ros.utils.status import Level, Status
-from thrust_rl_ros.utils.types import Array
 
 _SECONDS_BETWEEN_CHECKPOINTS = 60.0
 _SECONDS_BETWEEN_PICTURES = 120.0
@@ -39,7 +38,10 @@ _VALIDATION = (Stream.VALIDATION_ENVIRONMENT_STEP, Stream.VALIDATION_EPISODE_END
 
 
 class Requests:
-    """Set from any thread, and met between two updates. The trainer clears `save` when it begins to write."""
+    """Flags that pause, save or stop a run. Set them from any thread; they are met between two updates.
+
+    The trainer clears `save` when it begins to write.
+    """
 
     def __init__(self) -> None:
         self.pause, self.save, self.stop = threading.Event(), threading.Event(), threading.Event()
@@ -48,25 +50,25 @@ class Requests:
 class Trainer:
     """One run in one folder. Make it with `open_trainer`. `state` and `statuses` may be read from any thread."""
 
-    def __init__(self, recipe: Recipe, folder: RunFolder, ranks: ProcessGroup, metrics: Iterable[Metric]) -> None:
-        self.recipe, self.folder, self.ranks = recipe, folder, ranks
+    def __init__(self, recipe: Recipe, folder: RunFolder, group: ProcessGroup, metrics: Iterable[Metric]) -> None:
+        self.recipe, self.folder, self.group = recipe, folder, group
         self.requests = Requests()
-        self.problem = make_env_factory(recipe)
-        self.registry = MetricRegistry()
+        self.factory = make_env_factory(recipe)
         installed = [load_plugin("metrics", name) for name in recipe.metrics]
-        for metric in (*built_in_metrics(recipe, self.problem.reward_names), *installed, *metrics):
-            self.registry.register(metric)
-        (first_recipe, first_digest), *others = ranks.gather((recipe, self.problem.digest))
+        (first_recipe, first_digest), *others = group.gather((recipe, self.factory.digest))
         for other, digest in others:
             difference = difference_between(first_recipe, other)
             if difference or digest != first_digest:
                 difference = difference or "robot file differs"
                 raise InputError(f"one process has another run, whose {difference}. Give all the same files.")
-        self.run = TrainingState(recipe, self.problem, ranks)
-        if len(set(ranks.gather(self.run.digest))) > 1:
+        self.run = TrainingState(recipe, self.factory, group)
+        if len(set(group.gather(self.run.digest))) > 1:
             raise InputError("one process has another start. Give all the same files.")
+        self.registry = MetricRegistry()
+        for metric in (*built_in_metrics(self.run.metrics(), self.factory.reward_names), *installed, *metrics):
+            self.registry.register(metric)
         self.state, self.note = "starting", ""
-        self.remarks = [*self.run.safeguards.notes, *(self.run.logs.notes if self.run.logs else [])]
+        self.remarks = [*self.run.safeguards.notes, *(self.run.bags.notes if self.run.bags else [])]
         self.saves_begun = self.saves_done = 0
         self._curves: Curves | None = None
         self._failed_rollouts = 0
@@ -76,7 +78,7 @@ class Trainer:
 
     def train(self, on_update: Callable[[], None] = lambda: None) -> None:
         """Train until the run is finished or asked to stop. `on_update` is called after each update."""
-        progress, is_writer = self.run.progress, self.ranks.rank == 0
+        progress, is_writer = self.run.progress, self.group.rank == 0
         if is_writer and progress.best_step is not None and not (progress.finished and self.folder.policy.exists()):
             self._export()  # The run may have been killed between its checkpoint and its export.
         if not progress.finished:
@@ -96,12 +98,12 @@ class Trainer:
     def statuses(self) -> list[Status]:
         """Return the run's report."""
         progress = self.run.progress
-        facts: dict[str, object] = {"recipe": self.recipe.name, "folder": self.folder.path, "device": self.ranks.device}
+        facts: dict[str, object] = {"recipe": self.recipe.name, "folder": self.folder.path, "device": self.group.device}
         facts |= {"steps": progress.steps, "total_steps": self.recipe.steps, "checkpoint_step": self.saved_step}
         facts |= {"best_step": progress.best_step, "best_validation_return": progress.validation_return}
         facts |= {"test_return": progress.test_return, "note": self.note or None}
         run = Status("Run", Level.OK, self.state, {key: value for key, value in facts.items() if value is not None})
-        return [run, *alarms.stream_statuses(self.registry), *self._alarms(), *self._about_inputs()]
+        return [run, *alarms.stream_statuses(self.registry), *self._alarms(), *self._input_statuses()]
 
     def problems(self) -> list[Status]:
         """Return the statuses that are not OK."""
@@ -116,12 +118,12 @@ class Trainer:
             alarms.updates_status(self.run.learner.optimiser.skipped, self._failed_rollouts),
         ]
 
-    def _about_inputs(self) -> list[Status]:
+    def _input_statuses(self) -> list[Status]:
         statuses = []
         if warning := self.run.safeguards.warning:
             statuses.append(Status("Safeguards", Level.WARN, warning, {}))
-        if self.run.logs:
-            *notes, summary = self.run.logs.notes
+        if self.run.bags:
+            *notes, summary = self.run.bags.notes
             statuses.append(Status("Bags", Level.OK, summary, {f"note_{n}": note for n, note in enumerate(notes, 1)}))
         if comparison := self.run.progress.comparison:
             level, text = (
@@ -132,7 +134,7 @@ class Trainer:
         return statuses
 
     def _resume(self) -> None:
-        state = self.ranks.from_writer(lambda: self.folder.claim(self.recipe, self.run.digest))
+        state = self.group.from_writer(lambda: self.folder.claim(self.recipe, self.run.digest))
         if state is not None:
             try:
                 seamless = self.run.restore(state)
@@ -145,9 +147,9 @@ class Trainer:
 
     def _loop(self, on_update: Callable[[], None]) -> None:
         progress, recipe = self.run.progress, self.recipe
-        if self.run.logs and recipe.scores_bags and recipe.bag_share == 1:
-            for event in self.run.logs.training.events():
-                self._on_step(*event)
+        if self.run.bags and recipe.scores_bags and recipe.bag_share == 1:
+            for report in self.run.bags.training.reports():
+                self._on_step(report)
         while self._meet_requests():
             due = min(progress.steps, recipe.steps) * recipe.validation.times // recipe.steps
             if recipe.clones_first and not progress.cloned:
@@ -167,7 +169,7 @@ class Trainer:
         while True:
             overdue = time.monotonic() - self._last_save > _SECONDS_BETWEEN_CHECKPOINTS and self.state != "paused"
             asked = [requests.stop.is_set(), requests.save.is_set() or overdue, requests.pause.is_set()]
-            stop, save, pause = self.ranks.agree([float(flag) for flag in asked], "MAX")
+            stop, save, pause = self.group.agree([float(flag) for flag in asked], "MAX")
             if save and not stop:
                 self._save()
             self._last_step = time.monotonic()
@@ -178,29 +180,29 @@ class Trainer:
             time.sleep(0.02)
 
     def _clone(self) -> None:
-        def on_update(figures: dict[str, float]) -> None:
+        def on_update(metrics: dict[str, float]) -> None:
             self._keep_evaluating()
-            self.registry.update(Stream.TRAINING_STEP, figures)
+            self.registry.update(Stream.TRAINING_STEP, metrics)
 
         self.state = "cloning"
         with torch_threads(self.recipe.threads):
             self.run.clone(on_update)
 
     def _update(self) -> None:
-        learner: Any = self.run.learner  # Only those that can do without a rollout get none.
-        progress, optimiser, rollout = self.run.progress, self.run.learner.optimiser, None
+        progress, learner, rollout = self.run.progress, self.run.learner, None
+        optimiser = learner.optimiser
         started, share = time.perf_counter(), progress.steps / self.recipe.steps
-        length, taken, skipped = learner.settings.rollout_steps, optimiser.taken, optimiser.skipped
+        length, taken, skipped = self.recipe.learning.rollout_steps, optimiser.taken, optimiser.skipped
         if self.recipe.bag_share < 1:
-            rollout = collect(self.run.environments, lambda seen: learner.explore(seen, share), length, self._on_step)
+            rollout = collect(self.run.environments, lambda seen: learner.act(seen, share), length, self._on_step)
         with torch_threads(self.recipe.threads):
-            figures = learner.learn(rollout, share)
-        steps, seconds = length * self.recipe.num_envs * self.ranks.count, time.perf_counter() - started
+            metrics = learner.update(rollout, share)
+        steps, seconds = length * self.recipe.num_envs * self.group.count, time.perf_counter() - started
         progress.steps += steps
         progress.seconds += seconds
-        figures |= {"steps": progress.steps, "steps_per_second": steps / seconds}
-        figures |= {"learning_rate": optimiser.rate, "skipped_updates": optimiser.skipped}
-        self.registry.update(Stream.TRAINING_STEP, figures)
+        metrics |= {"steps": progress.steps, "steps_per_second": steps / seconds}
+        metrics |= {"learning_rate": optimiser.learning_rate, "skipped_updates": optimiser.skipped}
+        self.registry.update(Stream.TRAINING_STEP, metrics)
         if self._curves and int(progress.steps / self.recipe.steps * _POINTS_ON_A_CURVE) > share * _POINTS_ON_A_CURVE:
             self._curves.record(progress.steps, _TRAINING)
 
@@ -211,7 +213,7 @@ class Trainer:
 
     def _validate(self, number: int) -> None:
         self.state = "validating"
-        score = self.ranks.from_writer(self._validation_score)
+        score = self.group.from_writer(self._validation_score)
         self.run.progress.validations = number
         is_best = self.run.note_validation(score)
         self._save()
@@ -223,13 +225,13 @@ class Trainer:
                 self._last_picture = time.monotonic()
 
     def _validation_score(self) -> float:
-        def on_step(actions: Array, step: Step) -> None:
+        def on_step(report: StepReport) -> None:
             self._keep_evaluating()
-            self.registry.update(Stream.VALIDATION_ENVIRONMENT_STEP, step_event(actions, step))
+            self.registry.update(Stream.VALIDATION_ENVIRONMENT_STEP, step_event(report))
 
         self.registry.begin_validation()
         seed, count = derive_seed(self.recipe.seed, "validation"), self.recipe.validation.episodes
-        episodes = evaluate(self.run.learner.policy, self.problem, count, seed, on_step)
+        episodes = evaluate(self.run.learner.policy, self.factory, count, seed, on_step)
         for episode in episodes:
             self.registry.update(Stream.VALIDATION_EPISODE_END, episode_event(episode))
         assert self._curves is not None
@@ -244,13 +246,13 @@ class Trainer:
         episodes = self._test_episodes(self.run.best)
         if self.run.start:
             old = self._test_episodes(self.run.start.policy)
-            self.run.progress.comparison = compare(old, episodes, ends_are_failures=self.problem.is_robot)
+            self.run.progress.comparison = compare(old, episodes, ends_are_failures=self.factory.is_robot)
         self.run.progress.note_test(episodes)
 
     def _test_episodes(self, policy: Policy) -> list[Episode]:
         seed, count = derive_seed(self.recipe.seed, "test"), self.recipe.validation.test_episodes
-        return self.ranks.from_writer(
-            lambda: evaluate(policy, self.problem, count, seed, lambda *_: self._keep_evaluating())
+        return self.group.from_writer(
+            lambda: evaluate(policy, self.factory, count, seed, lambda *_: self._keep_evaluating())
         )
 
     def _keep_evaluating(self) -> None:
@@ -258,22 +260,22 @@ class Trainer:
         if self.requests.stop.is_set():
             raise StoppedError  # The evaluation is done again when the run resumes.
 
-    def _on_step(self, actions: Array, step: Step) -> None:
+    def _on_step(self, report: StepReport) -> None:
         self._last_step = time.monotonic()
-        self.registry.update(Stream.ENVIRONMENT_STEP, step_event(actions, step))
-        for episode in step.episodes:
+        self.registry.update(Stream.ENVIRONMENT_STEP, step_event(report))
+        for episode in report.episodes:
             self.registry.update(Stream.EPISODE_END, episode_event(episode))
 
     def _save(self) -> None:
         self.requests.save.clear()
         self.saves_begun += 1
         state = self.run.state()
-        self.ranks.from_writer(lambda: write_checkpoint(self.folder.checkpoint, state))
+        self.group.from_writer(lambda: write_checkpoint(self.folder.checkpoint, state))
         self.saved_step, self._last_save = self.run.progress.steps, time.monotonic()
         self.saves_done += 1
 
     def _export(self) -> None:
-        guarded = self.problem.under(self.run.safeguards.spec)
+        guarded = self.factory.under(self.run.safeguards.spec)
         write_atomically(self.folder.policy, export_policy(self.run.best, guarded))
 
 
@@ -283,10 +285,10 @@ def open_trainer(recipe: Recipe, out: Path, metrics: Iterable[Metric] = ()) -> I
     with ExitStack() as stack:
         # Outside an update, torch's idle threads would spin on the cores that the physics needs.
         stack.enter_context(torch_threads(1))
-        folder = RunFolder(out)
+        recipe, folder = with_start_defaults(recipe), RunFolder(out)
         stack.callback(folder.release)
         trainer = Trainer(recipe, folder, stack.enter_context(join_process_group(recipe.device)), metrics)
-        stack.callback(trainer.run.environments.vector.close)
+        stack.callback(trainer.run.environments.close)
         yield trainer
 
 

@@ -12,7 +12,10 @@ _SMALLEST_ERROR = 1e-6
 
 
 class Transitions(NamedTuple):
-    """`rewards` are discounted sums over some steps, and `discounts` is gamma to the power of their number."""
+    """N-step transitions, one in each row.
+
+    `rewards` are discounted sums over some steps, and `discounts` is gamma to the power of their number.
+    """
 
     observations: Tensor
     actions: Tensor
@@ -93,7 +96,7 @@ class UniformReplay:
 class PrioritisedReplay(UniformReplay):
     """Draws a transition in proportion to its last error to the power `alpha`. New ones get the largest so far.
 
-    Priorities lie in a square. A draw picks a row by its sum and then a place in it: a sum tree of two levels,
+    Priorities lie in a square. A draw chooses a row by its sum and then a column in it: a sum tree of two levels,
     which takes a few tensor operations where a binary one takes some for every level.
     """
 
@@ -120,11 +123,11 @@ class PrioritisedReplay(UniformReplay):
 
     def _draw(self, count: int, random: torch.Generator, beta: float) -> tuple[Tensor, Tensor | None]:
         # In (0, 1], so that a search from the left never stops at a priority of zero.
-        for_rows, for_places = 1.0 - torch.rand(2, count, generator=random).to(self._device)
+        for_rows, for_columns = 1.0 - torch.rand(2, count, generator=random).to(self._device)
         totals = self._row_sums.cumsum(0)
         rows = torch.searchsorted(totals, for_rows * totals[-1])
         totals = self._priorities.index_select(0, rows).cumsum(1)
-        slots = rows * self._side + torch.searchsorted(totals, for_places[:, None] * totals[:, -1:])[:, 0]
+        slots = rows * self._side + torch.searchsorted(totals, for_columns[:, None] * totals[:, -1:])[:, 0]
         # A GPU sums in parallel, and its rounding can make a total rise over the empty slots at the end.
         priorities = self._priorities.view(-1)[slots.clamp_(max=self.size - 1)]
         return slots, (priorities.min() / priorities).pow(beta)

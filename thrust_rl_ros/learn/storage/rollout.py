@@ -3,18 +3,15 @@
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from thrust_rl_ros.learn.envs.vec_env import Step, VecEnv
-from thrust_rl_ros.learn.losses import generalised_advantages
+from thrust_rl_ros.learn.envs.vec_env import StepReport, VecEnv
 from thrust_rl_ros.learn.seeding import seeded
-from thrust_rl_ros.utils.types import Array
 
 
 class Samples(NamedTuple):
-    """What PPO learns from, one row for each sample. A minibatch is the same, with fewer rows."""
+    """What PPO learns from. The axes begin with (time, environments) until `flatten`, and then with (samples,)."""
 
     observations: Tensor
     actions: Tensor
@@ -27,6 +24,10 @@ class Samples(NamedTuple):
     def size(self) -> int:
         """The number of samples."""
         return len(self.returns)
+
+    def flatten(self, valid: Tensor) -> "Samples":
+        """Merge the first two axes, and keep the steps that `valid` (time, environments) marks."""
+        return Samples(*(column.flatten(0, 1) for column in self)).rows(valid.flatten().nonzero()[:, 0])
 
     def rows(self, indices: Tensor) -> "Samples":
         """Return the samples at these indices."""
@@ -50,7 +51,7 @@ class Samples(NamedTuple):
 
 
 class Rollout(NamedTuple):
-    """Every tensor's axes begin with time and environment. The fields mean what they do in a Step."""
+    """Some steps of many environments. Each tensor's axes begin with (time, environments); see Step for the fields."""
 
     observations: Tensor
     actions: Tensor
@@ -61,7 +62,7 @@ class Rollout(NamedTuple):
     next_observations: Tensor
 
     def values(self, value_of: Callable[[Tensor], Tensor]) -> tuple[Tensor, Tensor]:
-        """Return the value of each step's observation, and that of its successor."""
+        """Return the value of each step's observation, and that of its successor, both (time, environments)."""
         values = value_of(self.observations)
         next_values = values.roll(-1, dims=0)
         # Where the next row is not the successor, the value is that of the true final observation.
@@ -70,49 +71,19 @@ class Rollout(NamedTuple):
         next_values[cut] = value_of(self.next_observations[cut])
         return values, next_values
 
-    def samples(
-        self,
-        value_of: Callable[[Tensor], Tensor],
-        log_probability_of: Callable[[Tensor, Tensor], Tensor],
-        gamma: float,
-        lam: float,
-    ) -> Samples:
-        """Estimate advantages, and flatten the valid steps.
-
-        Values and probabilities are worked out here, in one batch, by the networks that acted.
-        """
-        values, next_values = self.values(value_of)
-        advantages = generalised_advantages(
-            self.rewards, values, next_values, self.terminated, self.truncated, gamma, lam
-        )
-        log_probabilities = log_probability_of(self.observations, self.actions)
-        columns = (self.observations, self.actions, log_probabilities, values, advantages, advantages + values)
-        return Samples(*(column.flatten(0, 1) for column in columns)).rows(self.valid.flatten().nonzero()[:, 0])
-
 
 @torch.no_grad()
 def collect(
-    environments: VecEnv, act: Callable[[Tensor], Tensor], steps: int, on_step: Callable[[Array, Step], None]
+    environments: VecEnv, act: Callable[[Tensor], Tensor], steps: int, on_step: Callable[[StepReport], None]
 ) -> Rollout:
-    """Let `act` drive the environments."""
-    observations, actions, results = [], [], []
+    """Let `act` drive the environments for that many steps."""
+    rows = []
     for _ in range(steps):
-        observations.append(environments.observations)
+        observations = environments.observations
         with torch.inference_mode():  # It is quicker, but would restrict an environment that uses torch itself.
-            actions.append(act(observations[-1]))
-        taken = actions[-1].cpu().numpy()
-        results.append(environments.step(taken))
-        on_step(taken, results[-1])
-
-    def uploaded(field: str) -> Tensor:
-        return torch.from_numpy(np.array([getattr(step, field) for step in results])).to(observations[0].device)
-
-    return Rollout(
-        torch.stack(observations),
-        torch.stack(actions),
-        uploaded("rewards").float(),
-        uploaded("terminated"),
-        uploaded("truncated"),
-        uploaded("valid"),
-        torch.stack([step.next_observations for step in results]),
-    )
+            actions = act(observations)
+        step = environments.step(actions)
+        on_step(step.report)
+        ends = (step.terminated, step.truncated)
+        rows.append(Rollout(observations, actions, step.rewards, *ends, step.valid, step.next_observations))
+    return Rollout(*map(torch.stack, zip(*rows, strict=True)))

@@ -6,9 +6,10 @@ from typing import Any
 import mujoco
 import numpy as np
 
-from thrust_rl_ros.contract.signals import has_value_per
 from thrust_rl_ros.contract.state import Targets
-from thrust_rl_ros.sim.model import IMU_SITE, ON_A_JOINT
+from thrust_rl_ros.sim.backends.base import PhysicsBackend
+from thrust_rl_ros.sim.backends.mujoco_model import BatchModel
+from thrust_rl_ros.sim.model import IMU_SITE
 from thrust_rl_ros.sim.task import RobotTask
 from thrust_rl_ros.utils import rotation
 from thrust_rl_ros.utils.errors import InputError, one_line
@@ -26,11 +27,12 @@ _VARIED = (
 _NO_STAGE = mujoco.mjtStage.mjSTAGE_NONE.value
 
 
-class MujocoCpu:
-    """The physics of a task. `dynamics` holds each robot's added mass, friction, motor strength and delay.
+class MujocoCpu(PhysicsBackend):
+    """MuJoCo's C engine, on threads of the CPU.
 
-    Those are the randomised part, on top of a calibrated model's own strength and delay. `controls` holds what the
-    motors were given in each physics step of the last period.
+    `dynamics` (robots, 4) holds each robot's added mass (kg), its factors on friction and motor strength, and its delay
+    (s), on top of a calibrated model's own. `controls` (robots, physics steps, joints) holds what the motors were given
+    in the last period.
     """
 
     def __init__(self, task: RobotTask, robots: int, threads: int) -> None:
@@ -68,9 +70,9 @@ class MujocoCpu:
         self._shares = np.zeros((robots, built.substeps, kept))
         self.controls = np.zeros((robots, built.substeps, len(joints)))
         self.dynamics = np.zeros((robots, 4))
+        self._renderer: Any = None
 
     def reset(self, robots: Array, random: np.random.Generator) -> None:
-        """Put the robots of these indices near the keyframe, with new dynamics."""
         task, shape = self._task, (len(robots), len(self._positions))
         self._randomise(robots, random)
         self.batch.reset(robots, stage=_NO_STAGE)
@@ -89,7 +91,6 @@ class MujocoCpu:
         self.batch.forward(robots)
 
     def step(self, targets: Targets) -> Array:
-        """Run one control period. Return which simulations became unstable; those are put back in the keyframe."""
         self._sent[:, 1:] = self._sent[:, :-1]
         self._sent[:, 0] = targets.kp * targets.position + targets.kd * targets.velocity + targets.effort
         expected = self._time + self._task.spec.control_dt
@@ -105,12 +106,11 @@ class MujocoCpu:
         return unstable
 
     def push(self, robots: Array, random: np.random.Generator) -> None:
-        """Kick the base along the ground or, if it is fixed, every joint."""
         kicks = self._task.settings.randomise.push * random.uniform(-1, 1, (len(robots), len(self._pushed)))
         self._qvel[np.ix_(robots, self._pushed)] += kicks
 
     def read(self) -> dict[str, Array]:
-        """Return the true signals. Those of feet, contacts, effort and acceleration are one physics step old."""
+        """The signals of feet, contacts, effort and acceleration are one physics step old."""
         signals = {
             "joint_position": self._qpos[:, self._positions],
             "joint_velocity": self._qvel[:, self._speeds],
@@ -141,8 +141,29 @@ class MujocoCpu:
         return signals
 
     def state_arrays(self) -> list[Array]:
-        """Return the live arrays that one step hands to the next. After filling them, call `batch.set_const`."""
         return [self.batch.state, *self._varied.values(), self._sent, self._shares, self.dynamics]
+
+    def restore(self, arrays: list[Array]) -> None:
+        for live, saved in zip(self.state_arrays(), arrays, strict=True):
+            live[...] = saved
+        self.batch.set_const()
+
+    def render(self) -> Array:
+        self._renderer = self._renderer or mujoco.Renderer(self.model, 360, 480)
+        data, camera = self.batch.get_data(0), mujoco.MjvCamera()
+        mujoco.mj_forward(self.model, data)
+        mujoco.mjv_defaultFreeCamera(self.model, camera)
+        camera.elevation = -12
+        if self._base is not None:
+            camera.lookat, camera.azimuth = data.subtree_com[self._base], 110
+        self._renderer.update_scene(data, camera)
+        picture: Array = self._renderer.render()
+        return picture
+
+    def close(self) -> None:
+        if self._renderer is not None:
+            self._renderer.close()
+            self._renderer = None
 
     def _randomise(self, robots: Array, random: np.random.Generator) -> None:
         spans, model, count = self._task.settings.randomise, self.model, len(robots)
@@ -191,80 +212,3 @@ def batch_class() -> Any:
             f"robot tasks need mujoco.batch, which MuJoCo {mujoco.__version__} lacks. Install 3.17 or later."
         ) from None
     return Batch
-
-
-_OBJECT, _SENSOR = mujoco.mjtObj, mujoco.mjtSensor
-_COUNT_CONTACTS = [1, 0, 1]  # A contact sensor's fields, reduction and slots.
-
-
-class BatchModel:
-    """Actuator i drives joint i of the contract. Its control is `kp position + kd velocity + effort`.
-
-    `columns` says where in `sensordata` each group of sensors lies.
-    """
-
-    def __init__(self, task: RobotTask) -> None:
-        self._task = task
-        self._spec = spec = task.robot.spec.copy()
-        for element in (*spec.keys, *spec.sensors, *spec.actuators):
-            spec.delete(element)
-        self.substeps = math.ceil(task.spec.control_dt / task.settings.physics_dt - 1e-9)
-        spec.option.timestep = task.spec.control_dt / self.substeps
-        # Euler would apply kd explicitly, which long steps do not bear.
-        if spec.option.integrator in (mujoco.mjtIntegrator.mjINT_EULER, mujoco.mjtIntegrator.mjINT_RK4):
-            spec.option.integrator = mujoco.mjtIntegrator.mjINT_IMPLICITFAST
-        # The simulator node drives the joints and reads the sensors whatever the file says about these.
-        spec.option.disableflags &= ~(
-            mujoco.mjtDisableBit.mjDSBL_ACTUATION.value | mujoco.mjtDisableBit.mjDSBL_SENSOR.value
-        )
-        spec.option.enableflags &= ~mujoco.mjtEnableBit.mjENBL_SLEEP.value
-        spec.option.disableactuator = 0
-        self._add_motors()
-        self.columns: dict[str, slice] = {}
-        if task.robot.base is not None:
-            self._add_sensors()
-        self.model = spec.compile()
-
-    def _add_motors(self) -> None:
-        task, unlimited = self._task, mujoco.mjtLimited.mjLIMITED_FALSE
-        for old in task.robot.spec.actuators:
-            # A motor's rotor stays on its joint, as it does in the simulator node.
-            if old.trntype in ON_A_JOINT:
-                joint = self._spec.joint(old.target)
-                joint.armature += old.gear[0] ** 2 * old.armature
-                joint.damping = joint.damping + old.gear[0] ** 2 * old.damping
-        blank = mujoco.MjSpec()  # Its defaults keep the file's own delays, filters and gears out of the new motors.
-        for name, kp, kd, limit in zip(
-            task.spec.joint_names, task.spec.kp, task.spec.kd, task.torque_limits, strict=True
-        ):
-            motor = self._spec.add_actuator(blank.default, target=name, trntype=mujoco.mjtTrn.mjTRN_JOINT)
-            motor.classname = self._spec.default
-            motor.biastype = mujoco.mjtBias.mjBIAS_AFFINE
-            motor.biasprm[:3] = [0.0, -kp, -kd]
-            motor.forcelimited = mujoco.mjtLimited.mjLIMITED_TRUE
-            motor.forcerange = np.clip(limit, 1e-9, 1e9) * np.array([-1, 1])
-            self._spec.joint(name).actfrclimited = unlimited  # The motor has this limit, scaled by its strength.
-
-    def _add_sensors(self) -> None:
-        task = self._task
-        needs = {*task.reward_manager.needs, *task.tables.needed_by}
-        feet = [(_OBJECT.mjOBJ_GEOM if foot.is_geom else _OBJECT.mjOBJ_XBODY, foot.name) for foot in task.stance.feet]
-        if "linear_acceleration" in needs:
-            self._add_group("linear_acceleration", _SENSOR.mjSENS_ACCELEROMETER, [(_OBJECT.mjOBJ_SITE, IMU_SITE)], 3)
-        if "body_contact" in needs or any(has_value_per(name, "feet") for name in needs):
-            self._add_group("foot_contact", _SENSOR.mjSENS_CONTACT, feet, 1)
-            self._add_group("foot_position", _SENSOR.mjSENS_FRAMEPOS, feet, 3)
-        if "foot_speed" in needs:
-            self._add_group("foot_velocity", _SENSOR.mjSENS_FRAMELINVEL, feet, 3)
-        if "body_contact" in needs:
-            base = self._spec.site(IMU_SITE).parent
-            base.name = base.name or "thrust_rl_ros/base"
-            self._add_group("any_contact", _SENSOR.mjSENS_CONTACT, [(_OBJECT.mjOBJ_XBODY, base.name)], 1)
-
-    def _add_group(self, group: str, kind: Any, objects: list[tuple[Any, str]], width: int) -> None:
-        first = max((columns.stop for columns in self.columns.values()), default=0)
-        self.columns[group] = slice(first, first + width * len(objects))
-        for object_type, name in objects:
-            sensor = self._spec.add_sensor(type=kind, objtype=object_type, objname=name)
-            if kind == _SENSOR.mjSENS_CONTACT:
-                sensor.intprm[:3] = _COUNT_CONTACTS

@@ -1,0 +1,36 @@
+"""The algorithms, by the name that a recipe gives."""
+
+from typing import NamedTuple
+
+from thrust_rl_ros.learn.algorithms.base import Algorithm
+from thrust_rl_ros.learn.algorithms.bc import BehaviourCloning
+from thrust_rl_ros.learn.algorithms.dqn import Dqn
+from thrust_rl_ros.learn.algorithms.offline_dqn import OfflineDqn
+from thrust_rl_ros.learn.algorithms.offline_ppo import OfflinePpo
+from thrust_rl_ros.learn.algorithms.ppo import Ppo
+from thrust_rl_ros.learn.recipe import Recipe
+from thrust_rl_ros.utils.errors import InputError
+
+
+class Variants(NamedTuple):
+    """An algorithm's class for the simulator alone, and that for a run with bags."""
+
+    online: type[Algorithm] | None = None
+    offline: type[Algorithm] | None = None
+
+
+ALGORITHMS = {
+    "ppo": Variants(Ppo, OfflinePpo),
+    "dqn": Variants(Dqn, OfflineDqn),
+    "bc": Variants(offline=BehaviourCloning),
+}
+
+
+def algorithm_for(recipe: Recipe) -> type[Algorithm]:
+    """Return the class that learns in a recipe's run."""
+    online, offline = ALGORITHMS[recipe.algorithm]
+    algorithm = offline if recipe.bag_share else online
+    if algorithm is None:
+        problem = "cannot learn from bags. Remove them" if recipe.bag_share else "needs a recording. Add bags=PATH"
+        raise InputError(f"{recipe.algorithm} {problem}.", "algorithm")
+    return algorithm

@@ -1,0 +1,88 @@
+"""A task's robot as a MuJoCo model for batched stepping: the PD law as actuators, and only the sensors in use."""
+
+import math
+from typing import Any
+
+import mujoco
+import numpy as np
+
+from thrust_rl_ros.contract.signals import has_value_per
+from thrust_rl_ros.sim.model import IMU_SITE, ON_A_JOINT
+from thrust_rl_ros.sim.task import RobotTask
+
+_OBJECT, _SENSOR = mujoco.mjtObj, mujoco.mjtSensor
+_COUNT_CONTACTS = [1, 0, 1]  # A contact sensor's fields, reduction and slots.
+
+
+class BatchModel:
+    """The compiled `model` of a task, which takes `substeps` physics steps in a control period.
+
+    Actuator i drives joint i of the contract. Its control is `kp position + kd velocity + effort`. `columns` says where
+    in `sensordata` each group of sensors lies.
+    """
+
+    def __init__(self, task: RobotTask) -> None:
+        self._task = task
+        self._spec = spec = task.robot.spec.copy()
+        for element in (*spec.keys, *spec.sensors, *spec.actuators):
+            spec.delete(element)
+        self.substeps = math.ceil(task.spec.control_dt / task.settings.physics_dt - 1e-9)
+        spec.option.timestep = task.spec.control_dt / self.substeps
+        # Euler would apply kd explicitly, which long steps do not bear.
+        if spec.option.integrator in (mujoco.mjtIntegrator.mjINT_EULER, mujoco.mjtIntegrator.mjINT_RK4):
+            spec.option.integrator = mujoco.mjtIntegrator.mjINT_IMPLICITFAST
+        # The simulator node drives the joints and reads the sensors whatever the file says about these.
+        spec.option.disableflags &= ~(
+            mujoco.mjtDisableBit.mjDSBL_ACTUATION.value | mujoco.mjtDisableBit.mjDSBL_SENSOR.value
+        )
+        spec.option.enableflags &= ~mujoco.mjtEnableBit.mjENBL_SLEEP.value
+        spec.option.disableactuator = 0
+        self._add_motors()
+        self.columns: dict[str, slice] = {}
+        if task.robot.base is not None:
+            self._add_sensors()
+        self.model = spec.compile()
+
+    def _add_motors(self) -> None:
+        task, unlimited = self._task, mujoco.mjtLimited.mjLIMITED_FALSE
+        for old in task.robot.spec.actuators:
+            # A motor's rotor stays on its joint, as it does in the simulator node.
+            if old.trntype in ON_A_JOINT:
+                joint = self._spec.joint(old.target)
+                joint.armature += old.gear[0] ** 2 * old.armature
+                joint.damping = joint.damping + old.gear[0] ** 2 * old.damping
+        blank = mujoco.MjSpec()  # Its defaults keep the file's own delays, filters and gears out of the new motors.
+        for name, kp, kd, limit in zip(
+            task.spec.joint_names, task.spec.kp, task.spec.kd, task.torque_limits, strict=True
+        ):
+            motor = self._spec.add_actuator(blank.default, target=name, trntype=mujoco.mjtTrn.mjTRN_JOINT)
+            motor.classname = self._spec.default
+            motor.biastype = mujoco.mjtBias.mjBIAS_AFFINE
+            motor.biasprm[:3] = [0.0, -kp, -kd]
+            motor.forcelimited = mujoco.mjtLimited.mjLIMITED_TRUE
+            motor.forcerange = np.clip(limit, 1e-9, 1e9) * np.array([-1, 1])
+            self._spec.joint(name).actfrclimited = unlimited  # The motor has this limit, scaled by its strength.
+
+    def _add_sensors(self) -> None:
+        task = self._task
+        needs = {*task.reward_manager.needs, *task.tables.needed_by}
+        feet = [(_OBJECT.mjOBJ_GEOM if foot.is_geom else _OBJECT.mjOBJ_XBODY, foot.name) for foot in task.stance.feet]
+        if "linear_acceleration" in needs:
+            self._add_group("linear_acceleration", _SENSOR.mjSENS_ACCELEROMETER, [(_OBJECT.mjOBJ_SITE, IMU_SITE)], 3)
+        if "body_contact" in needs or any(has_value_per(name, "feet") for name in needs):
+            self._add_group("foot_contact", _SENSOR.mjSENS_CONTACT, feet, 1)
+            self._add_group("foot_position", _SENSOR.mjSENS_FRAMEPOS, feet, 3)
+        if "foot_speed" in needs:
+            self._add_group("foot_velocity", _SENSOR.mjSENS_FRAMELINVEL, feet, 3)
+        if "body_contact" in needs:
+            base = self._spec.site(IMU_SITE).parent
+            base.name = base.name or "thrust_rl_ros/base"
+            self._add_group("any_contact", _SENSOR.mjSENS_CONTACT, [(_OBJECT.mjOBJ_XBODY, base.name)], 1)
+
+    def _add_group(self, group: str, kind: Any, objects: list[tuple[Any, str]], width: int) -> None:
+        first = max((columns.stop for columns in self.columns.values()), default=0)
+        self.columns[group] = slice(first, first + width * len(objects))
+        for object_type, name in objects:
+            sensor = self._spec.add_sensor(type=kind, objtype=object_type, objname=name)
+            if kind == _SENSOR.mjSENS_CONTACT:
+                sensor.intprm[:3] = _COUNT_CONTACTS
