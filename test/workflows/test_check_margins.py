@@ -13,7 +13,7 @@ from support.rigs import QUADRUPED, WALK
 from thrust_rl_ros.cli.main import main
 from thrust_rl_ros.sim.robot import Noise
 from thrust_rl_ros.workflows.check.conditions import Conditions, Push, robot_under
-from thrust_rl_ros.workflows.check.result import Run
+from thrust_rl_ros.workflows.check.result import TrialResult
 from thrust_rl_ros.workflows.check.subject import load_subject
 from thrust_rl_ros.workflows.check.sweeps import find_margin, plan_sweeps
 from thrust_rl_ros.workflows.check.trial import try_once
@@ -109,7 +109,7 @@ def test_a_sweep_stops_at_the_first_value_at_which_any_run_fails(tmp_path):
     def attempt(conditions):
         factor = conditions.noise.orientation / 0.01
         outcome = "fell" if factor > 5 and conditions.seed == 1 else "not_followed" if factor > 2.5 else "ok"
-        return Run("", None, None, 6, 0.1, outcome, outcome)
+        return TrialResult("", None, None, 6, 0.1, outcome, outcome)
 
     margin = find_margin(sweep_of(rover(tmp_path), "noise"), attempt, lambda place: None)
     assert (margin.lost_command, margin.held, margin.failed, margin.reason) == (3, 4, 6, "fell")

@@ -22,7 +22,7 @@ from thrust_rl_ros.cli.main import main
 from thrust_rl_ros.messages.encode import JointStateEncoder, encode_diagnostics
 from thrust_rl_ros.utils.errors import InputError
 from thrust_rl_ros.workflows.replay import replay
-from thrust_rl_ros.workflows.replay.result import Source
+from thrust_rl_ros.workflows.replay.result import ActionSource
 
 STORE = get_typestore(Stores.ROS2_JAZZY)
 TYPES = dict.fromkeys(("joint_states", "joint_commands", "joint_gains"), "sensor_msgs/msg/JointState")
@@ -159,7 +159,7 @@ def test_another_policy_is_run_on_the_recorded_steps_and_its_network_or_term_is_
     def first_difference(network, **changes):
         write_policy(network, contract(**changes), tmp_path / "other.onnx")
         result = on_cpu(bag, tmp_path / "other.onnx")
-        assert (result.source, result.compared) == (Source.OTHER_RECORDS, result.steps)
+        assert (result.source, result.compared) == (ActionSource.OTHER_RECORDS, result.steps)
         return result.first_difference
 
     assert first_difference(echo(3), name="renamed") is None
@@ -182,7 +182,7 @@ def test_a_policy_with_another_action_scale_is_compared_by_its_commands(tmp_path
     write_policy(linear(2 * np.eye(3)), contract(action={"scale": 0.5}), alike := tmp_path / "alike.onnx")
     result = on_cpu(Robot(policy, tmp_path / "run.mcap").walk(1).finish(), alike)
     # The blend starts from the measured position, which is what this policy asks for.
-    assert (result.source, result.compared, result.differing) == (Source.COMMANDS, 50, BLENDED - 1)
+    assert (result.source, result.compared, result.differing) == (ActionSource.COMMANDS, 50, BLENDED - 1)
     assert "became other commands" in str(result.notes)
 
 
@@ -193,7 +193,7 @@ def test_commands_alone_are_reproduced_by_the_policy_that_sent_them_and_by_no_ot
     lost, differing = (dropping(), BLENDED) if kind == "recurrent" else (dropping(joint_commands=range(10)), 0)
     bag = rewritten(bag, tmp_path / "commands.mcap", ["/policy/step", "/policy/mode", "/diagnostics"], lost)
     result = on_cpu(bag, policy)
-    assert (result.source, result.differing, result.compared > 85) == (Source.COMMANDS, differing, True)
+    assert (result.source, result.differing, result.compared > 85) == (ActionSource.COMMANDS, differing, True)
     write_policy(linear(-np.eye(3)), contract(action=POLICIES[kind]()[1].get("action", {})), tmp_path / "other.onnx")
     other = on_cpu(bag, tmp_path / "other.onnx")
     assert (other.differing > 50, other.first_difference.cause) == (True, "unknown")

@@ -64,7 +64,7 @@ def _run(arguments: argparse.Namespace) -> Outcome:
 
 
 def _differences(result: "Replay") -> list[str | Table]:
-    from thrust_rl_ros.workflows.replay.result import Source
+    from thrust_rl_ros.workflows.replay.result import ActionSource
 
     if not result.compared:
         return ["No step could be compared. Record a run from before the policy starts."]
@@ -75,7 +75,7 @@ def _differences(result: "Replay") -> list[str | Table]:
     rows.append(("action", f"{first.time:.3f}", first.action))
     cells = [(what, time, it.name, _digits(it.recorded), _digits(it.replayed)) for what, time, it in rows]
     network = "Its network or history is another."
-    if result.source is Source.OWN_RECORDS:
+    if result.source is ActionSource.OWN_RECORDS:
         network = "Try the --device that recorded it, or raise --tolerance."
     causes = {
         "terms": "The policy saw other frames than were recorded.",

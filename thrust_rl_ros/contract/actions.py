@@ -1,4 +1,8 @@
-"""The contract's action mapping, as flat tables that serve one robot or many."""
+"""The contract's action mapping, as flat tables that serve one robot or many.
+
+Arrays are flat for one robot, and have a leading axis (robots, ...) for many. An `output` is (outputs,) and an action
+(driven joints,), both without a unit. Positions and targets are (joints,), in rad or m, per second, or N m or N.
+"""
 
 from typing import Any
 
@@ -13,7 +17,10 @@ _THIRD_OF_MODE = {"position": 0, "relative_position": 0, "incremental_position":
 
 
 class ActionMap:
-    """Positions, velocities and efforts, end to end, are `clip(clip(action)[gather] * scale + offset)`."""
+    """The map from a network's output to joint targets, compiled into tables.
+
+    Positions, velocities and efforts, end to end, are `clip(clip(action)[gather] * scale + offset)`.
+    """
 
     def __init__(self, spec: PolicySpec, output_size: int, robots: int | None = None) -> None:
         """With `robots`, every array has that many rows. Without, it has no such axis."""

@@ -19,7 +19,10 @@ SMALLEST_QUATERNION_SQUARE = 1e-12
 
 
 class FrameBuilder:
-    """Turns states into frames. `build` changes nothing that lasts; `commit` ends the step."""
+    """The map from robot states to observation frames, for one robot or many.
+
+    `build` changes nothing that lasts, and `commit` ends the step.
+    """
 
     def __init__(self, tables: ObservationTables, robots: int | None = None) -> None:
         """With `robots`, every array has that many rows. Without, it has no such axis."""
@@ -48,7 +51,7 @@ class FrameBuilder:
         self._next_memories = [memory.copy() for memory in self._memories]
 
     def build(self, state: RobotState, command: ArrayLike) -> Array:
-        """Fill and return `frame`."""
+        """Fill and return `frame` (frame size,), or (robots, frame size). `command` is (command size,) likewise."""
         value: Any
         name, view, value = "command", self._command, command
         try:

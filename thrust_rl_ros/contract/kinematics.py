@@ -1,4 +1,7 @@
-"""Where a body is, given the hinges between it and the IMU. Every array has one row for each robot."""
+"""Where a body is, given the hinges between it and the IMU. Every array has one row for each robot.
+
+Rotations are matrices (robots, 3, 3), vectors are (robots, 3) in m, and joint positions (robots, joints) in rad.
+"""
 
 from collections.abc import Callable
 
@@ -83,7 +86,7 @@ def apply(rotations: Array, vectors: Array) -> Array:
 
 
 class Chain:
-    """Follows the hinges of a `Body`."""
+    """The hinges between the IMU and a `Body`, for forward kinematics."""
 
     def __init__(self, body: Body, indices_of: Callable[[list[str]], list[int]]) -> None:
         """`indices_of` says where named joints stand in a row of joint positions."""

@@ -1,6 +1,7 @@
 """A contract's limits and poses, as arrays in the node's joint order.
 
-A *command* is an array with a column for each joint, and the rows named here. *Readings* have its first two rows.
+A *joint command* is an array (5, joints), whose rows are position (rad or m), velocity (per second), effort (N m or N),
+kp and kd. *Readings* (2, joints) are its first two rows as measured, and a `position` is (joints,).
 """
 
 import math
@@ -109,7 +110,7 @@ class JointLimits:
 
 
 def torque_of(joint_command: Array, readings: Array) -> Array:
-    """Return the torque that a driver makes of a command."""
+    """Return the torque (joints,) that a driver makes of a joint command."""
     parts = joint_command[KP:] * (joint_command[:EFFORT] - readings)
     torque: Array = parts[POSITION] + parts[VELOCITY] + joint_command[EFFORT]
     return torque

@@ -19,7 +19,10 @@ _SIGNALS = (*STATE_FIELDS, "command", "step", "last_action", "projected_gravity"
 
 @dataclass(frozen=True)
 class Unknown:
-    """Stands in a contract for a fact that no file holds. Unless `--set` replaces it, the import is refused."""
+    """A placeholder for a missing value.
+
+    It stands in a contract for a fact that no file holds. Unless `--set` replaces it, the import is refused.
+    """
 
     reason: str
 

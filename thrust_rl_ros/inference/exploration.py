@@ -22,7 +22,7 @@ class Exploration:
         self.generator = np.random.default_rng()
 
     def __call__(self, output: Array) -> tuple[Array, float]:
-        """Return the action to take, in the form of the network's output, and its log probability."""
+        """Return the action to take (outputs,), in the form of the network's `output`, and its log probability."""
         if not self._rows:
             noise = self.generator.standard_normal(len(output))
             log_density = -0.5 * noise.dot(noise) - len(noise) * math.log(self._std * math.sqrt(math.tau))

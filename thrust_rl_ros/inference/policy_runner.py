@@ -17,7 +17,10 @@ from thrust_rl_ros.utils.types import Array
 
 
 class PolicyRunner:
-    """A step has two halves: `infer`, which may fail and changes nothing, and `apply`, which makes it count."""
+    """A policy on one device, with its history and recurrent state.
+
+    A step has two halves: `infer`, which may fail and changes nothing, and `apply`, which makes it count.
+    """
 
     def __init__(self, network: onnx.ModelProto, policy: CompiledPolicy, backend: Backend) -> None:
         self.spec = policy.spec
@@ -39,7 +42,7 @@ class PolicyRunner:
             ) from None
 
     def infer(self, state: RobotState, command: ArrayLike) -> Array:
-        """Return the network's output."""
+        """Return the network's output (outputs,). `command` is (command size,), in SI units and the body frame."""
         self._frames.build(state, command)
         output = self.network.run().astype(np.float64)
         if not output.dot(output) < LARGEST_SQUARE:
@@ -51,7 +54,7 @@ class PolicyRunner:
         return self._actions.as_targets(self.commit(output, state), output)
 
     def commit(self, output: Array, state: RobotState) -> Array:
-        """Likewise, and return the target positions, velocities and efforts end to end."""
+        """Like `apply`, but return the target positions, velocities and efforts end to end (3 * joints,)."""
         action, clipped = self._actions.choose(output)
         self._frames.commit(action, clipped)
         self.network.advance()

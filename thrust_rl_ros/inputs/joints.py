@@ -35,10 +35,11 @@ class _Route(NamedTuple):
 
 
 class JointInput(Input):
-    """Joints by name: in any order, among others, or spread over several publishers.
+    """The newest reading of each joint, found by name: in any order, among others, or from several publishers.
 
-    Each joint has its own time of arrival and of change. `position` and `velocity` are the last finite `readings`,
-    and `held_position` is the last one within the range given to `hold_within`.
+    `readings` (2, joints) are the last finite `position` (rad or m) and `velocity`. `held_position` is the last
+    position within the range given to `hold_within`. `arrivals` and `changes` (joints,) say when each joint last came
+    and last differed (s).
     """
 
     provides = ("joint_position", "joint_velocity")

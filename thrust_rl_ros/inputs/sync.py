@@ -25,7 +25,7 @@ _PLAUSIBLE_STAMP_AGE = 10.0
 
 
 class Schedule:
-    """Deadlines lie one period apart, however late each step is. Times are in seconds."""
+    """The grid of step deadlines, which lie one period apart however late each step is. Times are in seconds."""
 
     def __init__(self, period: float) -> None:
         self.period = period
@@ -60,9 +60,10 @@ class Schedule:
 
 
 class SensorSync:
-    """Takes the first complete sample at or after each deadline. The caller passes its clock, in seconds.
+    """The node's inputs, and the choice of the sample to step on: the first complete one after each deadline.
 
-    `just_skipped` counts the samples that were due for the last step, and gave way to a newer one.
+    The caller passes its clock, in seconds. `just_skipped` counts the samples that were due for the last step, and gave
+    way to a newer one.
     """
 
     def __init__(

@@ -1,6 +1,9 @@
 """The losses of DQN and PPO, as functions on torch tensors. This module is public.
 
 `done` marks a true end, after which nothing follows. A time limit is not one.
+
+Q values are (..., actions). Every other tensor has one value for each sample (...), and those of the advantage
+estimates are (time, ...).
 """
 
 import torch

@@ -159,7 +159,7 @@ class _Cursors:
 
 
 class BulkDecoder:
-    """Decodes one topic, and numbers its layouts as it meets them."""
+    """A decoder for many messages of one topic at once. It numbers their layouts as it meets them."""
 
     def __init__(self, message_type: str, is_ros1: bool, layouts: Iterable[Layout] = ()) -> None:
         self._type, self._kind, self._is_ros1 = message_type, KINDS[message_type], is_ros1

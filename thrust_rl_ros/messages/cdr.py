@@ -21,7 +21,7 @@ class MalformedMessageError(ValueError):
 
 
 class Reader:
-    """Walks a message from the front. Padding and trailing bytes hold garbage, so they are never read."""
+    """A cursor that walks a CDR message from the front. Padding and trailing bytes hold garbage, and are never read."""
 
     def __init__(self, data: bytes) -> None:
         if len(data) > MAX_MESSAGE_BYTES:
@@ -64,7 +64,7 @@ class Reader:
 
 
 class Shape:
-    """Recognises further messages whose fields lie where a Reader found them."""
+    """The layout that a Reader found, by which further messages of the same form are recognised."""
 
     def __init__(self, data: bytes, reader: Reader) -> None:
         mask = bytearray(reader.structure[-1].stop)

@@ -53,7 +53,7 @@ class JointLayout:
 
 
 class JointStateDecoder(_Decoder[JointLayout]):
-    """sensor_msgs/JointState."""
+    """A decoder of sensor_msgs/JointState."""
 
     def __call__(self, data: bytes) -> JointSample:
         layout = self.layout(data)
@@ -95,33 +95,33 @@ class FixedDecoder(_Decoder[tuple[struct.Struct, int]]):
 
 
 class ImuDecoder(FixedDecoder):
-    """sensor_msgs/Imu: orientation, angular velocity and acceleration, each followed by its first covariance."""
+    """A decoder of sensor_msgs/Imu: orientation, angular velocity and acceleration, each with its first covariance."""
 
     _format = "5d64x4d64x4d64x"
     ORIENTATION, ANGULAR_VELOCITY, LINEAR_ACCELERATION = slice(0, 4), slice(5, 8), slice(9, 12)
 
 
 class OdometryDecoder(FixedDecoder):
-    """nav_msgs/Odometry: the linear velocity in the child frame."""
+    """A decoder of nav_msgs/Odometry: the linear velocity in the child frame."""
 
     _strings = ("child_frame_id",)
     _format = "344x3d312x"
 
 
 class TwistStampedDecoder(FixedDecoder):
-    """geometry_msgs/TwistStamped: vx, vy and yaw rate."""
+    """A decoder of geometry_msgs/TwistStamped: vx, vy and yaw rate."""
 
     _format = "2d24xd"
 
 
 class TwistDecoder(TwistStampedDecoder):
-    """geometry_msgs/Twist: vx, vy and yaw rate."""
+    """A decoder of geometry_msgs/Twist: vx, vy and yaw rate."""
 
     has_header = False
 
 
 class JoyDecoder(_Decoder[tuple[struct.Struct, int]]):
-    """sensor_msgs/Joy: the buttons."""
+    """A decoder of sensor_msgs/Joy: the buttons."""
 
     def __call__(self, data: bytes) -> tuple[int, ...]:
         buttons, start = self.layout(data)
@@ -136,7 +136,7 @@ class JoyDecoder(_Decoder[tuple[struct.Struct, int]]):
 
 
 class ArrayDecoder(_Decoder[tuple[np.dtype, int, int]]):
-    """std_msgs/Float64MultiArray: the data."""
+    """A decoder of std_msgs/Float64MultiArray: the data."""
 
     def __call__(self, data: bytes) -> Array:
         return np.frombuffer(data, *self.layout(data))

@@ -1,4 +1,7 @@
-"""The messages that the nodes publish, written into templates."""
+"""The messages that the nodes publish, written into templates.
+
+Stamps are in ns. Joint values are (joints,), vectors (3,) and quaternions x, y, z, w, all in SI units.
+"""
 
 from collections.abc import Mapping, Sequence
 
@@ -10,7 +13,7 @@ from thrust_rl_ros.utils.types import Array
 
 
 class JointStateEncoder:
-    """sensor_msgs/JointState for fixed names."""
+    """An encoder of sensor_msgs/JointState for fixed names."""
 
     def __init__(self, names: Sequence[str], with_effort: bool = True) -> None:
         self._template = template = Template()
@@ -36,7 +39,7 @@ class JointStateEncoder:
 
 
 class ImuEncoder:
-    """sensor_msgs/Imu with unknown covariances."""
+    """An encoder of sensor_msgs/Imu with unknown covariances."""
 
     def __init__(self, frame_id: str) -> None:
         self._template = template = Template()
@@ -54,7 +57,7 @@ class ImuEncoder:
 
 
 class OdometryEncoder:
-    """nav_msgs/Odometry with unknown covariances."""
+    """An encoder of nav_msgs/Odometry with unknown covariances."""
 
     def __init__(self, frame_id: str, child_frame_id: str) -> None:
         self._template = template = Template()
@@ -74,7 +77,7 @@ class OdometryEncoder:
 
 
 class ArrayEncoder:
-    """std_msgs/Float64MultiArray without a layout, as ros2_control's forward controllers take it."""
+    """An encoder of std_msgs/Float64MultiArray without a layout, as ros2_control's forward controllers take it."""
 
     def __init__(self, size: int) -> None:
         self._template = template = Template()

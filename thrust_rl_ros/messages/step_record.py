@@ -1,4 +1,4 @@
-"""The record of one decision, and of the state that the next starts from. See docs/formats.md."""
+"""The record of one policy step, and of the state that the next starts from. See docs/formats.md."""
 
 import math
 from collections.abc import Mapping
@@ -14,7 +14,7 @@ STATE_FORMAT = "thrust_rl_ros.state.v1"
 
 
 class StepEncoder:
-    """Writes the records of one policy."""
+    """An encoder of one policy's step records."""
 
     def __init__(
         self,

@@ -23,7 +23,7 @@ _SEVERITIES = {Level.OK: LoggingSeverity.INFO, Level.WARN: LoggingSeverity.WARN,
 
 
 class Diagnostics:
-    """Publishes for one node."""
+    """One node's publishers of /diagnostics and of its metrics, and its log of problems."""
 
     def __init__(self, node: Node, metrics: Iterable[str]) -> None:
         self._node = node
@@ -83,7 +83,10 @@ def _text(value: object) -> str:
 
 
 class Reporter:
-    """`slices` makes and publishes one report, and yields wherever it can be interrupted."""
+    """A scheduler that spreads a diagnostics report over the pauses between steps.
+
+    `slices` makes and publishes one report, and yields wherever it can be interrupted.
+    """
 
     def __init__(self, slices: Callable[[], Iterator[None]], seconds_at_a_time: float) -> None:
         self._slices, self._seconds_at_a_time = slices, seconds_at_a_time

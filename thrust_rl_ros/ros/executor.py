@@ -20,11 +20,13 @@ _GRACE = 0.005  # A look that can wait this long comes right after a message, wh
 
 
 class LeanExecutor(SingleThreadedExecutor):
-    """Serves `urgent` services, then subscriptions and timers. It looks at other services twenty times a second.
+    """An executor with one lasting wait set.
 
-    rclpy's own executor builds a wait set of all of them for each message, which costs more than the message.
-    Callbacks must be plain functions, and those of subscriptions take the message alone. The only waitables
-    are QoS events, at which it looks once a second.
+    Serves `urgent` services, then subscriptions and timers. It looks at other services twenty times a second.
+
+    rclpy's own executor builds a wait set of all of them for each message, which costs more than the message. Callbacks
+    must be plain functions, and those of subscriptions take the message alone. The only waitables are QoS events, at
+    which it looks once a second.
     """
 
     def __init__(self, urgent: Sequence[Any] = (), watch: Callable[[], float] = lambda: math.inf) -> None:

@@ -39,7 +39,10 @@ class Noise:
 
 @dataclass(frozen=True)
 class BodyReading:
-    """The floating base, measured at the IMU and along the base's axes."""
+    """The floating base, measured at the IMU and along the base's axes.
+
+    `position` (3,) is in the world (m), and `orientation` is x, y, z, w. The other three are (3,), in SI units.
+    """
 
     position: Array
     orientation: Array
@@ -49,7 +52,10 @@ class BodyReading:
 
 
 class SimulatedRobot:
-    """Holds still at its start until it has gains and a first command. Joints without gains are limp."""
+    """One robot in MuJoCo, with its motors and sensors.
+
+    Holds still at its start until it has gains and a first command. Joints without gains are limp.
+    """
 
     def __init__(
         self,
@@ -125,7 +131,7 @@ class SimulatedRobot:
                 self.fell |= bool(sank or self._base_axes[8] < math.cos(self.fallen_tilt))
 
     def read_joints(self) -> tuple[Array, Array, Array]:
-        """Return position, velocity and torque."""
+        """Return position, velocity and torque, each (joints,) and in SI units."""
         return (
             self._noisy(self.data.qpos[self._qpos], self._noise.joint_position),
             self._noisy(self.data.qvel[self._dofs], self._noise.joint_velocity),

@@ -32,7 +32,9 @@ def starting_state(robot: RobotModel, keyframe: str = "", spec: PolicySpec | Non
 
 
 class Stance:
-    """`data` is the start: the keyframe or else the default position, and never inside the ground.
+    """How a robot stands at the start of an episode, and which parts are its feet.
+
+    `data` is the start: the keyframe or else the default position, and never inside the ground.
 
     Without a keyframe or a contract, each joint is as near to the model's own pose as its range allows.
     """

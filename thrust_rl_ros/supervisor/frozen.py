@@ -22,7 +22,7 @@ NOISY_SPEED = 0.5
 
 
 class _Stillness:
-    """Watches channels that may each stand still, and the cues that say whether they should."""
+    """A detector for channels that stand still although their own speed, or a cue such as a target, says otherwise."""
 
     def __init__(self, channels: int, cues: int, timeout: float) -> None:
         self._timeout = timeout
@@ -50,31 +50,36 @@ class _Stillness:
 
 
 class _Drift:
-    """Watches readings that stay the same while their own rates, which do change, say that they move."""
+    """A detector for readings that stay the same while their own rates, which do change, say that they move."""
 
     def __init__(self, timeout: float) -> None:
         self._timeout = timeout
         self._values: Sequence[object] = ()
         self._times: Sequence[float] = ()
-        self._debts: dict[int, tuple[float, float]] = {}  # Of a channel that repeats: the move owed, and since when.
+        self._missing: dict[
+            int, tuple[float, float]
+        ] = {}  # Of a channel that repeats: the missing move, and since when.
 
     def stuck(self, arrivals: Sequence[float], values: Sequence[object], speeds: Sequence[float] | Array) -> list[int]:
-        """Return the channels that owe a plain move."""
-        stuck, debts, times = [], {}, self._times
+        """Return the channels whose rates add up to a plain move that they have not made."""
+        stuck, missing, times = [], {}, self._times
         for channel in compress(count(), map(eq, values, self._values)):
             if (elapsed := arrivals[channel] - times[channel]) >= 0:
-                owed, since = self._debts.get(channel, (0.0, times[channel]))
-                # Speeds below that of noise pay the debt off, so that it does not grow over a long rest.
-                owed = max(owed + (abs(speeds[channel]) - NOISY_SPEED) * elapsed, 0.0)
-                debts[channel] = owed, since
-                if owed > PLAIN_MOVE and arrivals[channel] > since + self._timeout:
+                distance, since = self._missing.get(channel, (0.0, times[channel]))
+                # Speeds below that of noise shrink it, so that it does not grow over a long rest.
+                distance = max(distance + (abs(speeds[channel]) - NOISY_SPEED) * elapsed, 0.0)
+                missing[channel] = distance, since
+                if distance > PLAIN_MOVE and arrivals[channel] > since + self._timeout:
                     stuck.append(channel)
-        self._values, self._times, self._debts = values, arrivals, debts
+        self._values, self._times, self._missing = values, arrivals, missing
         return stuck
 
 
 class FrozenSensors:
-    """A joint should follow its targets, and the IMU and the odometry should follow the joints."""
+    """The guard against frozen sensors.
+
+    A joint should follow its targets, and the IMU and the odometry should follow the joints.
+    """
 
     def __init__(self, sync: SensorSync, timeout: float) -> None:
         self._joints = joints = sync.joints

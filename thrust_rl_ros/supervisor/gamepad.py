@@ -7,7 +7,10 @@ from thrust_rl_ros.supervisor.parameters import PolicyParameters
 
 
 class Gamepad(Input):
-    """`requests` are those of the message stored last."""
+    """The gamepad's buttons, as requests and as a dead-man switch.
+
+    `requests` are those of the message stored last.
+    """
 
     def __init__(self, parameters: PolicyParameters) -> None:
         self._buttons = parameters.buttons

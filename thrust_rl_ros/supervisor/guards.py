@@ -17,7 +17,10 @@ _UPSIDE_DOWN = math.radians(150)
 
 
 class Guards:
-    """Each method returns the first fault that a guard finds, if that guard is on."""
+    """The checks that stop the robot.
+
+    Each method returns the first fault that a guard finds, if that guard is on.
+    """
 
     def __init__(self, sync: SensorSync, parameters: PolicyParameters, period: float) -> None:
         self._sync = sync

@@ -1,4 +1,7 @@
-"""The modes, and the blends that lead from one to the next."""
+"""The modes, and the blends that lead from one to the next.
+
+Joint commands and poses are (5, joints), and a `position` is (joints,): see contract/limits.py. Times are in seconds.
+"""
 
 import math
 from collections import deque
@@ -25,7 +28,10 @@ class Mode(Enum):
 
 @dataclass(frozen=True)
 class Phase:
-    """A blend from the measured pose to `pose`; without one, to the policy in run and to damping in lie."""
+    """One part of a change of mode.
+
+    A blend from the measured pose to `pose`; without one, to the policy in run and to damping in lie.
+    """
 
     mode: Mode
     seconds: float
@@ -36,7 +42,10 @@ _PASSIVE = Phase(Mode.PASSIVE, 0.0)
 
 
 class ModeMachine:
-    """The phase under way, and those to follow. The last one lasts."""
+    """The state machine of the modes, as a queue of phases.
+
+    `phase` is under way, and the last one lasts.
+    """
 
     phase: Phase
     _next: deque[Phase]

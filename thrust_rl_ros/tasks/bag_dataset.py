@@ -133,7 +133,7 @@ def _columns(
             signals = reward_manager.derive(part.signals)
             score = reward_manager(signals)
             seen = np.concatenate([seen, *(signals[name] for name in privileged)], axis=1, dtype=np.float32)
-            # A step is paid for the state that it leads to.
+            # A step is rewarded for the state that it leads to.
             rewards, terms = (np.roll(each.astype(np.float32), -1, axis=0) for each in (score.reward, score.terms.T))
         is_seen = np.asarray(np.isfinite(seen).all(axis=1))
         # A termination whose sensor has a gap would pass for no failure.
@@ -149,7 +149,7 @@ def _columns(
 
 
 def _rewards_from_topic(recording: Recording, name: str, times: Array, period: float) -> Array:
-    """Sum the messages from each step to the next. One that comes with a step's sample pays for the step before."""
+    """Sum the messages from each step to the next. One that comes with a step's sample counts for the step before."""
     topic = named_topic(recording.bag, name, _REWARD_TYPES, "reward_topic")
     series = recording.series(topic, is_sensor=False)
     values = fetch(recording.bag, {topic.name: series.rows})[topic.name].values("data", series.rows)[:, 0]

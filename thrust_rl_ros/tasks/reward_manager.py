@@ -60,7 +60,10 @@ class Score:
 
 
 class RewardManager:
-    """Scores states from their signals, wherever those come from. `needs` tells what reads each measured signal."""
+    """A task's rewards and terminations, computed from signals wherever those come from.
+
+    `needs` tells what reads each measured signal.
+    """
 
     def __init__(self, task: TaskSpec, spec: PolicySpec) -> None:
         self.reward_names = list(task.rewards)

@@ -1,7 +1,9 @@
 """Rewards. Positional parameters name the signals that one needs, and keyword parameters are set in the recipe.
 
-Each takes arrays with one row for each robot and returns one value for each. Vectors are in the body frame.
-Those that measure a fault grow with it, and take a negative weight.
+Each takes arrays with one row for each robot and returns one value for each. Vectors are in the body frame. Those that
+measure a fault grow with it, and take a negative weight.
+
+Each signal is (robots, size), in SI units and the body frame: see contract/signals.py. Each result is (robots,).
 """
 
 import numpy as np

@@ -14,7 +14,7 @@ from thrust_rl_ros.utils.validation import validate
 
 
 class DerivedSignals:
-    """Adds the wanted derived signals to measured ones, in a simulation or a recording alike."""
+    """The derived signals that a task wants, computed from measured ones in a simulation or a recording alike."""
 
     def __init__(self, wanted: Collection[str], task: TaskSpec, spec: PolicySpec) -> None:
         low, high = bounds(spec.limits.position, len(spec.joint_names), "limits.position")

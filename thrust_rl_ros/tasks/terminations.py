@@ -1,4 +1,7 @@
-"""Failures that end an episode. They declare their signals as rewards do, and return one flag for each robot."""
+"""Failures that end an episode. They declare their signals as rewards do, and return one flag for each robot.
+
+Each signal is (robots, size), in SI units and the body frame: see contract/signals.py. Each result is (robots,).
+"""
 
 import math
 

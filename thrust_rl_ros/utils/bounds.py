@@ -7,7 +7,10 @@ from thrust_rl_ros.utils.types import Array
 
 
 class Bounds:
-    """`low`, `values` and `high` lie end to end, so one comparison of overlapping views judges both sides."""
+    """Lower and upper bounds on an array, checked with one numpy call.
+
+    `low`, `values` and `high` lie end to end, so one comparison of overlapping views judges both sides.
+    """
 
     def __init__(self, low: ArrayLike, high: ArrayLike) -> None:
         chain = np.array([low, low, high], dtype=np.float64)

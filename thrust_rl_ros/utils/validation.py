@@ -13,7 +13,10 @@ ModelT = TypeVar("ModelT", bound=BaseModel)
 
 
 class Strict(BaseModel):
-    """Immutable, finite, and without unknown keys. A choice may be in any case: ReLU is relu."""
+    """The base of every validated model.
+
+    Immutable, finite, and without unknown keys. A choice may be in any case: ReLU is relu.
+    """
 
     model_config = ConfigDict(frozen=True, allow_inf_nan=False, defer_build=True)
 

@@ -26,7 +26,7 @@ class Tagged:
 
 
 class _Loader(yaml.SafeLoader):
-    """Counts nesting and values as if aliases were written out, and refuses repeated keys."""
+    """A safe loader that counts nesting and values as if aliases were written out, and refuses repeated keys."""
 
     def __init__(self, stream: bytes) -> None:
         super().__init__(stream)
@@ -80,7 +80,7 @@ _Loader.add_implicit_resolver(
 
 
 class _Dumper(yaml.SafeDumper):
-    """Quotes the text that `_Loader` would take for a number."""
+    """A dumper that quotes the text that `_Loader` would take for a number."""
 
     yaml_implicit_resolvers = _Loader.yaml_implicit_resolvers
 

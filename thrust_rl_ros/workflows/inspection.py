@@ -24,7 +24,10 @@ _SENT_ON_CHANGE = ("joint_gains",)
 
 @dataclass(frozen=True)
 class TopicHealth:
-    """By receive time. A gap is longer than `max_gap` and than three periods, and does not lower the rate."""
+    """The rate and the gaps of one topic.
+
+    By receive time. A gap is longer than `max_gap` and than three periods, and does not lower the rate.
+    """
 
     type: str
     count: int
@@ -51,7 +54,10 @@ class Training:
 
 @dataclass(frozen=True)
 class BagReport:
-    """`losses` are those of the files, and `notes` say what had to be assumed."""
+    """What `inspect` says of a bag.
+
+    `losses` are those of the files, and `notes` say what had to be assumed.
+    """
 
     storage: str
     files: list[str]

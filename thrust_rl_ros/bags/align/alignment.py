@@ -39,8 +39,10 @@ _LEAST_TURN_RATE = 0.1
 class Aligned:
     """Steps of one policy or controller. A row's successor is the next row, if it `leads_on`.
 
-    `signals` are what a reward reads on arriving at a row. `is_whole` says whether its frame and history are right,
-    and `fails` whether the supervisor stopped the robot for the action of that row.
+    `signals` are what a reward reads on arriving at a row. `is_whole` says whether its frame and history are right, and
+    `fails` whether the supervisor stopped the robot for the action of that row.
+
+    Each array has a row for each step: `times` (steps,) in ns, `frames` (steps, frame size), `taken` (steps, outputs).
     """
 
     times: Array
@@ -55,7 +57,10 @@ class Aligned:
 
 
 class Alignment(NamedTuple):
-    """`notes` say what was lost or assumed. `source` is where the actions came from."""
+    """A recording as steps under a contract, in one part for each policy or controller that acted.
+
+    `notes` say what was lost or assumed. `source` is where the actions came from.
+    """
 
     parts: list[Aligned]
     source: str
@@ -142,9 +147,9 @@ def _fitting_records(
             notes.append(f"Policy {records.policy} never commanded alone, as in a dry run.")
             continue
         if not (reason := why_unfit(records, tables)):
-            decisions = from_records(recording, records, tables)
-            if matches_commands(recording, decisions, tables):
-                parts.append(decisions)
+            policy_steps = from_records(recording, records, tables)
+            if matches_commands(recording, policy_steps, tables):
+                parts.append(policy_steps)
                 continue
             reason = "its actions became other commands than this contract makes of them"
         notes.append(f"The step records of policy {records.policy} are left out: {reason}.")

@@ -1,4 +1,7 @@
-"""One clock for all of a bag's topics. Times are int64 nanoseconds."""
+"""One clock for all of a bag's topics. Times are int64 nanoseconds.
+
+Times are int64 arrays (messages,) in ns, and `rows` (messages,) index a topic's messages.
+"""
 
 from typing import NamedTuple
 

@@ -1,4 +1,7 @@
-"""From any controller's recorded commands to the steps and actions of a policy that would have sent them."""
+"""From any controller's recorded commands to the steps and actions of a policy that would have sent them.
+
+Times are int64 arrays (steps,) in ns. Joint commands are (steps, 5, joints), as in contract/limits.py.
+"""
 
 from collections.abc import Mapping
 
@@ -21,7 +24,7 @@ _SLOWER = 1.25
 _COMMANDS_AT_ONCE = 250_000
 
 
-def decision_times(recording: Recording, spec: PolicySpec, sent: Array) -> Array:
+def step_times(recording: Recording, spec: PolicySpec, sent: Array) -> Array:
     """Return times about a control period apart, from those at which commands were `sent`."""
     period = spec.control_dt * NANOSECONDS
     times = _changes(recording, spec, sent) if _spacing(sent) < _FASTER * period else sent

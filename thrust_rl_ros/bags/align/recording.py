@@ -33,7 +33,10 @@ _SMALL_TYPES = (*ROLES["cmd_vel"].types, STRING, DIAGNOSTIC_ARRAY)
 
 
 class Recording:
-    """It holds the times of all messages. Their values are read when they are asked for, and only those."""
+    """A robot's bag, with its topics known by their jobs. Times are int64 arrays (moments,), in ns.
+
+    It holds the times of all messages. Their values are read when they are asked for, and only those.
+    """
 
     def __init__(self, path: Path, settings: BagSettings | None = None, on_progress: OnProgress = unreported) -> None:
         self.path, self.bag = path, read_bag(path, _is_kept_whole, on_progress=on_progress)
@@ -116,7 +119,7 @@ class Recording:
         """Return when the first of these joints was measured."""
         return _times_of(self.publishers(self.require_topic("joint_states", "a robot's recording")), joint_names[:1])
 
-    def pick_joints(self, times: Array, joint_names: Sequence[str]) -> JointSelection:
+    def select_joints(self, times: Array, joint_names: Sequence[str]) -> JointSelection:
         """Return the newest message of each joint at each time."""
         joints = self.require_topic("joint_states", "a robot's recording")
         return JointSelection.newest(joints, self.publishers(joints), joint_names, times, self.max_gap)
@@ -132,7 +135,7 @@ class Recording:
 
         `joints`, and `rows` for "imu" and "odom", name the very messages to use.
         """
-        joints = joints or self.pick_joints(times, joint_names)
+        joints = joints or self.select_joints(times, joint_names)
         others = {role: topic for role in BODY_SENSOR_TOPICS if (topic := self.topic(role))}
         chosen = {role: self.series(topic).newest(times, self.max_gap)[0] for role, topic in others.items()}
         chosen |= rows or {}
@@ -172,19 +175,19 @@ class Recording:
         return times
 
     def commands_at(self, times: Array, joint_names: Sequence[str]) -> Array:
-        """Return the position, velocity, effort, kp and kd in force at each time. What is not known is NaN."""
+        """Return the joint command (moments, 5, joints) in force at each time. What is not known is NaN."""
         commands = np.full((len(times), 5, len(joint_names)), math.nan)
         if targets := self.topic("joint_commands"):
             sources = [(0, targets, self.max_gap, INTERFACES), (3, self.topic("joint_gains"), math.inf, INTERFACES[:2])]
-            picked = [
+            selected = [
                 (first, JointSelection.newest(topic, self.publishers(topic, False), joint_names, times, age), fields)
                 for first, topic, age, fields in sources
                 if topic
             ]
-            fetched = fetch(self.bag, {picks.topic.name: picks.rows for _, picks, _ in picked})
-            for first, picks, fields in picked:
+            fetched = fetch(self.bag, {selection.topic.name: selection.rows for _, selection, _ in selected})
+            for first, selection, fields in selected:
                 for row, field in enumerate(fields, first):
-                    commands[:, row] = picks.values(fetched, field)
+                    commands[:, row] = selection.values(fetched, field)
             return commands
         controllers = self._controllers()
         rows = {topic.name: self.series(topic, False).newest(times, self.max_gap)[0] for _, topic, _ in controllers}

@@ -29,8 +29,8 @@ class Fetched:
     def values(self, field: str, rows: Array, columns: Array | None = None) -> Array:
         """Return a field of each of these rows, or one column of it. An absent row, or a wild value, gives NaN."""
         table = self.topic.values[field]
-        places = np.searchsorted(self.rows, rows)
-        values: Array = table[places] if columns is None else table[places, columns]
+        indices = np.searchsorted(self.rows, rows)
+        values: Array = table[indices] if columns is None else table[indices, columns]
         values[rows == ABSENT] = math.nan
         values[(values >= LARGEST_INPUT) | (values <= -LARGEST_INPUT)] = math.nan
         return values
@@ -62,7 +62,10 @@ def publishers_of(topic: Messages) -> dict[frozenset[str], Array]:
 
 @dataclass(frozen=True)
 class JointSelection:
-    """For each moment and each of `names`, a row of a JointState topic and that message's time."""
+    """The messages of a JointState topic from which each joint is read at each moment.
+
+    `rows` (moments, joints) index the topic, and `times` (moments, joints) date those messages, in ns.
+    """
 
     topic: Messages
     names: Sequence[str]
@@ -71,29 +74,29 @@ class JointSelection:
 
     @classmethod
     def nothing(cls, topic: Messages, names: Sequence[str], moments: int) -> "JointSelection":
-        """Return picks that are all absent."""
+        """Return a selection in which every joint is absent."""
         return cls(topic, names, np.full((moments, len(names)), ABSENT), np.full((moments, len(names)), NEVER))
 
     @classmethod
     def newest(
         cls, topic: Messages, publishers: Publishers, names: Sequence[str], times: Array, max_age: float
     ) -> "JointSelection":
-        """Pick each joint's newest message at or before each time."""
-        picks = cls.nothing(topic, names, len(times))
+        """Select each joint's newest message at or before each of `times` (moments,), in ns."""
+        selection = cls.nothing(topic, names, len(times))
         for published, series in publishers.items():
             found = series.newest(times, max_age)
             for joint, name in enumerate(names):
                 if name in published:
-                    picks.offer(joint, *found)
-        return picks
+                    selection.offer(joint, *found)
+        return selection
 
     def offer(self, joint: int, rows: Array, times: Array) -> None:
-        """Take these messages for a joint, where they are newer than those picked so far."""
+        """Take these messages for a joint, where they are newer than those selected so far."""
         is_newer = (rows != ABSENT) & (times >= self.times[:, joint])
         self.rows[is_newer, joint], self.times[is_newer, joint] = rows[is_newer], times[is_newer]
 
     def values(self, fetched: Mapping[str, Fetched], field: str) -> Array:
-        """Return the position, velocity or effort of each pick."""
-        places = {name: column for column, name in enumerate(self.topic.joint_names)}
-        columns = np.array([places.get(name, 0) for name in self.names], dtype=np.intp)
+        """Return the position, velocity or effort (moments, joints) of the selected messages."""
+        indices = {name: column for column, name in enumerate(self.topic.joint_names)}
+        columns = np.array([indices.get(name, 0) for name in self.names], dtype=np.intp)
         return fetched[self.topic.name].values(field, self.rows, columns)

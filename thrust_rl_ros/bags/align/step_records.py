@@ -75,8 +75,8 @@ class Records:
         found = []
         for wanted in {column.tobytes(): column for column in named.T}.values():
             first = np.searchsorted(stamps, wanted)
-            places = np.maximum(np.searchsorted(keys, first * span + self.order) - 1, first).clip(0, len(rows) - 1)
-            found.append(np.where(stamps[places] == wanted, rows[places], ABSENT))
+            indices = np.maximum(np.searchsorted(keys, first * span + self.order) - 1, first).clip(0, len(rows) - 1)
+            found.append(np.where(stamps[indices] == wanted, rows[indices], ABSENT))
         return found
 
 
@@ -111,7 +111,7 @@ def state_before(states: list[Records], steps: Records, step: int) -> dict[str, 
 def sensors_used(recording: Recording, steps: Records, joint_names: Sequence[str]) -> tuple[Array, dict[str, Array]]:
     """Return the time of each step's sample on the recording's clock, and the sensors as the policy had them."""
     joints = recording.require_topic("joint_states", "a step")
-    picks, dates = JointSelection.nothing(joints, joint_names, len(steps.rows)), np.zeros_like(joints.received)
+    selection, dates = JointSelection.nothing(joints, joint_names, len(steps.rows)), np.zeros_like(joints.received)
     for published, series in recording.publishers(joints).items():
         dates[series.rows] = series.times
         for named in steps.rows_used("joint_states", joints, np.sort(series.rows)):
@@ -121,14 +121,14 @@ def sensors_used(recording: Recording, steps: Records, joint_names: Sequence[str
             rank = np.where(lead > 0, -lead, lead - 2**40)
             for joint, name in enumerate(joint_names):
                 if name in published:
-                    picks.offer(joint, rows, rank)
-    newest = picks.rows.max(axis=1)
+                    selection.offer(joint, rows, rank)
+    newest = selection.rows.max(axis=1)
     times = np.where(newest == ABSENT, recording.clock.arrivals(steps.topic, steps.rows), dates[newest])
     others = {}
     for role, label in BODY_SENSOR_TOPICS.items():
         if f"stamp:{label}" in steps.fields and (topic := recording.topic(role)):
             others[role] = message_used(recording, steps, label, topic)
-    return times, recording.sensors_at(times, joint_names, picks, others)
+    return times, recording.sensors_at(times, joint_names, selection, others)
 
 
 def message_used(recording: Recording, steps: Records, label: str, topic: Messages) -> Array:

@@ -14,7 +14,7 @@ from thrust_rl_ros.bags.align.joint_commands import (
     RATE_TOLERANCE,
     actions_behind,
     commands_of,
-    decision_times,
+    step_times,
 )
 from thrust_rl_ros.bags.align.recording import Recording
 from thrust_rl_ros.bags.align.selection import Fetched, fetch
@@ -108,7 +108,7 @@ def from_commands(recording: Recording, tables: ObservationTables, heeds_modes: 
     runs = is_running(recording, sent, period / 2) if heeds_modes else np.ones(len(sent), dtype=bool)
     if not runs.any():
         raise InputError(f"{recording.path}: the policy node never was in the mode `run`. Record it while it runs.")
-    times = decision_times(recording, spec, sent[runs])
+    times = step_times(recording, spec, sent[runs])
     # A pause shorter than max_gap is bridged by the last command, though another mode may lie in it.
     pauses = np.cumsum(~runs)[np.searchsorted(sent, times, side="right") - 1]
     is_kept = runs[np.searchsorted(sent, times, side="right") - 1]
@@ -141,21 +141,25 @@ def why_unfit(records: Records, tables: ObservationTables) -> str:
     return f"it steps every {usual:.3g} s" if abs(usual / spec.control_dt - 1) > RATE_TOLERANCE else ""
 
 
-def matches_commands(recording: Recording, decisions: RecordedSteps, tables: ObservationTables) -> bool:
+def matches_commands(recording: Recording, recorded_steps: RecordedSteps, tables: ObservationTables) -> bool:
     """Return whether the contract maps the recorded actions to the recorded commands. Without any, it is believed."""
-    spec, records = tables.spec, decisions.records
-    is_known = np.isfinite(np.column_stack([decisions.sensors["joint_position"], decisions.taken])).all(axis=1)
-    steps = np.flatnonzero(decisions.in_force & is_known)[:_STEPS_COMPARED]
+    spec, records = tables.spec, recorded_steps.records
+    is_known = np.isfinite(np.column_stack([recorded_steps.sensors["joint_position"], recorded_steps.taken])).all(
+        axis=1
+    )
+    steps = np.flatnonzero(recorded_steps.in_force & is_known)[:_STEPS_COMPARED]
     try:
         sent = recording.command_times(spec.action_joints)
     except InputError:  # The records need no commands, so those that cannot be read do no harm.
         return True
     if records is None or not len(steps):
         return True
-    sensors = {name: values[steps] for name, values in decisions.sensors.items()}
-    expected = decisions.taken[steps] if spec.action.table else action_map(tables).choose(decisions.taken[steps])[1]
+    sensors = {name: values[steps] for name, values in recorded_steps.sensors.items()}
+    expected = (
+        recorded_steps.taken[steps] if spec.action.table else action_map(tables).choose(recorded_steps.taken[steps])[1]
+    )
     # The command is the first after the sample or, if an effort followed that sample, the last before the record.
-    after_sample = sent[np.searchsorted(sent, decisions.times[steps]).clip(max=len(sent) - 1)]
+    after_sample = sent[np.searchsorted(sent, recorded_steps.times[steps]).clip(max=len(sent) - 1)]
     for times in (after_sample, recording.clock.arrivals(records.topic, records.rows[steps])):
         commands = commands_of(recording, spec, times)
         inverted, is_rounded = actions_behind(commands, sensors, spec, np.diff(steps, prepend=-2) > 1)
@@ -167,7 +171,7 @@ def matches_commands(recording: Recording, decisions: RecordedSteps, tables: Obs
 
 
 def action_map(tables: ObservationTables) -> ActionMap:
-    """Return the mapping of `Decisions.taken`."""
+    """Return the mapping of `RecordedSteps.taken`."""
     return ActionMap(tables.spec, 1 if tables.spec.action.table else len(tables.spec.action_joints))
 
 
@@ -230,7 +234,9 @@ _TOLERANCE = 1e-6
 
 
 class Behaviour(NamedTuple):
-    """`intended` is the action before exploration, and `spread` the noise's standard deviation, or epsilon.
+    """The distribution from which each recorded action was drawn.
+
+    `intended` is the action before exploration, and `spread` the noise's standard deviation, or epsilon.
 
     Without exploration, `intended` is the action itself, and the other two are NaN.
     """

@@ -80,7 +80,7 @@ class Catalogue:
         return number
 
 
-class Source:
+class OpenFile:
     """An open file, and what has been lost of it."""
 
     def __init__(self, stream: IO[bytes], catalogue: Catalogue) -> None:

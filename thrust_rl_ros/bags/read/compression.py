@@ -7,7 +7,7 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 import zstandard
 
-from thrust_rl_ros.bags.read.batches import BATCH_BYTES, MAX_RECORD_BYTES, DamagedError, Source
+from thrust_rl_ros.bags.read.batches import BATCH_BYTES, MAX_RECORD_BYTES, DamagedError, OpenFile
 from thrust_rl_ros.messages.bulk import gather
 from thrust_rl_ros.utils.errors import InputError, explaining_missing_extras, one_line
 from thrust_rl_ros.utils.files import MIB
@@ -24,7 +24,7 @@ _KEPT_UNMEASURED_BYTES = 16 * MIB
 
 
 class Unpacker:
-    """Unpacks chunks or messages one after another."""
+    """A decompressor for chunks or messages, one after another."""
 
     def __init__(self) -> None:
         self._zstd = zstandard.ZstdDecompressor()
@@ -134,7 +134,7 @@ def unpacked_start(stream: IO[bytes], size: int) -> bytes:
 class _Written:
     """A file without the zeros that a loss of power left at its end."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: OpenFile) -> None:
         self._source, self._position, self._end = source, 0, source.written_size()
 
     def read(self, size: int) -> bytes:
@@ -143,7 +143,7 @@ class _Written:
         return data
 
 
-def unpack_file(source: Source, target: IO[bytes]) -> list[str]:
+def unpack_file(source: OpenFile, target: IO[bytes]) -> list[str]:
     """Write out a .zstd file, and return what was lost. One that is cut off gives its whole blocks, and no loss: the
     format within finds such a cut.
     """

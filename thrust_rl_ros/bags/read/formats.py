@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from thrust_rl_ros.bags.read import mcap_file, ros1_file, sqlite_file
-from thrust_rl_ros.bags.read.batches import Batch, Catalogue, Source
+from thrust_rl_ros.bags.read.batches import Batch, Catalogue, OpenFile
 from thrust_rl_ros.bags.read.compression import unpack_file, unpacked_start
 from thrust_rl_ros.bags.read.contents import BagFile
 from thrust_rl_ros.utils.errors import InputError
@@ -38,7 +38,7 @@ def read_file(
     report(share := 0.0)
     with ExitStack() as stack:
         plain, losses = path, []
-        source = Source(stack.enter_context(path.open("rb")), catalogue)
+        source = OpenFile(stack.enter_context(path.open("rb")), catalogue)
         is_packed = _storage(source.read(0, _MAGIC_BYTES)) is None
         log = None if is_packed else sqlite_file.log_of(path)
         if is_packed or log:
@@ -49,7 +49,7 @@ def read_file(
                 else:
                     with plain.open("wb") as target:
                         losses = unpack_file(source, target)
-            source = Source(stack.enter_context(plain.open("rb")), catalogue)
+            source = OpenFile(stack.enter_context(plain.open("rb")), catalogue)
         storage = _storage(source.read(0, _MAGIC_BYTES)) or storage_of(path) or "mcap"
         if storage == "sqlite3":
             batches = sqlite_file.SqliteFile(source, plain).batches()

@@ -16,7 +16,7 @@ from thrust_rl_ros.bags.read.batches import (
     Batch,
     Channel,
     DamagedError,
-    Source,
+    OpenFile,
     counted,
     cut_off,
 )
@@ -40,7 +40,7 @@ _LOOSE_BYTES = 256 * 1024  # How much is read at once of messages outside chunks
 
 
 class _Fields:
-    """Reads the fields of a record in turn."""
+    """A cursor over the fields of a record."""
 
     def __init__(self, data: bytes) -> None:
         self._data, self.offset = data, 0
@@ -85,9 +85,9 @@ def _walk(data: bytes, opcodes: tuple[int, ...] = (_SCHEMA, _CHANNEL)) -> _Walk:
 
 
 class McapFile:
-    """Gives every message that is whole and, where the file has checksums, unharmed."""
+    """An MCAP file, which gives every message that is whole and, where it has checksums, unharmed."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: OpenFile) -> None:
         self._source, self._unpacker = source, Unpacker()
         self._schemas: dict[int, tuple[str, str]] = {}
         self._chunks: list[int] = []

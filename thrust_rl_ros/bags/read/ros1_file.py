@@ -6,7 +6,7 @@ import struct
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from thrust_rl_ros.bags.read.batches import MAX_RECORD_BYTES, Batch, Channel, DamagedError, Source, counted, cut_off
+from thrust_rl_ros.bags.read.batches import MAX_RECORD_BYTES, Batch, Channel, DamagedError, OpenFile, counted, cut_off
 from thrust_rl_ros.bags.read.compression import TOO_LARGE, Unpacker
 from thrust_rl_ros.messages.cdr import NANOSECONDS
 
@@ -74,9 +74,9 @@ def _record(data: bytes, position: int, offset: int = 0) -> _Record:
 
 
 class Ros1File:
-    """Gives every message that is whole."""
+    """A ROS 1 bag, which gives every message that is whole."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: OpenFile) -> None:
         self._source, self._unpacker = source, Unpacker()
         self._end = source.written_size()
         self._chunks: list[int] = []

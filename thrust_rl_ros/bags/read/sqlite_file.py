@@ -17,7 +17,7 @@ from thrust_rl_ros.bags.read.batches import (
     Batch,
     Channel,
     DamagedError,
-    Source,
+    OpenFile,
     counted,
 )
 from thrust_rl_ros.bags.read.compression import TOO_LARGE
@@ -60,9 +60,9 @@ def merge_log(copy: Path, log: Path) -> list[str]:
 
 
 class SqliteFile:
-    """Asks SQLite for the rows, and searches the pages for those that it cannot give."""
+    """A rosbag2 sqlite3 file. Rows that SQLite cannot give are searched for in the file's pages."""
 
-    def __init__(self, source: Source, path: Path) -> None:
+    def __init__(self, source: OpenFile, path: Path) -> None:
         self._source, self._path = source, path
         self._last_id: int | None = None
 

@@ -8,7 +8,7 @@ import struct
 from collections.abc import Iterator
 from typing import Any
 
-from thrust_rl_ros.bags.read.batches import MAX_RECORD_BYTES, MAX_TOPICS, DamagedError, Source
+from thrust_rl_ros.bags.read.batches import MAX_RECORD_BYTES, MAX_TOPICS, DamagedError, OpenFile
 
 _TABLE_LEAF = b"\x0d"
 _LEAF_HEAD_BYTES = 8
@@ -56,7 +56,7 @@ def _is_message(values: list[Any]) -> bool:
 class Pages:
     """The pages of a database, which count from 1."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: OpenFile) -> None:
         self._source, self.end = source, source.written_size()
         if source.size < _HEADER.size:
             raise DamagedError(f"it is cut off at byte {source.size}, before its first message")

@@ -85,7 +85,10 @@ _SAVES = itertools.count(1)
 
 
 class Recorder:
-    """Call its methods from one thread. None of them waits for the disk, except `close`, and none raises for it."""
+    """The black box of the last seconds and, if asked for, the bag of the whole run.
+
+    Call its methods from one thread. None of them waits for the disk, except `close`, and none raises for it.
+    """
 
     def __init__(
         self,

@@ -30,7 +30,10 @@ _COMBINING = [name for name, kind in KINDS.items() if kind.combines and not kind
 
 @dataclass
 class Tally:
-    """`faults` counts those that struck while the robot moved."""
+    """The counts of a campaign.
+
+    `faults` counts those that struck while the robot moved.
+    """
 
     faults: Counter[str] = field(default_factory=Counter)
     reactions: dict[str, float] = field(default_factory=dict)

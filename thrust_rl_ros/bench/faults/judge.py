@@ -34,7 +34,10 @@ class Setup:
 
 
 class Judge:
-    """Tell it the time, then each reading or request before the supervisor gets it, and each message sent."""
+    """An independent checker of every command that the supervisor sends.
+
+    Tell it the time, then each reading or request before the supervisor gets it, and each message sent.
+    """
 
     def __init__(self, setup: Setup) -> None:
         self._setup = setup

@@ -16,7 +16,10 @@ _NOT_FINITE = (math.nan, math.inf, -math.inf)
 
 @dataclass(frozen=True)
 class Kind:
-    """`needs` may hold "run", "simulated" and "gamepad". A kind that `combines` may strike with another such."""
+    """One kind of fault that can be injected.
+
+    `needs` may hold "run", "simulated" and "gamepad". A kind that `combines` may strike with another such.
+    """
 
     course: Callable[[World], Course]
     needs: tuple[str, ...] = ()

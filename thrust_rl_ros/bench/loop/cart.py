@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from thrust_rl_ros.bench.loop.work_folder import kept, wait_for, workplace
+from thrust_rl_ros.bench.loop.work_folder import kept, wait_for, work_folder
 from thrust_rl_ros.learn.api import train
 from thrust_rl_ros.learn.envs.factory import make_env_factory
 from thrust_rl_ros.learn.recipe_file import load_recipe
@@ -33,7 +33,7 @@ def bench_cart(out: Path, seeds: int, jobs: int, scale: float, advance: Callable
     """`scale` shortens every part, to try the command out. `advance` gets the share that is done."""
     parts = ("recording", *_METHODS)
     results = [_folder(out, log, seed) / f"{part}.json" for log in LOGS for seed in range(seeds) for part in parts]
-    with workplace(out, {"benchmark": "cart", "scale": scale}, jobs) as pool:
+    with work_folder(out, {"benchmark": "cart", "scale": scale}, jobs) as pool:
         undisturbed = _time_upright(shipped("models/cart_pole_balance.onnx"), scale)
         trials = {log: [pool.submit(_trial, out, scale, undisturbed, log, n) for n in range(seeds)] for log in LOGS}
         wait_for([each for own in trials.values() for each in own], results, advance)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from thrust_rl_ros.bench.loop.perturbed_robot import NOISE, PHYSICS_DT, score, write_stand_in
-from thrust_rl_ros.bench.loop.work_folder import kept, wait_for, workplace
+from thrust_rl_ros.bench.loop.work_folder import kept, wait_for, work_folder
 from thrust_rl_ros.learn.api import train
 from thrust_rl_ros.learn.recipe_file import load_recipe
 from thrust_rl_ros.sim.record import record_simulated_run
@@ -36,7 +36,7 @@ _BRIEF = ["threads=1", "validation={times: 1, episodes: 8, test_episodes: 8}"]
 def bench_loop(out: Path, seeds: int, jobs: int, scale: float, advance: Callable[[float], None]) -> dict[str, Any]:
     """`scale` shortens every part, to try the command out. `advance` gets the share that is done."""
     results = [_folder(out, start, seed) / f"{row}.json" for start in STARTS for seed in range(seeds) for row in ROWS]
-    with workplace(out, {"benchmark": "loop", "scale": scale}, jobs) as pool:
+    with work_folder(out, {"benchmark": "loop", "scale": scale}, jobs) as pool:
         write_stand_in(out / "stand_in.xml")
         first = pool.submit(_train_unrandomised, out / "unrandomised" / "start", scale)
 

@@ -41,7 +41,7 @@ def wait_for(trials: list[Future[Any]], results: list[Path], advance: Callable[[
 
 
 @contextmanager
-def workplace(out: Path, settings: dict[str, Any], jobs: int) -> Iterator[Executor]:
+def work_folder(out: Path, settings: dict[str, Any], jobs: int) -> Iterator[Executor]:
     """Claim a folder for a benchmark with these settings, and yield its processes."""
     marker = out / "benchmark.json"
     if out.is_dir() and any(out.iterdir()) and not marker.exists():

@@ -14,7 +14,7 @@ from torch import nn
 
 from thrust_rl_ros.bench.training.own_trainer import rollout_size, sized_for, time_trainer
 from thrust_rl_ros.bench.training.peer import ADAM_OPTIONS, time_peer, torch_as_ours
-from thrust_rl_ros.bench.training.race import Race, Timing, run_races
+from thrust_rl_ros.bench.training.race import Race, TimedTurn, run_races
 from thrust_rl_ros.learn.recipe import Recipe
 from thrust_rl_ros.learn.recipe_file import load_recipe
 
@@ -59,7 +59,7 @@ def bench_cartpole(
     }
 
 
-def _time_stable_baselines(recipe: Recipe) -> Timing:
+def _time_stable_baselines(recipe: Recipe) -> TimedTurn:
     with torch_as_ours(recipe), closing(_environments(recipe)) as environments:
         settings: Any = recipe.learning
         rate, make = settings.learning_rate, {"ppo": _ppo, "dqn": _dqn}[recipe.algorithm]

@@ -12,10 +12,10 @@ from rsl_rl.env import VecEnv
 from rsl_rl.runners import OnPolicyRunner
 from tensordict import TensorDict
 
-from thrust_rl_ros.bench.training.noise import ACTIONS, EPISODE_STEPS, NOISE_ID, Noise
+from thrust_rl_ros.bench.training.noise import ACTIONS, EPISODE_STEPS, NOISE_ID, NoiseEnv
 from thrust_rl_ros.bench.training.own_trainer import rollout_size, sized_for, time_trainer
 from thrust_rl_ros.bench.training.peer import ADAM_OPTIONS, time_peer, torch_as_ours
-from thrust_rl_ros.bench.training.race import Race, Timing, run_races
+from thrust_rl_ros.bench.training.race import Race, TimedTurn, run_races
 from thrust_rl_ros.learn.recipe import Recipe
 from thrust_rl_ros.learn.recipe_file import recipe_from
 
@@ -55,7 +55,7 @@ class _NoiseForRslRl(VecEnv):
     def __init__(self, recipe: Recipe) -> None:
         self.num_envs, self.num_actions, self.max_episode_length = recipe.num_envs, ACTIONS, EPISODE_STEPS
         self.device, self.cfg = "cpu", dict[str, Any]()
-        self.noise = Noise(recipe.num_envs)
+        self.noise = NoiseEnv(recipe.num_envs)
         self._frames = self.noise.reset(seed=recipe.seed)[0]
 
     def get_observations(self) -> TensorDict:
@@ -67,7 +67,7 @@ class _NoiseForRslRl(VecEnv):
         return self.get_observations(), torch.from_numpy(rewards), ended, {"time_outs": ended}
 
 
-def _time_rsl_rl(recipe: Recipe) -> Timing:
+def _time_rsl_rl(recipe: Recipe) -> TimedTurn:
     # It prints its networks. Without a folder for logs, it keeps no figures and saves nothing.
     with torch_as_ours(recipe), redirect_stdout(io.StringIO()):
         environments = _NoiseForRslRl(recipe)

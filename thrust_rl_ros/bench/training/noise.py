@@ -16,8 +16,8 @@ _FRAMES = 97
 Info = dict[str, Any]
 
 
-class Noise(VectorEnv[Array, Array, Array]):
-    """Shows noise that was drawn in advance, and pays for small actions. Episodes end only at the time limit."""
+class NoiseEnv(VectorEnv[Array, Array, Array]):
+    """An environment that shows noise drawn in advance, and rewards small actions. Only time limits end it."""
 
     def __init__(self, num_envs: int = 1) -> None:
         self.num_envs, self.metadata = num_envs, {"autoreset_mode": AutoresetMode.DISABLED}
@@ -44,8 +44,8 @@ class _Single(gymnasium.Env[Array, Array]):
     """Gymnasium wants one of these for every id. It is only looked at."""
 
     def __init__(self) -> None:
-        vector = Noise()
+        vector = NoiseEnv()
         self.observation_space, self.action_space = vector.single_observation_space, vector.single_action_space
 
 
-gymnasium.register(NOISE_ID, f"{__name__}:_Single", vector_entry_point=f"{__name__}:Noise")
+gymnasium.register(NOISE_ID, f"{__name__}:_Single", vector_entry_point=f"{__name__}:NoiseEnv")

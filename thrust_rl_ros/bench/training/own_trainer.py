@@ -9,7 +9,7 @@ from pathlib import Path
 
 from torch import nn
 
-from thrust_rl_ros.bench.training.race import Timing, require_steps
+from thrust_rl_ros.bench.training.race import TimedTurn, require_steps
 from thrust_rl_ros.learn.recipe import Recipe
 from thrust_rl_ros.learn.runner.trainer import open_trainer
 
@@ -44,7 +44,7 @@ def learning_work(steps: int, gradient_steps: int, parameters: Iterable[nn.Param
     return {"steps": steps, "gradient_steps": gradient_steps, "parameters": sum(each.numel() for each in parameters)}
 
 
-def time_trainer(recipe: Recipe) -> Timing:
+def time_trainer(recipe: Recipe) -> TimedTurn:
     """Train by a recipe from `sized_for`. A step that an environment spends on a reset is not a useful one."""
     readings = []
     with tempfile.TemporaryDirectory() as folder, open_trainer(recipe, Path(folder)) as trainer:
@@ -62,4 +62,4 @@ def time_trainer(recipe: Recipe) -> Timing:
             trainer.train(on_update)
     seconds, useful_steps, steps, gradient_steps = (last - first for first, last in zip(*readings, strict=True))
     trained = [each for each in learner.parameters() if each.requires_grad]
-    return Timing(seconds, useful_steps, learning_work(steps, gradient_steps, trained))
+    return TimedTurn(seconds, useful_steps, learning_work(steps, gradient_steps, trained))

@@ -9,7 +9,7 @@ import torch
 from torch.distributions import Distribution
 
 from thrust_rl_ros.bench.training.own_trainer import learning_work, untimed_steps
-from thrust_rl_ros.bench.training.race import Timing
+from thrust_rl_ros.bench.training.race import TimedTurn
 from thrust_rl_ros.learn.algorithms.optimiser import ADAM_EPSILON
 from thrust_rl_ros.learn.recipe import Recipe
 from thrust_rl_ros.learn.runner.trainer import torch_threads
@@ -30,7 +30,7 @@ def torch_as_ours(recipe: Recipe) -> Iterator[None]:
         Distribution.set_default_validate_args(__debug__)
 
 
-def time_peer(recipe: Recipe, learn: Callable[[int], int], adam: torch.optim.Optimizer) -> Timing:
+def time_peer(recipe: Recipe, learn: Callable[[int], int], adam: torch.optim.Optimizer) -> TimedTurn:
     """`learn` trains for that many more steps, and returns how many its environments have made in all."""
     parameters = [each for group in adam.param_groups for each in group["params"] if each.requires_grad]
 
@@ -40,4 +40,4 @@ def time_peer(recipe: Recipe, learn: Callable[[int], int], adam: torch.optim.Opt
 
     readings = read_after(untimed_steps(recipe)), read_after(recipe.steps - untimed_steps(recipe))
     seconds, steps, gradient_steps = (last - first for first, last in zip(*readings, strict=True))
-    return Timing(seconds, steps, learning_work(steps, gradient_steps, parameters))
+    return TimedTurn(seconds, steps, learning_work(steps, gradient_steps, parameters))

@@ -10,7 +10,7 @@ from thrust_rl_ros.utils.errors import InputError
 _MOST_STEPS = 10**7
 
 
-class Timing(NamedTuple):
+class TimedTurn(NamedTuple):
     """One side's turn. `work` holds the counts that both sides must share, and `useful_steps` earn its speed."""
 
     cpu_seconds: float
@@ -21,8 +21,8 @@ class Timing(NamedTuple):
 class Race(NamedTuple):
     """Our side, and the baseline's."""
 
-    ours: Callable[[], Timing]
-    baseline: Callable[[], Timing]
+    ours: Callable[[], TimedTurn]
+    baseline: Callable[[], TimedTurn]
 
 
 def require_steps(steps: int) -> None:
@@ -43,7 +43,7 @@ def run_races(races: Mapping[str, Race], rounds: int, on_progress: Callable[[flo
     return results
 
 
-def figures_of(ours: Sequence[Timing], baseline: Sequence[Timing]) -> dict[str, Any]:
+def figures_of(ours: Sequence[TimedTurn], baseline: Sequence[TimedTurn]) -> dict[str, Any]:
     """Compare the rounds of two sides."""
     own, other = ([each.useful_steps / each.cpu_seconds for each in side] for side in (ours, baseline))
     return {

@@ -14,7 +14,7 @@ import numpy as np
 import torch
 
 from thrust_rl_ros.bench.rounds import alternate
-from thrust_rl_ros.bench.training.race import Timing, figures_of, require_steps
+from thrust_rl_ros.bench.training.race import TimedTurn, figures_of, require_steps
 from thrust_rl_ros.learn.envs.factory import make_env_factory
 from thrust_rl_ros.learn.envs.host_env import HostEnv
 from thrust_rl_ros.learn.recipe import Recipe
@@ -65,9 +65,9 @@ class _Tally:
         self._physics_steps += round((self._batch.time - clocks_before)[going].sum() / self._batch.model.opt.timestep)
         self._checksum = zlib.crc32(self._batch.qpos[going].tobytes(), self._checksum)
 
-    def timing(self) -> Timing:
+    def timing(self) -> TimedTurn:
         work = {"steps": self._steps, "physics_steps": self._physics_steps, "checksum_of_poses": self._checksum}
-        return Timing(self._seconds, self._steps, work)
+        return TimedTurn(self._seconds, self._steps, work)
 
 
 class _Shadowed(RobotEnvironments):
@@ -113,7 +113,7 @@ def _own_fields(batch: Any) -> dict[str, Array]:
     return {name: values.copy() for name in MODEL_FIELDS if (values := batch.expanded(name)) is not None}
 
 
-def _walk(recipe: Recipe, steps: int) -> tuple[Timing, Timing]:
+def _walk(recipe: Recipe, steps: int) -> tuple[TimedTurn, TimedTurn]:
     assert recipe.task is not None
     robots = _Shadowed(RobotTask(recipe.task), recipe.num_envs)
     factory = replace(make_env_factory(recipe), make=lambda count: robots)

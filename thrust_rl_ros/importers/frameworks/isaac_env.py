@@ -27,7 +27,7 @@ class _Selection(BaseModel):
     preserve_order: bool = False
 
 
-class _Action(_Selection):
+class _EnvAction(_Selection):
     class_type: str
     asset_name: str = "robot"
     scale: _PerJoint = 1.0
@@ -37,7 +37,7 @@ class _Action(_Selection):
     use_zero_offset: bool = True
 
 
-class _Term(BaseModel):
+class _EnvTerm(BaseModel):
     func: str
     params: dict[str, Any] | None = None
     modifiers: Any = None
@@ -79,7 +79,7 @@ class _Env(BaseModel):
     decimation: int = 0
     scene: dict[str, Any] = {}
     observations: dict[str, dict[str, Any] | None] = {}
-    actions: dict[str, _Action | None] = {}
+    actions: dict[str, _EnvAction | None] = {}
     commands: dict[str, dict[str, Any] | None] | None = None
     terminations: dict[str, dict[str, Any] | None] | None = None
 
@@ -139,7 +139,7 @@ class Environment:
         terms, flattened = [], set()
         for name, entry in self.terms():
             with error_context(f"observations.{name}"):
-                term = validate(_Term, entry)
+                term = validate(_EnvTerm, entry)
                 if term.modifiers:
                     raise InputError("its modifiers cannot be imported. Describe the policy with --contract.")
                 shaping = {"scale": term.scale or [1.0], "clip": term.clip, "history_length": term.history_length or 1}
@@ -210,7 +210,7 @@ class Environment:
         return chosen if selection.preserve_order else [name for name in joints if name in chosen]
 
     def _meaning(
-        self, name: str, term: _Term, shaping: dict[str, Any], joints: list[str], options: ImportOptions
+        self, name: str, term: _EnvTerm, shaping: dict[str, Any], joints: list[str], options: ImportOptions
     ) -> dict[str, Any]:
         function, params = isaac_terms.last_name(term.func), term.params or {}
         known = [*isaac_terms.KNOWN_TERMS, _WITHOUT_WHEELS, *_CLOCKS]

@@ -25,7 +25,7 @@ class _Overloads(BaseModel):
     flatten_history_dim: bool = True
 
 
-class _Term(BaseModel):
+class _TermDescriptor(BaseModel):
     name: str
     full_path: str = ""
     shape: list[int] = []
@@ -35,7 +35,7 @@ class _Term(BaseModel):
     extras: dict[str, Any] = {}
 
 
-class _Action(BaseModel):
+class _ActionDescriptor(BaseModel):
     full_path: str
     joint_names: list[str] = []
     scale: Numbers | None = None
@@ -56,12 +56,12 @@ class _Scene(BaseModel):
 
 
 class _Observations(BaseModel):
-    policy: list[_Term] = Field(min_length=1)
+    policy: list[_TermDescriptor] = Field(min_length=1)
 
 
 class _Descriptors(BaseModel):
     observations: _Observations
-    actions: list[_Action] = Field(min_length=1)
+    actions: list[_ActionDescriptor] = Field(min_length=1)
     articulations: dict[str, _Articulation] = Field(min_length=1)
     scene: _Scene
 
@@ -188,7 +188,7 @@ def _from_descriptors(
 
 
 def _term(
-    terms: list[_Term], place: int, pose: dict[str, float], options: ImportOptions, notes: Notes
+    terms: list[_TermDescriptor], place: int, pose: dict[str, float], options: ImportOptions, notes: Notes
 ) -> dict[str, Any]:
     term = terms[place]
     name = term.name if term.name not in [earlier.name for earlier in terms[:place]] else f"{term.name}_{place}"

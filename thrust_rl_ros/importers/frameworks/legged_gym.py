@@ -22,7 +22,7 @@ TERMS = {
 }
 
 
-class Settings(BaseModel):
+class LeggedGymConfig(BaseModel):
     """The keys that both have."""
 
     model_config = ConfigDict(allow_inf_nan=False, protected_namespaces=())

@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import BaseModel, Field
 
 from thrust_rl_ros.contract.spec import each
-from thrust_rl_ros.importers.frameworks.legged_gym import TERMS, Indices, Settings, marked, without_empty
+from thrust_rl_ros.importers.frameworks.legged_gym import TERMS, Indices, LeggedGymConfig, marked, without_empty
 from thrust_rl_ros.importers.options import ImportOptions, Notes, Unknown
 from thrust_rl_ros.importers.source import Candidate, SourceFiles
 from thrust_rl_ros.utils.errors import InputError, error_context, listed
@@ -18,7 +18,7 @@ NAME = "quadruped_ros2_control"
 _CONTROLLER = "rl_quadruped_controller"
 
 
-class _Config(Settings):
+class _ControllerConfig(LeggedGymConfig):
     framework: str = ""
     rows: Any = None
     cols: Any = None
@@ -49,8 +49,8 @@ def read(source: SourceFiles, options: ImportOptions, notes: Notes) -> dict[str,
     controller = _controller_for(source.main.parent, options, notes)
     document = without_empty(read_yaml(source.main))
     with TypedFile(source.main).locating_errors():
-        config = validate(_Config, document)
-        notes.ignore(document.keys() - _Config.model_fields)
+        config = validate(_ControllerConfig, document)
+        notes.ignore(document.keys() - _ControllerConfig.model_fields)
         joints = options.given_joints() or controller.joints
         if sorted(joints) != sorted(controller.joints):
             raise InputError(f"--joints must put these in order: {listed(controller.joints, 40)}. Correct it.")
@@ -96,7 +96,9 @@ def read(source: SourceFiles, options: ImportOptions, notes: Notes) -> dict[str,
         }
 
 
-def _term(name: str, config: _Config, hip_factors: Any, options: ImportOptions, notes: Notes) -> dict[str, Any]:
+def _term(
+    name: str, config: _ControllerConfig, hip_factors: Any, options: ImportOptions, notes: Notes
+) -> dict[str, Any]:
     if name not in TERMS:
         return options.users_term(name, TERMS)
     if name == "commands":

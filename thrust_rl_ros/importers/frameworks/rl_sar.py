@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field
 from thrust_rl_ros.contract.kinematics import Body
 from thrust_rl_ros.contract.spec import Amounts, Numbers, each
 from thrust_rl_ros.importers import motion_clips
-from thrust_rl_ros.importers.frameworks.legged_gym import TERMS, Indices, Settings, marked, without_empty
+from thrust_rl_ros.importers.frameworks.legged_gym import TERMS, Indices, LeggedGymConfig, marked, without_empty
 from thrust_rl_ros.importers.options import ImportOptions, Notes
 from thrust_rl_ros.importers.source import Candidate, SourceFiles, first_file
 from thrust_rl_ros.utils.errors import InputError, error_context
@@ -20,7 +20,7 @@ _MOTION_JOINTS, _ANCHOR = "whole_body_tracking/motion_command", "whole_body_trac
 _PROGRESS, _PROGRESS_SECONDS = "RoboMimic_Deploy/phase", 18.0
 
 
-class _Config(Settings):
+class _RlSarConfig(LeggedGymConfig):
     dt: float = Field(gt=0)
     joint_names: list[str] | None = None
     joint_controller_names: Any = None
@@ -64,8 +64,8 @@ def read(source: SourceFiles, options: ImportOptions, notes: Notes) -> dict[str,
         merged = without_empty(base | _section(document))
         if "hip_scale_reduction" in merged:
             raise InputError("it is of an older rl_sar, whose lists mean other things. Describe it with --contract.")
-        config = validate(_Config, merged)
-        notes.ignore(merged.keys() - _Config.model_fields)
+        config = validate(_RlSarConfig, merged)
+        notes.ignore(merged.keys() - _RlSarConfig.model_fields)
         slots = config.joint_mapping
         require_unique(slots, "joint_mapping")
         robot_order = config.joint_names or options.names_for(max(len(stand.default_dof_pos), len(slots)), notes)
@@ -101,7 +101,7 @@ def _section(document: dict[str, Any]) -> dict[str, Any]:
     return sections[0] if len(sections) == 1 and isinstance(sections[0], dict) else {}
 
 
-def _joints(config: _Config, stand: _Base, robot_order: list[str], notes: Notes) -> dict[str, Any]:
+def _joints(config: _RlSarConfig, stand: _Base, robot_order: list[str], notes: Notes) -> dict[str, Any]:
     driven, held = config.joint_mapping, [slot for slot in range(len(robot_order)) if slot not in config.joint_mapping]
     pose = {}
     lists, places = stand.model_dump(exclude={"joint_mapping"}), stand.joint_mapping or list(range(len(robot_order)))
@@ -130,7 +130,9 @@ def _joints(config: _Config, stand: _Base, robot_order: list[str], notes: Notes)
     return contract
 
 
-def _add_clip(contract: dict[str, Any], config: _Config, folder: Path, robot_order: list[str], notes: Notes) -> Body:
+def _add_clip(
+    contract: dict[str, Any], config: _RlSarConfig, folder: Path, robot_order: list[str], notes: Notes
+) -> Body:
     if not config.motion_file or len(config.waist_joint_indices) != 3:
         raise InputError("its motion terms need motion_file, and three waist_joint_indices. Add them.")
     joints = contract["joint_names"]
@@ -147,7 +149,7 @@ def _add_clip(contract: dict[str, Any], config: _Config, folder: Path, robot_ord
 
 def _term(
     name: str,
-    config: _Config,
+    config: _RlSarConfig,
     driven: list[str],
     wheels: list[bool],
     anchor: Body,

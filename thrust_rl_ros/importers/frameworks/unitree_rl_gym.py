@@ -38,7 +38,7 @@ _IN_BOTH = (
 )
 
 
-class _Config(BaseModel):
+class _DeployConfig(BaseModel):
     policy_path: str
     xml_path: str = ""
     simulation_dt: float = 0.0
@@ -114,22 +114,22 @@ def _locate(text: str, config: Path) -> Path:
     return first_file(places) or config.parents[min(3, len(config.parents) - 1)] / relative
 
 
-def _configs(source: SourceFiles, notes: Notes) -> dict[Path, _Config]:
+def _configs(source: SourceFiles, notes: Notes) -> dict[Path, _DeployConfig]:
     """Return the config that was found, and the one of the other kind for the same network."""
-    main, configs = source.main, dict[Path, _Config]()
+    main, configs = source.main, dict[Path, _DeployConfig]()
     nearby = sorted([*main.parent.parent.parent.glob("deploy_*/configs/*.y*ml"), *main.parent.glob("*.y*ml")])
     for path in (main, *sorted(nearby, key=lambda path: (path.name != main.name, len(path.name)))):
         is_real = "leg_joint2motor_idx" in Candidate(path).document("leg_joint2motor_idx")
         is_new = is_real not in [bool(config.leg_joint2motor_idx) for config in configs.values()]
         if is_new and (path == main or claim(Candidate(path)) == source.network):
             document = without_empty(read_yaml(path))
-            notes.ignore(document.keys() - _Config.model_fields - _WITHOUT_EFFECT)
+            notes.ignore(document.keys() - _DeployConfig.model_fields - _WITHOUT_EFFECT)
             with TypedFile(path).locating_errors():
-                configs[path] = validate(_Config, document)
+                configs[path] = validate(_DeployConfig, document)
     return configs
 
 
-def _legs_in_the_model(configs: dict[Path, _Config]) -> list[str] | None:
+def _legs_in_the_model(configs: dict[Path, _DeployConfig]) -> list[str] | None:
     for path, config in configs.items():
         if config.xml_path and (model := _locate(config.xml_path, path)).is_file():
             from thrust_rl_ros.importers.robot_model import actuated_joints, parse_model
@@ -140,7 +140,7 @@ def _legs_in_the_model(configs: dict[Path, _Config]) -> list[str] | None:
 
 
 def _whole_robot(
-    config: _Config, legs: list[str] | None, rows: list[list[float]], options: ImportOptions, notes: Notes
+    config: _DeployConfig, legs: list[str] | None, rows: list[list[float]], options: ImportOptions, notes: Notes
 ) -> list[str]:
     """Return the legs' names and then the held joints', whose values are added to `rows`."""
     count, held = len(rows[0]), config.arm_waist_joint2motor_idx
@@ -155,7 +155,7 @@ def _whole_robot(
     return joints
 
 
-def _note_what_is_left_out(real: _Config, notes: Notes) -> None:
+def _note_what_is_left_out(real: _DeployConfig, notes: Notes) -> None:
     if real.arm_waist_joint2motor_idx:
         notes.warn(
             f"Only the legs are commanded. The real robot also holds {len(real.arm_waist_joint2motor_idx)} arm and "
@@ -164,7 +164,7 @@ def _note_what_is_left_out(real: _Config, notes: Notes) -> None:
         )
 
 
-def _observation(config: _Config, legs: list[str], waist: list[str], notes: Notes) -> list[dict[str, Any]]:
+def _observation(config: _DeployConfig, legs: list[str], waist: list[str], notes: Notes) -> list[dict[str, Any]]:
     imu: dict[str, Any] = {"params": {"joint": waist[0]}} if waist else {}
     terms = [
         {"term": "base_" * bool(waist) + "angular_velocity", "scale": config.ang_vel_scale, **imu},

@@ -29,14 +29,14 @@ class _Asset(BaseModel):
     joint_ids: JointIds = None
 
 
-class _Term(BaseModel):
+class _DeployTerm(BaseModel):
     params: dict[str, Any] | None = None
     clip: Ranges | None = None
     scale: Numbers | None = None
     history_length: int | None = None
 
 
-class _Action(BaseModel):
+class _DeployAction(BaseModel):
     joint_ids: JointIds = None
     clip: Ranges | None = None
     scale: Numbers | None = None
@@ -59,7 +59,7 @@ class _Deploy(BaseModel):
     damping: list[float]
     default_joint_pos: list[float]
     commands: dict[str, Any] | None = None
-    actions: dict[str, _Action] = Field(min_length=1)
+    actions: dict[str, _DeployAction] = Field(min_length=1)
     observations: dict[str, Any] = Field(min_length=1)
 
 
@@ -174,7 +174,7 @@ def _observation(
 ) -> dict[str, Any]:
     # Terms stand either at the top, or in groups that are named after the network's inputs.
     sections = [value for value in observations.values() if isinstance(value, dict)]
-    is_grouped = bool(sections) and not any(section.keys() & _Term.model_fields for section in sections)
+    is_grouped = bool(sections) and not any(section.keys() & _DeployTerm.model_fields for section in sections)
     groups: dict[Any, Any] = observations if is_grouped else {None: observations}
     terms, layout = [], "term_major"
     for group, entries in groups.items():
@@ -190,9 +190,9 @@ def _observation(
                 order = "scale_then_clip" if validate(_Options, {name: entry}).scale_first else "clip_then_scale"
             else:
                 with error_context(f"observations.{name}"):
-                    term = validate(_Term, entry)
+                    term = validate(_DeployTerm, entry)
                     meaning = _meaning(str(name), term.params or {}, joints, waist, options, notes)
-                notes.ignore(entry.keys() - _Term.model_fields, f"observations.{name}.")
+                notes.ignore(entry.keys() - _DeployTerm.model_fields, f"observations.{name}.")
                 label = name if len(groups) == 1 else f"{group}.{name}"
                 shaping = {"scale": term.scale or 1.0, "clip": term.clip, "history_length": term.history_length or 1}
                 terms.append({**meaning, **shaping, "name": label, "order": order, "input": group})

@@ -33,7 +33,7 @@ class ObservationHistory:
         self.clear()
 
     def insert(self, frames: torch.Tensor) -> None:
-        """Add one frame for every environment."""
+        """Add `frames` (environments, frame size)."""
         environments, depth, size = self._ring.shape
         if frames.shape != (environments, size):
             raise ValueError(f"frames must have shape {(environments, size)}, not {tuple(frames.shape)}.")

@@ -43,7 +43,7 @@ class Step(NamedTuple):
 
 
 class VecEnv(ABC):
-    """`count` environments that step together, and restart by themselves.
+    """A batch of `count` environments that step together, and restart by themselves.
 
     `observations` (environments, observation size) is what to act on next: the history of frames, then the privileged
     values if there are any. `returns` (environments,) sums the rewards of the episodes in progress.

@@ -16,7 +16,10 @@ _COLUMNS = 4
 
 
 class Curves:
-    """`points` holds the step and value of every number recorded. A checkpoint keeps them."""
+    """A run's learning curves, as TensorBoard events and as a picture.
+
+    `points` holds the step and value of every number recorded. A checkpoint keeps them.
+    """
 
     def __init__(self, registry: MetricRegistry, events: Path, points: Points, first_step: int) -> None:
         self.points, self._registry = points, registry

@@ -64,7 +64,10 @@ class _Mean:
 
 
 class MetricRegistry:
-    """`values` holds the newest value of each metric. One that raises is dropped, and named in `failures`."""
+    """The metrics of a run, each fed from its stream of events.
+
+    `values` holds the newest value of each metric. One that raises is dropped, and named in `failures`.
+    """
 
     def __init__(self) -> None:
         self.metrics: dict[str, Metric] = {}

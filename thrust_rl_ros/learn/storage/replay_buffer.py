@@ -94,10 +94,11 @@ class UniformReplay:
 
 
 class PrioritisedReplay(UniformReplay):
-    """Draws a transition in proportion to its last error to the power `alpha`. New ones get the largest so far.
+    """A replay that draws a transition in proportion to its last error to the power `alpha`.
 
-    Priorities lie in a square. A draw chooses a row by its sum and then a column in it: a sum tree of two levels,
-    which takes a few tensor operations where a binary one takes some for every level.
+    New ones get the largest priority so far. Priorities lie in a square, and a draw chooses a row by its sum and then a
+    column in it: a sum tree of two levels, which takes a few tensor operations where a binary one takes some for every
+    level.
     """
 
     def __init__(self, capacity: int, observation_size: int, device: torch.device, alpha: float) -> None:

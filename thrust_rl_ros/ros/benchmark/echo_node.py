@@ -17,7 +17,7 @@ from thrust_rl_ros.ros.topics import INPUT_QOS, NEWEST_QOS
 
 
 class EchoNode(Node):
-    """Answers joint states at the policy's rate, on the policy node's executor. It reads no other topic."""
+    """A node that answers joint states at the policy's rate, on the policy node's executor, and reads no more."""
 
     def __init__(self, policy: Path, sensor_rate: float) -> None:
         super().__init__("echo")

@@ -22,7 +22,7 @@ from thrust_rl_ros.utils.types import Array
 
 
 class PlainNode(Node):
-    """Keeps the last message of each topic, and steps on a timer."""
+    """A node as the tutorials would write it: it keeps the last message of each topic, and steps on a timer."""
 
     def __init__(self, policy: Path) -> None:
         super().__init__("plain")

@@ -41,7 +41,9 @@ _LONGEST_REPORT = 5.0
 
 @dataclass(frozen=True)
 class Measurement:
-    """`latencies` are in seconds, one for each of the `samples` that was answered.
+    """One node's turn in the latency benchmark.
+
+    `latencies` are in seconds, one for each of the `samples` that was answered.
 
     `rate` is how fast they really went out, `cpu` is a share of one core, and `diagnostics` is the node's last report.
     """
@@ -54,7 +56,10 @@ class Measurement:
 
 
 class Probe(Node):
-    """It never spins: DDS dates each command as it arrives, so no wake-up of Python is part of a latency."""
+    """A node that publishes a robot's sensors, and times the answers.
+
+    It never spins: DDS dates each command as it arrives, so no wake-up of Python is part of a latency.
+    """
 
     def __init__(self, spec: PolicySpec, rate: float, seed: int, namespace: str) -> None:
         super().__init__("probe", namespace=namespace)

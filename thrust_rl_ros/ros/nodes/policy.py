@@ -33,7 +33,10 @@ _REPORT_PERIOD = 1.0
 
 
 class PolicyNode(LifecycleNode):
-    """Configuring loads the policy and subscribes; while active, it takes requests to move."""
+    """The lifecycle node that runs a policy on a robot.
+
+    Configuring loads the policy and subscribes; while active, it takes requests to move.
+    """
 
     def __init__(self) -> None:
         self._threads_before_ros = thread_ids()
@@ -85,7 +88,7 @@ class PolicyNode(LifecycleNode):
             self._refusal = str(error) if isinstance(error, InputError) else traceback.format_exc()
             return TransitionCallbackReturn.FAILURE
         self._refusal = ""
-        # This also pays for rclpy's first log line, which looks at every module and takes several control periods.
+        # It is also rclpy's first log line, which looks at every module and takes several control periods.
         self.get_logger().info(f"loaded {settings.policy}")
         settle_memory()
         self._io.realtime = Realtime(

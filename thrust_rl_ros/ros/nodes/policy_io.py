@@ -74,7 +74,7 @@ def open_recorder(
 
 
 class PolicyIo:
-    """Feeds raw messages to the supervisor, and publishes what it sends."""
+    """The supervisor's subscriptions, publishers and recorder. Messages pass through as raw bytes."""
 
     def __init__(
         self,

@@ -31,7 +31,7 @@ _VIEWER_PERIOD = 1 / 30
 
 
 class SimNode(Node):
-    """Steps the robot and publishes its sensors on a steady timer."""
+    """A node that steps a simulated robot, and publishes its sensors, on a steady timer."""
 
     def __init__(self) -> None:
         super().__init__("sim")

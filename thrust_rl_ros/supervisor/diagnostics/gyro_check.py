@@ -16,7 +16,10 @@ _FAR_MORE = 5.0  # Degrees give 57, but noise swells the orientation's part.
 
 
 class GyroCheck:
-    """`finding` stands until further turns contradict it: a robot at rest shows nothing."""
+    """A check that the gyro and the orientation tell of the same turns.
+
+    `finding` stands until further turns contradict it: a robot at rest shows nothing.
+    """
 
     def __init__(self, longest_gap: float) -> None:
         self._longest_gap = longest_gap

@@ -21,7 +21,7 @@ _DOING = {
 
 
 class SupervisorReport:
-    """Reports on the time since the last report."""
+    """The supervisor's diagnostic statuses. Each report covers the time since the last."""
 
     def __init__(self, supervisor: Supervisor) -> None:
         self._supervisor = supervisor

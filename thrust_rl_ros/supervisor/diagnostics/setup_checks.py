@@ -35,7 +35,7 @@ _USUAL_SCALE = 0.25  # Of an action that is no position, whose own scale is in o
 
 
 class SetupChecks:
-    """Keeps the last steps, and judges them when it is time to report."""
+    """The last steps of a run, judged for signs of a wrong set-up when it is time to report."""
 
     def __init__(self, sync: SensorSync, period: float) -> None:
         self._sync = sync

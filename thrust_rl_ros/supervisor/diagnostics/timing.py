@@ -22,7 +22,7 @@ _MISSED = "deadlines were missed. Check that the sensors are as fast as the poli
 
 
 class Timing:
-    """Collects the timing of steps, and reports on the time since the last report."""
+    """The timing of the steps since the last report."""
 
     def __init__(self, period: float) -> None:
         self._kept = max(_FEWEST_STEPS_KEPT, round(_FEWEST_SECONDS_KEPT / period))

@@ -34,7 +34,10 @@ _FIXES = {
 
 @dataclass(frozen=True)
 class Clip:
-    """`start` is in seconds of the recording, and the other times count from it. `commands` are completed ones."""
+    """A short stretch of a recording, for the simulator to reproduce.
+
+    `start` is in seconds of the recording, and the other times count from it. `commands` are completed ones.
+    """
 
     start: float
     times: Array

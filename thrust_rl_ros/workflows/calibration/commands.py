@@ -14,7 +14,10 @@ from thrust_rl_ros.utils.types import Array
 
 @dataclass(frozen=True)
 class Gains:
-    """`kp` and `kd` replace the recorded gains. Those of `policy` stand in where none were recorded."""
+    """The PD gains that the user gives a calibration.
+
+    `kp` and `kd` replace the recorded gains. Those of `policy` stand in where none were recorded.
+    """
 
     policy: Path | None = None
     kp: float | None = None

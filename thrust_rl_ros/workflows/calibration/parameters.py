@@ -17,7 +17,10 @@ _DECAY_RATE = 10.0  # Damping or friction matters if it would stop a joint at th
 
 @dataclass(frozen=True)
 class Parameter:
-    """`start` is the given model's value, and `scale` a change that alters the motion markedly."""
+    """One physical quantity to fit.
+
+    `start` is the given model's value, and `scale` a change that alters the motion markedly.
+    """
 
     kind: str
     unit: str

@@ -48,7 +48,10 @@ class HeldOutError:
 
 @dataclass(frozen=True)
 class Calibration:
-    """`passed_over` counts, by reason, the stretches that were looked at and not used."""
+    """The result of `calibrate`.
+
+    `passed_over` counts, by reason, the stretches that were looked at and not used.
+    """
 
     model: str
     plot: str

@@ -7,7 +7,7 @@ Ending = Literal["ok", "not_followed", "fell", "fault", "no_start", "unstable"]
 
 
 @dataclass(frozen=True)
-class Run:
+class TrialResult:
     """One run at one command. `achieved` is the mean of vx, vy and yaw rate, if a floating base lasted to the end."""
 
     name: str
@@ -25,7 +25,7 @@ class Run:
 
 
 @dataclass(frozen=True)
-class Level:
+class SweepPoint:
     """The worst of the runs at one value of a sweep."""
 
     value: float
@@ -46,12 +46,15 @@ class Margin:
     reason: str
     lost_command: float | None
     basis: str
-    levels: list[Level]
+    levels: list[SweepPoint]
 
 
 @dataclass(frozen=True)
 class Check:
-    """`policy` is the digest of the file as it was checked, and `stored_as` that with the new statistics."""
+    """The result of `check`.
+
+    `policy` is the digest of the file as it was checked, and `stored_as` that with the new statistics.
+    """
 
     passed: bool
     verdict: str
@@ -59,7 +62,7 @@ class Check:
     policy: str
     seconds: float
     seed: int
-    runs: list[Run]
+    runs: list[TrialResult]
     swept_run: str | None
     margins: dict[str, Margin]
     warnings: list[str]

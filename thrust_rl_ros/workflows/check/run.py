@@ -12,7 +12,7 @@ from thrust_rl_ros.workflows.check.commands import choose_commands, on_the_move
 from thrust_rl_ros.workflows.check.conditions import Conditions
 from thrust_rl_ros.workflows.check.corrections import better_contract
 from thrust_rl_ros.workflows.check.plot import draw
-from thrust_rl_ros.workflows.check.result import Check, Margin, Run
+from thrust_rl_ros.workflows.check.result import Check, Margin, TrialResult
 from thrust_rl_ros.workflows.check.subject import Subject, load_subject
 from thrust_rl_ros.workflows.check.sweeps import Sweep, find_margin, plan_sweeps, shown
 from thrust_rl_ros.workflows.check.trial import Trial, try_once
@@ -95,7 +95,7 @@ def _with_margins(result: Check, subject: Subject, trials: list[Trial], on_progr
     name = nominal.run.name
     sweeps = plan_sweeps(subject.robot, nominal.friction, result.seconds, result.seed)
 
-    def attempt(conditions: Conditions) -> Run:
+    def attempt(conditions: Conditions) -> TrialResult:
         return try_once(subject, name, nominal.command, result.seconds, conditions).run
 
     def margin_of(sweep: Sweep) -> Margin:

@@ -17,7 +17,7 @@ from thrust_rl_ros.utils.errors import InputError, error_context, listed
 
 @dataclass(frozen=True)
 class Subject:
-    """`path` is the policy's."""
+    """The policy and the robot under check."""
 
     policy: LoadedPolicy
     path: Path

@@ -9,7 +9,7 @@ import numpy as np
 from thrust_rl_ros.sim.model import RobotModel
 from thrust_rl_ros.sim.robot import Noise
 from thrust_rl_ros.workflows.check.conditions import Conditions, Push
-from thrust_rl_ros.workflows.check.result import Level, Margin, Run
+from thrust_rl_ros.workflows.check.result import Margin, SweepPoint, TrialResult
 
 TYPICAL_NOISE = Noise(0.005, 0.25, 0.01, 0.05, 0.05)
 _DELAYS = (0.01, 0.02, 0.03, 0.04, 0.05, 0.06, 0.08, 0.1, 0.12, 0.15, 0.2)
@@ -25,7 +25,10 @@ _PUSH_JITTER = 0.5
 
 @dataclass(frozen=True)
 class Sweep:
-    """`start` is the value in the nominal runs, and `conditions` gives those of each run at a value."""
+    """One condition that is made harder until the policy fails.
+
+    `start` is the value in the nominal runs, and `conditions` gives those of each run at a value.
+    """
 
     name: str
     unit: str
@@ -93,7 +96,7 @@ def pushes(speed: float, seconds: float, seed: int) -> tuple[Push, ...]:
     return tuple(Push(time, speed, math.pi * (seed + (1 + count) / 2)) for count, time in enumerate(times))
 
 
-def find_margin(sweep: Sweep, attempt: Callable[[Conditions], Run], on_value: Callable[[int], None]) -> Margin:
+def find_margin(sweep: Sweep, attempt: Callable[[Conditions], TrialResult], on_value: Callable[[int], None]) -> Margin:
     """Try each value in turn, up to the first that fails. `on_value` gets its place before it is tried."""
     held, lost, levels = sweep.start, None, []
     for place, value in enumerate(sweep.values):
@@ -102,10 +105,12 @@ def find_margin(sweep: Sweep, attempt: Callable[[Conditions], Run], on_value: Ca
         for conditions in sweep.conditions(value):
             runs.append(run := attempt(conditions))
             if not run.held:
-                levels.append(Level(value, run.outcome, run.largest_tilt or 0.0))
+                levels.append(SweepPoint(value, run.outcome, run.largest_tilt or 0.0))
                 return Margin(sweep.unit, held, value, run.reason, lost, sweep.basis, levels)
         strayed = sweep.judges_command and any(run.outcome == "not_followed" for run in runs)
-        levels.append(Level(value, "not_followed" if strayed else "ok", max(run.largest_tilt or 0.0 for run in runs)))
+        levels.append(
+            SweepPoint(value, "not_followed" if strayed else "ok", max(run.largest_tilt or 0.0 for run in runs))
+        )
         held, lost = value, value if strayed and lost is None else lost
     return Margin(sweep.unit, held, None, "", lost, sweep.basis, levels)
 

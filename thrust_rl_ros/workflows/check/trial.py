@@ -20,7 +20,7 @@ from thrust_rl_ros.utils.types import Array
 from thrust_rl_ros.utils.validation import validate
 from thrust_rl_ros.workflows.check.commands import why_not_followed
 from thrust_rl_ros.workflows.check.conditions import Conditions, ground_friction, robot_under
-from thrust_rl_ros.workflows.check.result import Ending, Run
+from thrust_rl_ros.workflows.check.result import Ending, TrialResult
 from thrust_rl_ros.workflows.check.subject import Subject
 
 _LONGEST_SENSOR_PERIOD = 0.01
@@ -40,7 +40,7 @@ class Trial:
     `friction` is that of the ground where the robot first touched it, and `warnings` are the supervisor's.
     """
 
-    run: Run
+    run: TrialResult
     command: Array | None
     motion: Array
     frames: Array
@@ -68,7 +68,7 @@ def try_once(subject: Subject, name: str, command: Array | None, seconds: float,
         if command is not None and (reason := why_not_followed(command, mean)):
             outcome = "not_followed"
     asked, tilt = None if command is None else command.tolist(), float(motion[:, -1].max()) if len(motion) else None
-    run = Run(name, asked, achieved, round(attempt.time, 6), tilt, outcome, reason)
+    run = TrialResult(name, asked, achieved, round(attempt.time, 6), tilt, outcome, reason)
     return Trial(run, command, motion, np.array(attempt.frames), attempt.friction, attempt.warnings)
 
 

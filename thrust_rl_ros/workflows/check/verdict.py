@@ -3,11 +3,11 @@
 import re
 
 from thrust_rl_ros.utils.errors import listed
-from thrust_rl_ros.workflows.check.result import Run
+from thrust_rl_ros.workflows.check.result import TrialResult
 from thrust_rl_ros.workflows.check.subject import Subject
 
 
-def verdict_on(subject: Subject, runs: list[Run], better: str) -> str:
+def verdict_on(subject: Subject, runs: list[TrialResult], better: str) -> str:
     """Return whether the policy passed, and why. `better` says how it does plainly better, if it does."""
     if failed := [run for run in runs if run.outcome != "ok"]:
         worst = next((run for run in failed if not run.held), failed[0])
@@ -25,7 +25,7 @@ def verdict_on(subject: Subject, runs: list[Run], better: str) -> str:
     return "PASSED: the robot stayed up and followed every command."
 
 
-def likely_causes(subject: Subject, runs: list[Run]) -> list[str]:
+def likely_causes(subject: Subject, runs: list[TrialResult]) -> list[str]:
     """Return the mistakes that this contract leaves room for and that end like these runs, the likeliest first."""
     spec, failed = subject.spec, [run for run in runs if run.outcome != "ok"]
     outcomes = {run.outcome for run in failed}

@@ -9,14 +9,14 @@ from thrust_rl_ros.contract.observation import ObservationTables
 from thrust_rl_ros.messages.cdr import NANOSECONDS
 from thrust_rl_ros.supervisor.diagnostics.observation_range import far_outside
 from thrust_rl_ros.utils.types import Array, OnProgress
-from thrust_rl_ros.workflows.replay.result import Difference, Fault, Mismatch, OutOfRange, TermMismatch
-from thrust_rl_ros.workflows.replay.stepping import Run
+from thrust_rl_ros.workflows.replay.result import Difference, Mismatch, OutOfRange, ReportedFault, TermMismatch
+from thrust_rl_ros.workflows.replay.stepping import ReplayedRun
 
 _FRAME_TOLERANCE = 1e-7  # About the rounding of a float32, relative to 1 or more.
 _STEPS_JUDGED_AT_ONCE = 10
 
 
-def first_difference(runs: list[Run], tables: ObservationTables, tolerance: float) -> Difference | None:
+def first_difference(runs: list[ReplayedRun], tables: ObservationTables, tolerance: float) -> Difference | None:
     """Return the earliest step whose action is further off than the tolerance, and why."""
     firsts = [
         (float(run.times[row]), number, int(row))
@@ -34,7 +34,9 @@ def first_difference(runs: list[Run], tables: ObservationTables, tolerance: floa
     return Difference(time, number + 1, int(run.index[row]), action, "terms" if terms else "network", terms)
 
 
-def out_of_range(runs: list[Run], tables: ObservationTables, on_progress: OnProgress) -> list[OutOfRange] | None:
+def out_of_range(
+    runs: list[ReplayedRun], tables: ObservationTables, on_progress: OnProgress
+) -> list[OutOfRange] | None:
     """Judge short stretches as the policy node does. Without statistics, there is no answer."""
     if (statistics := tables.spec.statistics) is None:
         return None
@@ -59,17 +61,17 @@ def out_of_range(runs: list[Run], tables: ObservationTables, on_progress: OnProg
     return list(found.values())
 
 
-def distinct_faults(reports: list[RecordedFault], runs: list[Run], start: int) -> list[Fault]:
+def distinct_faults(reports: list[RecordedFault], runs: list[ReplayedRun], start: int) -> list[ReportedFault]:
     """A fault is reported for as long as it is latched. The same one after further steps is a new one."""
     steps = np.sort([time for run in runs for time in run.times])
-    faults: dict[tuple[int, str, str], Fault] = {}
+    faults: dict[tuple[int, str, str], ReportedFault] = {}
     for report in sorted(reports):
-        fault = Fault((report.time - start) / NANOSECONDS, report.guard, report.message)
+        fault = ReportedFault((report.time - start) / NANOSECONDS, report.guard, report.message)
         faults.setdefault((int(steps.searchsorted(fault.time, side="right")), fault.guard, fault.message), fault)
     return list(faults.values())
 
 
-def _differing_terms(run: Run, recorded: Array, last: int, tables: ObservationTables) -> list[TermMismatch]:
+def _differing_terms(run: ReplayedRun, recorded: Array, last: int, tables: ObservationTables) -> list[TermMismatch]:
     """Return the terms that differ in the frames which can reach the action of row `last`, the earliest first."""
     first = 0 if tables.spec.network.recurrent else max(last + 1 - tables.depth, 0)
     rows, terms = slice(first, last + 1), []

@@ -11,13 +11,15 @@ from thrust_rl_ros.utils import rotation
 from thrust_rl_ros.utils.types import Array
 from thrust_rl_ros.workflows.plotting import label, plain_style, png
 from thrust_rl_ros.workflows.replay.result import Replay
-from thrust_rl_ros.workflows.replay.stepping import Run
+from thrust_rl_ros.workflows.replay.stepping import ReplayedRun
 
 _MOST_LABELS = 12
 _COLOURS = colormaps["tab20"](np.r_[0:20:2, 1:20:2])
 
 
-def draw(result: Replay, runs: list[Run], times: Array, sensors: dict[str, Array], joint_names: list[str]) -> bytes:
+def draw(
+    result: Replay, runs: list[ReplayedRun], times: Array, sensors: dict[str, Array], joint_names: list[str]
+) -> bytes:
     """Return a PNG of the stretch in `times`, at which the `sensors` were read."""
     signals = {
         "joint position": (sensors["joint_position"], joint_names),
@@ -46,7 +48,7 @@ def draw(result: Replay, runs: list[Run], times: Array, sensors: dict[str, Array
         return png(figure)
 
 
-def _steps(panels: list[Axes], runs: list[Run], times: Array, tolerance: float) -> None:
+def _steps(panels: list[Axes], runs: list[ReplayedRun], times: Array, tolerance: float) -> None:
     command, action, difference = panels[:3]
     for run in runs:
         if (shown := (run.times >= times[0]) & (run.times <= times[-1])).any():

@@ -5,7 +5,7 @@ from enum import Enum
 from typing import Any, Literal
 
 
-class Source(str, Enum):
+class ActionSource(str, Enum):
     """Where the recorded actions came from."""
 
     OWN_RECORDS = "its own step records"
@@ -33,7 +33,10 @@ class TermMismatch:
 
 @dataclass(frozen=True)
 class Difference:
-    """`run` counts from 1, and `step` from the policy's reset. `action` is the one that is furthest off."""
+    """The first step at which the replay differs from the recording.
+
+    `run` counts from 1, and `step` from the policy's reset. `action` is the one that is furthest off.
+    """
 
     time: float
     run: int
@@ -53,7 +56,7 @@ class OutOfRange:
 
 
 @dataclass(frozen=True)
-class Fault:
+class ReportedFault:
     """The first report of a fault."""
 
     time: float
@@ -63,11 +66,14 @@ class Fault:
 
 @dataclass(frozen=True)
 class Replay:
-    """A step is `compared` if the recording has its inputs, its action and the state that it started from."""
+    """The result of `replay`.
+
+    A step is `compared` if the recording has its inputs, its action and the state that it started from.
+    """
 
     policy: str
     device: str
-    source: Source
+    source: ActionSource
     runs: int
     steps: int
     compared: int
@@ -77,7 +83,7 @@ class Replay:
     rms_difference: float | None
     first_difference: Difference | None
     out_of_range: list[OutOfRange] | None
-    faults: list[Fault]
+    faults: list[ReportedFault]
     plot: str | None
     notes: list[str]
 

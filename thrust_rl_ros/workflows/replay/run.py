@@ -21,9 +21,9 @@ from thrust_rl_ros.utils.interrupts import uninterrupted
 from thrust_rl_ros.utils.types import OnProgress, unreported
 from thrust_rl_ros.workflows.output_paths import file_named_after, require_outside, require_plot_file
 from thrust_rl_ros.workflows.replay.findings import distinct_faults, first_difference, out_of_range
-from thrust_rl_ros.workflows.replay.result import Replay, Source
+from thrust_rl_ros.workflows.replay.result import ActionSource, Replay
 from thrust_rl_ros.workflows.replay.sources import choose_steps
-from thrust_rl_ros.workflows.replay.stepping import Run, Stepper
+from thrust_rl_ros.workflows.replay.stepping import ReplayedRun, Stepper
 
 _RECORD_TOLERANCE = 1e-6
 _PLOTTED_SAMPLES = 2000
@@ -57,13 +57,13 @@ def replay(
     start, length = int(samples[0]), float(np.ptp(samples)) / NANOSECONDS
     if until is not None and not 0 < until < length + seconds:
         raise InputError(f"{bag}: it lasts {length:.2f} s, so no plot ends at {until:g} s. Give a time within it.")
-    states = read_states(recording, loaded.digest) if source is Source.OWN_RECORDS else []
+    states = read_states(recording, loaded.digest) if source is ActionSource.OWN_RECORDS else []
     with error_context(f"{policy} fails on {bag}"):
         runs = [run for steps in parts for run in Stepper(runner, source, steps, states, start).runs(on_progress)]
     runs.sort(key=lambda run: run.times[0])
 
     if tolerance is None:
-        tolerance = ACTION_TOLERANCE if source is Source.COMMANDS else _RECORD_TOLERANCE
+        tolerance = ACTION_TOLERANCE if source is ActionSource.COMMANDS else _RECORD_TOLERANCE
     by_run = [np.abs(run.replayed - run.recorded)[run.is_compared] for run in runs]
     errors = np.concatenate(by_run) if runs else np.zeros((0, 1))
     result = Replay(
@@ -102,7 +102,7 @@ def replay(
     return replace(result, plot=str(file))
 
 
-def _moment_of_interest(result: Replay, runs: list[Run], length: float) -> float:
+def _moment_of_interest(result: Replay, runs: list[ReplayedRun], length: float) -> float:
     if result.faults:
         return result.faults[-1].time
     if result.first_difference:
@@ -110,7 +110,7 @@ def _moment_of_interest(result: Replay, runs: list[Run], length: float) -> float
     return max((float(run.times[-1]) for run in runs), default=length)
 
 
-def _why_not_compared(runs: list[Run]) -> list[str]:
+def _why_not_compared(runs: list[ReplayedRun]) -> list[str]:
     unsensed = sum(int(np.isnan(run.frames[:, 0]).sum()) for run in runs)
     others = sum(int(np.count_nonzero(~run.is_compared)) for run in runs) - unsensed
     reasons = {

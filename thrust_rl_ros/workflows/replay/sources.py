@@ -18,10 +18,10 @@ from thrust_rl_ros.bags.align.steps import (
 from thrust_rl_ros.inference.loading import LoadedPolicy
 from thrust_rl_ros.utils.errors import InputError, listed
 from thrust_rl_ros.utils.types import Array
-from thrust_rl_ros.workflows.replay.result import Source
+from thrust_rl_ros.workflows.replay.result import ActionSource
 
 
-def choose_steps(recording: Recording, policy: LoadedPolicy) -> tuple[Source, list[RecordedSteps], list[str]]:
+def choose_steps(recording: Recording, policy: LoadedPolicy) -> tuple[ActionSource, list[RecordedSteps], list[str]]:
     """Prefer the policy's own records, then others whose actions mean the same, then the commands. Also give notes."""
     tables = policy.runner.tables
     require_inputs(recording, tables)
@@ -37,7 +37,7 @@ def choose_steps(recording: Recording, policy: LoadedPolicy) -> tuple[Source, li
         notes = [f"Steps are left out: {counts}. Replay those with their own file."] if counts else []
         if is_dry_run(own):
             notes.append("The policy commanded nothing, as in a dry run.")
-        return Source.OWN_RECORDS, [from_records(recording, records, tables) for records in own], notes
+        return ActionSource.OWN_RECORDS, [from_records(recording, records, tables) for records in own], notes
 
     parts, notes = [], [f"This policy made none of the recorded steps, which are {counts}."] if recorded else []
     for records in recorded:
@@ -50,10 +50,10 @@ def choose_steps(recording: Recording, policy: LoadedPolicy) -> tuple[Source, li
         break
     else:
         if parts:
-            return Source.OTHER_RECORDS, parts, notes
+            return ActionSource.OTHER_RECORDS, parts, notes
     if not recorded and not is_running(recording, recording.sample_times(tables.spec.joint_names)).any():
         # The black box of a fault in another mode still has sensors to show.
-        return Source.COMMANDS, [], ["The policy node never was in the mode `run`."]
+        return ActionSource.COMMANDS, [], ["The policy node never was in the mode `run`."]
     if not recording.has_commands:
         raise recording.refusal([*notes, NO_COMMANDS])
     steps = from_commands(recording, tables, heeds_modes=not is_dry_run(recorded))
@@ -61,7 +61,7 @@ def choose_steps(recording: Recording, policy: LoadedPolicy) -> tuple[Source, li
         "Commands include blends, limits and exploration noise, and do not say when a policy was reset: "
         "its clock, memory and recurrent state start anew with each run."
     )
-    return Source.COMMANDS, [steps], notes + steps.notes
+    return ActionSource.COMMANDS, [steps], notes + steps.notes
 
 
 def runs_of(steps: RecordedSteps) -> list[Array]:

@@ -12,14 +12,14 @@ from thrust_rl_ros.inference.policy_runner import PolicyRunner
 from thrust_rl_ros.messages.cdr import NANOSECONDS
 from thrust_rl_ros.utils.errors import InputError
 from thrust_rl_ros.utils.types import Array, OnProgress
-from thrust_rl_ros.workflows.replay.result import Source
+from thrust_rl_ros.workflows.replay.result import ActionSource
 from thrust_rl_ros.workflows.replay.sources import runs_of
 
 _STEPS_PER_REPORT = 50
 
 
 @dataclass(frozen=True)
-class Run:
+class ReplayedRun:
     """The steps between two resets, a row for each. `names` are those of the columns of `recorded` and `replayed`.
 
     `frames` are NaN where an input is missing. `recorded_frames` are there if they have this policy's size.
@@ -42,10 +42,13 @@ class Run:
 
 
 class Stepper:
-    """`states` are the policy's own state records, and `start` is the recording's time zero, in nanoseconds."""
+    """A policy that is run again on recorded steps.
+
+    `states` are the policy's own state records, and `start` is the recording's time zero, in nanoseconds.
+    """
 
     def __init__(
-        self, runner: PolicyRunner, source: Source, steps: RecordedSteps, states: list[Records], start: int
+        self, runner: PolicyRunner, source: ActionSource, steps: RecordedSteps, states: list[Records], start: int
     ) -> None:
         self._runner, self._source, self._steps, self._states = runner, source, steps, states
         self._times, tables = (steps.times - start) / NANOSECONDS, runner.tables
@@ -56,11 +59,11 @@ class Stepper:
         self._recorded_frames = frames if frames is not None and frames.shape[1] == tables.frame_size else None
         self._has_memory, self._reads_action = keeps_memory(tables), reads_action(tables)
 
-    def runs(self, on_progress: OnProgress) -> list[Run]:
+    def runs(self, on_progress: OnProgress) -> list[ReplayedRun]:
         """Replay every run."""
         return [self._run(rows, on_progress) for rows in runs_of(self._steps)]
 
-    def _run(self, rows: Array, on_progress: OnProgress) -> Run:
+    def _run(self, rows: Array, on_progress: OnProgress) -> ReplayedRun:
         runner, steps = self._runner, self._steps
         outputs, frames = np.empty((len(rows), runner.output_size)), np.full((len(rows), runner.frame.size), np.nan)
         has_start, is_lost = self._begin(rows[0]), np.zeros(len(rows), dtype=bool)
@@ -84,7 +87,7 @@ class Stepper:
         is_compared = self._has_state(is_lost, has_start) & self._is_sensed[rows] & _is_usable(recorded)
         recorded_frames = None if self._recorded_frames is None else self._recorded_frames[rows]
         timeline = self._times[rows], steps.index[rows], self._command[rows]
-        return Run(*timeline, names, recorded, replayed, is_compared, frames, recorded_frames)
+        return ReplayedRun(*timeline, names, recorded, replayed, is_compared, frames, recorded_frames)
 
     def _begin(self, row: int) -> bool:
         """Put the runner into the state before this row, and return whether all of that is known."""
@@ -99,7 +102,7 @@ class Stepper:
 
     def _run_on_recorded_frame(self, row: int) -> bool:
         """Carry the history and the recurrent state over a message that the recorder missed, if that can be done."""
-        if self._source is not Source.OWN_RECORDS or self._recorded_frames is None or self._has_memory:
+        if self._source is not ActionSource.OWN_RECORDS or self._recorded_frames is None or self._has_memory:
             return False
         if not _is_usable(self._recorded_frames[row]):
             return False
@@ -110,7 +113,7 @@ class Stepper:
     def _has_state(self, is_lost: Array, has_start: bool) -> Array:
         """A wrong frame leaves the history in time, but never a memory or a recurrent state."""
         places, depth = np.arange(len(is_lost)), self._runner.tables.depth
-        lasts = self._source is not Source.COMMANDS and (self._has_memory or self._runner.spec.network.recurrent)
+        lasts = self._source is not ActionSource.COMMANDS and (self._has_memory or self._runner.spec.network.recurrent)
         reach = 2 * len(places) + depth if lasts else depth
         latest = np.maximum.accumulate(np.where(is_lost, places, -reach if has_start else -1))
         has_state: Array = places - latest >= reach
@@ -126,7 +129,7 @@ class Stepper:
                 recorded,
                 outputs if records else action_map(self._runner.tables).choose(outputs)[1],
             )
-        if self._source is Source.OWN_RECORDS and outputs.shape[1] > 1:
+        if self._source is ActionSource.OWN_RECORDS and outputs.shape[1] > 1:
             return [f"value of row {row}" for row in range(outputs.shape[1])], recorded, outputs
         return ["row"], _row_of(recorded), _row_of(outputs)
 
