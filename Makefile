@@ -1,6 +1,7 @@
 PYTHON ?= python3
 # `gpu` also runs on the CPU. Choose `cpu` where there is no such wheel.
 RUNTIME ?= gpu
+REPORT ?= gpu-report.md
 BIN := .venv/bin
 
 # With ROS sourced, its own rclpy is used and the wheels stay out.
@@ -12,7 +13,7 @@ VENV_FLAGS := --system-site-packages
 ROS_PINS := --requirement requirements-ros.txt 'pytest<8'
 endif
 
-.PHONY: setup demo test lint
+.PHONY: setup demo test lint endurance gpu-report
 
 setup: .venv/installed
 
@@ -28,8 +29,17 @@ setup: .venv/installed
 demo: setup
 	$(BIN)/thrust-rl demo $(if $(POLICY),--policy "$(POLICY)") $(if $(ROBOT),--robot "$(ROBOT)")
 
+# A test of the nodes runs several processes against the clock, so those tests take turns.
 test: setup
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 8 --dist worksteal --ignore test/ros
+	$(BIN)/python -m pytest test/ros
+
+endurance: setup
+	$(BIN)/python -m pytest -s test/ros/endurance.py
+
+# It installs nothing: a GPU machine's own builds of torch and ONNX Runtime are what is to be tested.
+gpu-report:
+	$(if $(wildcard $(BIN)/python),$(BIN)/python,$(PYTHON)) tools/gpu_report.py "$(REPORT)"
 
 lint: setup
 	$(BIN)/ruff check .

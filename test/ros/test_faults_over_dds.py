@@ -1,68 +1,29 @@
 """The supervisor in the policy node, with a simulated robot behind each kind of driver."""
 
-import itertools
 import signal
 import time
 
-import numpy as np
 import psutil
 import pytest
 
 from support import ROVER, TEST_FOLDER
 from support.policies import WHEELS, contract, echo, write_rover_policy
 from support.recordings import messages_of, replay
-from support.rigs import DRIVERS, QUADRUPED, WALK, joy
+from support.rigs import DRIVERS, WALK, joy
+from support.robot_over_dds import Robot
 from thrust_rl_ros import write_policy
 
 pytest.importorskip("mujoco")
 
 from diagnostic_msgs.msg import DiagnosticStatus
-from geometry_msgs.msg import Twist, TwistStamped, Vector3
-from rcl_interfaces.srv import GetParameters
+from geometry_msgs.msg import TwistStamped
 from sensor_msgs.msg import JointState, Joy
 from std_msgs.msg import Float64MultiArray, String
 
-from support.graph import UNGUARDED, Driver, seconds_of, values_of
+from support.graph import UNGUARDED, Driver, values_of
 from thrust_rl_ros.ros.topics import LATCHED_QOS
 
 ROVER_DRIVER = ({"velocity_joints": WHEELS}, {"driver_kd": 2.0})
-
-
-class Robot:
-    """The two nodes, in simulated time. It is slowed so that a busy machine adds little delay."""
-
-    def __init__(self, graph, monkeypatch, driver, policy=WALK, model=QUADRUPED, **settings):
-        monkeypatch.setenv("PYTHONPATH", str(TEST_FOLDER), prepend=":")
-        self.graph, (shared, own) = graph, driver
-        self.modes = graph.listen(String, "policy/mode", LATCHED_QOS)
-        self.truth = graph.listen(Float64MultiArray, "truth", 1)
-        self._faults = graph.node.create_publisher(String, "fault", LATCHED_QOS)
-        commander = graph.node.create_publisher(Twist, "cmd_vel", 1)
-        graph.every(0.1, lambda _: commander.publish(Twist(linear=Vector3(x=0.5))))
-        timing = {"publish_clock": True, "real_time_factor": 0.5 if "effort_joints" in shared else 1}
-        timing["sensor_rate"] = 500 if "effort_joints" in shared else 250
-        self.sim = graph.start("sim", "support.faulty_sim", robot=model, **shared | own | timing)
-        settings = {"device": "cpu", "use_sim_time": True, "black_box": graph.folder / "boxes"} | shared | settings
-        self.node = graph.start("policy", policy=policy, clock_timeout=5, **settings)
-        graph.status("Safety", "no fault")
-
-    def cause(self, fault):
-        self._faults.publish(String(data=fault))
-
-    def walk(self):
-        assert self.graph.ask("clear").success
-        self.cause("held")
-        self.graph.spin(0.3)
-        assert self.graph.ask("run").success, self.node.log
-        self.cause("none")
-        self.graph.spin(1.2)
-        assert self.modes[-1].data == "run", self.node.log
-
-    def comes_to_rest(self):
-        """No joint is driven on or fights another, for half a second."""
-        self.truth.clear()
-        self.graph.wait_for(lambda: len(self.truth) > 10 and max(each.data[1] for each in self.truth[-10:]) < 1.5, 20)
-        return self.truth[-1].data
 
 
 @pytest.mark.parametrize("driver", [*DRIVERS, "velocity controller"])
@@ -137,43 +98,15 @@ def test_after_sigkill_a_forward_controller_holds_its_last_command(graph, monkey
     assert robot.truth[-1].data[1] == pytest.approx(5, abs=0.5)
 
 
-def test_100_swaps_with_bad_files_among_them_cause_no_fall_no_gap_and_no_growth(graph, monkeypatch):
-    robot = Robot(graph, monkeypatch, DRIVERS["takes gains"])
-    good, cut, other = (graph.folder / name for name in ("copy of it.onnx", "cut.onnx", "other robot.onnx"))
-    good.write_bytes(WALK.read_bytes())
-    cut.write_bytes(WALK.read_bytes()[:50_000])
-    write_policy(echo(3), contract(), other)
-    # No file follows itself, or a late report of one swap would pass for the end of the next.
-    files = itertools.cycle([good, cut, WALK, good, other, good, graph.folder / "absent", WALK])
-
-    def swap():
-        """Returns the node's private memory afterwards, in MB."""
-        path, before = next(files), policy_parameter(graph)
-        graph.forget_reports()
-        assert graph.set("policy", str(path)).successful
-        is_good = path in (good, WALK)
-        graph.status("Swap", f"swapped to {path}" if is_good else f"kept the old policy: {path}", fresh=False)
-        assert policy_parameter(graph) == (str(path) if is_good else before)
-        memory = psutil.Process(robot.node.popen.pid).memory_info()
-        return (memory.rss - memory.shared) / 1e6
-
+def test_swaps_with_bad_files_among_them_cause_no_fall_and_no_fault(graph, monkeypatch, device):
+    robot = Robot(graph, monkeypatch, DRIVERS["takes gains"], device=device)
     robot.walk()
     robot.truth.clear()
-    commands, filled_at = graph.listen(JointState, "joint_commands"), time.monotonic() + 35
-    # Swaps add to the black box, which must be full of them before memory can be judged.
-    while time.monotonic() < filled_at:
-        swap()
-    sizes = [swap() for _ in range(100)]
-    gaps, growth = np.diff([seconds_of(command) for command in commands]), np.mean(sizes[-16:]) - np.mean(sizes[:16])
-    print(f"{values_of(graph.status('Swap'))}, longest gap {1e3 * gaps.max():.0f} ms, memory {growth:+.2f} MB")
-    assert robot.modes[-1].data == "run"
-    assert min(each.data[0] for each in robot.truth) > 0.2
-    assert gaps.max() <= 0.04 + 1e-6
-    assert growth < 2  # The black box grows and shrinks by a second at a time.
-
-
-def policy_parameter(graph):
-    return graph.call(GetParameters, "policy/get_parameters", names=["policy"]).values[0].string_value
+    for _ in range(8):
+        robot.swap()
+    assert (robot.modes[-1].data, min(each.data[0] for each in robot.truth) > 0.2) == ("run", True)
+    assert values_of(graph.status("Swap")) == {"swapped": "5", "refused": "3"}
+    assert values_of(graph.status("Device"))["device"] == device
 
 
 def plain_node(graph, **parameters):

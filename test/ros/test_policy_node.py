@@ -109,6 +109,18 @@ def test_commands_gains_steps_diagnostics_and_metrics_agree(graph):
     assert node.stop() == 0
 
 
+def test_it_commands_the_networks_actions_before_and_after_a_swap(graph, device):
+    commands = graph.listen(JointState, "joint_commands")
+    Driver(graph, imu=False)
+    node = start(graph, policy=policy(graph), device=device)
+    graph.wait_for(lambda: len(commands) > 20)
+    assert (list(commands[-1].position[1:]), commands[-1].position[0] > commands[-10].position[0]) == ([2, 3], True)
+    assert graph.set("policy", str(policy(graph, action={"scale": 2}))).successful
+    graph.status("Swap", "swapped to")
+    graph.wait_for(lambda: list(commands[-1].position[1:]) == [4, 6])
+    assert (values_of(graph.status("Device"))["device"], node.stop()) == (device, 0)
+
+
 def test_a_robot_without_an_imu_and_with_joints_split_over_publishers_works(graph):
     commands = graph.listen(JointState, "joint_commands")
     first, second = (graph.node.create_publisher(JointState, "joint_states", profile) for profile in (10, INPUT_QOS))

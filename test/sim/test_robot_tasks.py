@@ -10,7 +10,8 @@ from gymnasium.utils.env_checker import check_env
 
 from support import MODELS, ROVER
 from support.training import BRIEF, CPU, factory_of, run_trainer, short
-from thrust_rl_ros import Controller, RobotState
+from thrust_rl_ros import Controller, RobotState, Term
+from thrust_rl_ros.contract.terms.registry import TERMS
 from thrust_rl_ros.learn.distributed import ProcessGroup
 from thrust_rl_ros.learn.envs.host_env import HostEnv
 from thrust_rl_ros.learn.models.base import Policy
@@ -26,6 +27,7 @@ from thrust_rl_ros.sim.backends.registry import BACKENDS
 from thrust_rl_ros.sim.environment import RobotEnvironments
 from thrust_rl_ros.sim.model import load_robot
 from thrust_rl_ros.sim.robot import SimulatedRobot
+from thrust_rl_ros.tasks import rewards
 from thrust_rl_ros.utils.errors import InputError
 
 pytest.importorskip("mujoco.batch")
@@ -104,6 +106,32 @@ def test_the_trainer_and_the_controller_compute_the_same_observations(name, over
             controllers[episode.environment].reset()
             episodes += 1
     assert episodes >= 9
+
+
+class Drift(Term):
+    """The sideways and the upward speed, summed up."""
+
+    size = memory_size = 2
+    needs = ("linear_velocity",)
+    mirror_signs = (-1, 1)
+
+    def compute(self, inputs, memory):
+        memory += inputs["linear_velocity"][:, 1:]
+        return memory
+
+
+def test_a_new_term_and_a_new_reward_train_with_mirroring_and_reach_the_policy_file(tmp_path, monkeypatch):
+    def sideways_speed(linear_velocity):
+        return linear_velocity[:, 1] ** 2
+
+    sideways_speed.__module__ = rewards.__name__
+    monkeypatch.setattr(rewards, "sideways_speed", sideways_speed, raising=False)
+    monkeypatch.setitem(TERMS, "drift", Drift)
+    overrides = ["task.policy.observation.0={term: drift}", "task.rewards.sideways_speed=-1", "steps=96"]
+    trainer = run_trainer(short(QUADRUPED, *overrides), tmp_path)
+    assert trainer.factory.symmetry.observation.sign[:2].tolist() == [-1, 1]
+    assert trainer.registry.values["reward_sideways_speed"] < 0
+    assert Controller.load(trainer.folder.policy, "cpu").spec.observation[0].term == "drift"
 
 
 def test_a_task_needs_only_the_backends_interface(monkeypatch):

@@ -26,8 +26,8 @@ def swap(rig, path, run):
 
 
 @pytest.fixture
-def rig(tmp_path):
-    rig = Rig(small_policy(tmp_path), start_mode="run")
+def rig(tmp_path, device):
+    rig = Rig(small_policy(tmp_path), start_mode="run", device=device)
     rig.run(0.3, position=POSITION)
     rig.sent.clear()
     return rig

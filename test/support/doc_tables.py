@@ -4,6 +4,7 @@ import inspect
 import json
 
 from thrust_rl_ros import Stream
+from thrust_rl_ros.learn.algorithms.registry import algorithm_for
 from thrust_rl_ros.learn.metrics.built_in import built_in_metrics
 from thrust_rl_ros.learn.recipe_file import load_recipe
 from thrust_rl_ros.ros.parameters import allowed_values
@@ -61,7 +62,8 @@ def metrics():
     }
     found = {}
     for run, (name, *overrides) in runs.items():
-        for metric in built_in_metrics(load_recipe(name, overrides), []):
+        recipe = load_recipe(name, overrides)
+        for metric in built_in_metrics(algorithm_for(recipe).metrics(recipe), []):
             found.setdefault(metric.name, (metric, []))[1].append(run)
     rows = [
         (f"`{name}`", stream.value + f" ({own[0]})" * (len(own) < len(runs)), metric.description)
