@@ -29,10 +29,8 @@ setup: .venv/installed
 demo: setup
 	$(BIN)/thrust-rl demo $(if $(POLICY),--policy "$(POLICY)") $(if $(ROBOT),--robot "$(ROBOT)")
 
-# A test of the nodes runs several processes against the clock, so those tests take turns.
 test: setup
-	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 8 --dist worksteal --ignore test/ros
-	$(BIN)/python -m pytest test/ros
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 8 --dist worksteal
 
 endurance: setup
 	$(BIN)/python -m pytest -s test/ros/endurance.py

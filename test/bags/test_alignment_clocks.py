@@ -15,7 +15,7 @@ from support.robot_logs import (
     KNEE,
     MS,
     WALL,
-    BagBuffer,
+    RobotLog,
     aligned,
     controlled,
     episode_lengths,
@@ -177,7 +177,7 @@ def test_no_step_has_a_sample_from_after_its_command(
     tmp_path_factory, seed, joint_clock, imu_offset, imu_drift, command_offset, jitter, loss
 ):
     """Offsets are in ms from the joints' clock, and None is no stamp. Each topic has a phase of its own."""
-    generator, log, start = np.random.default_rng(seed), BagBuffer(), joint_clock or 0
+    generator, log, start = np.random.default_rng(seed), RobotLog(), joint_clock or 0
 
     def sent(rate, lost=loss, late=jitter):
         times = np.arange(generator.integers(1, 10**9 // rate), 3 * 10**9, 10**9 // rate)

@@ -8,7 +8,7 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from support.rigs import small_policy
-from support.robot_logs import BagBuffer, LoggedRig
+from support.robot_logs import LoggedRig, RobotLog
 from thrust_rl_ros.bags.settings import BagSettings
 from thrust_rl_ros.tasks.bag_dataset import read_bag_dataset
 from thrust_rl_ros.tasks.spec import TaskSpec
@@ -37,7 +37,7 @@ def rig(tmp_path_factory):
 @settings(max_examples=60, phases=[Phase.generate])
 @given(st.integers(0, 2**31), st.sampled_from([0, 0.1, 0.9]), st.sampled_from([0, 0.3, 0.98]), st.booleans())
 def test_damage_gives_finite_steps_or_one_error(tmp_path_factory, rig, seed, damaged, lost, has_records):
-    generator, log = np.random.default_rng(seed), BagBuffer()
+    generator, log = np.random.default_rng(seed), RobotLog()
     for topic, time, payload in rig.log.messages:
         data = bytearray(payload)
         if generator.random() < damaged:

@@ -13,7 +13,7 @@ import pytest
 from support import ROOT
 from support.policies import JOINTS
 from support.rigs import WALK, small_policy
-from support.robot_logs import MS, WALL, BagBuffer, LoggedRig, controlled
+from support.robot_logs import MS, WALL, LoggedRig, RobotLog, controlled
 from thrust_rl_ros.cli.main import main
 from thrust_rl_ros.messages.encode import ArrayEncoder
 
@@ -113,7 +113,7 @@ def test_two_imus_are_a_note_and_no_error(inspect, bag):
 
 
 def test_names_in_a_bag_stay_text(inspect, bag):
-    log = BagBuffer()
+    log = RobotLog()
     log.joints("/joint_states", WALL, WALL, 0, names=["[red]a", "b\x1b[2J"])
     log.write(bag, {"/joint_states": "/[/bold]\x1b[1m:smile:"}, {"reason": "\x1b]0;title\x07"})
     text = inspect(bag, "--policy", WALK)[1]

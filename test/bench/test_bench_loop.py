@@ -77,8 +77,8 @@ def test_the_cart_reports_a_miss_and_keeps_its_folder_from_other_settings(tmp_pa
 BENCHMARK = """
 import sys, time
 from pathlib import Path
-from thrust_rl_ros.bench.loop.workplace import wait_for, workplace
-from thrust_rl_ros.files import atomic_stream
+from thrust_rl_ros.bench.loop.work_folder import wait_for, work_folder
+from thrust_rl_ros.utils.files import atomic_stream
 
 def trial(path):
     with atomic_stream(path):
@@ -88,7 +88,7 @@ def trial(path):
 if __name__ == "__main__":
     result = Path(sys.argv[1], "result")
     try:
-        with workplace(result.parent, {}, 1) as pool:
+        with work_folder(result.parent, {}, 1) as pool:
             wait_for([pool.submit(trial, result) for _ in range(3)], [result], lambda share: None)
     except KeyboardInterrupt:
         sys.exit(130)

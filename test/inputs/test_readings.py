@@ -1,7 +1,6 @@
 """The short ways through a message agree with the long ones."""
 
 import math
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -18,7 +17,7 @@ from thrust_rl_ros.utils.bounds import Bounds
 from thrust_rl_ros.utils.validation import validate
 
 STORE = get_typestore(Stores.ROS2_JAZZY)
-TABLES = SimpleNamespace(spec=validate(PolicySpec, contract(default_position=0)))
+SPEC = validate(PolicySpec, contract(default_position=0))
 VALUES = st.sampled_from([0.0, 0.5, -1.0, 1.0, 2.0, 1e30, math.inf, -math.inf, math.nan])
 
 
@@ -53,7 +52,7 @@ def serialised(names, position, velocity, stamp, is_little_endian):
 
 @given(st.lists(messages(), min_size=1, max_size=6))
 def test_each_joint_has_its_newest_reading_in_any_layout(sequence):
-    joints = JointInput(TABLES, 1.0, np.ones((2, 3), dtype=bool))
+    joints = JointInput(SPEC, 1.0, np.ones((2, 3), dtype=bool))
     joints.hold_within(np.full(3, -1.0), np.full(3, 1.0))
     readings, held, stamps = np.zeros((2, 3)), np.full(3, math.nan), np.zeros(3)
     arrivals, changes = np.full((2, 3), -math.inf)

@@ -130,7 +130,7 @@ def test_a_large_error_is_named_only_if_it_outlasts_a_stride(tmp_path, seconds, 
 def test_a_report_that_a_fault_interrupts_leaves_its_findings_for_the_faults_own(tmp_path):
     rig = running(tmp_path, changes={"action": {"scale": 0}})
     rig.run(2, rate=1000, position=[0, 2, 0])
-    under_way = rig.report.statuses()
+    under_way = rig.reporter.statuses()
     next(under_way)
     rig.supervisor.ask("stop")
     list(under_way)
@@ -150,7 +150,7 @@ def test_a_report_bears_an_event_between_any_two_of_its_statuses(tmp_path, event
     for done in range(12):
         rig = running(tmp_path, swap_seconds=0.002)
         rig.run(0.05, rate=1000)
-        names, statuses = list(rig.statuses()), rig.report.statuses()
+        names, statuses = list(rig.statuses()), rig.reporter.statuses()
         report = [next(statuses) for _ in range(done)]
         if event == "stop":
             rig.supervisor.ask("stop")

@@ -29,7 +29,7 @@ def test_steps_reports_and_the_black_box_leave_no_objects_and_no_cycles(tmp_path
     def blocks_after(seconds):
         for _ in range(seconds):
             rig.run(1, rate=100, position=wobble(), gyro=wobble([0, 0, 0]))
-            rig.report.report()
+            rig.reporter.report()
         rig.sent.clear()
         rig.in_order.clear()
         garbage = gc.collect()

@@ -165,7 +165,7 @@ import sys
 from support.rigs import SimRig
 rig = SimRig(start_mode="run", exploration_std=0.1)
 before = set(sys.modules)
-rig.run(1), rig.statuses(), rig.supervisor.cockpit.state_records()
+rig.run(1), rig.statuses(), rig.supervisor.switcher.state_records()
 rig.alter = lambda readings: readings.update(position=readings["position"][::-1], gyro=readings["gyro"] * 57)
 rig.run(1), rig.statuses()
 print(sorted(rig.complaints()), set(sys.modules) - before)

@@ -84,7 +84,7 @@ class Rig:
         files = {MAIN_POLICY: policy, **(other_policies or {})}
         loaded = {name: load_policy(path, parameters.get("device", "cpu")) for name, path in files.items()}
         self.supervisor = Supervisor(loaded, make_driver(self.parameters), self.parameters, clocks, self.on_sent)
-        self.report = SupervisorReport(self.supervisor)
+        self.reporter = SupervisorReport(self.supervisor)
         self.inputs = {source.topic: source for source in self.supervisor.inputs}
         self.names = self.supervisor.sync.joints.names
         self._next_watch = self.now
@@ -150,7 +150,7 @@ class Rig:
         return np.array([time for time, _ in self.sent[topic]])
 
     def statuses(self):
-        return {status.name: status for status in self.report.report()}
+        return {status.name: status for status in self.reporter.report()}
 
     def status(self, name):
         return self.statuses()[name]

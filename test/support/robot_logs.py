@@ -42,7 +42,7 @@ def episode_lengths(part):
     return np.diff(edges)[::2].tolist()
 
 
-class BagBuffer:
+class RobotLog:
     """`messages` has a topic, a receive time and a payload for each."""
 
     def __init__(self):
@@ -86,7 +86,7 @@ def controlled(seconds=1, stamp=lambda topic, time: WALL + time, received=lambda
 
     `joints`, `imu` and `command` replace the way in which those are sent.
     """
-    log = BagBuffer()
+    log = RobotLog()
 
     def times(topic, time):
         return received(topic, time), stamp(topic, time)
@@ -111,7 +111,7 @@ class LoggedRig(Rig):
     """The supervisor, with all that it hears and says in `log`."""
 
     def __init__(self, policy, **parameters):
-        self.log = BagBuffer()
+        self.log = RobotLog()
         super().__init__(policy, **{"start_mode": "run"} | parameters)
         if exploration := self.supervisor.switcher.active.exploration:
             exploration.generator = np.random.default_rng(0)
@@ -122,7 +122,7 @@ class LoggedRig(Rig):
 
     @property
     def tables(self):
-        return self.supervisor.switcher.active.runner.tables
+        return self.supervisor.switcher.active.tables
 
     def on_sent(self, topic, data):
         super().on_sent(topic, data)
@@ -144,7 +144,7 @@ class LoggedRig(Rig):
         return self
 
     def report(self):
-        statuses = [(int(each.level), each.name, each.message, each.values) for each in self.report.report()]
+        statuses = [(int(each.level), each.name, each.message, each.values) for each in self.reporter.report()]
         texts = [(*status[:3], {key: str(value) for key, value in status[3].items()}) for status in statuses]
         self.log.add("/diagnostics", self.time, encode_diagnostics(self.time, "robot", texts))
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from support.bag_files import serialised
 from support.rigs import twist
-from support.robot_logs import MS, WALL, BagBuffer, controlled, tables
+from support.robot_logs import MS, WALL, RobotLog, controlled, tables
 from thrust_rl_ros.bags.settings import BagSettings
 from thrust_rl_ros.messages.encode import OdometryEncoder
 from thrust_rl_ros.tasks.bag_dataset import methods_allowed, read_bag_dataset, split_by_episode
@@ -44,7 +44,7 @@ def test_rewards_terminations_and_the_critics_signals_are_the_simulators(bag):
 
     changes = ["task.randomise={}", "task.commands.seconds=0.2", "task.floor_rewards=false"]
     settings = load_recipe("quadruped_bags_ppo", ["bags=[a]", "start=b", *changes, "task.rewards.effort=-0.001"]).task
-    robot_task, log, generator = RobotTask(settings), BagBuffer(), np.random.default_rng(0)
+    robot_task, log, generator = RobotTask(settings), RobotLog(), np.random.default_rng(0)
     robots, names = RobotEnvironments(robot_task, 1, threads=1, autoreset=False), robot_task.spec.joint_names
     frames, rewards, terms, seen, has_failed = [robots.reset(seed=0)[0][0]], [], [], [], False
     for time in range(WALL, WALL + 4000 * MS, 20 * MS):

@@ -105,7 +105,7 @@ def test_inspect_leaves_no_unpacked_copy(tmp_path, here):
 def test_an_uninterrupted_block_and_its_child_end_before_ctrl_c_acts(here):
     script = """
 import subprocess, threading, time
-from thrust_rl_ros.interrupts import uninterrupted
+from thrust_rl_ros.utils.interrupts import uninterrupted
 threading.Thread(target=time.sleep, args=[60], daemon=True).start()
 try:
     with uninterrupted():
