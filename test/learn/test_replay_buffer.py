@@ -28,7 +28,8 @@ def test_n_step_returns_match_a_plain_loop_however_the_steps_are_cut_into_rollou
     time = torch.arange(len(steps), dtype=torch.float32)[:, None]
     flags = [torch.tensor([[step in kinds] for step in steps]) for kinds in ("f", "t", ".ft")]
     whole = Rollout(time[..., None], time.long(), time + 1, *flags, time[..., None] + 0.5)
-    learner = Dqn(on_toy("dqn", "Pick", f"dqn.n_step={n}", "dqn.discount=0.5"), FACTORY, 1, ProcessGroup(CPU))
+    recipe = on_toy("dqn", "Pick", f"dqn.n_step={n}", "dqn.discount=0.5")
+    learner = Dqn(TrainingSetup(recipe, FACTORY, 1, ProcessGroup(CPU)))
     for start in range(0, len(steps), length):
         learner.learn(Rollout(*(column[start : start + length] for column in whole)), 0.0)
 

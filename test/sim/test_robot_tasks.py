@@ -242,7 +242,7 @@ def test_mirrored_actions_give_mirrored_observations():
     environments, mirror = HostEnv(factory, 2, CPU, seed=0), factory.symmetry
     environments.vector.command[:] = [[0.5, 0.2, 0.3], [0.5, -0.2, -0.3]]
     for action in np.random.default_rng(0).normal(0, 1, (8, 12)):
-        environments.step(np.array([action, mirror.output(action)]))
+        environments.step(torch.tensor(np.array([action, mirror.output(action)])))
     plain, mirrored = environments.observations.numpy()
     clock = slice(factory.inputs - 2, factory.inputs)
     mirrored[clock] *= -1  # The other pair of legs swings half a period later.

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from thrust_rl_ros.learn.distributed import ProcessGroup
+from thrust_rl_ros.utils.interrupts import uninterrupted
 
 ADAM_EPSILON = 1e-6
 # Adam's state, by the names that checkpoints give it.
@@ -30,7 +31,8 @@ class Optimiser:
         # Machines with different maths libraries draw slightly different weights from one seed.
         self._vector.copy_(group.from_writer(self._vector.cpu))
         nn.utils.vector_to_parameters(self._vector, self._parameters)
-        self._adam = torch.optim.Adam([self._vector], learning_rate, eps=ADAM_EPSILON, fused=True)
+        with uninterrupted():  # The first Adam of a process imports torch's compiler.
+            self._adam = torch.optim.Adam([self._vector], learning_rate, eps=ADAM_EPSILON, fused=True)
         self.reset_moments()
         self._max_norm, self._group = max_norm, group
         self.learning_rate = learning_rate
