@@ -20,7 +20,7 @@ from thrust_rl_ros.supervisor.diagnostics.timing import METRICS
 from thrust_rl_ros.supervisor.parameters import GUARDS, PolicyParameters
 from thrust_rl_ros.tasks import rewards, terminations
 
-PAGES = [ROOT / "README.md", ROOT / "models" / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", ROOT / "models" / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 CODE_BLOCK = re.compile(r"^ *```(\w*)\n(.*?)^ *```", re.DOTALL | re.MULTILINE)
 # The reference leaves a benchmark's length, rounds, seeds and jobs to its --help.
 LEFT_TO_BENCH_HELP = {

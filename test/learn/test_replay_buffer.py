@@ -31,7 +31,7 @@ def test_n_step_returns_match_a_plain_loop_however_the_steps_are_cut_into_rollou
     recipe = on_toy("dqn", "Pick", f"dqn.n_step={n}", "dqn.discount=0.5")
     learner = Dqn(TrainingSetup(recipe, FACTORY, 1, ProcessGroup(CPU)))
     for start in range(0, len(steps), length):
-        learner.learn(Rollout(*(column[start : start + length] for column in whole)), 0.0)
+        learner.update(Rollout(*(column[start : start + length] for column in whole)), 0.0)
 
     expected = []
     for first in (index for index in range(len(steps) - n + 1) if steps[index] != "x"):

@@ -12,6 +12,7 @@ from support.robot_over_dds import Robot
 
 
 def test_hundreds_of_swaps_cause_no_fall_no_gap_and_no_growth(graph, monkeypatch):
+    monkeypatch.setenv("FREE_RUNNING", "1")
     robot = Robot(graph, monkeypatch, DRIVERS["takes gains"])
 
     def private_megabytes_after_a_swap():

@@ -94,7 +94,7 @@ def test_after_sigkill_a_forward_controller_holds_its_last_command(graph, monkey
     robot = Robot(graph, monkeypatch, ROVER_DRIVER, write_rover_policy(graph.folder / "rover.onnx"), ROVER)
     robot.walk()
     robot.node.popen.kill()
-    graph.spin(1.5)
+    robot.wait(1.5)
     assert robot.truth[-1].data[1] == pytest.approx(5, abs=0.5)
 
 

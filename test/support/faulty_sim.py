@@ -1,6 +1,12 @@
-"""The simulator node, with a topic `fault` that names what is to go wrong. "held" holds the robot upright."""
+"""The simulator node, with a topic `fault` that names what is to go wrong. "held" holds the robot upright.
 
+Unless FREE_RUNNING is set, time waits for the policy node, so a busy machine adds no delay.
+"""
+
+import math
+import os
 import sys
+import time
 
 import mujoco
 import numpy as np
@@ -11,6 +17,9 @@ from thrust_rl_ros.ros import main
 from thrust_rl_ros.ros.nodes import sim
 from thrust_rl_ros.ros.topics import LATCHED_QOS, NEWEST_QOS
 from thrust_rl_ros.utils import rotation
+
+# A node that is silent for this long has ended, or lacks a sensor. Time then goes on without it.
+PATIENCE = 1.0
 
 
 class Filter:
@@ -26,9 +35,27 @@ class FaultySim(sim.SimNode):
         self._encode_joints, self._sound_imu, self._encode_imu = self.joints, self._encode_imu, self.imu
         self._imu = Filter(self._imu, lambda: self.fault != "IMU stops")
         self.create_subscription(String, "fault", self.on_fault, LATCHED_QOS)
-        # What the robot really does: its height, its fastest joint, and the largest torque.
+        # What the robot really does, every 50 ms of its time: its height, its fastest joint, and the largest torque.
         self._truth = self.create_publisher(Float64MultiArray, "truth", NEWEST_QOS)
-        self.create_timer(0.05, self.tell_truth)
+        self._ticks, self._answered_tick, self._ticked_at = 0, math.inf, time.monotonic()
+        # Torque answers every sample, and targets every 20 ms.
+        self._ticks_ahead = 2 if self._settings.effort_joints else round(0.02 * self._settings.sensor_rate) + 2
+
+    def _on_message(self, topic, data):
+        super()._on_message(topic, data)
+        self._answered_tick = self._ticks
+
+    def _tick(self):
+        if "FREE_RUNNING" not in os.environ:
+            if self._ticks - self._answered_tick >= self._ticks_ahead:
+                if time.monotonic() - self._ticked_at < PATIENCE:
+                    return
+                self._answered_tick = math.inf
+            self._last_tick = self._ticked_at = time.monotonic()  # There is no time to catch up on.
+        super()._tick()
+        self._ticks += 1
+        if self._ticks % round(0.05 * self._settings.sensor_rate) == 0:
+            self.tell_truth()
 
     def on_fault(self, message):
         self.fault, robot = message.data, self.robot

@@ -14,7 +14,7 @@ from thrust_rl_ros.ros.topics import LATCHED_QOS
 
 
 class Robot:
-    """The two nodes, in simulated time. It is slowed so that a busy machine adds little delay."""
+    """The two nodes, in simulated time."""
 
     def __init__(self, graph, monkeypatch, driver, policy=WALK, model=QUADRUPED, **settings):
         monkeypatch.setenv("PYTHONPATH", str(TEST_FOLDER), prepend=":")
@@ -25,8 +25,7 @@ class Robot:
         self._faults = graph.node.create_publisher(String, "fault", LATCHED_QOS)
         commander = graph.node.create_publisher(Twist, "cmd_vel", 1)
         graph.every(0.1, lambda _: commander.publish(Twist(linear=Vector3(x=0.5))))
-        timing = {"publish_clock": True, "real_time_factor": 0.5 if "effort_joints" in shared else 1}
-        timing["sensor_rate"] = 500 if "effort_joints" in shared else 250
+        timing = {"publish_clock": True, "sensor_rate": 500 if "effort_joints" in shared else 250}
         self.sim = graph.start("sim", "support.faulty_sim", robot=model, **shared | own | timing)
         settings = {"device": "cpu", "use_sim_time": True, "black_box": graph.folder / "boxes"} | shared | settings
         self.node = graph.start("policy", policy=policy, clock_timeout=5, **settings)
@@ -35,13 +34,18 @@ class Robot:
     def cause(self, fault):
         self._faults.publish(String(data=fault))
 
+    def wait(self, seconds):
+        """Lets at least that much of the robot's time pass."""
+        enough = len(self.truth) + seconds / 0.05
+        self.graph.wait_for(lambda: len(self.truth) > enough)
+
     def walk(self):
         assert self.graph.ask("clear").success
         self.cause("held")
-        self.graph.spin(0.3)
+        self.wait(0.3)
         assert self.graph.ask("run").success, self.node.log
         self.cause("none")
-        self.graph.spin(1.2)
+        self.wait(1.2)
         assert self.modes[-1].data == "run", self.node.log
 
     def comes_to_rest(self):
