@@ -4,6 +4,7 @@ import json
 import subprocess
 
 import numpy as np
+import pytest
 from sensor_msgs.msg import JointState
 
 from support import MODELS, THRUST_RL
@@ -20,10 +21,9 @@ def test_the_demo_walks_without_a_complaint_and_its_recording_replays(tmp_path):
     bag = messages_of(tmp_path / "my run")
     steps, largest_error = replay(bag, MODELS / "quadruped_walk.onnx")
     assert (steps > 480, largest_error) == (True, 0)
-    assert ([mode.data for mode in bag["/policy/mode"]], len(bag["/odom"]) > 4000) == (
-        ["passive", "run", "passive"],
-        True,
-    )
+    assert [mode.data for mode in bag["/policy/mode"]] == ["passive", "run", "passive"]
+    # The policy reads no odometry, and all of it is recorded nevertheless.
+    assert len(bag["/odom"]) == pytest.approx(len(bag["/joint_states"]), rel=0.1)
     again = subprocess.run(command, capture_output=True, text=True, timeout=150, cwd=tmp_path)
     assert (again.returncode, "never overwrites" in again.stderr) == (2, True)
 

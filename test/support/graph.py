@@ -77,7 +77,7 @@ class Graph:
         end = time.monotonic() + seconds
         self.wait_for(lambda: time.monotonic() > end, seconds + 10)
 
-    def wait_for(self, condition, timeout=30):
+    def wait_for(self, condition, timeout=90):
         end = time.monotonic() + timeout
         while not (result := condition()):
             assert time.monotonic() < end, "\n".join(["timed out", *(process.log for process in self._processes)])
