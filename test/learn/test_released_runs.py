@@ -3,6 +3,7 @@
 import json
 import shutil
 
+import numpy as np
 import pytest
 
 from support import TEST_FOLDER
@@ -42,6 +43,8 @@ def test_all_that_was_learnt_is_restored(name, tmp_path):
 
 @pytest.mark.parametrize("name", LAST_WEIGHTS)
 def test_it_ends_with_the_weights_that_the_release_reached(name, tmp_path):
+    if name == "pendulum" and np.__version__.startswith("1."):
+        pytest.skip("the run was made on numpy 2, which rounds Pendulum's physics differently")
     recipe, folder = moved(name, tmp_path)
     trainer = run_trainer(recipe, folder)
     assert trainer.note == f"resumed at step {recipe.steps * 3 // 4}"
