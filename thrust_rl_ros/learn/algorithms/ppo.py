@@ -148,7 +148,9 @@ class Ppo(Algorithm):
         value_loss = ppo_value_loss(values, batch.old_values, batch.returns, settings.value_clip)
         total = settings.value_weight * value_loss
         if not self._is_warming_up:
-            total = total + policy_loss - settings.entropy_weight * entropy
+            total = total + policy_loss
+            if settings.entropy_weight:
+                total = total - settings.entropy_weight * entropy
         log_ratios = (log_probabilities.detach() - batch.old_log_probabilities)[:, 0]
         return PpoLoss(total, log_ratios, policy_loss, value_loss, entropy)
 
