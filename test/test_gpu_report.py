@@ -34,6 +34,11 @@ def test_it_finds_the_tests_of_the_node_of_swaps_and_of_the_trainer():
     [
         ("def test_a(): pass\ndef test_b(): import absent", "passed", "1 passed; 1 not run (needs absent)"),
         ("def test_a(): pass\ndef test_b(): assert 0", "FAILED", "1 passed; 1 FAILED (test_b)"),
+        (
+            "def test_a(): pytest.skip('ONNX Runtime has no CUDA support')",
+            "not run",
+            "1 not run (needs onnxruntime-gpu)",
+        ),
         ("import absent", "not run", "1 not run (needs absent)"),
         ("pytest.importorskip('absent')", "not run", "1 not run (needs absent)"),
         ("def test_a(): os._exit(3)", "FAILED", "status 3"),

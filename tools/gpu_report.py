@@ -26,8 +26,13 @@ from xml.etree import ElementTree
 ROOT = Path(__file__).resolve().parent.parent
 PASSED, FAILED, NOT_RUN = "passed", "FAILED", "not run"
 _SECONDS_FOR_TESTS, _SECONDS_FOR_A_BENCHMARK, _SECONDS_IN_ALL = 240, 90, 460
-_PACKAGES = ("onnxruntime-gpu", "onnxruntime", "torch", "mujoco", "gymnasium", "ros-rclpy", "rclpy")
+_PACKAGES = ("onnxruntime-gpu", "onnxruntime", "torch", "mujoco", "gymnasium", "rclpy")
 _MISSING = re.compile(r"No module named '(\w+)|could not import '(\w+)|(\w+) is not installed for")
+_BUILT_WITHOUT_CUDA = {
+    "ONNX Runtime has no CUDA support": "onnxruntime-gpu",
+    "was built without CUDA": "torch with CUDA",
+    "Torch not compiled with CUDA": "torch with CUDA",
+}
 _BRIEF = "validation={times: 1, episodes: 2, test_episodes: 2}"
 
 
@@ -93,6 +98,9 @@ def run_python(arguments: list[str], deadline: float) -> Finished:
 
 def missing_package(text: str) -> str:
     """Return "needs PACKAGE" if an error is for want of one, or else nothing."""
+    for words, package in _BUILT_WITHOUT_CUDA.items():
+        if words in text:
+            return f"needs {package}"
     found = _MISSING.search(text)
     name = next(filter(None, found.groups())) if found else ""
     return f"needs {name}" if name not in ("", "thrust_rl_ros", "support") else ""
@@ -142,7 +150,7 @@ def _outcome_of(case: ElementTree.Element) -> tuple[str, str]:
     for note in case:
         if note.tag in ("failure", "error", "skipped"):
             message = note.get("message", "")
-            if needs := missing_package(f"{message} {note.text}"):
+            if needs := missing_package(message if note.tag == "failure" else f"{message} {note.text}"):
                 return NOT_RUN, needs
             return (NOT_RUN, message.partition(":")[0]) if note.tag == "skipped" else (FAILED, case.get("name", ""))
     return PASSED, ""
