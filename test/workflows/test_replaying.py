@@ -53,7 +53,7 @@ class Robot(RecordedRig):
     def walk(self, seconds, **fields):
         usual = {"position": lambda t: 0.3 * np.sin([t, 2 * t, 3 * t]), "gyro": wobble((0, 0, 0))}
         self.run(seconds, rate=100, stamp=lambda t: round(t * 1e9), **usual | fields)
-        report = [(int(each.level), each.name, each.message, each.values) for each in self.report.report()]
+        report = [(int(each.level), each.name, each.message, each.values) for each in self.reporter.report()]
         texts = [(*each[:3], {key: str(value) for key, value in each[3].items()}) for each in report]
         self.recorder.add("/diagnostics", encode_diagnostics(0, "robot", texts), self.now)
         return self
