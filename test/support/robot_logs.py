@@ -144,9 +144,7 @@ class LoggedRig(Rig):
         return self
 
     def report(self):
-        statuses = [(int(each.level), each.name, each.message, each.values) for each in self.reporter.report()]
-        texts = [(*status[:3], {key: str(value) for key, value in status[3].items()}) for status in statuses]
-        self.log.add("/diagnostics", self.time, encode_diagnostics(self.time, "robot", texts))
+        self.log.add("/diagnostics", self.time, self.reporter.serialised(self.time, "robot"))
 
     def recorded(self, field):
         return np.array([step[field] for step in self.steps])

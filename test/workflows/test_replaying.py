@@ -19,7 +19,7 @@ from thrust_rl_ros.bags.write import recorder as recorder_module
 from thrust_rl_ros.bags.write.recorder import Recorder, recorded_name
 from thrust_rl_ros.bags.write.writer import Topic
 from thrust_rl_ros.cli.main import main
-from thrust_rl_ros.messages.encode import JointStateEncoder, encode_diagnostics
+from thrust_rl_ros.messages.encode import JointStateEncoder
 from thrust_rl_ros.utils.errors import InputError
 from thrust_rl_ros.workflows.replay import replay
 from thrust_rl_ros.workflows.replay.result import ActionSource
@@ -53,9 +53,7 @@ class Robot(RecordedRig):
     def walk(self, seconds, **fields):
         usual = {"position": lambda t: 0.3 * np.sin([t, 2 * t, 3 * t]), "gyro": wobble((0, 0, 0))}
         self.run(seconds, rate=100, stamp=lambda t: round(t * 1e9), **usual | fields)
-        report = [(int(each.level), each.name, each.message, each.values) for each in self.reporter.report()]
-        texts = [(*each[:3], {key: str(value) for key, value in each[3].items()}) for each in report]
-        self.recorder.add("/diagnostics", encode_diagnostics(0, "robot", texts), self.now)
+        self.recorder.add("/diagnostics", self.reporter.serialised(0, "robot"), self.now)
         return self
 
     def finish(self):

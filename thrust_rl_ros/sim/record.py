@@ -12,7 +12,6 @@ from thrust_rl_ros.bags.write.writer import McapWriter, Topic
 from thrust_rl_ros.inference.loading import load_policy
 from thrust_rl_ros.messages import topics
 from thrust_rl_ros.messages.cdr import NANOSECONDS
-from thrust_rl_ros.messages.encode import encode_diagnostics
 from thrust_rl_ros.sim.closed_loop import ClosedLoop
 from thrust_rl_ros.sim.model import load_robot
 from thrust_rl_ros.sim.robot import Noise, SimulatedRobot
@@ -117,11 +116,8 @@ class _SimulatedRun:
             if has_failed(robot):
                 failed_at = min(failed_at, robot.time)
         self._time = loop.now
-        report = [
-            (int(each.level), each.name, each.message, each.values) for each in SupervisorReport(supervisor).report()
-        ]
-        texts = [(*status[:3], {key: str(value) for key, value in status[3].items()}) for status in report]
-        self._record(topics.DIAGNOSTICS_TOPIC, self._time, encode_diagnostics(self._time, "simulation", texts))
+        report = SupervisorReport(supervisor).serialised(self._time, "simulation")
+        self._record(topics.DIAGNOSTICS_TOPIC, self._time, report)
         supervisor.deactivate()
         return robot.time
 

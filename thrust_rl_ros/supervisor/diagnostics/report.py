@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from thrust_rl_ros.inputs.sensors import CommandInput, Input
+from thrust_rl_ros.messages.encode import encode_diagnostics
 from thrust_rl_ros.supervisor.modes import Mode
 from thrust_rl_ros.supervisor.supervisor import Supervisor, describe
 from thrust_rl_ros.utils.status import Level, Status, warning_or
@@ -47,6 +48,14 @@ class SupervisorReport:
         # The steps before a fault that came meanwhile are kept for the report that tells of it.
         is_moving, is_running = was_moving or supervisor.is_moving, was_running or supervisor.mode is Mode.RUN
         yield from supervisor.setup_checks.statuses(supervisor.switcher.active, is_moving, is_running)
+
+    def serialised(self, stamp: int, host: str) -> bytes:
+        """Return a report as a DiagnosticArray, for a recording that is made without a node."""
+        rows = [
+            (each.level, each.name, each.message, {key: str(value) for key, value in each.values.items()})
+            for each in self.statuses()
+        ]
+        return encode_diagnostics(stamp, host, rows)
 
     def _policy_status(self) -> Status:
         supervisor = self._supervisor
