@@ -84,9 +84,8 @@ class Probe(Node):
         """Time the node in a process, once it has answered for a while. `keep_waiting` raises to end a run early."""
         give_up_at = time.monotonic() + _LONGEST_START
         while not (self._joints.get_subscription_count() and self._latencies(self._run(0.1, keep_waiting))):
-            for data, _ in _queued(self._reports) if is_supervised else ():
-                if (report := by_status(deserialize_message(data, DiagnosticArray)))["Policy"].get("mode") == "damping":
-                    _require_running(report)
+            if is_supervised:
+                self._require_no_fault()
             if time.monotonic() > give_up_at:
                 raise InputError(f"the node did not answer within {_LONGEST_START:g} s. See its messages above.")
             keep_waiting()
@@ -98,11 +97,20 @@ class Probe(Node):
         cpu = (sum(process.cpu_times()[:2]) - used) / (time.monotonic() - began)
         self._run(_SECONDS_FOR_LAST_ANSWERS, keep_waiting)
         report = self._next_report(keep_waiting) if is_supervised else {}
-        _require_running(report)
+        # A stopped robot's node runs no network, which would flatter its CPU time.
+        if report and report["Policy"]["mode"] != "run":
+            raise _void_run(report)
         if not (latencies := self._latencies(stamps)):
             raise InputError("the node has stopped answering. See its messages above, and the machine's load.")
         rate = (len(stamps) - 1) * NANOSECONDS / (stamps[-1] - stamps[0])
         return Measurement(len(stamps), rate, latencies, cpu, report)
+
+    def _require_no_fault(self) -> None:
+        """A node that stops before its first answer would otherwise be waited for."""
+        for data, _ in _queued(self._reports):
+            report = by_status(deserialize_message(data, DiagnosticArray))
+            if report["Policy"].get("mode") == "damping":
+                raise _void_run(report)
 
     def _next_report(self, keep_waiting: Callable[[], None]) -> dict[str, dict[str, str]]:
         """A report after the turn shows any fault in it. The sensors go on until then, or they would cause one."""
@@ -149,11 +157,9 @@ class Probe(Node):
         return stamp
 
 
-def _require_running(report: dict[str, dict[str, str]]) -> None:
-    """A stopped robot's node runs no network, which would flatter its CPU time."""
-    if report and report["Policy"]["mode"] != "run":
-        reason = report["Safety"]["message"]
-        raise InputError(f"the run is void, because the policy node stopped ({reason}). Try on a quieter machine.")
+def _void_run(report: dict[str, dict[str, str]]) -> InputError:
+    reason = report["Safety"]["message"]
+    return InputError(f"the run is void, because the policy node stopped ({reason}). Try on a quieter machine.")
 
 
 def _queued(subscription: Any) -> Iterator[tuple[bytes, int]]:
