@@ -276,7 +276,7 @@ def test_a_fall_back_to_the_cpu_stays_in_diagnostics_and_cuda_is_refused(graph):
     for _ in range(2):
         assert graph.status("Device", "running on the CPU").level == DiagnosticStatus.WARN
     node = start(graph, policy=policy(graph), device="cuda")
-    assert (node.popen.wait(90), "device 'cuda' cannot be used" in node.log) == (2, True)
+    assert (node.exit_status(), "device 'cuda' cannot be used" in node.log) == (2, True)
 
 
 @pytest.mark.parametrize(
@@ -296,7 +296,7 @@ def test_a_bad_start_ends_with_status_2_and_one_message(graph, parameters, messa
     observation = [{"term": "extra", "params": {"key": "scan", "size": 3}}]
     write_policy(echo(3), contract(observation=observation), graph.folder / "no_topic.onnx")
     node = graph.start("policy", **{"policy": policy(graph)} | parameters)
-    assert node.popen.wait(90) == 2
+    assert node.exit_status() == 2
     assert message in node.log
     assert node.log.count("\n") == 1
 

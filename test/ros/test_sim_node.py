@@ -78,6 +78,6 @@ def test_a_bad_start_ends_with_status_2_and_one_message(graph, monkeypatch, para
     for name in ("DISPLAY", "WAYLAND_DISPLAY"):
         monkeypatch.delenv(name, raising=False)
     sim = graph.start("sim", **parameters)
-    assert sim.popen.wait(90) == 2
+    assert sim.exit_status() == 2
     assert message in sim.log
     assert sim.log.count("\n") == 1

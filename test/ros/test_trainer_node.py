@@ -44,7 +44,7 @@ def test_all_five_streams_arrive_and_the_services_pause_save_resume_and_stop(gra
     assert graph.call(Trigger, "trainer/resume").success
     assert int(values_of(trainer_status(graph, "Run", "training"))["steps"]) > steps
     reply = graph.call(Trigger, "trainer/stop")
-    assert (reply.success, node.popen.wait(90)) == (True, 0)
+    assert (reply.success, node.exit_status()) == (True, 0)
     assert reply.message.startswith(f"stopped at step {saved_steps(graph)};")
     assert Controller.load(graph.folder / "runs" / "cartpole_ppo" / "policy.onnx", "cpu").spec.name == "cartpole_ppo"
 
@@ -60,7 +60,7 @@ def test_a_stall_is_reported_while_a_save_waits_and_sigterm_leaves_a_checkpoint(
     assert not saving.done()
     graph.wait_for(saving.done)
     node.popen.terminate()
-    assert (saving.result().success, node.popen.wait(90), saved_steps(graph)) == (True, 0, 2)
+    assert (saving.result().success, node.exit_status(), saved_steps(graph)) == (True, 0, 2)
 
 
 @pytest.mark.usefixtures("no_pictures")
@@ -68,7 +68,7 @@ def test_the_node_trains_the_same_policy_as_the_command(graph):
     overrides = " ".join(f"'{pair}'" for pair in SHORT["quadruped_ppo"])
     node = graph.start("trainer", recipe="quadruped_ppo", overrides=overrides, out="my run")
     assert "test_return" in values_of(trainer_status(graph, "Run", "finished"))
-    assert node.popen.wait(90) == 0
+    assert node.exit_status() == 0
     expected = run_trainer(short("quadruped_ppo"), graph.folder / "plain").folder.policy
     assert (graph.folder / "my run" / "policy.onnx").read_bytes() == expected.read_bytes()
 
@@ -82,7 +82,7 @@ def test_the_node_learns_from_a_bag_and_reports_its_comparison(graph):
     assert "30 episodes" in graph.status("Bags", node="trainer", fresh=False).message
     figures = values_of(graph.status("Training step", "measuring", node="trainer", fresh=False))
     assert 0 <= float(figures["drift"]) <= 0.5
-    assert node.popen.wait(90) == 0
+    assert node.exit_status() == 0
 
 
 @pytest.mark.parametrize(
@@ -91,4 +91,4 @@ def test_the_node_learns_from_a_bag_and_reports_its_comparison(graph):
 )
 def test_a_bad_start_gets_one_message(graph, parameters, message):
     node = graph.start("trainer", **parameters)
-    assert (node.popen.wait(90), message in node.log, "Traceback" in node.log) == (2, True, False)
+    assert (node.exit_status(), message in node.log, "Traceback" in node.log) == (2, True, False)

@@ -20,6 +20,7 @@ from thrust_rl_ros.utils import rotation
 
 # A node that is silent for this long has ended, or lacks a sensor. Time then goes on without it.
 PATIENCE = 1.0
+TRUTH_PERIOD = 0.05  # Seconds of the robot's time.
 
 
 class Filter:
@@ -35,7 +36,7 @@ class FaultySim(sim.SimNode):
         self._encode_joints, self._sound_imu, self._encode_imu = self.joints, self._encode_imu, self.imu
         self._imu = Filter(self._imu, lambda: self.fault != "IMU stops")
         self.create_subscription(String, "fault", self.on_fault, LATCHED_QOS)
-        # What the robot really does, every 50 ms of its time: its height, its fastest joint, and the largest torque.
+        # What the robot really does: its height, its fastest joint, and the largest torque.
         self._truth = self.create_publisher(Float64MultiArray, "truth", NEWEST_QOS)
         self._ticks, self._answered_tick, self._ticked_at = 0, math.inf, time.monotonic()
         # Torque answers every sample, and targets every 20 ms.
@@ -54,7 +55,7 @@ class FaultySim(sim.SimNode):
             self._last_tick = self._ticked_at = time.monotonic()  # There is no time to catch up on.
         super()._tick()
         self._ticks += 1
-        if self._ticks % round(0.05 * self._settings.sensor_rate) == 0:
+        if self._ticks % round(TRUTH_PERIOD * self._settings.sensor_rate) == 0:
             self.tell_truth()
 
     def on_fault(self, message):

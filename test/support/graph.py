@@ -22,6 +22,7 @@ from support.policies import JOINTS
 from thrust_rl_ros.ros.parameter_file import node_arguments
 
 _NUMBERS = itertools.count()
+_LONGEST_WAIT = 90  # Seconds, which allow for a busy machine.
 # For Driver, whose readings are no robot's, in a test process that may stall.
 UNGUARDED = {"start_mode": "run", "guards_off": "frozen, action, tilt", "blend_seconds": 0.001, "sensor_timeout": 1}
 
@@ -35,6 +36,9 @@ class Process:
     @property
     def log(self):
         return self._log.read_text()
+
+    def exit_status(self):
+        return self.popen.wait(_LONGEST_WAIT)
 
     def stop(self):
         self.popen.terminate()
@@ -77,7 +81,7 @@ class Graph:
         end = time.monotonic() + seconds
         self.wait_for(lambda: time.monotonic() > end, seconds + 10)
 
-    def wait_for(self, condition, timeout=90):
+    def wait_for(self, condition, timeout=_LONGEST_WAIT):
         end = time.monotonic() + timeout
         while not (result := condition()):
             assert time.monotonic() < end, "\n".join(["timed out", *(process.log for process in self._processes)])

@@ -7,6 +7,7 @@ from rcl_interfaces.srv import GetParameters
 from std_msgs.msg import Float64MultiArray, String
 
 from support import TEST_FOLDER
+from support.faulty_sim import TRUTH_PERIOD
 from support.policies import contract, echo
 from support.rigs import QUADRUPED, WALK
 from thrust_rl_ros import write_policy
@@ -36,7 +37,7 @@ class Robot:
 
     def wait(self, seconds):
         """Lets at least that much of the robot's time pass."""
-        enough = len(self.truth) + seconds / 0.05
+        enough = len(self.truth) + seconds / TRUTH_PERIOD
         self.graph.wait_for(lambda: len(self.truth) > enough)
 
     def walk(self):
