@@ -17,6 +17,8 @@
     frozen_timeout: 0.2
     # With use_sim_time: how long /clock may stand still (s). Range: above 0, at most 10.
     clock_timeout: 0.5
+    # How long the node may hang before the watchdog stops the robot (s); 0 for none. Range: 0 to 10.
+    watchdog_timeout: 0.07
     # After this long the command is zero (s); 0 for never. Range: at least 0.
     cmd_vel_timeout: 0.5
     # Take TwistStamped on cmd_vel, in place of Twist.
@@ -60,11 +62,13 @@
     # The button of the emergency stop; -1 for none. Range: -1 to 255.
     button_stop: 1
     # The button that clears a fault; -1 for none. Range: -1 to 255.
-    button_clear: 6
+    button_clear: 4
     # The button that must be held; -1 for none. Range: -1 to 255.
     button_deadman: 9
     # What releasing it does: stop is an emergency stop, and halt zeroes the command. Range: stop or halt.
     deadman_action: "stop"
+    # Where a fault is kept until it is cleared; by default $ROS_HOME/faults.
+    fault_folder: ""
     # The folder for black boxes; by default $ROS_HOME/black_box.
     black_box: ""
     # A bag for the whole run: a new folder, or a new .mcap file.

@@ -55,7 +55,7 @@ task:
     hips: {term: joint_deviation, weight: -0.5, joints: [front_left_hip, front_right_hip, rear_left_hip, rear_right_hip]}
     joint_deviation: -0.1
     joint_limit: -5
-    action_change: -0.015
+    action_change: -0.06  # With less, or with less noise on the joints' speeds, it buzzes when it stands.
     effort: -2e-4
     standing_motion: -0.02
     foot_slip: -0.1
@@ -75,4 +75,4 @@ task:
     delay: [0, 0.03]
     push: 0.6
     push_seconds: [3, 8]
-    noise: {joint_position: 0.01, joint_velocity: 0.5, orientation: 0.02, angular_velocity: 0.1}
+    noise: {joint_position: 0.01, joint_velocity: 1.0, orientation: 0.02, angular_velocity: 0.1}

@@ -4,7 +4,7 @@ from launch import LaunchContext, LaunchDescription
 from launch.actions import OpaqueFunction
 from launch_ros.actions import Node
 
-from thrust_rl_ros.ros.launching import declare_arguments, make_node
+from thrust_rl_ros.ros.launching import checked_arguments, declare_arguments, make_node
 
 
 def generate_launch_description() -> LaunchDescription:
@@ -13,4 +13,4 @@ def generate_launch_description() -> LaunchDescription:
 
 
 def _nodes(context: LaunchContext) -> list[Node]:
-    return [make_node("policy", context.launch_configurations)]
+    return [make_node("policy", checked_arguments(context, __file__, "policy"))]

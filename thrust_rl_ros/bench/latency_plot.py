@@ -29,4 +29,4 @@ def draw_latencies(latencies: Mapping[str, Sequence[float]]) -> bytes:
         tail.set_yticks((0.1, 1, 10, 100), ("0.1", "1", "10", "100"))
         tail.set_ylim(0.1, 120)
         body.legend()
-        return png(figure)
+        return png(figure, "bench latency")

@@ -58,6 +58,11 @@ def _run(arguments: argparse.Namespace) -> Outcome:
         *result.notes,
         f"Wrote {result.plot}.",
     ]
+    if result.record and result.passed:
+        text.append(f"Recorded the pass in {arguments.policy}.")
+        if limits := result.record["command_limits"]:
+            ranges = ", ".join(f"{low:g} to {high:g}" for low, high in limits)
+            text.append(f"Its contract leaves the command open, so the node keeps vx, vy and yaw rate within {ranges}.")
     if result.stored_as:
         text.append(
             f"Stored the statistics in {arguments.policy}. Its sha256, by which recordings name it, "

@@ -12,6 +12,7 @@ from thrust_rl_ros.utils.files import expand_path
 from thrust_rl_ros.utils.interrupts import uninterrupted
 
 if TYPE_CHECKING:
+    from thrust_rl_ros.contract.evidence import SimulationRecord
     from thrust_rl_ros.contract.spec import PolicySpec
     from thrust_rl_ros.workflows.inspection import Training
 
@@ -101,6 +102,7 @@ def _policy(arguments: argparse.Namespace) -> Outcome:
         f"Command limits ({', '.join(tables.command.names)}): {_short(spec.command_limits) or 'none'}.",
         *([f"It follows a motion clip of {spec.motion.frames} steps."] if spec.motion else ()),
         f"For the supervisor: {_presence(spec)}.",
+        f"In simulation: {_evidence(policy.simulation)}.",
         Table(("term", "size", "scale", "clip", "ages"), terms),
         Table(("joint", "action", "mode", "scale", "default", "kp", "kd", "max torque"), _joint_rows(spec)),
         *(f"Assumed: {assumption}" for assumption in spec.origin.assumptions),
@@ -110,9 +112,17 @@ def _policy(arguments: argparse.Namespace) -> Outcome:
 
         write_contract(spec, arguments.path, arguments.contract)
         text.append(f"Wrote {arguments.contract}. Edit it, and give it to `thrust-rl import`.")
-    data = {"version": VERSION, "sha256": policy.digest, "needs": list(tables.needed_by)}
+    data: dict[str, Any] = {"version": VERSION, "sha256": policy.digest, "needs": list(tables.needed_by)}
+    data["simulation"] = policy.simulation and policy.simulation.model_dump()
     clip = spec.motion and {"frames": spec.motion.frames}
     return Outcome(data | spec.model_dump(exclude={"motion"}) | {"motion": clip}, text)
+
+
+def _evidence(record: "SimulationRecord | None") -> str:
+    if record is None or record.outcome == "untried":
+        return "not tried. Run `thrust-rl check`"
+    commands = record.command_limits and f", with commands within {_short(record.command_limits)}"
+    return f"it {record.outcome} on {record.model}{commands or ''}"
 
 
 def _presence(spec: "PolicySpec") -> str:

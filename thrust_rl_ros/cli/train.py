@@ -51,7 +51,8 @@ def _run(arguments: argparse.Namespace) -> Outcome:
         with progress(recipe.name, recipe.steps) as advance, _watching(trainer, advance):
             trainer.train(_Commentary(trainer))
     finished = trainer.run.progress.finished
-    return Outcome(result_of(trainer), [summary_of(trainer)], finished, signals[0] if signals and not finished else 0)
+    passed = finished and not trainer.run.progress.is_no_better
+    return Outcome(result_of(trainer), [summary_of(trainer)], passed, signals[0] if signals and not finished else 0)
 
 
 class _Commentary:

@@ -3,6 +3,9 @@
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
+
+from thrust_rl_ros.contract.evidence import MODERATE_COMMAND, SimulationRecord
 from thrust_rl_ros.contract.spec import PolicySpec, bounds
 from thrust_rl_ros.utils.types import Array
 
@@ -52,3 +55,11 @@ class CommandSpec:
 def command_of(spec: PolicySpec) -> CommandSpec:
     """Return the command that a contract takes."""
     return CommandSpec(VELOCITY_AXES, bounds(spec.command_limits, len(VELOCITY_AXES), "command_limits"))
+
+
+def safe_command_limits(command: CommandSpec, simulation: SimulationRecord | None) -> Array:
+    """Return the lowest and the highest command (2, size). An end that the contract leaves open is a check's."""
+    checked = simulation and simulation.command_limits
+    fallback = bounds(checked or [(-size, size) for size in MODERATE_COMMAND], command.size, "command_limits")
+    ends: Array = np.where(np.isfinite(command.limits), command.limits, np.clip(fallback, *command.limits))
+    return ends

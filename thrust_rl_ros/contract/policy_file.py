@@ -1,4 +1,4 @@
-"""The policy file: an ONNX network with the contract and a reference sequence in its metadata."""
+"""The policy file: an ONNX network with the contract, a reference sequence and evidence in its metadata."""
 
 import hashlib
 import json
@@ -10,12 +10,15 @@ import onnx
 from google.protobuf.message import DecodeError
 from pydantic import Field
 
+from thrust_rl_ros.contract.evidence import VERSION as EVIDENCE_VERSION
+from thrust_rl_ros.contract.evidence import Evidence
 from thrust_rl_ros.contract.spec import MAX_HISTORY, VERSION, PolicySpec
 from thrust_rl_ros.utils.errors import InputError, error_context, one_line, refuse_newer
 from thrust_rl_ros.utils.files import MIB, read_bytes
 from thrust_rl_ros.utils.validation import Strict, validate
 
 METADATA_KEY = "thrust_rl_ros.contract"
+EVIDENCE_KEY = "thrust_rl_ros.evidence"
 MAX_FILE_BYTES = 1024 * MIB
 MAX_CONTRACT_BYTES = 32 * MIB
 
@@ -38,12 +41,13 @@ class _Stored(Strict):
 
 @dataclass(frozen=True)
 class PolicyFile:
-    """What a policy file holds. `digest` is the start of its SHA-256, by which recordings name it."""
+    """What a policy file holds. Recordings name it by `digest`, the start of its SHA-256 without the evidence."""
 
     network: onnx.ModelProto
     spec: PolicySpec
     reference: list[ReferenceStep]
     digest: str
+    evidence: Evidence
 
 
 def parse_network(data: bytes) -> onnx.ModelProto:
@@ -89,8 +93,15 @@ def decode_policy(data: bytes) -> PolicyFile:
     if any(map(onnx.external_data_helper.uses_external_data, network.graph.initializer)):
         raise InputError("its weights are in a side file, but a policy is one file. Import it again.")
     with error_context("contract"):
-        stored = validate(_Stored, _current_version(text))
-    return PolicyFile(network, stored.spec, stored.reference, hashlib.sha256(data).hexdigest()[:16])
+        stored = validate(_Stored, _current_version(text, VERSION))
+    digest, evidence = _digest(_without_evidence(data, network)), Evidence()
+    if EVIDENCE_KEY in (metadata := metadata_of(network)):
+        with error_context("evidence"):
+            found = validate(Evidence, _current_version(metadata[EVIDENCE_KEY], EVIDENCE_VERSION))
+            evidence = found if found.digest == digest else evidence
+            if evidence.simulation:
+                evidence.simulation.require_fit(stored.spec)
+    return PolicyFile(network, stored.spec, stored.reference, digest, evidence)
 
 
 def read_policy(path: Path) -> PolicyFile:
@@ -104,16 +115,38 @@ def encode_policy(network: onnx.ModelProto, spec: PolicySpec, reference: list[Re
     stored = {"version": VERSION, "spec": spec.model_dump(), "reference": [step.model_dump() for step in reference]}
     policy = onnx.ModelProto()
     policy.CopyFrom(network)
-    onnx.helper.set_model_props(
-        policy, metadata_of(network) | {METADATA_KEY: json.dumps(stored, separators=(",", ":"))}
-    )
+    metadata = {key: text for key, text in metadata_of(network).items() if key != EVIDENCE_KEY}
+    onnx.helper.set_model_props(policy, metadata | {METADATA_KEY: json.dumps(stored, separators=(",", ":"))})
     data: bytes = policy.SerializeToString()
     if len(data) > MAX_FILE_BYTES:
         raise InputError(f"the policy is larger than the limit of {MAX_FILE_BYTES // MIB} MiB. Use a smaller network.")
     return data
 
 
-def _current_version(text: str) -> Any:
+def with_evidence(data: bytes, evidence: Evidence) -> bytes:
+    """Return the bytes of a policy file with this evidence in place of any other. Its digest stays."""
+    policy = _without_evidence(data, parse_network(data))
+    bound = evidence.model_copy(update={"digest": _digest(policy)})
+    return policy + _evidence_entry(bound.model_dump_json(exclude_none=True))
+
+
+def _evidence_entry(text: str) -> bytes:
+    """Protobuf merges messages that follow each other, so an entry of the metadata can end the file."""
+    entry = onnx.StringStringEntryProto(key=EVIDENCE_KEY, value=text)
+    data: bytes = onnx.ModelProto(metadata_props=[entry]).SerializeToString()
+    return data
+
+
+def _without_evidence(data: bytes, network: onnx.ModelProto) -> bytes:
+    text = metadata_of(network).get(EVIDENCE_KEY)
+    return data if text is None else data.removesuffix(_evidence_entry(text))
+
+
+def _digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:16]
+
+
+def _current_version(text: str, newest: int) -> Any:
     if len(text) > MAX_CONTRACT_BYTES:
         raise InputError(f"it is larger than the limit of {MAX_CONTRACT_BYTES // MIB} MiB. Shorten the history.")
     try:
@@ -123,5 +156,5 @@ def _current_version(text: str) -> Any:
     version = stored.get("version") if isinstance(stored, dict) else None
     if type(version) is not int or version < 1:
         raise InputError("it has no version, so it is damaged. Copy or import the policy again.")
-    refuse_newer(version, VERSION)
+    refuse_newer(version, newest)
     return stored

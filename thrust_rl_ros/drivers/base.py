@@ -27,7 +27,7 @@ class CommandContext(NamedTuple):
     """The circumstances of a joint command.
 
     `stamp` is for its header (ns), and `now` is on the clock that dates the sensors (s). `is_safe` marks the safe
-    command, which only damps.
+    command.
     """
 
     joint_limits: JointLimits

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from thrust_rl_ros.contract.limits import EFFORT, POSITION, VELOCITY, JointLimits, torque_of
+from thrust_rl_ros.contract.limits import EFFORT, KP, POSITION, VELOCITY, JointLimits, torque_of
 from thrust_rl_ros.drivers.base import CommandContext, Driver, DriverSettings, Message, MotorUpdate
 from thrust_rl_ros.inputs.joints import JointInput
 from thrust_rl_ros.messages.decode import ArrayDecoder, JointSample
@@ -14,6 +14,7 @@ from thrust_rl_ros.utils.errors import InputError, did_you_mean, listed
 from thrust_rl_ros.utils.types import Array
 
 _SAMPLES_FOR_TORQUE = 3
+_SPEED_AT_REST = 0.1
 _ABSENT = np.zeros(0)
 
 
@@ -91,7 +92,9 @@ class ForwardDriver(Driver):
         # A torque that no longer follows its joint would spin it up, long before the sensor's timeout.
         oldest = now - max(self.period, min(_SAMPLES_FOR_TORQUE * joints.period, joints.timeout))
         if context.is_safe:
-            is_known = (joints.changes >= oldest) & self._trusts_velocity
+            # A joint that is held still may well repeat itself, and needs its torque.
+            is_held = (joint_command[KP] > 0) & (np.abs(joints.velocity) < _SPEED_AT_REST)
+            is_known = (np.where(is_held, joints.arrivals, joints.changes) >= oldest) & self._trusts_velocity
         else:
             # A joint that is only held may have a slow driver of its own.
             is_known = joints.arrivals >= np.where(joint_limits.is_driven, oldest, now - joints.timeout)

@@ -1,5 +1,6 @@
 """Imports a policy: finds it, reads its contract, converts its network, compares the two, and writes one file."""
 
+import hashlib
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -7,8 +8,10 @@ from pathlib import Path
 
 import onnx
 
+from thrust_rl_ros.contract.evidence import Evidence, SimulationRecord
+from thrust_rl_ros.contract.limits import JointLimits, lack_of
 from thrust_rl_ros.contract.network import CompiledPolicy
-from thrust_rl_ros.contract.policy_file import METADATA_KEY, metadata_of, read_network
+from thrust_rl_ros.contract.policy_file import PolicyFile, decode_policy, read_policy, with_evidence
 from thrust_rl_ros.contract.spec import NetworkSpec, Origin, PolicySpec
 from thrust_rl_ros.importers import finalise
 from thrust_rl_ros.importers.finalise import doubts
@@ -71,7 +74,10 @@ def import_policy(
     is_policy_file = importer is contract_yaml and files.main == files.network
     if is_policy_file and not (changes or rename or control_dt or robot_path):
         raise InputError(f"{source} is a thrust_rl_ros policy already. Use it as it is, or change it with --set.")
-    _check_replaceable(output)
+    imported_from = hashlib.sha256(
+        b"\0".join(bytes(path.resolve()) for path in (files.main, files.network))
+    ).hexdigest()[:16]
+    replaced = _policy_at(output)
     advance(0.1, "reading its contract")
     options = ImportOptions(None, joints, preset, extra or {}, Renaming(rename))
     if robot_path is not None:
@@ -90,9 +96,9 @@ def import_policy(
         if importer is contract_yaml and (earlier := files.earlier_policy):
             contract_yaml.note_edits(spec, earlier.spec, notes)
             spec = finalise.without_stale_statistics(spec, earlier.spec, notes)
-        # A limit that the user wrote holds. A framework's own is often a placeholder.
+        # A limit that the user wrote holds. Of any other and the model's, the tighter does.
         stated = {key for key, value in spec.limits if value and (is_written or {"limits", f"limits.{key}"} & keys_set)}
-        spec = finalise.fitted_to_robot(spec, options, notes, stated)
+        spec, model_names = finalise.fitted_to_robot(spec, options, notes, stated)
     if files.is_torchscript:
         announce(f"Running {files.network}. A TorchScript file is a program: import only those that you trust.")
     with typed.locating_errors():
@@ -108,7 +114,9 @@ def import_policy(
         )
         advance(0.9, "recording the reference sequence")
         data = policy_bytes(network, spec)
-    write_atomically(output, data)
+    _require_replaceable(output, replaced, files, imported_from, data)
+    evidence = Evidence(imported_from=imported_from, simulation=_record(spec, data, files, options, model_names, notes))
+    write_atomically(output, with_evidence(data, evidence))
     return Imported(spec, files, comparison, [*notes.warnings, *doubts(spec)])
 
 
@@ -152,13 +160,46 @@ def _with_ports(network: onnx.ModelProto, spec: PolicySpec, notes: Notes) -> Pol
     return spec
 
 
-def _check_replaceable(output: Path) -> None:
-    """An earlier import may be replaced. Anything else, such as the source network, might be the only copy."""
+def _record(
+    spec: PolicySpec, data: bytes, files: SourceFiles, options: ImportOptions, model_names: list[str], notes: Notes
+) -> SimulationRecord | None:
+    """Return what is known of the new policy in simulation."""
+    earlier = files.earlier_policy
+    record = earlier and earlier.evidence.simulation
+    if earlier and record and earlier.digest == decode_policy(data).digest:
+        return record
+    if record and record.outcome != "untried":
+        notes.warn("The policy has changed, so its check no longer counts. Run `thrust-rl check` again.")
+    if options.robot and spec.joint_names:
+        from thrust_rl_ros.sim.robot_facts import untried_record
+
+        record = untried_record(options.robot, spec, model_names)
+    elif earlier and record and earlier.spec.joint_names == spec.joint_names:
+        record = SimulationRecord(model=record.model, model_digest=record.model_digest, robot=record.robot)
+    else:
+        record = None
+    if spec.joint_names and (missing := JointLimits(spec, spec.joint_names, simulation=record).missing):
+        notes.warn(f"The policy node will not move the robot, because {lack_of(missing)}.")
+    return record
+
+
+def _policy_at(output: Path) -> PolicyFile | None:
+    """Refuse to replace what is no policy. It might be the only copy of the source network."""
     if not output.exists() or (output.is_file() and output.stat().st_size == 0):
-        return
+        return None
     try:
-        is_ours = METADATA_KEY in metadata_of(read_network(output))
+        return read_policy(output)
     except InputError:
-        is_ours = False
-    if not is_ours:
-        raise InputError(f"{output} exists and is not a thrust_rl_ros policy. Choose another name with -o.")
+        raise InputError(f"{output} exists and is not a thrust_rl_ros policy. Choose another name with -o.") from None
+
+
+def _require_replaceable(
+    output: Path, replaced: PolicyFile | None, files: SourceFiles, imported_from: str, data: bytes
+) -> None:
+    """Only the policy that is being edited may be replaced, or an earlier import of the same files."""
+    if replaced is None or output.samefile(files.network) or replaced.evidence.imported_from == imported_from:
+        return
+    if replaced.digest != decode_policy(data).digest:
+        raise InputError(
+            f"{output} holds another policy, or one that was edited. Choose another name with -o, or remove it."
+        )

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from thrust_rl_ros.contract.limits import tighter
 from thrust_rl_ros.contract.observation import ObservationTables
 from thrust_rl_ros.contract.spec import PolicySpec, as_list, bounds, each
 from thrust_rl_ros.importers.joint_names import by_pattern, suggest_rule
@@ -56,10 +57,16 @@ def with_changes(contract: dict[str, Any], changes: Sequence[str]) -> PolicySpec
     return validate(PolicySpec, contract)
 
 
-def fitted_to_robot(spec: PolicySpec, options: ImportOptions, notes: Notes, keeps_limits: set[str]) -> PolicySpec:
-    """Rename the joints, and take the model's position and torque limits, except those in `keeps_limits`."""
+def fitted_to_robot(
+    spec: PolicySpec, options: ImportOptions, notes: Notes, keeps_limits: set[str]
+) -> tuple[PolicySpec, list[str]]:
+    """Rename the joints, and tighten position and torque limits to the model's, except those in `keeps_limits`.
+
+    Also return the model's names for the joints.
+    """
     contract: dict[str, Any] = spec.model_dump(exclude={"motion"}) | {"motion": spec.motion}
     options.renaming.apply(contract)
+    names: list[str] | None = None
     if (robot := options.robot) and spec.joint_names:
         # The model may have either name: the other is then that of the driver.
         names = next(
@@ -75,14 +82,15 @@ def fitted_to_robot(spec: PolicySpec, options: ImportOptions, notes: Notes, keep
         if idle := [name for name in robot.joint_names[: robot.actuated] if name not in names]:
             notes.warn(f"The policy does not command the robot's {listed(idle)}. Something else must hold them.")
         joints = [robot.joint_names.index(name) for name in names]
-        limits = {"position": robot.position_limits[joints], "torque": robot.torque_limits[joints]}
+        limits = {"position": robot.position_limits[joints].tolist(), "torque": robot.torque_limits[joints].tolist()}
         if not np.isfinite(limits["torque"]).all():
             del limits["torque"]
         if kept := [f"limits.{key}" for key in limits if key in keeps_limits]:
             notes.assume(f"The model's limits are not taken where the contract has its own: {', '.join(kept)}.")
-        contract["limits"] |= {key: values for key, values in limits.items() if key not in keeps_limits}
+        for key in limits.keys() - keeps_limits:
+            contract["limits"][key] = tighter(contract["limits"][key], limits[key], key == "position")
     with error_context("with the robot's names and limits"):
-        return validate(PolicySpec, contract)
+        return validate(PolicySpec, contract), names or []
 
 
 def observation_tables(spec: PolicySpec) -> ObservationTables:

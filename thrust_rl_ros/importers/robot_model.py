@@ -6,8 +6,7 @@ from typing import Any
 import mujoco
 import numpy as np
 
-from thrust_rl_ros.contract.kinematics import Body, Hinge
-from thrust_rl_ros.sim.model import IMU_SITE, MAX_FILE_BYTES, ON_A_JOINT, RobotModel, read_spec
+from thrust_rl_ros.sim.model import MAX_FILE_BYTES, ON_A_JOINT, RobotModel, read_spec
 from thrust_rl_ros.utils.errors import InputError, error_context, one_line
 from thrust_rl_ros.utils.files import check_readable
 
@@ -18,6 +17,8 @@ def parse_model(path: Path) -> Any:
         check_readable(path, MAX_FILE_BYTES)
         try:
             return read_spec(path)
+        except InputError:
+            raise
         except ValueError as error:
             raise InputError(f"MuJoCo cannot read it: {one_line(error)}. Copy the files that it includes.") from None
 
@@ -60,31 +61,3 @@ def level_by_level(robot: RobotModel, names: list[str]) -> list[str]:
     for name in queue:
         queue += children.get(name, [])
     return queue[1:]
-
-
-def body_from_imu(robot: RobotModel, name: str) -> Body | None:
-    """Return the way from the IMU to a body, or None if there is no such body on the floating base."""
-    model, data = robot.model, mujoco.MjData(robot.model)
-    bodies = [mujoco.mj_name2id(model, mujoco.mjtObj.mjOBJ_BODY, name)]
-    while bodies[-1] > 0 and bodies[-1] != robot.base:
-        bodies.append(int(model.body_parentid[bodies[-1]]))
-    if bodies[-1] != robot.base:
-        return None
-    joints = [model.body_jntadr[body] + each for body in bodies[-2::-1] for each in range(model.body_jntnum[body])]
-    if any(model.jnt_type[joint] != mujoco.mjtJoint.mjJNT_HINGE for joint in joints):
-        raise InputError(f"a joint between the base and '{name}' is no hinge. Only hinges can lead to an anchor.")
-    data.qpos[model.jnt_qposadr[joints]] = 0.0
-    mujoco.mj_kinematics(model, data)
-    origin, axes = data.site(IMU_SITE).xpos, data.site(IMU_SITE).xmat.reshape(3, 3)
-    orientation = np.zeros(4)
-    mujoco.mju_mat2Quat(orientation, (axes.T @ data.xmat[bodies[0]].reshape(3, 3)).ravel())
-
-    def seen(vector: Any) -> Any:
-        return (vector @ axes).round(9).tolist()
-
-    chain = [
-        Hinge(joint=model.joint(joint).name, axis=seen(data.xaxis[joint]), point=seen(data.xanchor[joint] - origin))
-        for joint in joints
-    ]
-    xyzw: Any = np.roll(orientation, -1).round(9).tolist()
-    return Body(chain=chain, position=seen(data.xpos[bodies[0]] - origin), orientation=xyzw)

@@ -5,6 +5,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+from thrust_rl_ros.contract.evidence import SimulationRecord
 from thrust_rl_ros.contract.network import CompiledPolicy
 from thrust_rl_ros.contract.policy_file import PolicyFile, read_policy
 from thrust_rl_ros.inference.policy_runner import PolicyRunner
@@ -29,6 +30,7 @@ class LoadedPolicy:
     path: Path
     digest: str
     warning: str
+    simulation: SimulationRecord | None
 
 
 def load_policy(path: Path, device: str, beside_another: bool = False) -> LoadedPolicy:
@@ -39,12 +41,13 @@ def load_policy(path: Path, device: str, beside_another: bool = False) -> Loaded
     if (device := str(device).lower()) not in DEVICES:
         raise InputError(f"unknown device '{device}'. {did_you_mean(device, DEVICES)}")
     file = read_policy(path)
+    simulation = file.evidence.simulation
     with error_context(path):
         policy = CompiledPolicy(file.network, file.spec)
         # The CPU goes first on every device, so that a bad file is never blamed on the GPU.
         on_cpu = _proven(file, policy, Backend.CPU)
     if device == "cpu":
-        return LoadedPolicy(on_cpu, path, file.digest, "")
+        return LoadedPolicy(on_cpu, path, file.digest, "", simulation)
     try:
         on_gpu, warning = _best_on_cuda(file, policy, beside_another)
         if device == "auto":
@@ -53,8 +56,8 @@ def load_policy(path: Path, device: str, beside_another: bool = False) -> Loaded
         if device == "cuda":
             raise InputError(f"device 'cuda' cannot be used: {error}. Fix that, or choose device 'cpu'.") from None
         warning = f"running on the CPU: {error}. Choose device 'cpu' to accept this."
-        return LoadedPolicy(on_cpu, path, file.digest, warning)
-    return LoadedPolicy(on_gpu, path, file.digest, warning)
+        return LoadedPolicy(on_cpu, path, file.digest, warning, simulation)
+    return LoadedPolicy(on_gpu, path, file.digest, warning, simulation)
 
 
 def _proven(file: PolicyFile, policy: CompiledPolicy, backend: Backend) -> PolicyRunner:

@@ -1,6 +1,7 @@
 """The newest sample of each topic, and whether it is fit to use. Times are in seconds, stamps in nanoseconds."""
 
 import math
+from collections import deque
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
@@ -17,6 +18,7 @@ from thrust_rl_ros.utils import rotation
 from thrust_rl_ros.utils.errors import one_line
 
 _PERIODS_AVERAGED = 20
+_MOST_AVERAGED = 256
 LARGEST_VALUE = math.sqrt(LARGEST_SQUARE)
 _QUATERNION_TOLERANCE = 0.02
 _UPRIGHT = (0.0, 0.0, 0.0, 1.0)
@@ -138,16 +140,42 @@ class ImuInput(FixedInput):
         super().__init__(IMU_TOPIC, IMU, needed_by, timeout)
         self._decode = ImuDecoder()
         self._mounting = rotation.from_roll_pitch_yaw(*mounting) if any(mounting) else None
+        self._recent: deque[tuple[float, ...]] = deque(maxlen=_MOST_AVERAGED)
+
+    def note_arrival(self, now: float) -> None:
+        self._recent.append(self._values)
+        super().note_arrival(now)
 
     def fill(self, state: RobotState) -> None:
         for name, place in self.fields.items():
             setattr(state, name, self._in_body_frame(name) if self._mounting else self._values[place])
 
+    def orientation(self) -> Sequence[float]:
+        """Return the body's orientation. Without one, it is upright."""
+        return self._in_body_frame("orientation") if self._values and "orientation" in self.fields else _UPRIGHT
+
     def tilt(self) -> float:
-        """Return the angle between the body's z axis and the world's, or 0 if there is no orientation."""
-        orientation = self._in_body_frame("orientation") if self._values and "orientation" in self.fields else _UPRIGHT
-        x, y, z, w = orientation
+        """Return the angle between the body's z axis and the world's."""
+        x, y, z, w = self.orientation()
         return 2 * math.atan2(math.hypot(x, y), math.hypot(z, w))
+
+    def up(self) -> Sequence[float]:
+        """Return the world's z axis in the body frame."""
+        return rotation.rotate(rotation.inverse(self.orientation()), (0.0, 0.0, 1.0))
+
+    def take_mean_gyro(self) -> Sequence[float]:
+        """Return the mean angular velocity since the last call. One sample could be a foot's impact."""
+        if "angular_velocity" not in self.fields:
+            return (0.0, 0.0, 0.0)
+        rates = [values[ImuDecoder.ANGULAR_VELOCITY] for values in self._recent]
+        self._recent.clear()
+        self._recent.append(self._values)
+        mean = [sum(axis) / len(rates) for axis in zip(*rates, strict=True)]
+        return rotation.rotate(self._mounting, mean) if self._mounting else mean
+
+    def as_published(self) -> tuple[Sequence[float], Sequence[float]]:
+        """Return the orientation and the acceleration, in the IMU's own frame."""
+        return self._values[ImuDecoder.ORIENTATION], self._values[ImuDecoder.LINEAR_ACCELERATION]
 
     def orientation_and_speed(self) -> tuple[Sequence[float], float]:
         """Return the orientation as it came, and how fast the gyro turns: 0 if that is not measured."""

@@ -41,6 +41,7 @@ def result_of(trainer: Trainer) -> dict[str, Any]:
         del progress[name]
     return progress | {
         "policy": None if progress["best_step"] is None else str(trainer.folder.policy),
+        "candidate": str(trainer.folder.candidate) if trainer.folder.candidate.exists() else None,
         "test_episodes": trainer.recipe.validation.test_episodes,
         "skipped_updates": trainer.run.learner.optimiser.skipped,
         "device": trainer.group.device.type,
@@ -57,11 +58,13 @@ def summary_of(trainer: Trainer) -> str:
     if progress.test_return is not None:
         score = f"of {progress.test_return:.1f} (deviation {progress.test_return_std:.1f})"
     recipe = trainer.recipe
-    kept = trainer.run.learner.kept_policy
+    kept = f"{trainer.run.learner.kept_policy}, from step {progress.best_step}"
+    if progress.is_no_better:
+        kept = f"the start, and the new policy is {trainer.folder.candidate}"
     text = (
-        f"Trained for {progress.steps} steps. {trainer.folder.policy} is {kept}, from step {progress.best_step}. "
-        f"On {recipe.validation.test_episodes} other{' simulated' * bool(recipe.bags)} episodes it has a mean return "
-        f"{score}, and {progress.test_terminated:.1%} ended before the time limit."
+        f"Trained for {progress.steps} steps. {trainer.folder.policy} is {kept}. "
+        f"On {recipe.validation.test_episodes} other{' simulated' * bool(recipe.bags)} episodes, "
+        f"policy.onnx has a mean return {score}, and {progress.test_terminated:.1%} ended before the time limit."
     )
     compared = progress.comparison and verdict(progress.comparison, recipe.bag_share > 0)
     return " ".join(part for part in (text, compared, trainer.run.safeguards.warning) if part)

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus
 from geometry_msgs.msg import Twist, Vector3
@@ -67,7 +68,14 @@ def run_demo(
     policy_settings = {"policy": str(policy.absolute()), "device": device, "use_sim_time": True, "start_mode": "run"}
     # The simulation may pause, for its viewer or on a busy machine, and the robot pauses with it.
     policy_settings |= {"clock_timeout": _LONGEST_PAUSE, "record": str(record.absolute()) if record else ""}
-    with ros_context([*node_arguments("sim", sim_settings), *namespace]) as stop_signals:
+    policy_settings |= {"watchdog_timeout": _LONGEST_PAUSE}
+    if file.evidence.simulation and file.evidence.simulation.outcome == "fell":
+        policy_settings["guards_off"] = "evidence"  # Here it may be watched.
+    with (
+        TemporaryDirectory() as faults,
+        ros_context([*node_arguments("sim", sim_settings), *namespace]) as stop_signals,
+    ):
+        policy_settings["fault_folder"] = faults
         sim = SimNode()
         try:
             loopback.verify(get_rmw_implementation_identifier())

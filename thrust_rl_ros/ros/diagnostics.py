@@ -14,6 +14,7 @@ from std_msgs.msg import Float64
 from thrust_rl_ros.inputs.sensors import Input
 from thrust_rl_ros.messages.encode import encode_diagnostics
 from thrust_rl_ros.messages.topics import CMD_VEL_TOPIC, DIAGNOSTICS_TOPIC
+from thrust_rl_ros.ros.command_listener import name_of, other_publishers
 from thrust_rl_ros.ros.executor import log_line
 from thrust_rl_ros.ros.topics import EVERY_QOS, NEWEST_QOS
 from thrust_rl_ros.utils.errors import listed
@@ -119,32 +120,34 @@ class Reporter:
 
 
 def connections_status(
-    node: Node, commands: Iterable[Any], inputs: Iterable[tuple[Input, Any]], is_commanding: bool
+    node: Node, commands: Iterable[Any], inputs: Iterable[tuple[Input, Any]], is_commanding: bool, own_publishers: int
 ) -> Status:
-    """Judge the publishers of commands, and each input with its subscription."""
-    findings = [finding for publisher in commands for finding in _of_command(node, publisher, is_commanding)]
+    """Judge the publishers of commands, and each input with its subscription. The watchdog's are among our own."""
+    findings = [
+        finding for publisher in commands for finding in _of_command(node, publisher, is_commanding, own_publishers)
+    ]
     for source, subscription in inputs:
         if not source.received:
             findings += _of_silent_input(node, source, subscription.topic_name)
     return warning_or("Connections", findings, "no conflict")
 
 
-def _of_command(node: Node, publisher: Any, is_commanding: bool) -> Iterator[str]:
+def _of_command(node: Node, publisher: Any, is_commanding: bool, own_publishers: int) -> Iterator[str]:
     topic = publisher.topic_name
     # Counting is cheap, and listing is not.
-    if node.count_publishers(topic) > 1:
-        names = listed(sorted(_name(each) for each in node.get_publishers_info_by_topic(topic)))
-        yield f"{topic} has a second publisher: {names} all command the robot. Stop all but one"
+    if node.count_publishers(topic) > own_publishers and (names := other_publishers(node, topic)):
+        yield f"{topic} has a second publisher: {listed(names)}. The robot stops if that sends anything"
     matched = publisher.get_subscription_count()
     if node.count_subscribers(topic) > matched:
         for peer in node.get_subscriptions_info_by_topic(topic):
             verdict, reason = qos_check_compatible(publisher.qos_profile, peer.qos_profile)
             if verdict == QoSCompatibility.ERROR:
                 cause = reason.removeprefix("ERROR: ").split(";")[0]
-                yield f"{_name(peer)} gets nothing on {topic}: incompatible QoS ({cause}). Change its QoS"
+                yield f"{name_of(peer)} gets nothing on {topic}: incompatible QoS ({cause}). Change its QoS"
             elif peer.topic_type != _type_of(publisher):
-                yield f"{_name(peer)} gets nothing on {topic}: it expects {peer.topic_type}. See the outputs' types"
-    elif is_commanding and not matched and not topic.endswith("gains"):
+                yield f"{name_of(peer)} gets nothing on {topic}: it expects {peer.topic_type}. See the outputs' types"
+    # One subscription is the node's own.
+    elif is_commanding and matched <= 1 and not topic.endswith("gains"):
         yield f"nothing subscribes to {topic}. Start the driver, or remap the topic"
 
 
@@ -153,12 +156,8 @@ def _of_silent_input(node: Node, source: Input, topic: str) -> Iterator[str]:
     for peer in node.get_publishers_info_by_topic(topic):
         if peer.topic_type != source.message_type:
             advice = "See cmd_vel_stamped" if source.topic == CMD_VEL_TOPIC else "Remap the topic"
-            yield f"{_name(peer)} publishes {peer.topic_type} on {topic}, and not {source.message_type}. {advice}"
+            yield f"{name_of(peer)} publishes {peer.topic_type} on {topic}, and not {source.message_type}. {advice}"
 
 
 def _type_of(publisher: Any) -> str:
     return f"{publisher.msg_type.__module__.partition('.')[0]}/msg/{publisher.msg_type.__name__}"
-
-
-def _name(endpoint: Any) -> str:
-    return f"{endpoint.node_namespace.rstrip('/')}/{endpoint.node_name}"

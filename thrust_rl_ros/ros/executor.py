@@ -17,6 +17,7 @@ from thrust_rl_ros.messages.cdr import NANOSECONDS
 _SECONDS_BETWEEN_LOOKS = 0.05
 _SECONDS_BETWEEN_EVENT_LOOKS = 1.0
 _GRACE = 0.005  # A look that can wait this long comes right after a message, when the next is furthest off.
+_POLLED = "is_left_to_polling"
 
 
 class LeanExecutor(SingleThreadedExecutor):
@@ -73,9 +74,19 @@ class LeanExecutor(SingleThreadedExecutor):
             self._serve_the_rest()
         self._next_watch = self._watch()
 
+    def spin_while(self, condition: Callable[[], bool], seconds: float) -> None:
+        """From inside a service's callback, go on serving all but the other services, for at most that long."""
+        end = time.monotonic() + seconds
+        next_look, self._next_look = self._next_look, math.inf
+        try:
+            while condition() and time.monotonic() < end:
+                self.spin_once(_GRACE)
+        finally:
+            self._next_look = next_look
+
     def _survey(self) -> None:
         nodes, context = self.get_nodes(), self.context.handle
-        subscriptions = [each for node in nodes for each in node.subscriptions]
+        subscriptions = [each for node in nodes for each in node.subscriptions if not hasattr(each, _POLLED)]
         self._subscriptions = {
             each.handle.pointer: (each.handle.take_message, each.msg_type, each.raw, each.callback)
             for each in subscriptions
@@ -145,9 +156,31 @@ def message_taker(subscription: Any) -> Callable[[], tuple[Any, Any] | None]:
     return partial(subscription.handle.take_message, subscription.msg_type, True)
 
 
+def leave_to_polling(subscription: Any) -> Any:
+    """Keep a subscription's messages from waking a LeanExecutor."""
+    setattr(subscription, _POLLED, True)
+    return subscription
+
+
 def parameter_overrides(node: Any) -> dict[str, Any]:
     """Return every parameter that a node was started with, declared or not."""
     return dict(node._parameter_overrides)
+
+
+def refuse_absent_transitions(node: Any) -> None:
+    """Make a lifecycle node refuse a transition that its state lacks. Before Kilted, rclpy raises out of the spin."""
+    service, change_state = node._service_change_state, node._service_change_state.callback
+
+    def guarded(request: Any, response: Any) -> Any:
+        available = [transition[0] for transition in node._state_machine.available_transitions]
+        if request.transition.label or request.transition.id in available:
+            return change_state(request, response)
+        state = node._state_machine.current_state[1]
+        node.get_logger().warning(f"refused lifecycle transition {request.transition.id}: the node is {state}")
+        response.success = False
+        return response
+
+    service.callback = guarded
 
 
 def log_line(logger_name: str, severity: Any, text: str) -> None:

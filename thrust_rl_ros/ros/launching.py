@@ -1,24 +1,39 @@
 """What the launch files share: every parameter in a node's config file is also a launch argument."""
 
+import atexit
 import json
 import shlex
+import shutil
+import sys
+import tempfile
 from collections.abc import Mapping
-from pathlib import PurePosixPath
+from itertools import pairwise
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 from launch.actions import DeclareLaunchArgument, Shutdown
 from launch_ros.actions import Node
 from launch_ros.parameter_descriptions import ParameterValue
 
-from thrust_rl_ros.messages.topics import ROBOT_TOPIC_TYPES
-from thrust_rl_ros.ros.parameter_file import FILE_VARIABLE, parameters_for, shipped_meanings, shipped_parameters
-from thrust_rl_ros.utils.errors import InputError, refuse_misspelt
-from thrust_rl_ros.utils.files import expand_path
+from thrust_rl_ros.messages.topics import CMD_VEL_TOPIC, JOY_TOPIC, ROBOT_TOPIC_TYPES
+from thrust_rl_ros.ros.parameter_file import (
+    FILE_VARIABLE,
+    names_node,
+    parameters_for,
+    sections_of,
+    shipped_meanings,
+    shipped_parameters,
+)
+from thrust_rl_ros.ros.stray_parameters import refuse_strays
+from thrust_rl_ros.utils.errors import InputError, did_you_mean, refuse_misspelt
+from thrust_rl_ros.utils.files import expand_path, shipped
+from thrust_rl_ros.utils.yaml_io import read_yaml
 
 _FLAGS = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0"), False)
 _LAUNCHED_TOGETHER = {"policy": ("policy", "sim"), "sim": ("policy", "sim"), "trainer": ("trainer",)}
 _RECIPE_KEYS = ("seed", "device", "steps", "bags", "start")
 _SECONDS_TO_SAVE = "60"
+_SIM_NAMESPACE = "sim"
 
 
 def declare_arguments(*nodes: str) -> list[Any]:
@@ -44,15 +59,56 @@ def declare_arguments(*nodes: str) -> list[Any]:
     ]
 
 
-def make_node(name: str, given: Mapping[str, str]) -> Any:
-    """Return the action that starts a node. Arguments override the user's file, which overrides the shipped one."""
-    # `ros2 launch` accepts any argument, and a misspelt dry_run would move the robot.
-    known = {argument.name for argument in declare_arguments(*_LAUNCHED_TOGETHER[name])}
+def checked_arguments(context: Any, launch_file: str, *nodes: str) -> dict[str, str]:
+    """Return the launch's arguments. `ros2 launch` accepts any, and one that is dropped could move the robot."""
+    given, known = dict(context.launch_configurations), {argument.name for argument in declare_arguments(*nodes)}
     refuse_misspelt(given.keys() - {"ros_namespace"}, known, "launch argument")
-    shipped = dict(shipped_parameters(name))
-    defaults = shipped | {"use_sim_time": False}
+    # A parent launch file passes all of its own arguments down. Without one, each was typed for us.
+    names = (Path(launch_file).name, Path(launch_file).name.removesuffix(".launch.py"))
+    if any(
+        (package == "thrust_rl_ros" and file in names) or Path(file).resolve() == Path(launch_file).resolve()
+        for package, file in pairwise(sys.argv)
+    ):
+        typed = [argument.partition(":=")[0] for argument in sys.argv if ":=" in argument]
+        for name in typed:
+            if name not in known:
+                raise InputError(f"{names[0]} has no argument '{name}'. {did_you_mean(name, known)}")
+            if typed.count(name) > 1:
+                raise InputError(f"launch argument {name} is given twice. Give it once.")
+    return given
+
+
+def make_simulation(given: Mapping[str, str]) -> list[Any]:
+    """Return the simulator and its policy node, apart from any real robot's topics, services and fault."""
+    # Neither is of use without the other.
+    simulated = given["use_sim_time"] or given["publish_clock"]
+    # With a leading slash, a name would leave the namespace. Only the operator's topics may.
+    confined = {
+        name: given[name].lstrip("/")
+        for name in map(_argument_of, ROBOT_TOPIC_TYPES.keys() - {CMD_VEL_TOPIC, JOY_TOPIC})
+    }
+    faults = tempfile.mkdtemp(prefix="thrust-rl-")  # Each launch has a new robot.
+    atexit.register(shutil.rmtree, faults, ignore_errors=True)
+    robot = {"robot": str(shipped("models/quadruped.xml"))}
+    policy = {"policy": str(shipped("models/quadruped_walk.onnx")), "fault_folder": faults}
+    return [
+        make_node("sim", {**given, **confined, "publish_clock": simulated, "use_sim_time": ""}, robot, _SIM_NAMESPACE),
+        make_node("policy", {**given, **confined, "use_sim_time": simulated}, policy, _SIM_NAMESPACE),
+    ]
+
+
+def make_node(
+    name: str, given: Mapping[str, str], fallbacks: Mapping[str, str] | None = None, namespace: str = ""
+) -> Any:
+    """Return the action that starts a node. Arguments override the user's file, which overrides the shipped one.
+
+    `fallbacks` and `namespace` stand in for what all of those leave empty.
+    """
+    packaged = dict(shipped_parameters(name))
+    defaults = packaged | {"use_sim_time": False}
     arguments = {key: _like(default, key, given[key]) for key, default in defaults.items() if given.get(key)}
-    values = shipped | _users_parameters(name, given) | arguments
+    values = packaged | _users_parameters(name, given, namespace) | arguments
+    values |= {key: value for key, value in (fallbacks or {}).items() if not values[key]}
     if name == "trainer":
         pairs = [shlex.quote(f"{key}={given[key]}") for key in _RECIPE_KEYS if given[key]]
         values["overrides"] = " ".join([str(values["overrides"]), *pairs]).strip()
@@ -68,7 +124,7 @@ def make_node(name: str, given: Mapping[str, str]) -> Any:
         package="thrust_rl_ros",
         executable=f"{name}_node",
         name=name,
-        namespace=given["namespace"] or None,
+        namespace=given["namespace"] or namespace or None,
         parameters=[parameters],
         additional_env={FILE_VARIABLE: str(expand_path(given["params"])) if given["params"] else ""},
         output="screen",
@@ -97,15 +153,21 @@ def _argument_of(topic: str) -> str:
     return f"{topic.partition('/')[0]}_topic"
 
 
-def _users_parameters(name: str, given: Mapping[str, str]) -> dict[str, Any]:
+def _users_parameters(name: str, given: Mapping[str, str], fallback_namespace: str) -> dict[str, Any]:
     if not given["params"]:
         return {}
-    path, namespace = (
-        expand_path(given["params"]),
-        PurePosixPath("/", given.get("ros_namespace", ""), given["namespace"]),
-    )
-    found = {node: parameters_for(path, str(namespace / node)) for node in _LAUNCHED_TOGETHER[name]}
+    path, nodes = expand_path(given["params"]), _LAUNCHED_TOGETHER[name]
+    namespace = PurePosixPath("/", given.get("ros_namespace", ""), given["namespace"])
+    # The real robot's file serves its simulation too, unless it has a section for that.
+    inner = namespace / ("" if given["namespace"] else fallback_namespace)
+    keys = [key for key, _ in sections_of(read_yaml(path))]
+    if any(
+        names_node(key, str(inner / node)) > names_node(key, str(namespace / node)) for key in keys for node in nodes
+    ):
+        namespace = inner
+    found = {node: parameters_for(path, str(namespace / node)) for node in nodes}
     if not any(found.values()):
         node = namespace / name
         raise InputError(f"{path} has no parameters for {node}. Put them under '{node}:' and 'ros__parameters:'.")
+    refuse_strays(path, str(namespace / name), name, shipped_parameters(name))
     return found[name]

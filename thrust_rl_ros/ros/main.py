@@ -31,11 +31,11 @@ def _run(module: str) -> int:
             for number in STOP_SIGNALS:
                 signal.signal(number, signal.SIG_IGN)
             with ros_context(sys.argv) as stop_signals:
-                import_module(f"thrust_rl_ros.ros.nodes.{module}").run(stop_signals)
+                status = import_module(f"thrust_rl_ros.ros.nodes.{module}").run(stop_signals)
     except InputError as error:
         print(f"error: {error}", file=sys.stderr)
         return 2
-    return 0
+    return int(status or 0)
 
 
 if __name__ == "__main__":

@@ -21,6 +21,7 @@ from thrust_rl_ros.utils.yaml_io import TypedFile, read_yaml
 
 # Tells a launched node where its parameters were typed.
 FILE_VARIABLE = "THRUST_RL_PARAMETER_FILE"
+PARAMETERS_KEY = "ros__parameters"
 _WILDCARDS = {"**": r"(/\w+)*", "*": r"/\w+"}
 
 
@@ -63,36 +64,43 @@ def node_arguments(node: str, overrides: Mapping[str, object]) -> list[str]:
     return arguments
 
 
+def files_on_command_line() -> list[Path]:
+    """Return this process's parameter files, unless one of our launch files has already merged them."""
+    return [
+        Path(path) for flag, path in pairwise(sys.argv) if flag == "--params-file" and FILE_VARIABLE not in os.environ
+    ]
+
+
 def _source_of(node: str, name: str, value: Any) -> TypedFile | None:
     """A file with another value has been overridden, and is not to blame."""
-    paths = [path for flag, path in pairwise(sys.argv) if flag == "--params-file"]
-    if FILE_VARIABLE in os.environ:  # The file on the command line is then one that launch wrote.
-        paths = [os.environ[FILE_VARIABLE]]
-    for path in map(Path, filter(None, reversed(paths))):
+    paths = [Path(typed) for typed in [os.environ.get(FILE_VARIABLE)] if typed] + files_on_command_line()
+    for path in reversed(paths):
         with suppress(InputError):
             for key, values in reversed(_sections_for(path, node)):
                 if name in values and _scalar(values[name]) == _scalar(value):
-                    return TypedFile(path, under=(*key, "ros__parameters"))
+                    return TypedFile(path, under=(*key, PARAMETERS_KEY))
     return None
 
 
 def _sections_for(path: Path, node: str) -> list[tuple[Key, dict[Any, Any]]]:
     """Later sections win, and are those with fewer wildcards."""
-    fitting = [(key, values) for key, values in _sections(read_yaml(path), ()) if _names(key, node)]
+    fitting = [(key, values) for key, values in sections_of(read_yaml(path)) if names_node(key, node)]
     return sorted(fitting, key=lambda section: -"".join(section[0]).count("*"))
 
 
-def _names(key: Key, node: str) -> bool:
+def names_node(key: Key, node: str) -> bool:
+    """Return whether a section reaches the node of that full name."""
     parts = filter(None, "/".join(key).split("/"))
     return bool(re.fullmatch("".join(_WILDCARDS.get(part, "/" + re.escape(part)) for part in parts), node))
 
 
-def _sections(tree: Any, key: Key) -> Iterator[tuple[Key, dict[Any, Any]]]:
+def sections_of(tree: Any, key: Key = ()) -> Iterator[tuple[Key, dict[Any, Any]]]:
+    """Yield the key and the parameters of each section."""
     for part, value in tree.items() if isinstance(tree, dict) else ():
-        if part == "ros__parameters" and isinstance(value, dict):
+        if part == PARAMETERS_KEY and isinstance(value, dict):
             yield key, value
         else:
-            yield from _sections(value, (*key, str(part)))
+            yield from sections_of(value, (*key, str(part)))
 
 
 def _scalar(value: Any) -> Any:

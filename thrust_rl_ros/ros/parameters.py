@@ -8,7 +8,8 @@ from rcl_interfaces.msg import ParameterDescriptor, SetParametersResult
 from rclpy.node import Node
 
 from thrust_rl_ros.ros.executor import parameter_overrides
-from thrust_rl_ros.ros.parameter_file import locating_parameter_errors
+from thrust_rl_ros.ros.parameter_file import files_on_command_line, locating_parameter_errors
+from thrust_rl_ros.ros.stray_parameters import refuse_strays
 from thrust_rl_ros.supervisor.parameters import Names, controller_field, driver_field, forward_controllers
 from thrust_rl_ros.utils.errors import refuse_misspelt
 from thrust_rl_ros.utils.validation import Settings, Strict, validate
@@ -74,6 +75,9 @@ def declare(node: Node, model: type[Strict]) -> None:
 
 def read(node: Node, model: type[ParametersT]) -> ParametersT:
     """Return the node's parameters, checked."""
+    kind = model.__name__.removesuffix("Parameters").lower()
+    for path in files_on_command_line():
+        refuse_strays(path, node.get_fully_qualified_name(), kind, model.model_fields)
     # rclpy ignores overrides of undeclared names, and a misspelt dry_run would move the robot.
     given = {name: parameter.value for name, parameter in parameter_overrides(node).items()}
     others = sorted(given.keys() - {"use_sim_time", *model.model_fields})

@@ -55,6 +55,7 @@ def spin(node: Node, should_stop: Callable[[], Any], executor: Any = None) -> No
 
 
 POLICY_NODE = ("thrust_rl_ros.ros.main", "policy")
+MODULE_FOLDER = Path(__file__).parents[2]  # `python -m` imports from its folder, which must not be the user's.
 _SECONDS_TO_STOP = 15.0
 _PR_SET_PDEATHSIG = 1
 
@@ -68,7 +69,7 @@ def child_process(module_and_arguments: Sequence[str]) -> Iterator["subprocess.P
         # The child must not outlive a parent that is killed, nor get the terminal's Ctrl-C before the parent does.
         preexec_fn=lambda: prctl(_PR_SET_PDEATHSIG, signal.SIGKILL),
         start_new_session=True,
-        cwd=Path(__file__).parents[2],  # `python -m` imports from its folder, which must not be the user's.
+        cwd=MODULE_FOLDER,
     )
     try:
         yield child

@@ -1,8 +1,10 @@
 """Any MJCF robot, made ready to be driven by joint torques."""
 
+import hashlib
 import math
 import os
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,7 +13,7 @@ import mujoco
 import numpy as np
 
 from thrust_rl_ros.utils.errors import InputError, did_you_mean, error_context, one_line, refuse_misspelt, refuse_newer
-from thrust_rl_ros.utils.files import MIB, check_readable
+from thrust_rl_ros.utils.files import MIB, check_readable, read_bytes
 from thrust_rl_ros.utils.types import Array
 
 MAX_FILE_BYTES = 64 * MIB
@@ -41,12 +43,13 @@ class RobotModel:
     """A compiled model. Joints come in actuator order, then the passive ones, whose torque limit is zero.
 
     `base` is the id of the floating body, or None for a robot that is fixed to the world and has no IMU.
-    `spec` is the MjSpec that the model was compiled from. `delay` is the time that a command takes to reach the
-    motors, and `motor_strength` a factor on their torque and on `torque_limits`, which are the nominal ones.
+    `spec` is the MjSpec that the model was compiled from, and `path` its file. `delay` is the time that a command takes
+    to reach the motors, and `motor_strength` a factor on their torque and on `torque_limits`, the nominal ones.
     """
 
     model: Any
     spec: Any
+    path: Path
     joint_names: list[str]
     actuated: int
     torque_limits: Array
@@ -98,6 +101,8 @@ def load_robot(path: Path) -> RobotModel:
                 _add_imu(spec, base, _imu_place(plain, base.id))
                 _add_floor(spec)
             model = spec.compile()
+        except InputError:
+            raise
         except ValueError as error:
             raise InputError(f"MuJoCo cannot load this robot: {one_line(error)}. Give an MJCF .xml file.") from None
         ranges = {joint.name: joint for joint in spec.joints if joint.type in _SINGLE_AXIS and joint.name}
@@ -113,6 +118,7 @@ def load_robot(path: Path) -> RobotModel:
     return RobotModel(
         model=model,
         spec=spec,
+        path=path,
         joint_names=names,
         actuated=len(limits),
         torque_limits=np.minimum([limits.get(name, 0.0) for name in names], at_joint),
@@ -125,17 +131,50 @@ def load_robot(path: Path) -> RobotModel:
 
 def read_spec(path: Path) -> Any:
     """Parse an MJCF file. From a relative path, MuJoCo would miss the meshes of included files."""
-    return mujoco.MjSpec.from_file(str(path.parent.resolve() / path.name))
+    model_files(path)
+    whole = path.parent.resolve() / path.name
+    if path.suffix == ".xml" or path.suffix.lower() != ".xml":
+        return mujoco.MjSpec.from_file(str(whole))
+    alias = str(whole.with_suffix(".xml"))  # MuJoCo knows the ending only in lower case.
+    return mujoco.MjSpec.from_file(alias, include={alias: path.read_bytes()})
 
 
 def model_files(path: Path) -> list[Path]:
-    """Return an MJCF file and those that it includes."""
-    files = [path.resolve()]
+    """Return an MJCF file and those that it includes. Together they must be within the limit."""
+    files, size = [path.resolve()], 0
     for file in files:
-        for name in _INCLUDED.findall(file.read_bytes()):
+        if (size := size + file.stat().st_size) > MAX_FILE_BYTES:
+            raise InputError(
+                f"with the files that it includes, it is larger than the limit of {MAX_FILE_BYTES // MIB} MiB. "
+                f"Check {file.name}."
+            )
+        with error_context(file.name):
+            text = read_bytes(file, MAX_FILE_BYTES)
+        for name in _INCLUDED.findall(text):
             places = [(folder / os.fsdecode(name)).resolve() for folder in (path.parent, file.parent)]
             files += [place for place in dict.fromkeys(places) if place.is_file() and place not in files]
     return files
+
+
+def asset_files(spec: Any) -> list[Path]:
+    """Return the files that shape an MjSpec's physics: its meshes and height fields."""
+    meshes = [asset_file(spec, mesh.compiler.meshdir, mesh.file) for mesh in spec.meshes]
+    fields = [asset_file(spec, spec.meshdir, field.file) for field in spec.hfields]
+    return [Path(file) for file in (*meshes, *fields) if os.path.isfile(file)]
+
+
+def asset_file(spec: Any, folder: str, file: str) -> str:
+    """Return where MuJoCo looks for a model's file."""
+    name = Path(file).name if spec.strippath else file
+    return os.path.abspath(Path(spec.modelfiledir, folder, name)) if file else ""
+
+
+def digest_of(files: Iterable[Path]) -> str:
+    """Hash a model's files. The compiled model would change with MuJoCo's version."""
+    digest = hashlib.sha256()
+    for file in files:
+        digest.update(file.read_bytes())
+    return digest.hexdigest()
 
 
 def _calibration(model: Any) -> tuple[float, float]:

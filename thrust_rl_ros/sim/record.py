@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 from rosbags.typesys import Stores, get_typestore
 
-from thrust_rl_ros.bags.write.recorder import recorded_name
-from thrust_rl_ros.bags.write.writer import McapWriter, Topic
+from thrust_rl_ros.bags.write.writer import McapWriter, Topic, recorded_name
+from thrust_rl_ros.contract.commands import safe_command_limits
 from thrust_rl_ros.inference.loading import load_policy
 from thrust_rl_ros.messages import topics
 from thrust_rl_ros.messages.cdr import NANOSECONDS
@@ -28,11 +28,11 @@ _RECORDED = (
     *(topics.STEP_TOPIC, topics.MODE_TOPIC, topics.DIAGNOSTICS_TOPIC),
 )
 _TYPES = {topic: topics.TOPIC_TYPES[topic] for topic in _RECORDED}
+_LATCHED = (topics.JOINT_GAINS_TOPIC, topics.MODE_TOPIC)
 _SENSOR_PERIOD = 0.005
 _SAMPLES_PER_COMMAND = 10
 _SECONDS_PER_COMMAND = (2.0, 6.0)
 _ZERO_SHARE = 0.2
-_UNBOUNDED_SPEED = 1.0  # For a policy that states no command limits.
 _SECONDS_BETWEEN_TRIES = 1.0
 
 _Place = Callable[[SimulatedRobot, np.random.Generator], None]
@@ -59,7 +59,7 @@ def record_simulated_run(
     """
     store = get_typestore(Stores.ROS2_HUMBLE)
     definitions = {name: store.generate_msgdef(name, ros_version=2)[0] for name in set(_TYPES.values())}
-    channels = [Topic(recorded_name(key), name, definitions[name]) for key, name in _TYPES.items()]
+    channels = [Topic(recorded_name(key), name, definitions[name], key in _LATCHED) for key, name in _TYPES.items()]
     with atomic_stream(bag) as stream:
         writer = McapWriter(stream, channels, {"kind": "simulated run"})
         run = _SimulatedRun(policy, robot, writer, seed, exploration, noise, odometry)
@@ -85,7 +85,9 @@ class _SimulatedRun:
         self._writer, self._noise, self._has_odometry = writer, noise, odometry
         self._random = np.random.default_rng(seed)
         key = "exploration_epsilon" if self._policy.runner.spec.action.table else "exploration_std"
-        self._parameters = validate(PolicyParameters, {"start_mode": "run", key: exploration})
+        self._parameters = validate(
+            PolicyParameters, {"start_mode": "run", "guards_off": "limits, evidence", key: exploration}
+        )
         self._indices = {key: index for index, key in enumerate(_TYPES)}
         self._time = 0
 
@@ -123,8 +125,7 @@ class _SimulatedRun:
 
     def _draw_command(self) -> Array:
         command = self._policy.runner.tables.command
-        low, high = np.nan_to_num(command.limits, posinf=_UNBOUNDED_SPEED, neginf=-_UNBOUNDED_SPEED)
-        drawn = self._random.uniform(low, high)
+        drawn = self._random.uniform(*safe_command_limits(command, self._policy.simulation))
         return np.where(self._random.random(command.size) < _ZERO_SHARE, command.rest, drawn)
 
     def _record(self, topic: str, time: int, data: bytes) -> None:

@@ -1,6 +1,6 @@
 """How a robot stands at the start of an episode, and on what."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -39,12 +39,20 @@ class Stance:
     Without a keyframe or a contract, each joint is as near to the model's own pose as its range allows.
     """
 
-    def __init__(self, robot: RobotModel, spec: PolicySpec | None, keyframe: str, feet: list[str]) -> None:
+    def __init__(
+        self,
+        robot: RobotModel,
+        spec: PolicySpec | None,
+        keyframe: str,
+        feet: list[str],
+        pose: Mapping[str, float] | None = None,
+    ) -> None:
+        """A `pose` has joint positions that go before the keyframe's."""
         self._model = model = robot.model
         self.data = data = robot.posed(keyframe)
-        has_keyframe = robot.keyframe(keyframe) is not None
+        has_keyframe = robot.keyframe(keyframe) is not None and pose is None
         if not has_keyframe:
-            for name, position in _default_pose(robot, spec):
+            for name, position in pose.items() if pose else _default_pose(robot, spec):
                 data.joint(name).qpos[0] = position
             mujoco.mj_forward(model, data)
         self._gaps = {} if robot.base is None else self._gaps_to_ground(robot.base)
@@ -68,6 +76,16 @@ class Stance:
                     f"at the start, body '{body}' stands on a geom that is no foot, so it would always collide. "
                     "Name that body in `feet`."
                 )
+
+    def lowest_geoms(self, reach: float) -> list[int]:
+        """Return the geoms that are within `reach` (m) of being the lowest, and as low as any other of their body."""
+        bodies, lowest = self._model.geom_bodyid, min(self._gaps.values(), default=_FAR)
+        near = {geom: gap for geom, gap in self._gaps.items() if gap < min(lowest + reach, _FAR)}
+        return [
+            geom
+            for geom in near
+            if all(near[geom] < near[other] + _LEVEL for other in near if bodies[other] == bodies[geom])
+        ]
 
     def _gaps_to_ground(self, base: int) -> dict[int, float]:
         """Return the distance of each of the robot's geoms that can collide."""

@@ -1,7 +1,5 @@
 """A recipe's task, checked against its robot."""
 
-import hashlib
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,7 +8,7 @@ from thrust_rl_ros.contract.actions import ActionMap
 from thrust_rl_ros.contract.observation import ObservationTables
 from thrust_rl_ros.contract.signals import simulated_signals
 from thrust_rl_ros.contract.spec import PolicySpec
-from thrust_rl_ros.sim.model import RobotModel, load_robot, model_files
+from thrust_rl_ros.sim.model import RobotModel, asset_files, digest_of, load_robot, model_files
 from thrust_rl_ros.sim.stance import Stance
 from thrust_rl_ros.tasks.reward_manager import RewardManager
 from thrust_rl_ros.tasks.spec import TaskSpec
@@ -22,14 +20,14 @@ _RANGE_TOLERANCE = 0.01
 
 
 class RobotTask:
-    """The robot, the whole contract and the scoring. `digest` tells whether the robot's files have changed."""
+    """The robot, the whole contract and the scoring. The digests are those of its MJCF files and of its meshes."""
 
     def __init__(self, settings: TaskSpec, name: str = "policy") -> None:
         self.settings = settings
         path = expand_path(settings.robot)
         path = path if path.is_absolute() else shipped(f"models/{path}")
         self.robot = load_robot(path)
-        self.digest = _digest(path)
+        self.digest, self.asset_digest = digest_of(model_files(path)), digest_of(asset_files(self.robot.spec))
         with error_context("policy"):
             self.spec = spec = self._contract(name)
             self.outputs = len(spec.action.table or spec.action_joints)
@@ -109,8 +107,3 @@ class RobotTask:
 def _limits(robot: RobotModel, joints: list[int]) -> dict[str, Any]:
     torque = robot.torque_limits[joints]
     return {"position": robot.position_limits[joints].tolist(), "torque": torque if np.isfinite(torque).all() else None}
-
-
-def _digest(path: Path) -> str:
-    """Hash an MJCF file and those that it includes. The compiled model would change with MuJoCo's version."""
-    return hashlib.sha256(b"".join(file.read_bytes() for file in model_files(path))).hexdigest()

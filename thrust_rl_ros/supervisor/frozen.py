@@ -26,26 +26,24 @@ class _Stillness:
 
     def __init__(self, channels: int, cues: int, timeout: float) -> None:
         self._timeout = timeout
-        self._changes, self._noticed, self._doubted = np.full((3, channels), math.nan)
-        self._stamps = np.zeros(channels, dtype=np.int64)
+        self._changes, self._doubted = np.full((2, channels), math.nan)
         self._cues = np.full((cues, channels), math.nan)
 
-    def frozen(self, times: Array, stamps: Array, claims: Array, cues: Array | None, plain: Array | float) -> Array:
+    def frozen(self, times: Array, claims: Array, cues: Array | None, plain: Array | float) -> Array:
         """Return which channels stood still for too long, while they claimed to move or a cue changed plainly.
 
         `times` has two rows: when each channel last arrived, and when it last changed.
         """
         arrivals, changes = times
         new = changes != self._changes
-        self._changes[new], self._noticed[new], self._stamps[new] = changes[new], arrivals[new], stamps[new]
+        self._changes[new] = changes[new]
         uncued = new | (cues is None)
         self._doubted[uncued], self._cues[:, uncued] = math.inf, math.nan
         if cues is not None:
             np.copyto(self._cues, cues, where=np.isnan(self._cues))
             cued = (np.abs(cues - self._cues) > plain).any(axis=0)
             np.minimum(self._doubted, arrivals, out=self._doubted, where=cued)
-        repeats_stamp = (stamps == self._stamps) & (stamps != 0) & (arrivals > self._noticed)
-        frozen: Array = arrivals > np.where(claims | repeats_stamp, changes, self._doubted) + self._timeout
+        frozen: Array = arrivals > np.where(claims, changes, self._doubted) + self._timeout
         return frozen
 
 
@@ -56,9 +54,8 @@ class _Drift:
         self._timeout = timeout
         self._values: Sequence[object] = ()
         self._times: Sequence[float] = ()
-        self._missing: dict[
-            int, tuple[float, float]
-        ] = {}  # Of a channel that repeats: the missing move, and since when.
+        # Of a channel that repeats: the missing move, and since when.
+        self._missing: dict[int, tuple[float, float]] = {}
 
     def stuck(self, arrivals: Sequence[float], values: Sequence[object], speeds: Sequence[float] | Array) -> list[int]:
         """Return the channels whose rates add up to a plain move that they have not made."""
@@ -98,7 +95,7 @@ class FrozenSensors:
             if sensor.arrived > sensor.changed:
                 times, claims = np.array([[sensor.arrived], [sensor.changed]]), np.array([sensor.claims_motion])
                 cues = None if joint_command is None else joints.position[:, None]
-                if stillness.frozen(times, sensor.stamps, claims, cues, PLAIN_MOVE)[0]:
+                if stillness.frozen(times, claims, cues, PLAIN_MOVE)[0]:
                     return Fault("frozen", f"{sensor.topic}: its values are frozen. Check its driver")
         return self._half_frozen()
 
@@ -130,4 +127,4 @@ class FrozenSensors:
             cues = joint_command[:KP].copy()
             cues[POSITION] += joint_command[EFFORT] / np.where(joint_command[KP] > 0, joint_command[KP], math.inf)
             cues[EFFORT] += joint_command[KP] * (joint_command[POSITION] - joints.position)
-        return self._of_joints.frozen(times, joints.stamps, claims, cues, plain)
+        return self._of_joints.frozen(times, claims, cues, plain)

@@ -5,15 +5,21 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from thrust_rl_ros.contract.limits import POSITION, JointLimits
+from thrust_rl_ros.contract.legs import UP
+from thrust_rl_ros.contract.limits import POSITION, JointLimits, lack_of
 from thrust_rl_ros.inputs.sensors import Fault, Input
 from thrust_rl_ros.inputs.sync import SensorSync
 from thrust_rl_ros.supervisor.frozen import FrozenSensors
+from thrust_rl_ros.supervisor.imu_checks import ImuChecks
+from thrust_rl_ros.supervisor.lag import LaggingSensors
 from thrust_rl_ros.supervisor.parameters import PolicyParameters
 from thrust_rl_ros.supervisor.policy_slot import PolicySlot
+from thrust_rl_ros.supervisor.rivals import Rivals
 from thrust_rl_ros.utils.types import Array
 
 _UPSIDE_DOWN = math.radians(150)
+# A robot may crouch for a moment, as when it lands.
+_SECONDS_BETWEEN_LOOKS, _LOOKS_DOWN = 0.2, 3
 
 
 class Guards:
@@ -30,7 +36,10 @@ class Guards:
         # Longer than a sensor's timeout, so that a sensor that stops gets the blame.
         self._longest_gap = parameters.sensor_timeout + 2 * period
         self._frozen = FrozenSensors(sync, parameters.frozen_timeout)
+        self.lag, self.rivals = LaggingSensors(sync), Rivals(sync.joints)
+        self.imu = ImuChecks(sync.imu) if sync.imu and "orientation" in sync.imu.fields else None
         self._clock, self._clock_moved = 0.0, math.inf
+        self._looked_at, self._looks_down = -math.inf, 0
 
     def on(self, faults: Iterable[Fault | None]) -> Fault | None:
         """Return the first of these faults whose guard is on."""
@@ -43,25 +52,63 @@ class Guards:
         """Judge the message that a sensor has just sent."""
         return self.on([_with_topic(source, source.flaw)])
 
-    def robot(self, joint_limits: JointLimits, joint_command: Array | None) -> Fault | None:
-        """Judge the sensors and what they show. `joint_command` (5, joints) is None for a robot at rest."""
+    def policy(self, slot: PolicySlot) -> Fault | None:
+        """Judge what is known of a policy before it has moved anything."""
+        faults = []
+        if slot.joint_limits.missing:
+            faults.append(Fault("limits", lack_of(slot.joint_limits.missing)))
+        if slot.simulation and slot.simulation.outcome == "fell":
+            advice = (
+                "Correct it until `thrust-rl check` passes or, to watch it in a simulator, set guards_off:=evidence"
+            )
+            faults.append(
+                Fault("evidence", f"the policy fell when it was checked on {slot.simulation.model}. {advice}")
+            )
+        return self.on(faults)
+
+    def robot(self, slot: PolicySlot, joint_command: Array | None, step: int | None) -> Fault | None:
+        """Judge the sensors and what they show.
+
+        `joint_command` (5, joints) is None for a robot at rest, and `step` is the policy's, if that runs.
+        """
         sync = self._sync
         if sync.awaits_clock:
             return Fault("absent", "/clock: no time yet. Start the simulator, or unset use_sim_time")
+        if (fault := self.rivals.fault(sync.now)) and fault.guard not in self.off:
+            return fault
         for sensor in sync.sensors:
             if (fault := sensor.problem(sync.now)) and fault.guard not in self.off:
                 return _with_topic(sensor, fault)
-        if (fault := self._frozen.check(joint_limits, joint_command)) and fault.guard not in self.off:
-            return fault
-        return self.limits(joint_limits)
+        frozen, imu = self._frozen.check(slot.joint_limits, joint_command), self.imu
+        wrong_imu = ((imu.swapped_order() if joint_command is None else None) or imu.fault) if imu else None
+        return self.on((frozen, self.lag.fault, wrong_imu)) or self.limits(slot, step)
 
-    def limits(self, joint_limits: JointLimits) -> Fault | None:
+    def limits(self, slot: PolicySlot, step: int | None) -> Fault | None:
         """Judge the robot's tilt, and each joint's position and speed."""
         imu = self._sync.imu
-        tilt = imu.tilt() if imu else 0.0
-        if tilt <= joint_limits.tilt and joint_limits.bearable.contains(self._sync.joints.readings):
+        tilt, limit = imu.tilt() if imu else 0.0, slot.posture.tilt_limit(step)
+        if tilt <= limit and slot.joint_limits.bearable.contains(self._sync.joints.readings):
             return None
-        return self.on(self._broken_limits(joint_limits, tilt))
+        return self.on(self._broken_limits(slot.joint_limits, tilt, limit))
+
+    def fall(self, slot: PolicySlot, step: int | None) -> Fault | None:
+        """Judge the height of a robot that should be up. Call it after each such step."""
+        sync = self._sync
+        since_look = sync.now - self._looked_at
+        if 0 <= since_look < _SECONDS_BETWEEN_LOOKS:
+            return None
+        if not 0 <= since_look < 2 * max(_SECONDS_BETWEEN_LOOKS, self._period):
+            self._looks_down = 0
+        is_down = slot.posture.has_collapsed(sync.joints.position, sync.imu.up() if sync.imu else UP, step)
+        self._looked_at, self._looks_down = sync.now, self._looks_down + 1 if is_down else 0
+        if self._looks_down < _LOOKS_DOWN:
+            return None
+        return self.on([Fault("fall", "the robot has collapsed. Check its motors, its load and the policy")])
+
+    def forget(self) -> None:
+        """Start anew, after time has gone back."""
+        self.lag.forget()
+        self.rivals.forget()
 
     def policy_step(self, slot: PolicySlot) -> Fault | None:
         """Judge the step that a policy has just taken."""
@@ -93,13 +140,13 @@ class Guards:
             stalled = waited if fault else 0.0
         return fault, stalled
 
-    def _broken_limits(self, joint_limits: JointLimits, tilt: float) -> Iterator[Fault]:
+    def _broken_limits(self, joint_limits: JointLimits, tilt: float, limit: float) -> Iterator[Fault]:
         joints = self._sync.joints
-        if tilt > joint_limits.tilt:
+        if tilt > limit:
             advice = "Set the robot upright"
             if tilt > _UPSIDE_DOWN:
-                advice = "The robot or its IMU is upside down: see imu_roll"
-            message = f"the tilt is over the limit of {math.degrees(joint_limits.tilt):.0f} degrees. {advice}"
+                advice = "The robot or its IMU is upside down: see imu_roll. A quaternion as w, x, y, z looks so too"
+            message = f"the tilt is over the limit of {math.degrees(limit):.0f} degrees. {advice}"
             yield Fault("tilt", message, f"{math.degrees(tilt):.0f} degrees")
         low, high = joint_limits.bearable.low[POSITION], joint_limits.bearable.high[POSITION]
         beyond = np.maximum(low - joints.position, joints.position - high)

@@ -6,13 +6,15 @@ Joint commands and poses are (5, joints), and a `position` is (joints,): see con
 import math
 from collections import deque
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
 
 import numpy as np
 
-from thrust_rl_ros.contract.limits import EFFORT, KP, POSITION, VELOCITY, JointLimits
+from thrust_rl_ros.contract.limits import EFFORT, KP, POSITION, VELOCITY
 from thrust_rl_ros.supervisor.parameters import PolicyParameters
+from thrust_rl_ros.supervisor.policy_slot import PolicySlot
+from thrust_rl_ros.utils.errors import InputError
 from thrust_rl_ros.utils.types import Array
 
 
@@ -30,12 +32,15 @@ class Mode(Enum):
 class Phase:
     """One part of a change of mode.
 
-    A blend from the measured pose to `pose`; without one, to the policy in run and to damping in lie.
+    A blend from the measured pose to the policy, to `pose`, or else to the safe command. On the way to a pose, the
+    targets make a detour by `bow` (joints,).
     """
 
     mode: Mode
     seconds: float
     pose: Array | None = None
+    by_policy: bool = False
+    bow: Array | None = None
 
 
 _PASSIVE = Phase(Mode.PASSIVE, 0.0)
@@ -61,41 +66,62 @@ class ModeMachine:
 
     @property
     def is_halting(self) -> bool:
-        """Whether the policy is to bring the robot to a stop, before a pose takes over."""
-        return self.phase.mode is Mode.RUN and bool(self._next)
+        """Whether the policy is to bring the robot to a stop, and keep it there or hand it to a pose."""
+        return self.phase.mode is not Mode.RUN or bool(self._next)
 
-    def request(self, goal: Mode, joint_limits: JointLimits, position: Array, now: float) -> None:
-        """Plan the way to stand, run or lie."""
-        settings, mode = self._parameters, self.phase.mode
-        stand = Phase(Mode.STAND, settings.pose_seconds, joint_limits.stand)
-        lower = [Phase(Mode.LIE, settings.pose_seconds, joint_limits.lie)] if joint_limits.lie is not None else []
+    def has_arrived(self, now: float) -> bool:
+        """Return whether the blend of this phase is over."""
+        return now >= self._began + self.phase.seconds
+
+    def request(self, goal: Mode, slot: PolicySlot, position: Array, now: float) -> None:
+        """Plan the way to stand, run or lie. Raises InputError if there is none on which the robot stays up."""
+        settings, mode, limits, posture = self._parameters, self.phase.mode, slot.joint_limits, slot.posture
+        stand = Phase(Mode.STAND, settings.pose_seconds, limits.stand)
+        lower = [Phase(Mode.LIE, settings.pose_seconds, limits.lie)] if limits.lie is not None else []
         down = [*lower, Phase(Mode.LIE, settings.pose_seconds), _PASSIVE]
-        run = [Phase(Mode.RUN, settings.blend_seconds)] if goal is Mode.RUN else []
-        if mode is Mode.RUN:
+        policy = Phase(goal, settings.blend_seconds, by_policy=True)
+        run = [policy] if goal is Mode.RUN else []
+        if self.phase.by_policy:
+            if goal is Mode.LIE and posture.balances:
+                raise InputError("this robot must balance, so it would fall. Ask for stand, support it, and then stop.")
             if not self._next:
-                self._not_before = now + settings.settle_seconds
-            # Without a lie pose the robot may be one that cannot stand on a pose alone.
-            ways = {Mode.RUN: [], Mode.STAND: [stand], Mode.LIE: [stand, *down] if lower else down}
-            self._next = deque(ways[goal])
+                self._not_before = now + max(settings.settle_seconds, slot.seconds_left)
+            if goal is Mode.LIE:
+                self._next = deque([stand, *down] if lower else down)
+            elif goal is Mode.STAND and posture.holds_pose:
+                self._next = deque([stand])
+            else:
+                self.phase, self._next = replace(self.phase, mode=goal), deque()
         elif goal is Mode.LIE:
             if mode is Mode.STAND:
                 self._plan(down)
         elif mode is Mode.STAND:
-            self._next = deque([*(phase for phase in self._next if phase.mode is Mode.STAND), *run])
-        elif joint_limits.is_lying(position):
+            self._next = deque([*(phase for phase in self._next if not phase.by_policy), *run])
+        elif posture.is_lying(position):
+            if not limits.can_stand:
+                raise InputError("the robot lies, and its policy has no gains to stand it up. Give it a stand pose.")
             # The legs are folded first, because they may lie anywhere.
-            self._plan([Phase(Mode.STAND, settings.pose_seconds / 2, joint_limits.lie), stand, *run])
+            fold = [Phase(Mode.STAND, settings.pose_seconds / 2, limits.lie)] if lower else []
+            self._plan([*fold, replace(stand, bow=posture.bow), *run])
+        elif (run and mode is Mode.PASSIVE) or (not limits.can_stand and slot.spec.motion is None):
+            self._plan([policy])
         else:
-            self._plan(run if run and mode is Mode.PASSIVE else [stand, *run])
+            self._plan([replace(stand, bow=posture.bow), *run])
+
+    def hand_to_policy(self) -> None:
+        """Let the policy take over at once from a pose that does not keep the robot up."""
+        goal = self._next[-1].mode if self._next else Mode.STAND
+        self._plan([Phase(goal, self._parameters.blend_seconds, by_policy=True)])
 
     def shift(self, seconds: float) -> None:
         """Follow a clock that has jumped."""
         self._began += seconds
         self._not_before += seconds
 
-    def advance(self, now: float, last_joint_command: Array, position: Array) -> bool:
+    def advance(self, now: float, last_joint_command: Array, position: Array, is_upright: bool) -> bool:
         """Go on to the next phase if it is time. Return whether a phase begins with this step."""
-        if self._next and now >= max(self._began + self.phase.seconds, self._not_before):
+        may_leave = is_upright or not self.phase.by_policy  # No pose can take over from a handstand.
+        if self._next and may_leave and self.has_arrived(now) and now >= self._not_before:
             self.phase, self._began = self._next.popleft(), math.inf
         if self._began < math.inf:
             return False
@@ -118,6 +144,8 @@ class ModeMachine:
         change = goal - self._start
         change[:KP] *= share
         change[KP:] *= eased(elapsed / gain_seconds)
+        if phase.bow is not None:
+            change[POSITION] += phase.bow * math.sin(math.pi * share) ** 2
         return self._start + change, share
 
     def _plan(self, phases: Sequence[Phase]) -> None:

@@ -14,11 +14,17 @@ from thrust_rl_ros.utils.validation import Settings, Strict, require_unique
 from thrust_rl_ros.utils.yaml_io import parse_yaml
 
 GUARDS = (
+    "limits",
+    "evidence",
+    "rival",
     "stale",
+    "lag",
     "frozen",
     "values",
     "quaternion",
+    "imu",
     "tilt",
+    "fall",
     "position",
     "velocity",
     "action",
@@ -93,6 +99,9 @@ class PolicyParameters(Settings):
     sensor_timeout: float = _seconds(0.1, "How long a sensor message stays fresh")
     frozen_timeout: float = _seconds(0.2, "How long a sensor that should change may stay the same")
     clock_timeout: float = _seconds(0.5, "With use_sim_time: how long /clock may stand still")
+    watchdog_timeout: float = Field(
+        0.07, ge=0, le=10, description="How long the node may hang before the watchdog stops the robot (s); 0 for none."
+    )
     cmd_vel_timeout: float = Field(0.5, ge=0, description="After this long the command is zero (s); 0 for never.")
     cmd_vel_stamped: bool = Field(False, description="Take TwistStamped on cmd_vel, in place of Twist.")
     imu_roll: float = _angle("roll")
@@ -118,11 +127,12 @@ class PolicyParameters(Settings):
     button_run: int = _button(0, "that asks for run")
     button_lie: int = _button(2, "that asks for lie")
     button_stop: int = _button(1, "of the emergency stop")
-    button_clear: int = _button(6, "that clears a fault")
+    button_clear: int = _button(4, "that clears a fault")
     button_deadman: int = _button(9, "that must be held")
     deadman_action: Literal["stop", "halt"] = Field(
         "stop", description="What releasing it does: stop is an emergency stop, and halt zeroes the command."
     )
+    fault_folder: str = Field("", description="Where a fault is kept until it is cleared; by default $ROS_HOME/faults.")
     black_box: str = Field("", description="The folder for black boxes; by default $ROS_HOME/black_box.")
     record: str = Field("", description="A bag for the whole run: a new folder, or a new .mcap file.")
     exploration_std: float = Field(0.0, ge=0, le=10, description="Standard deviation of noise on the raw action.")

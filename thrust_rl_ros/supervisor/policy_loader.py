@@ -20,7 +20,7 @@ class PolicyLoader:
         self._thread: threading.Thread | None = None
         self._path: Path | None = None
         self._slot: PolicySlot | None = None
-        self._failure = self._refusal = ""
+        self._failure = self.refusal = ""
         self._counts = {"swapped": 0, "refused": 0}
 
     @property
@@ -28,11 +28,16 @@ class PolicyLoader:
         """Whether a swap is under way, and its loading has finished or failed."""
         return self._thread is not None and not self._thread.is_alive()
 
+    @property
+    def is_loading(self) -> bool:
+        """Whether a swap is under way, and its loading goes on."""
+        return self._thread is not None and self._thread.is_alive()
+
     def begin(self, path: Path) -> None:
         """Start to load a policy."""
         if self._path:
             raise InputError(f"the swap to {self._path} is still under way. Try again in a moment.")
-        self._path, self._failure, self._refusal = path, "", ""
+        self._path, self._failure, self.refusal = path, "", ""
         self._thread = threading.Thread(target=self._run, args=(path,), name="policy loader", daemon=True)
         self._thread.start()
 
@@ -43,14 +48,14 @@ class PolicyLoader:
 
     def end(self, refusal: str) -> None:
         """End the swap. `refusal` says why a policy that did load was dropped, if so."""
-        self._path, self._thread, self._refusal = None, None, self._failure or refusal
-        self._counts["refused" if self._refusal else "swapped"] += 1
+        self._path, self._thread, self.refusal = None, None, self._failure or refusal
+        self._counts["refused" if self.refusal else "swapped"] += 1
 
     def status(self, active: Path) -> Status:
         """Return how the last swap went. A refusal stands until the next."""
         values: dict[str, object] = dict(self._counts)
-        if self._refusal:
-            return Status("Swap", Level.WARN, f"kept the old policy: {self._refusal}", values)
+        if self.refusal:
+            return Status("Swap", Level.WARN, f"kept the old policy: {self.refusal}", values)
         if self._path:
             return Status("Swap", Level.OK, f"swapping to {self._path}", values)
         return Status("Swap", Level.OK, f"swapped to {active}" if self._counts["swapped"] else "none yet", values)

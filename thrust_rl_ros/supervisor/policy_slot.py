@@ -7,6 +7,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from thrust_rl_ros.contract.commands import safe_command_limits
+from thrust_rl_ros.contract.evidence import RobotFacts
 from thrust_rl_ros.contract.limits import ROWS, JointLimits
 from thrust_rl_ros.contract.state import RobotState
 from thrust_rl_ros.inference.exploration import Exploration
@@ -15,6 +17,8 @@ from thrust_rl_ros.inference.reference import as_arguments, plausible_inputs
 from thrust_rl_ros.inputs.sync import SensorSync
 from thrust_rl_ros.messages.step_record import StepEncoder, encode_state
 from thrust_rl_ros.supervisor.parameters import PolicyParameters
+from thrust_rl_ros.supervisor.posture import Posture
+from thrust_rl_ros.supervisor.safe_command import Damping, Hold
 from thrust_rl_ros.utils.bounds import Bounds
 from thrust_rl_ros.utils.errors import InputError
 from thrust_rl_ros.utils.types import Array
@@ -29,7 +33,15 @@ class PolicySlot:
     `durations` are the times that the last three steps took (s).
     """
 
-    def __init__(self, name: str, policy: LoadedPolicy, sync: SensorSync, parameters: PolicyParameters) -> None:
+    def __init__(
+        self,
+        name: str,
+        policy: LoadedPolicy,
+        sync: SensorSync,
+        parameters: PolicyParameters,
+        replaced: "PolicySlot | None" = None,
+    ) -> None:
+        """What was known of the robot under a `replaced` policy holds for this one too."""
         self.name, self.path, self.digest, self.warning = name, policy.path, policy.digest, policy.warning
         self._runner = runner = policy.runner
         self.spec = spec = runner.spec
@@ -37,7 +49,22 @@ class PolicySlot:
         # The newest frame of the observation (frame size,). Each step overwrites it.
         self.frame = runner.frame
         margin = math.inf if "position" in parameters.guards_off else parameters.position_margin
-        self.joint_limits = JointLimits(spec, sync.joints.names, margin)
+        joints, self.simulation = sync.joints, policy.simulation
+        limits = JointLimits(spec, joints.names, margin, self.simulation, replaced.joint_limits if replaced else None)
+        self.joint_limits: JointLimits = limits
+        own = self.simulation.robot if self.simulation else None
+        self._robot: RobotFacts | None = own or (replaced._robot if replaced else None)
+        self.posture = Posture(spec, limits, joints.names, self._robot, sync.imu is not None)
+        self.safe = Damping(joints, limits)
+        if replaced and replaced.safe.holds:
+            self.safe = replaced.safe
+        elif self.posture.is_fixed:
+            self.safe = Hold(joints, limits, own.hold if own else None)
+        self.reads_command = "command" in self.tables.needed_by
+        # The tables apply the contract's own limits, so only an open end needs one here.
+        self._command_limits: list[list[float]] = []
+        if self.reads_command and not np.isfinite(self.tables.command.limits).all():
+            self._command_limits = safe_command_limits(self.tables.command, self.simulation).T.tolist()
         limit = np.full(runner.output_size, self.joint_limits.action)
         self.sane_outputs = Bounds(-limit, limit)
         self._gains = np.concatenate([spec.kp, spec.kd])
@@ -59,6 +86,11 @@ class PolicySlot:
         self._log_probability = math.nan
         self.reset()
 
+    @property
+    def seconds_left(self) -> float:
+        """How long its motion clip goes on, if it has one."""
+        return max(self.spec.motion.frames - self.index, 0) * self.spec.control_dt if self.spec.motion else 0.0
+
     def reset(self) -> None:
         """Forget the history, the recurrent state and the last action."""
         self._runner.reset()
@@ -70,6 +102,10 @@ class PolicySlot:
         started = stopwatch()
         if self._to_own_order is not None:
             state = self._in_own_order(state)
+        if self._command_limits:
+            command = [
+                min(max(value, low), high) for value, (low, high) in zip(command, self._command_limits, strict=True)
+            ]
         self._command = command
         self.output = self._action = self._runner.infer(state, command)
         if self.exploration:

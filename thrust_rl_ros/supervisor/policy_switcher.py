@@ -42,6 +42,7 @@ class PolicySwitcher:
         self._refusal = ""
         self._stepped: list[tuple[PolicySlot, float]] = []
         self.slots = {name: self._make_slot(name, policy) for name, policy in policies.items()}
+        self._configured = dict(self.slots)
         self._activate(next(iter(self.slots.values())))
 
     def switch_to(self, slot: PolicySlot, is_running: bool) -> None:
@@ -52,7 +53,7 @@ class PolicySwitcher:
         slot.reset()
         if is_running:
             self.incoming = slot
-        elif fault := self._guards.limits(self.joint_limits) is None and self._guards.limits(slot.joint_limits):
+        elif fault := self._guards.limits(self.active, None) is None and self._guards.limits(slot, None):
             self._refusal = f"{slot.path}: under its limits, {fault.message}."
         else:
             self._activate(slot)
@@ -62,7 +63,9 @@ class PolicySwitcher:
         # "auto" has made its choice, and timing it again would take the control thread's GPU.
         policy = load_policy(path, self.active.backend.device, beside_another=True)
         with error_context(path):
-            slot = self._make_slot(self.active.name, policy)
+            slot = self._make_slot(self.active.name, policy, self._configured[self.active.name])
+            if fault := self._guards.policy(slot):
+                raise InputError(f"{fault.message}.")
             # The fastest step counts, because the control thread interrupts this one.
             seconds = slot.try_out(self._stopwatch)
             if seconds > slot.spec.control_dt / 2:
@@ -74,16 +77,33 @@ class PolicySwitcher:
         """Start to load a policy in place of the active one."""
         self._loader.begin(path)
 
-    def poll_swap(self, is_running: bool) -> bool:
+    @property
+    def is_loading(self) -> bool:
+        """Whether the file of a swap is still being loaded and tried."""
+        return self._loader.is_loading
+
+    def poll_swap(self, is_moving: bool, is_running: bool) -> bool:
         """Move a swap on. Return whether it has just ended, one way or the other."""
         if not self._loader.is_loaded:
             return False
         if slot := self._loader.take():
-            self.switch_to(slot, is_running)
+            has_passed = slot.simulation is not None and slot.simulation.outcome == "passed"
+            if is_moving and not has_passed and "evidence" not in self._guards.off:
+                self._refusal = (
+                    f"{slot.path}: it has no record of passing in simulation, so it cannot take over a robot that "
+                    "moves. Run `thrust-rl check` on it, or swap while passive."
+                )
+            else:
+                self.switch_to(slot, is_running)
         if self.incoming:
             return False
         self._loader.end(self._refusal)
         return True
+
+    @property
+    def swap_refusal(self) -> str:
+        """Why the last swap was refused, if it was."""
+        return self._loader.refusal
 
     def swap_status(self) -> Status:
         """Return how the last swap went."""
@@ -108,7 +128,7 @@ class PolicySwitcher:
         if of_active is None or incoming is None:
             return of_active, fault
         of_incoming, fault = self._step(incoming, command)
-        fault = fault or self._guards.limits(incoming.joint_limits)
+        fault = fault or self._guards.limits(incoming, incoming.index)
         if of_incoming is None or fault:
             self.drop_incoming(fault.message if fault else "a step failed")
             self._stepped[1:] = [(slot, 0.0) for slot, _ in self._stepped[1:]]
@@ -128,12 +148,12 @@ class PolicySwitcher:
         """Return the state of each running policy that has stepped since its reset."""
         return [slot.state_record() for slot in (self.active, self.incoming) if slot and slot.index >= 0]
 
-    def _make_slot(self, name: str, policy: LoadedPolicy) -> PolicySlot:
+    def _make_slot(self, name: str, policy: LoadedPolicy, replaced: PolicySlot | None = None) -> PolicySlot:
         period = self._sync.schedule.period
         if policy.runner.spec.control_dt != period:
             raise InputError(f"its control_dt is not {period:g} s. {RECONFIGURE}")
         require_sources(policy.runner.tables, self._sync, self._parameters)
-        slot = PolicySlot(name, policy, self._sync, self._parameters)
+        slot = PolicySlot(name, policy, self._sync, self._parameters, replaced)
         self._driver.require_fit(slot.joint_limits)
         return slot
 

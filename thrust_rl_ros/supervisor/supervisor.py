@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from thrust_rl_ros.contract.limits import KD, POSITION, ROWS
+from thrust_rl_ros.contract.limits import POSITION
 from thrust_rl_ros.drivers.base import CommandContext, Driver, Message
 from thrust_rl_ros.inference.loading import LoadedPolicy
 from thrust_rl_ros.inputs.sensors import Fault, Input
@@ -21,6 +21,8 @@ from thrust_rl_ros.supervisor.guards import Guards
 from thrust_rl_ros.supervisor.modes import Mode, ModeMachine
 from thrust_rl_ros.supervisor.parameters import PolicyParameters
 from thrust_rl_ros.supervisor.policy_switcher import PolicySwitcher
+from thrust_rl_ros.supervisor.posture import UPRIGHT_TILT
+from thrust_rl_ros.supervisor.standing import StandWatch
 from thrust_rl_ros.supervisor.wiring import Deserialisers, build_sync
 from thrust_rl_ros.utils.errors import InputError
 from thrust_rl_ros.utils.types import Array
@@ -28,6 +30,8 @@ from thrust_rl_ros.utils.types import Array
 MAIN_POLICY = "main"  # The slot of the parameter `policy`.
 REQUESTS = ("stand", "run", "lie", "stop", "clear")
 _SECONDS_UNHEARD = 1.0
+# After one of these, start_mode would start the robot in the hands of whoever sets it right.
+_SET_RIGHT_BY_HAND = ("tilt", "position", "velocity", "imu", "rival", "limits", "evidence")
 _SHORT_PERIOD = 0.01  # A look between two steps that are closer than this costs more than it gains.
 
 
@@ -76,10 +80,10 @@ class Supervisor:
         self.is_active = self._takes_requests = False
         self.is_moving = False
         self.is_commanding = False
-        self._modes = ModeMachine(parameters)
+        self._modes, self._stand_watch = ModeMachine(parameters), StandWatch(sync)
         self._start_mode = Mode.PASSIVE
         self._announced: Mode | None = None
-        self._joint_command = self._safe_command()
+        self._joint_command = self.safe_command()
         self._last_step = self._last_sent = self._heard_at = self._clock = -math.inf
         self._joints_followed = 0
         self._update_time()
@@ -88,6 +92,11 @@ class Supervisor:
     def mode(self) -> Mode:
         """What the robot is doing."""
         return Mode.DAMPING if self.fault else self._modes.phase.mode
+
+    @property
+    def is_running(self) -> bool:
+        """Whether the policy commands the robot: in run, or to balance it in stand."""
+        return self._modes.phase.by_policy
 
     @property
     def is_due(self) -> bool:
@@ -106,10 +115,10 @@ class Supervisor:
         self._takes_requests = False
         self._rest("the node was stopped")
 
-    def deactivate(self) -> None:
-        """Send the last message: the safe command, in the form that a driver may hold for good."""
+    def deactivate(self, is_taken_over: bool = False) -> None:
+        """Send the safe command in the form that a driver may hold for good, unless another goes on with it."""
         self.wind_down()
-        if self._is_heard:
+        if self.is_heard and not is_taken_over:
             # By the end of time every joint is stale, so an effort is zero.
             context = CommandContext(self.switcher.joint_limits, self.clocks.ros(), math.inf, is_safe=True)
             self._publish(self.driver.encode(self._joint_command, context))
@@ -136,7 +145,9 @@ class Supervisor:
         """Return why the robot must not move, if so."""
         joints, gamepad, now = self.sync.joints, self.gamepad, self.sync.now
         joint_command = self._joint_command if self.is_moving and not self.parameters.dry_run else None
-        fault = self.guards.robot(self.switcher.joint_limits, joint_command)
+        slot = self.switcher.active
+        fault = None if self.is_moving or self.parameters.dry_run else self.guards.policy(slot)
+        fault = fault or self.guards.robot(slot, joint_command, slot.index if self.is_running else None)
         if not fault and gamepad and self.parameters.deadman_action == "stop":
             fault = gamepad.release(now)
         if fault or self.is_moving:
@@ -145,7 +156,11 @@ class Supervisor:
             return Fault(
                 "absent", f"joint_states: the position of {joints.chosen(unknown)} is unknown. Check its driver"
             )
-        return gamepad.unreadiness(now) if gamepad else None
+        return self.guards.rivals.unreadiness(now) or (gamepad.unreadiness(now) if gamepad else None)
+
+    def safe_command(self) -> Array:
+        """Return the joint command (5, joints) that would stop the robot now."""
+        return self.switcher.active.safe.command()
 
     def trip(self, fault: Fault) -> None:
         """Latch a fault, and send the safe command. Of several faults the first stands."""
@@ -165,7 +180,11 @@ class Supervisor:
         if not self.sync.receive(source, data):
             return
         if source is self.sync.joints:
+            if not (self.is_moving or self.is_heard):
+                self.switcher.active.safe.forget()
             self._heard_at = self.clocks.steady()
+            if self.guards.rivals.joint_publishers > 1:
+                self.guards.rivals.note_joints(self.sync.now)
         if isinstance(source, Gamepad):
             self._on_gamepad(source)
         elif source.flaw and self.is_moving and source is not self.sync.command:
@@ -178,6 +197,9 @@ class Supervisor:
             if self._effort_is_due:
                 self._send_effort()
             return False
+        self.guards.lag.note_sample(
+            0.0 if self.clocks.simulated else self.clocks.ros() / NANOSECONDS - self.clocks.steady()
+        )
         if self._start_mode is not Mode.PASSIVE:
             self._start_unasked()
         if self.is_moving:
@@ -186,7 +208,7 @@ class Supervisor:
             self._move(started)
         else:
             self._send_safe()
-        self.setup_checks.note_imu()
+        self._watch_posture()
         return True
 
     def watch(self) -> None:
@@ -201,8 +223,8 @@ class Supervisor:
             self._send_effort()
 
     @property
-    def _is_heard(self) -> bool:
-        """A driver that has gone may come back with the robot in another pose, and must not find the old one."""
+    def is_heard(self) -> bool:
+        """Whether commands go out. A driver that has gone may come back with the robot in another pose."""
         return self.is_commanding and self.clocks.steady() - self._heard_at < _SECONDS_UNHEARD
 
     @property
@@ -220,6 +242,7 @@ class Supervisor:
         if clock < self._clock:
             self._last_step = clock
             self._modes.shift(clock - self._clock)
+            self.guards.forget()
             if self.gamepad:
                 self.gamepad.forget()
         self._clock = clock
@@ -236,17 +259,19 @@ class Supervisor:
     def _start_unasked(self) -> None:
         blocking_fault = self.blocking_fault()
         if not blocking_fault:
-            self._request_mode(self._start_mode)
-        elif blocking_fault.guard in ("tilt", "position", "velocity") and not self.parameters.dry_run:
-            # It would otherwise start in the hands of whoever sets the robot right.
+            try:
+                self._request_mode(self._start_mode)
+            except InputError as error:
+                self.trip(Fault("fall", str(error).rstrip(".")))
+        elif blocking_fault.guard in _SET_RIGHT_BY_HAND and not self.parameters.dry_run:
             self._start_mode = Mode.PASSIVE
 
     def _request_mode(self, goal: Mode) -> None:
         self._start_mode = Mode.PASSIVE
-        self._modes.request(goal, self.switcher.joint_limits, self.sync.joints.position, self.sync.now)
+        self._modes.request(goal, self.switcher.active, self.sync.joints.position, self.sync.now)
         if not self.is_moving and self.mode is not Mode.PASSIVE:
             self.is_moving, self._last_step = True, self.sync.now
-            self._joint_command = self._safe_command()
+            self._joint_command = self.safe_command()
             self.driver.restart()
             self.timing.restart()
 
@@ -261,21 +286,23 @@ class Supervisor:
     def _move(self, started: float) -> None:
         modes, switcher, sync = self._modes, self.switcher, self.sync
         now, joints, last_position = sync.now, sync.joints, self._joint_command[POSITION]
-        if modes.advance(now, self._joint_command, joints.position):
+        is_upright = not (modes.is_halting and sync.imu) or sync.imu.tilt() < UPRIGHT_TILT
+        if modes.advance(now, self._joint_command, joints.position, is_upright):
             last_position = joints.position
+            self._stand_watch.reset()
             switcher.change_phase()
         phase, goal = modes.phase, modes.phase.pose
         if phase.mode is Mode.PASSIVE:
             self._rest("the robot lay down")
             return
-        if phase.mode is Mode.RUN:
+        if phase.by_policy:
             goal, fault = switcher.infer(self._operator_command())
             if goal is None:
                 self._update_time()  # After an overrun, the joints are no longer fresh.
                 self._trip_on(fault)
                 self._record_step(0.0)
                 return
-        joint_command, share = modes.blend(now, self._safe_command() if goal is None else goal)
+        joint_command, share = modes.blend(now, self.safe_command() if goal is None else goal)
         joint_limits = switcher.joint_limits
         self.driver.apply_own_gains(joint_command, joint_limits)
         if "target_rate" not in self.guards.off:
@@ -287,13 +314,34 @@ class Supervisor:
         self._send_joint_command(joints.newest_stamp or self.clocks.ros())
         duration = self.clocks.steady() - started
         self._announce()
-        if phase.mode is Mode.RUN:
+        if phase.by_policy or phase.pose is not None:
+            switcher.active.safe.note_motion(joint_command, sync.schedule.period)
+        if phase.by_policy:
             self._record_step(0.0 if self.parameters.dry_run else share)
             self.setup_checks.note_policy_step(switcher.active)
         if not self.parameters.dry_run:
             self.setup_checks.note_joint_command(joint_command)
         age = sync.sensor_age(self.clocks.ros())
         self.timing.note_step(now, duration, age, sync.schedule.just_missed, sync.just_skipped)
+
+    def _watch_posture(self) -> None:
+        """This follows a step's command, which it would delay."""
+        modes, guards, slot, now = self._modes, self.guards, self.switcher.active, self.sync.now
+        phase, watch = modes.phase, self._stand_watch
+        is_posing = phase.mode is Mode.STAND and not phase.by_policy and not self.parameters.dry_run
+        # The next step may be the policy's.
+        is_standing_up = is_posing and not modes.has_arrived(now + 2 * self.sync.schedule.period)
+        if is_standing_up or (is_posing and not slot.posture.holds_pose):
+            watch.note_step(slot, self._joint_command)
+        if guards.imu:
+            guards.imu.note_sample(now, self.sync.joints.position if is_standing_up and watch.is_on_feet else None)
+            if not is_standing_up:
+                guards.imu.judge_standing_up(slot.posture.legs)
+        # Without a command to zero, the policy would start its task unasked.
+        if is_posing and watch.is_tipping and not slot.posture.holds_pose and slot.reads_command:
+            modes.hand_to_policy()
+        elif (phase.by_policy or (is_posing and modes.has_arrived(now))) and not self.parameters.dry_run:
+            self._trip_on(guards.fall(slot, slot.index if phase.by_policy else None))
 
     def _operator_command(self) -> tuple[float, ...]:
         now, source, rest = self.sync.now, self.sync.command, self.switcher.active.tables.command.rest
@@ -312,18 +360,13 @@ class Supervisor:
         self.is_moving, self._start_mode = False, Mode.PASSIVE
         self.switcher.drop_incoming(f"{reason} while it was blended in")
         self._modes.rest()
-        self._joint_command = self._safe_command()
+        self._joint_command = self.safe_command()
         self._send_safe()
         self._announce()
 
-    def _safe_command(self) -> Array:
-        joint_command = np.zeros((ROWS, len(self.sync.joints.names)))
-        joint_command[POSITION], joint_command[KD] = self.sync.joints.held_position, self.switcher.joint_limits.damping
-        return joint_command
-
     def _send_safe(self) -> None:
-        if self._is_heard:
-            self._joint_command = self._safe_command()
+        if self.is_heard:
+            self._joint_command = self.safe_command()
             self._send_joint_command(self.clocks.ros())
 
     def _send_joint_command(self, stamp: int) -> None:

@@ -77,11 +77,22 @@ def listed(names: Sequence[str], most: int = 6) -> str:
     return ", ".join(f"{name:.100}" for name in names[:most]) + more
 
 
+def meant_name(name: str, known: Collection[str]) -> str | None:
+    """Return the known name that this one is, or plainly stands for: in another style, nested, or with a slip."""
+    words = re.findall(r"[A-Z]?[a-z0-9]+|[A-Z]+", name.rpartition(".")[2])
+    by_letters = {each.replace("_", ""): each for each in known}
+    # This one decides whether the robot moves at all.
+    if "dry_run" in known and any(word.lower().startswith("dry") for word in words):
+        return "dry_run"
+    same = by_letters.get("".join(words).lower()) if "." not in name else None
+    return same or next(iter(difflib.get_close_matches(name.lower(), known, n=1, cutoff=0.85)), None)
+
+
 def refuse_misspelt(names: Iterable[str], known: Collection[str], kind: str) -> None:
     """Refuse a name that is nearly a known one. Those that resemble none may be meant for another program."""
     for name in sorted(set(names) - set(known)):
-        if close := difflib.get_close_matches(name, known, n=1, cutoff=0.85):
-            raise InputError(f"unknown {kind} '{name}'. Did you mean '{close[0]}'?", [name])
+        if meant := meant_name(name, known):
+            raise InputError(f"unknown {kind} '{name}'. Did you mean '{meant}'?", [name])
 
 
 def refuse_newer(version: int, newest_read: int) -> None:

@@ -1,21 +1,30 @@
 """Bounded reads, atomic writes, standard output, and the files that ship with the package."""
 
+import math
 import os
 import secrets
 import sys
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
 from thrust_rl_ros.utils.errors import InputError
 
 MIB = 1024 * 1024
+PARTIAL_FILES = "." + "[0-9a-f]" * 16 + ".partial"
+_SECONDS_UNTIL_ABANDONED = 3600.0
 
 
 def expand_path(path: str | os.PathLike[str]) -> Path:
     """Expand a leading ~. Path.expanduser would raise on a name that only looks like a user's."""
     return Path(os.path.expanduser(path))
+
+
+def ros_folder(given: str, name: str) -> Path:
+    """Return the folder that a parameter gives, or else that of this name in $ROS_HOME."""
+    return expand_path(given or Path(os.environ.get("ROS_HOME") or "~/.ros", name)).absolute()
 
 
 def check_readable(path: Path, limit: int) -> None:
@@ -47,6 +56,7 @@ def atomic_stream(path: Path) -> Iterator[IO[bytes]]:
     partial = path.parent / f".{secrets.token_hex(8)}.partial"
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
+        remove_partial_files(path.parent, _SECONDS_UNTIL_ABANDONED)
         try:
             with partial.open("xb") as stream:
                 yield stream
@@ -71,18 +81,12 @@ def unwritable_folder(path: Path) -> Path | None:
     return None if folder.is_dir() and os.access(folder, os.W_OK) else folder
 
 
-def require_writable_png(plot: Path) -> None:
-    """Refuse a bad place for --plot before the wait."""
-    if plot.suffix != ".png" or plot.is_dir():
-        raise InputError(f"{plot}: the plot is a PNG file. Give --plot a file name that ends in .png.")
-    if folder := unwritable_folder(plot):
-        raise InputError(f"{plot}: the plot cannot be written in {folder}. Name another file with --plot.")
-
-
-def remove_partial_files(folder: Path) -> None:
-    """Remove what a process that was killed inside `write_atomically` left behind."""
-    for path in folder.glob("." + "[0-9a-f]" * 16 + ".partial"):
-        path.unlink(missing_ok=True)
+def remove_partial_files(folder: Path, older_than: float = -math.inf) -> None:
+    """Remove what a process that was killed inside `atomic_stream` left behind, at least that many seconds ago."""
+    for path in folder.glob(PARTIAL_FILES):
+        with suppress(OSError):  # It may be another user's, or have just been renamed.
+            if time.time() - path.stat().st_mtime > older_than:
+                path.unlink()
 
 
 @contextmanager

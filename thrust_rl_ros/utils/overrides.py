@@ -11,9 +11,16 @@ from thrust_rl_ros.utils.yaml_io import MAX_DEPTH, parse_yaml
 def apply_overrides(data: dict[str, Any], overrides: Iterable[str], paths: Collection[str] = ()) -> dict[str, Any]:
     """Return a changed copy of `data`. Values are YAML, but those of a key in `paths` stay as they are typed."""
     changed: dict[str, Any] = _unshared(data)
+    keys: list[str] = []
     for override in overrides:
         with error_context(f"override '{override:.80}'"):
+            key = override.partition("=")[0].strip()
+            if key in keys:
+                raise InputError(f"{key:.80} is given twice. Give it once, and several values as {key:.80}=[a,b].")
+            if lost := [earlier for earlier in keys if earlier.startswith(f"{key}.")]:
+                raise InputError(f"it would undo the earlier {lost[0]:.80}. Put it before that.")
             _apply(changed, override, paths)
+            keys.append(key)
     return changed
 
 

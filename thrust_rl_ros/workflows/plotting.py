@@ -10,6 +10,8 @@ from matplotlib import rc_context
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
+from thrust_rl_ros.workflows.output_paths import plot_signature
+
 _STYLE: Any = {"text.parse_math": False, "text.usetex": False, "font.size": 8, "lines.linewidth": 1}
 
 
@@ -27,9 +29,9 @@ def label(text: str, longest: int = 24) -> str:
     return shown + "..." * (len(text) > longest)
 
 
-def png(figure: Figure) -> bytes:
-    """Return a figure as a PNG file."""
+def png(figure: Figure, command: str) -> bytes:
+    """Return a figure as a PNG file of that subcommand."""
     picture = io.BytesIO()
     FigureCanvasAgg(figure)  # savefig would import it only now, when Ctrl-C is not held back.
-    figure.savefig(picture, format="png", dpi=90)
+    figure.savefig(picture, format="png", dpi=90, metadata={"Software": plot_signature(command)})
     return picture.getvalue()

@@ -14,7 +14,7 @@ from thrust_rl_ros.utils.status import Level
 from thrust_rl_ros.utils.types import Array
 
 # These guards stop a robot for what the policy did. The others blame a sensor, the computer or the user.
-_FAILURES = ("tilt", "position", "velocity", "action")
+_FAILURES = ("tilt", "fall", "position", "velocity", "action")
 _MODES = ("passive", "stand", "run", "lie", "damping")
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from thrust_rl_ros.bags.read.contents import Bag, Messages
 from thrust_rl_ros.bags.settings import BagSettings
-from thrust_rl_ros.bags.write.recorder import recorded_name
+from thrust_rl_ros.bags.write.writer import UNHEARD
 from thrust_rl_ros.messages import topics as standard
 from thrust_rl_ros.utils.errors import InputError, listed
 
@@ -91,6 +91,9 @@ def what_it_has(bag: Bag) -> str:
 
 def _named(bag: Bag, name: str) -> list[Messages]:
     """Our own bags leave out the namespace, and others have it."""
-    topics, wanted = [topic for topic in bag.topics.values() if len(topic.received)], recorded_name(name)
-    found = [topic for topic in topics if absolute(topic.name) == wanted]
+    topics, wanted = (
+        [topic for topic in bag.topics.values() if len(topic.received)],
+        absolute(name.replace("~", "policy")),
+    )
+    found = [topic for topic in topics if absolute(topic.name) in (wanted, UNHEARD + wanted)]
     return found if found or name.startswith("/") else [topic for topic in topics if topic.name.endswith(wanted)]

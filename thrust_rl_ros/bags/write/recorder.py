@@ -1,76 +1,23 @@
 """The black box, and the recording of a whole run. The control thread only appends bytes; a worker does the rest."""
 
 import contextlib
-import io
-import itertools
 import math
-import os
 import queue
-import struct
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
-import zstandard
-
-from thrust_rl_ros.bags.write.writer import GrowingBag, McapWriter, Topic
+from thrust_rl_ros.bags.write.black_box import ON_REQUEST, BlackBoxes
+from thrust_rl_ros.bags.write.segment import Segment
+from thrust_rl_ros.bags.write.spool import Spool
+from thrust_rl_ros.bags.write.writer import GrowingBag, Topic
 from thrust_rl_ros.messages.cdr import NANOSECONDS
 from thrust_rl_ros.utils.errors import InputError, one_line
-from thrust_rl_ros.utils.files import MIB, atomic_stream
+from thrust_rl_ros.utils.files import MIB
 from thrust_rl_ros.utils.status import Status, warning_or
-
-_HEADER = struct.Struct("<HqI")  # The topic, the time and the length.
-BYTES_BETWEEN_PAUSES = 64 * 1024
-
-
-class Segment:
-    """One thread adds messages, and another may read a `snapshot`, or `pack` it once it is complete."""
-
-    def __init__(self, began: int, prelude: list[tuple[int, bytes]]) -> None:
-        """`prelude` is what a bag needs to start here."""
-        self.began, self.prelude = began, prelude
-        self.length = 0
-        self._buffer, self._packed = bytearray(), b""
-        self._prelude_size = sum(len(data) for _, data in prelude)
-
-    @property
-    def size(self) -> int:
-        """In bytes, before packing."""
-        return self._prelude_size + self.length
-
-    def add(self, topic: int, stamp: int, data: bytes) -> None:
-        """Append a message."""
-        self._buffer += _HEADER.pack(topic, stamp, len(data))
-        self._buffer += data
-        self.length = len(self._buffer)
-
-    def snapshot(self) -> "Segment":
-        """Return the messages so far. The buffer only grows, so it is shared: a copy would take milliseconds."""
-        snapshot = Segment(self.began, self.prelude)
-        snapshot._buffer, snapshot.length = self._buffer, self.length
-        return snapshot
-
-    def pack(self, pause: Callable[[], None]) -> None:
-        """Compress the messages, a piece between each two calls of `pause`."""
-        packed = io.BytesIO()
-        with zstandard.ZstdCompressor(1).stream_writer(packed, self.length, closefd=False) as stream:
-            for start in range(0, self.length, BYTES_BETWEEN_PAUSES):
-                stream.write(self._buffer[start : start + BYTES_BETWEEN_PAUSES])
-                stream.flush()
-                pause()
-        self._packed, self._buffer = packed.getvalue(), bytearray()
-
-    def messages(self) -> Iterator[tuple[int, int, bytes]]:
-        """Yield the topic, the time and the bytes of each."""
-        data, offset = zstandard.decompress(self._packed) if self._packed else self._buffer, 0
-        while offset < self.length:
-            topic, stamp, length = _HEADER.unpack_from(data, offset)
-            offset += _HEADER.size + length
-            yield topic, stamp, bytes(data[offset - length : offset])
-
 
 SECONDS_KEPT = 30.0
 MAX_RING_BYTES = 128 * MIB
@@ -81,7 +28,6 @@ _MOST_SAVES = 2
 _SECONDS_TO_CLOSE = 10.0
 _MESSAGES_BETWEEN_PAUSES = 100
 _PAUSE = 1e-3  # The control thread needs the interpreter too, and DDS a core.
-_SAVES = itertools.count(1)
 
 
 class Recorder:
@@ -94,7 +40,6 @@ class Recorder:
         self,
         topics: Mapping[str, Topic],
         inputs: Collection[str],
-        latched: Collection[str],
         folder: Path,
         whole_run: Path | None = None,
         time_offset: int = 0,
@@ -104,21 +49,21 @@ class Recorder:
 
         `facts` go into the metadata of every bag.
         """
-        self._facts = dict(facts or {})
-        self._topics = list(topics.values())
         self._indices = {key: index for index, key in enumerate(topics)}
-        self._inputs = {self._indices[key] for key in inputs}
-        self._latched = {self._indices[key]: b"" for key in latched}
-        self._folder = folder
+        self.boxes = boxes = BlackBoxes(
+            folder, list(topics.values()), {self._indices[key] for key in inputs}, facts or {}
+        )
+        self._latched = {index: b"" for index, topic in enumerate(boxes.topics) if topic.is_latched}
         self._offset, self._time = time_offset, 0
-        self._bag = GrowingBag(whole_run, self._topics, {"kind": "run"} | self._facts) if whole_run else None
+        self._bag = GrowingBag(whole_run, boxes.topics, {"kind": "run", **boxes.facts}) if whole_run else None
+        self.spool = Spool()
         self._open = Segment(-1, [])
         self._unfiled: list[tuple[int, bytes, float]] = []
         self._ring: deque[Segment] = deque()
         self._is_trimmed = self._is_closing = False
         self._saves_asked = self._saves_done = 0
         self.last_saved = ""
-        self._problems = {"black box": _why_unwritable(folder), "skipped": "", "run": "", "backlog": "", "closing": ""}
+        self._problems = {"black box": boxes.why_unwritable(), "skipped": "", "run": "", "backlog": "", "closing": ""}
         self._jobs: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
         self._worker = threading.Thread(target=self._work, name="recorder", daemon=True)
         self._worker.start()
@@ -140,7 +85,7 @@ class Recorder:
         """Have the black box written, and return where it will be."""
         if self._saves_asked - self._saves_done >= _MOST_SAVES:
             raise InputError("earlier black boxes are still being written. Try again in a moment.")
-        return self._save("on request", "request")
+        return self._save("on request", ON_REQUEST)
 
     def save_fault(self, reason: str, label: str) -> Path | None:
         """Likewise, with room of its own however many are asked for. `label` ends the file's name."""
@@ -151,7 +96,7 @@ class Recorder:
 
     def status(self) -> Status:
         """Return what is recorded, and what went wrong with it."""
-        values: dict[str, object] = {"folder": self._folder, "last_black_box": self.last_saved}
+        values: dict[str, object] = {"folder": self.boxes.folder, "last_black_box": self.last_saved}
         doing = f"recording to {self._bag.path}" if self._bag else f"keeping the last {SECONDS_KEPT:g} s"
         return warning_or("Recorder", [problem for problem in self._problems.values() if problem], doing, values)
 
@@ -162,6 +107,7 @@ class Recorder:
         self._cut(Segment(self._time, []))
         self._jobs.put(self._close_bag)
         self._jobs.put(None)
+        self.spool.close()
         self._worker.join(_SECONDS_TO_CLOSE)
         if self._worker.is_alive():
             self._problems["closing"] = (
@@ -174,13 +120,13 @@ class Recorder:
             if index in self._latched:
                 self._latched[index] = data
         self._unfiled.clear()
+        if not self._is_closing:
+            self.spool.copy(self._open)
 
     def _save(self, reason: str, label: str) -> Path:
         self._file_messages()
         self._saves_asked += 1
-        moment = time.strftime("%Y-%m-%d_%H-%M-%S")
-        path = self._folder / f"{moment}_{os.getpid()}-{next(_SAVES)}_{label}.mcap"
-        segments = [*self._ring, self._open.snapshot()]
+        path, segments = self.boxes.new_path(label), [*self._ring, self._open.snapshot()]
         self._jobs.put(partial(self._write_black_box, path, segments, self._is_trimmed, reason))
         return path
 
@@ -215,13 +161,13 @@ class Recorder:
     def _put_away(self, segment: Segment) -> None:
         if bag := self._bag:
             with self._stopping_on_failure(bag):
-                for message in self._paced([segment]):
+                for message in self._paced(segment):
                     bag.writer.add(*message)
                 bag.sync()
         segment.pack(self._pause_unless_behind)
 
-    def _paced(self, segments: Iterable[Segment]) -> Iterator[tuple[int, int, bytes]]:
-        for count, message in enumerate(itertools.chain.from_iterable(map(Segment.messages, segments)), 1):
+    def _paced(self, segment: Segment) -> Iterator[tuple[int, int, bytes]]:
+        for count, message in enumerate(segment.messages(), 1):
             yield message
             if count % _MESSAGES_BETWEEN_PAUSES == 0 and not self._is_closing:
                 time.sleep(_PAUSE)
@@ -248,31 +194,8 @@ class Recorder:
 
     def _write_black_box(self, path: Path, segments: list[Segment], has_lead_in: bool, reason: str) -> None:
         try:
-            with atomic_stream(path) as stream:
-                writer = McapWriter(stream, self._topics, {"kind": "black box", "reason": reason} | self._facts)
-                if has_lead_in:
-                    for topic, stamp, data in self._paced([segments.pop(0)]):
-                        if topic in self._inputs:
-                            writer.add(topic, stamp, data)
-                for topic, data in segments[0].prelude:
-                    writer.add(topic, segments[0].began, data)
-                for message in self._paced(segments):
-                    writer.add(*message)
-                writer.finish()
+            self.boxes.write(path, segments, has_lead_in, reason, self._paced)
             self.last_saved, self._problems["black box"] = str(path), ""
         except InputError as error:
             self._problems["black box"] = f"a black box was lost: {one_line(error)}"
         self._saves_done += 1
-
-
-def recorded_name(topic: str) -> str:
-    """Return a topic's name in a bag: the node's own, whatever the namespace and the remappings."""
-    return "/" + topic.replace("~", "policy").lstrip("/")
-
-
-def _why_unwritable(folder: Path) -> str:
-    """Say so before the fault whose record would be lost."""
-    existing = next(each for each in (folder.absolute(), *folder.absolute().parents) if os.path.exists(each))
-    if existing.is_dir() and os.access(existing, os.W_OK | os.X_OK):
-        return ""
-    return f"no black box can be written to {folder}. Set black_box to another folder"

@@ -9,13 +9,16 @@ from typing import IO, NamedTuple
 import yaml
 from mcap.writer import Writer
 
+from thrust_rl_ros.messages.topics import DIAGNOSTICS_TOPIC, SENSOR_TOPICS
 from thrust_rl_ros.utils.errors import InputError
 from thrust_rl_ros.utils.files import write_atomically
 
-VERSION = 1
+VERSION = 2
 METADATA_NAME = "thrust_rl_ros"
+UNHEARD = "/recorded"
 _ROSBAG2_VERSION = 5  # Humble's, which every later release reads.
 _CHUNK_BYTES = 256 * 1024  # A chunk that is still open is lost with the power.
+_KEEP_LAST, _RELIABLE, _AUTOMATIC, _TRANSIENT_LOCAL, _VOLATILE = 1, 1, 1, 1, 2
 
 
 class Topic(NamedTuple):
@@ -24,6 +27,25 @@ class Topic(NamedTuple):
     name: str
     message_type: str
     definition: str
+    is_latched: bool = False
+
+    @property
+    def offered_qos(self) -> str:
+        """The publisher's QoS as rosbag2 stores it. Later releases still read the numbers that Humble writes."""
+        profile: dict[str, object] = {"history": _KEEP_LAST, "depth": 1 if self.is_latched else 10}
+        profile |= {"reliability": _RELIABLE, "durability": _TRANSIENT_LOCAL if self.is_latched else _VOLATILE}
+        profile |= {name: {"sec": 0, "nsec": 0} for name in ("deadline", "lifespan", "liveliness_lease_duration")}
+        return yaml.safe_dump([profile | {"liveliness": _AUTOMATIC, "avoid_ros_namespace_conventions": False}])
+
+
+def recorded_name(topic: str) -> str:
+    """Return a topic's name in a bag: the node's own, whatever the namespace and the remappings.
+
+    What could move a robot goes where nothing listens, since `ros2 bag play` publishes it.
+    """
+    name = topic.replace("~", "policy").lstrip("/")
+    is_sensor = topic in SENSOR_TOPICS.values()
+    return f"/{name}" if is_sensor or topic.startswith("~") or topic == DIAGNOSTICS_TOPIC else f"{UNHEARD}/{name}"
 
 
 class McapWriter:
@@ -37,7 +59,9 @@ class McapWriter:
         definitions = {topic.message_type: topic.definition for topic in topics}
         schemas = {name: writer.register_schema(name, "ros2msg", text.encode()) for name, text in definitions.items()}
         self._channels = [
-            writer.register_channel(topic.name, "cdr", schemas[topic.message_type], {"offered_qos_profiles": ""})
+            writer.register_channel(
+                topic.name, "cdr", schemas[topic.message_type], {"offered_qos_profiles": topic.offered_qos}
+            )
             for topic in topics
         ]
         self.counts: Counter[int] = Counter()
@@ -101,7 +125,7 @@ class GrowingBag:
                     "name": topic.name,
                     "type": topic.message_type,
                     "serialization_format": "cdr",
-                    "offered_qos_profiles": "",
+                    "offered_qos_profiles": topic.offered_qos,
                 },
                 "message_count": writer.counts[index],
             }

@@ -111,4 +111,7 @@ def _train_unrandomised(out: Path, scale: float) -> Path:
 
 def _train(recipe: str, overrides: list[str], out: Path, scale: float) -> Path:
     steps = max(1, round(load_recipe(recipe, overrides).steps * scale))
-    return Path(train(recipe, [*overrides, f"steps={steps}"], out=out)["policy"])
+    others = [override for override in overrides if not override.startswith("steps=")]
+    result = train(recipe, [*others, f"steps={steps}"], out=out)
+    # The stand-in judges what was learnt, whatever the run's own few episodes say.
+    return Path(result["candidate"] or result["policy"])

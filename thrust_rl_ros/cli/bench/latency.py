@@ -7,7 +7,7 @@ from typing import Any
 from thrust_rl_ros.cli.bench.step import add_rounds, ratio_text
 from thrust_rl_ros.cli.common import Outcome, Table, add_subcommand, progress, seconds
 from thrust_rl_ros.utils.errors import InputError
-from thrust_rl_ros.utils.files import expand_path, require_writable_png, write_atomically
+from thrust_rl_ros.utils.files import expand_path, write_atomically
 from thrust_rl_ros.utils.interrupts import uninterrupted
 
 _SHORTEST_RUN, _LONGEST_RUN = 1.0, 60.0
@@ -48,8 +48,10 @@ def _run(arguments: argparse.Namespace) -> Outcome:
     turn, rounds = arguments.seconds or turn, arguments.rounds or rounds
     plot: Path | None = arguments.plot
     if plot:
-        require_writable_png(plot)
         from thrust_rl_ros.bench.latency_plot import draw_latencies
+        from thrust_rl_ros.workflows.output_paths import require_plot_file
+
+        require_plot_file(plot, "bench latency")
     with uninterrupted():
         from thrust_rl_ros.bench.latency import Load, measure_nodes, pooled, summary
 

@@ -80,7 +80,7 @@ def _clip(source: SourceFiles, anchor: int, bodies: int) -> Motion:
 def _body(anchor: str, root: str, joints: list[str], options: ImportOptions, notes: Notes) -> Body:
     """The IMU is on the base, and the anchor may be some joints away."""
     if options.robot is not None:
-        from thrust_rl_ros.importers.robot_model import body_from_imu
+        from thrust_rl_ros.sim.robot_facts import body_from_imu
 
         if body := body_from_imu(options.robot, anchor):
             own_names = {options.renaming(name): name for name in joints} | {name: name for name in joints}

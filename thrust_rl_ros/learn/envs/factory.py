@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import gymnasium
@@ -12,6 +13,7 @@ from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, VectorEnv
 
 from thrust_rl_ros.contract.actions import ActionMap
+from thrust_rl_ros.contract.evidence import SimulationRecord
 from thrust_rl_ros.contract.observation import ObservationTables
 from thrust_rl_ros.contract.spec import PolicySpec
 from thrust_rl_ros.learn.recipe import Recipe
@@ -60,7 +62,7 @@ class ActionSpace:
 class EnvFactory:
     """What a run needs to know of its environment, and `make`, which gives that many copies of it.
 
-    `digest` changes with the robot's files.
+    `digest` changes with the robot's MJCF files, and `asset_digest` with its meshes.
     """
 
     tables: ObservationTables
@@ -70,6 +72,8 @@ class EnvFactory:
     symmetry: "Symmetry | None" = None
     reward_names: list[str] = field(default_factory=list)
     digest: str = ""
+    asset_digest: str = ""
+    describe_robot: Callable[[PolicySpec], SimulationRecord] | None = None
 
     @property
     def inputs(self) -> int:
@@ -104,6 +108,7 @@ def environment_context(recipe: Recipe) -> Iterator[None]:
 
 def _robot_factory(recipe: Recipe) -> EnvFactory:
     from thrust_rl_ros.sim.environment import RobotEnvironments
+    from thrust_rl_ros.sim.robot_facts import untried_record
     from thrust_rl_ros.sim.symmetry import find_symmetry
     from thrust_rl_ros.sim.task import RobotTask
 
@@ -120,6 +125,8 @@ def _robot_factory(recipe: Recipe) -> EnvFactory:
         find_symmetry(task) if recipe.ppo.mirror else None,
         task.reward_manager.reward_names,
         task.digest,
+        task.asset_digest,
+        partial(untried_record, task.robot),
     )
 
 

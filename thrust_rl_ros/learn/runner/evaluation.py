@@ -96,5 +96,5 @@ def verdict(comparison: dict[str, Any], learnt_from_bags: bool) -> str:
     if math.isnan(error) and math.isfinite(gain):
         return f"{text} One episode shows nothing: raise validation.test_episodes."
     if learnt_from_bags:
-        return f"{text} The simulator is not the robot: keep the old one, unless the new wins on a calibrated model."
+        return f"{text} The simulator is not the robot: compare the two on a calibrated model."
     return f"{text} Keep the old policy."

@@ -16,7 +16,7 @@ from thrust_rl_ros.utils.files import MIB, check_readable, remove_partial_files,
 from thrust_rl_ros.utils.yaml_io import format_yaml
 
 FORMAT = "thrust_rl_ros.checkpoint"
-VERSION = 1
+VERSION = 2
 MAX_BYTES = 64 * 1024 * MIB
 # These say where and how loudly a run goes, and not which run it is. Files are known by their digest.
 _MAY_DIFFER = ("device", "threads", "alarms", "metrics", "name", "task.robot", "bags", "start")
@@ -30,11 +30,12 @@ class RunFolder:
         self.recipe = path / "recipe.yaml"
         self.checkpoint = path / "checkpoint.pt"
         self.policy = path / "policy.onnx"
+        self.candidate = path / "candidate.onnx"
         self.curves = path / "curves.png"
         self.events = path / "tensorboard"
         self._lock: int | None = None
 
-    def claim(self, recipe: Recipe, digest: str) -> dict[str, Any] | None:
+    def claim(self, recipe: Recipe, digest: str, asset_digest: str) -> dict[str, Any] | None:
         """Take the folder for this run, and return its checkpoint if it has one. Refuse that of another run."""
         with error_context(self.path):
             self._acquire()
@@ -46,6 +47,9 @@ class RunFolder:
                     raise InputError(
                         "it holds a run with another robot file, other bags or another start. Choose another folder."
                     )
+                # Version 1 does not know its meshes.
+                if state.get("asset_digest", asset_digest) != asset_digest:
+                    raise InputError("it holds a run whose robot had other meshes. Choose another folder.")
             else:
                 self._require_unused(recipe)
         remove_partial_files(self.path)
@@ -77,7 +81,7 @@ class RunFolder:
     def _require_unused(self, recipe: Recipe) -> None:
         """Without a checkpoint there may be a recipe and events, from a run that was killed early."""
         has_recipe = os.path.lexists(self.recipe)
-        for path in (self.policy, self.curves) if has_recipe else (self.policy, self.curves, self.events):
+        for path in (self.policy, self.candidate, self.curves, *([] if has_recipe else [self.events])):
             if os.path.lexists(path):
                 raise InputError(f"it holds {path.name} of another run. Choose another folder.")
         if has_recipe:

@@ -16,16 +16,15 @@ from thrust_rl_ros.learn.metrics.built_in import built_in_metrics, episode_event
 from thrust_rl_ros.learn.metrics.curves import Curves
 from thrust_rl_ros.learn.metrics.registry import Metric, MetricRegistry, Stream
 from thrust_rl_ros.learn.models.base import Policy
-from thrust_rl_ros.learn.models.onnx_export import export_policy
 from thrust_rl_ros.learn.recipe import Recipe
 from thrust_rl_ros.learn.runner.evaluation import compare, evaluate, verdict
+from thrust_rl_ros.learn.runner.export import export_run, is_exported
 from thrust_rl_ros.learn.runner.run_folder import RunFolder, difference_between, write_checkpoint
 from thrust_rl_ros.learn.runner.training_state import TrainingState, mean_return
 from thrust_rl_ros.learn.runner.warm_start import with_start_defaults
 from thrust_rl_ros.learn.seeding import derive_seed
 from thrust_rl_ros.learn.storage.rollout import collect
 from thrust_rl_ros.utils.errors import InputError, one_line
-from thrust_rl_ros.utils.files import write_atomically
 from thrust_rl_ros.utils.plugins import load_plugin
 from thrust_rl_ros.utils.status import Level, Status
 
@@ -55,7 +54,7 @@ class Trainer:
         self.requests = Requests()
         self.factory = make_env_factory(recipe)
         installed = [load_plugin("metrics", name) for name in recipe.metrics]
-        (first_recipe, first_digest), *others = group.gather((recipe, self.factory.digest))
+        (first_recipe, first_digest), *others = group.gather((recipe, self.factory.digest + self.factory.asset_digest))
         for other, digest in others:
             difference = difference_between(first_recipe, other)
             if difference or digest != first_digest:
@@ -79,7 +78,11 @@ class Trainer:
     def train(self, on_update: Callable[[], None] = lambda: None) -> None:
         """Train until the run is finished or asked to stop. `on_update` is called after each update."""
         progress, is_writer = self.run.progress, self.group.rank == 0
-        if is_writer and progress.best_step is not None and not (progress.finished and self.folder.policy.exists()):
+        if (
+            is_writer
+            and progress.best_step is not None
+            and not (progress.finished and is_exported(self.run, self.folder))
+        ):
             self._export()  # The run may have been killed between its checkpoint and its export.
         if not progress.finished:
             if is_writer:
@@ -89,6 +92,8 @@ class Trainer:
                     self._loop(on_update)
                 self._save()
                 if self._curves:
+                    if progress.finished:
+                        self._export()
                     self._curves.draw(self.folder.curves)
             finally:
                 if self._curves:
@@ -134,7 +139,9 @@ class Trainer:
         return statuses
 
     def _resume(self) -> None:
-        state = self.group.from_writer(lambda: self.folder.claim(self.recipe, self.run.digest))
+        state = self.group.from_writer(
+            lambda: self.folder.claim(self.recipe, self.run.digest, self.factory.asset_digest)
+        )
         if state is not None:
             try:
                 seamless = self.run.restore(state)
@@ -247,6 +254,11 @@ class Trainer:
         if self.run.start:
             old = self._test_episodes(self.run.start.policy)
             self.run.progress.comparison = compare(old, episodes, ends_are_failures=self.factory.is_robot)
+            if not self.run.progress.comparison["is_better"]:
+                if self.group.rank == 0:
+                    self._export()
+                self.run.keep_start()
+                episodes = old
         self.run.progress.note_test(episodes)
 
     def _test_episodes(self, policy: Policy) -> list[Episode]:
@@ -275,8 +287,7 @@ class Trainer:
         self.saves_done += 1
 
     def _export(self) -> None:
-        guarded = self.factory.under(self.run.safeguards.spec)
-        write_atomically(self.folder.policy, export_policy(self.run.best, guarded))
+        export_run(self.run, self.factory, self.folder)
 
 
 @contextmanager

@@ -44,6 +44,11 @@ class Progress:
     cloned: bool = False
     least_held_out_loss: float | None = None
 
+    @property
+    def is_no_better(self) -> bool:
+        """Whether the run has finished, and failed to beat its start."""
+        return self.comparison is not None and not self.comparison["is_better"]
+
     def note_test(self, episodes: list[Episode]) -> None:
         """Finish with the score of these episodes."""
         self.finished = True
@@ -67,7 +72,7 @@ class TrainingState:
         algorithm = algorithm_for(recipe)
         _require_fit(algorithm, recipe, factory, group)
         _require_memory(algorithm, recipe, factory.inputs, group.device)
-        self._recipe, self._group = recipe, group
+        self.recipe, self._group = recipe, group
         seed = derive_seed(recipe.seed, f"training {group.rank}")
         self.environments = training_environments(factory, recipe.num_envs, group.device, seed)
         width = self.environments.observations.shape[1]
@@ -92,12 +97,12 @@ class TrainingState:
 
     def metrics(self) -> list[Metric]:
         """Describe the values that the run's updates give."""
-        recipe = self._recipe
+        recipe = self.recipe
         return self.learner.metrics(recipe) + (BehaviourCloning.metrics(recipe) if recipe.clones_first else [])
 
     def clone(self, on_update: Callable[[dict[str, float]], None]) -> None:
         """Make the policy a clone of the bags. If `on_update` raises, the run stays as it was."""
-        recipe = self._recipe
+        recipe = self.recipe
         cloning = BehaviourCloning(self._setup)
         rounds = math.ceil(recipe.from_bags.cloning_steps / (recipe.num_envs * recipe.bc.rollout_steps))
         for number in range(rounds):
@@ -113,7 +118,7 @@ class TrainingState:
         """
         progress = self.progress
         is_best = math.isfinite(score) and (progress.validation_return is None or score >= progress.validation_return)
-        if self._recipe.bag_share:
+        if self.recipe.bag_share:
             loss = self.learner.held_out_loss()
             is_best = math.isfinite(score) and (
                 progress.least_held_out_loss is None or loss <= progress.least_held_out_loss
@@ -125,13 +130,20 @@ class TrainingState:
             self.best.load_state_dict(self.learner.policy.state_dict())
         return is_best
 
+    def keep_start(self) -> None:
+        """Make the start the best policy, so that a run that goes on from this one does not get a worse."""
+        assert self.start is not None
+        self.best.load_state_dict(self.start.policy.state_dict())
+        self.progress.best_step, self.progress.validation_return = 0, None
+
     def state(self) -> dict[str, Any]:
         """Return the checkpoint. Every rank must call this."""
         shared, own = self.learner.state()
         return {
-            "recipe": self._recipe.as_stored(),
+            "recipe": self.recipe.as_stored(),
             "contract": self.safeguards.spec.model_dump(mode="json"),
             "robot_digest": self.digest,
+            "asset_digest": self._setup.factory.asset_digest,
             "progress": asdict(self.progress),
             "learner": shared,
             "best": self.best.state_dict(),
@@ -148,7 +160,7 @@ class TrainingState:
         self.learner.restore(state["learner"], own and own["learner"])
         if self.progress.finished or (own is not None and self.environments.restore(own["environments"])):
             return True
-        self.environments.reset(derive_seed(self._recipe.seed, f"training {rank} from {self.progress.steps}"))
+        self.environments.reset(derive_seed(self.recipe.seed, f"training {rank} from {self.progress.steps}"))
         self.learner.forget_episodes()
         return False
 

@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from thrust_rl_ros.contract.limits import tighter
 from thrust_rl_ros.contract.policy_file import read_policy
 from thrust_rl_ros.contract.spec import Limits, PolicySpec, Pose, bounds
 from thrust_rl_ros.learn.envs.factory import EnvFactory
@@ -38,11 +39,13 @@ class WarmStart:
     """A trained policy to start from, with its contract.
 
     `others` holds what else of a PPO run carries over: its noise and, if it still fits, its critic.
+    `file` is the policy file, if it came as one.
     """
 
     policy: Policy
     spec: PolicySpec
     others: dict[str, Tensor] = field(default_factory=dict)
+    file: bytes = b""
 
     @property
     def digest(self) -> str:
@@ -107,7 +110,7 @@ def read_start(recipe: Recipe, factory: EnvFactory, observation_size: int) -> Wa
                 compare_with_torch(stored.reference, policy, factory.under(stored.spec))
             except RuntimeError:
                 raise not_an_mlp("as a perceptron, its weights do not give its reference actions") from None
-        return WarmStart(policy, stored.spec)
+        return WarmStart(policy, stored.spec, file=path.read_bytes())
 
 
 def _file_of(recipe: Recipe) -> Path:
@@ -202,27 +205,21 @@ def keep_safeguards(new: PolicySpec, old: PolicySpec, stated: Mapping[str, Any])
     for key in _KEYS:
         section, _, name = key.rpartition(".")
         ours, theirs = (getattr(spec.limits if section else spec, name) for spec in (new, old))
-        if key in _RANGES:
-            ours, theirs = (each and np.stack(bounds(each, len(each), key), axis=1) for each in (ours, theirs))
-        if theirs is None or _is_same(ours, theirs):
+        if theirs is None or _is_same(ours, theirs, key):
             continue
         if ((stated.get(section) or {}) if section else stated).get(name) is not None:
             changed.append(key)
             continue
-        value = theirs if ours is None else _tighter(ours, theirs, key in _RANGES)
-        if not _is_same(ours, value):
+        value = tighter(ours, theirs, key in _RANGES)
+        if not _is_same(ours, value, key):
             (merged[section] if section else merged)[name] = value
             gave.append(key)
     return Safeguards(validate(PolicySpec, merged) if gave else new, gave, changed)
 
 
-def _is_same(ours: Any, theirs: Any) -> bool:
+def _is_same(ours: Any, theirs: Any, key: str = "") -> bool:
+    if key in _RANGES and ours is not None:
+        ours, theirs = (np.stack(bounds(each, len(each), key), axis=1) for each in (ours, theirs))
     if isinstance(ours, Pose):
         return all(_is_same(value, getattr(theirs, name)) for name, value in ours)
     return ours is not None and bool(np.allclose(ours, theirs))
-
-
-def _tighter(ours: Any, theirs: Any, is_range: bool) -> Any:
-    ours, theirs = np.broadcast_arrays(ours, theirs)
-    # Ranges that do not meet leave the nearest end of the start's.
-    return (np.clip(ours, theirs[:, :1], theirs[:, 1:]) if is_range else np.minimum(ours, theirs)).tolist()

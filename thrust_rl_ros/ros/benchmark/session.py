@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from rclpy.utilities import get_rmw_implementation_identifier
 
@@ -23,14 +24,15 @@ def node_timers(
 ) -> Iterator[dict[str, Callable[[], Measurement]]]:
     """Yield, for each node, a function that starts and times it. `settings` are parameters of the policy node."""
     spec, runs = read_policy(policy).spec, itertools.count()
-    parameters = {"policy": str(policy), "start_mode": "run", **settings}
+    faults = TemporaryDirectory()
+    parameters = {"policy": str(policy), "start_mode": "run", "fault_folder": faults.name, **settings}
     programs = {
         "floor": [f"{__package__}.echo_node", str(policy), str(sensor_rate), "--ros-args"],
         "plain": [f"{__package__}.plain_node", str(policy), "--ros-args"],
         "policy": [*POLICY_NODE, *node_arguments("policy", parameters)],
     }
     loopback.confine()
-    with ros_context([]) as stop_signals:
+    with faults, ros_context([]) as stop_signals:
 
         def measure(name: str) -> Measurement:
             # A namespace of its own keeps a run from the messages of the last.

@@ -14,9 +14,10 @@ from rclpy.lifecycle import LifecycleNode, TransitionCallbackReturn
 from rclpy.parameter import Parameter
 from std_srvs.srv import Trigger
 
+from thrust_rl_ros.inputs.sensors import Fault
 from thrust_rl_ros.ros import parameters
 from thrust_rl_ros.ros.diagnostics import Diagnostics
-from thrust_rl_ros.ros.executor import LeanExecutor, answer_request
+from thrust_rl_ros.ros.executor import LeanExecutor, answer_request, refuse_absent_transitions
 from thrust_rl_ros.ros.nodes.policy_io import OVERTAKEN_BY_A_FAULT, PolicyIo
 from thrust_rl_ros.ros.parameter_file import locating_parameter_errors
 from thrust_rl_ros.ros.process import spin
@@ -41,9 +42,11 @@ class PolicyNode(LifecycleNode):
     def __init__(self) -> None:
         self._threads_before_ros = thread_ids()
         super().__init__("policy")
+        refuse_absent_transitions(self)
         parameters.declare(self, PolicyParameters)
         self._io: PolicyIo | None = None
         self._refusal = ""
+        self._fault: Fault | None = None
         self._is_correcting_parameter = False
         self._diagnostics = Diagnostics(self, METRICS)
         # A steady clock keeps reports coming when simulated time stands still.
@@ -67,7 +70,7 @@ class PolicyNode(LifecycleNode):
         self.trigger_activate()
 
     def watch(self) -> float:
-        """Run the watchdog if it is due, and return when it next is."""
+        """Run the guards if they are due, and return when they next are."""
         return self._io.watch() if self._io else math.inf
 
     def release(self, crash: str = "") -> None:
@@ -77,6 +80,7 @@ class PolicyNode(LifecycleNode):
             try:
                 io.stop(crash)
             finally:
+                self._fault = self._fault if io.supervisor.parameters.dry_run else io.supervisor.fault
                 io.close()
                 gc.unfreeze()
 
@@ -88,6 +92,8 @@ class PolicyNode(LifecycleNode):
             self._refusal = str(error) if isinstance(error, InputError) else traceback.format_exc()
             return TransitionCallbackReturn.FAILURE
         self._refusal = ""
+        if not settings.dry_run:  # The disk may have failed to keep it.
+            self._io.supervisor.fault = self._io.supervisor.fault or self._fault
         # It is also rclpy's first log line, which looks at every module and takes several control periods.
         self.get_logger().info(f"loaded {settings.policy}")
         settle_memory()
@@ -99,7 +105,7 @@ class PolicyNode(LifecycleNode):
     def on_activate(self, state: Any) -> TransitionCallbackReturn:
         if self._io is None:
             return TransitionCallbackReturn.FAILURE
-        self._io.supervisor.activate()
+        self._io.activate()
         return TransitionCallbackReturn.SUCCESS
 
     def on_deactivate(self, state: Any) -> TransitionCallbackReturn:
@@ -142,7 +148,7 @@ class PolicyNode(LifecycleNode):
         try:
             if fixed := sorted(values.keys() - {"policy"}):
                 raise InputError(f"'{fixed[0]}' is read when the node is configured. Deactivate and clean up first.")
-            self._io.supervisor.switcher.begin_swap(expand_path(validate(PolicyParameters, values).policy))
+            self._io.swap(expand_path(validate(PolicyParameters, values).policy))
         except InputError as error:
             return SetParametersResult(successful=False, reason=str(error))
         return SetParametersResult(successful=True)
@@ -152,7 +158,6 @@ class PolicyNode(LifecycleNode):
         self._is_correcting_parameter = True
         self.set_parameters([Parameter("policy", value=str(active))])
         self._is_correcting_parameter = False
-        self._report()
 
 
 def _refuse_as_overtaken(_: Any, response: Any) -> Any:

@@ -1,9 +1,9 @@
 """Connects the supervisor to its topics and the recorder, for as long as the policy node is configured."""
 
 import json
-import os
 import time
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,8 +13,8 @@ from rclpy.node import Node
 from rclpy.serialization import deserialize_message
 
 from thrust_rl_ros.bags.settings import KEPT_IN_A_BAG
-from thrust_rl_ros.bags.write.recorder import STATE_TOPIC, Recorder, recorded_name
-from thrust_rl_ros.bags.write.writer import Topic
+from thrust_rl_ros.bags.write.recorder import STATE_TOPIC, Recorder
+from thrust_rl_ros.bags.write.writer import Topic, recorded_name
 from thrust_rl_ros.drivers.registry import make_driver
 from thrust_rl_ros.inference.loading import load_policy
 from thrust_rl_ros.inputs.sensors import Fault, Input
@@ -29,15 +29,15 @@ from thrust_rl_ros.messages.topics import (
     TOPIC_TYPES,
 )
 from thrust_rl_ros.ros.diagnostics import Diagnostics, Reporter, connections_status
-from thrust_rl_ros.ros.executor import message_taker, raw_publisher
+from thrust_rl_ros.ros.executor import LeanExecutor, message_taker, raw_publisher
+from thrust_rl_ros.ros.nodes.oversight import Oversight
 from thrust_rl_ros.ros.realtime import Realtime
 from thrust_rl_ros.ros.topics import EVERY_QOS, INPUT_QOS, LATCHED_QOS, NEWEST_QOS, definition_of, message_class
 from thrust_rl_ros.supervisor.diagnostics.report import SupervisorReport
-from thrust_rl_ros.supervisor.modes import Mode
 from thrust_rl_ros.supervisor.parameters import PolicyParameters
 from thrust_rl_ros.supervisor.supervisor import MAIN_POLICY, Clocks, Supervisor, describe
 from thrust_rl_ros.utils.errors import InputError
-from thrust_rl_ros.utils.files import expand_path
+from thrust_rl_ros.utils.files import expand_path, ros_folder
 from thrust_rl_ros.utils.status import Status
 
 OVERTAKEN_BY_A_FAULT = "a fault came while this request waited. Look at the Safety status, and then ask again."
@@ -47,6 +47,7 @@ _WORTH_RECORDING = (IMU_TOPIC, ODOMETRY_TOPIC)
 _SECONDS_OF_DAMPING = 1.0
 _SECONDS_TO_DELIVER = 0.15  # A reader drops what it has not yet taken from a writer that is gone.
 _POLL_SECONDS = 5e-4
+_SECONDS_TO_LOAD = 3.0
 _QUEUE_DEPTH = INPUT_QOS.depth
 _SHARE_FOR_REPORTING = 0.125  # Of a control period, after a step.
 
@@ -60,13 +61,11 @@ def open_recorder(
 ) -> Recorder:
     """Return the node's recorder. `inputs` and `outputs` have the message type of each topic."""
     types = inputs | outputs | {STATE_TOPIC: FLOAT64_ARRAY, DIAGNOSTICS_TOPIC: DIAGNOSTIC_ARRAY}
-    topics = {key: Topic(recorded_name(key), name, definition_of(name)) for key, name in types.items()}
-    ros_home = Path(os.environ.get("ROS_HOME") or "~/.ros")
+    topics = {key: Topic(recorded_name(key), name, definition_of(name), key in latched) for key, name in types.items()}
     return Recorder(
         topics,
         inputs,
-        latched,
-        expand_path(parameters.black_box or ros_home / "black_box").absolute(),
+        ros_folder(parameters.black_box, "black_box"),
         expand_path(parameters.record).absolute() if parameters.record else None,
         0 if simulated_time else time.time_ns() - time.monotonic_ns(),
         {name: json.dumps(getattr(parameters, name)) for name in KEPT_IN_A_BAG},
@@ -103,7 +102,7 @@ class PolicyIo:
         )
         self._sync = supervisor.sync
         self.reporter = Reporter(self._reporting, _SHARE_FOR_REPORTING * supervisor.switcher.active.spec.control_dt)
-        self._trips_noticed, self._next_watch = 0, 0.0
+        self._trips_noticed, self._next_watch, self._is_swap_awaited = 0, 0.0, False
         self.realtime: Realtime | None = None
         self._report = SupervisorReport(supervisor)
         self._publishers: dict[str, Any] = {}
@@ -116,15 +115,26 @@ class PolicyIo:
         only_recorded = {
             topic: TOPIC_TYPES[topic] for topic in _WORTH_RECORDING if parameters.record and topic not in inputs
         }
-        try:
-            self._connect(outputs, latched, only_recorded)
+        with ExitStack() as undo:
+            undo.callback(self._disconnect)
+            try:
+                self._connect(outputs, latched, only_recorded)
+            except InvalidTopicNameException as error:
+                raise InputError(f"a term has a bad topic. {error}") from None
+            names = {topic: self._publishers[topic].topic_name for topic in supervisor.command_topics}
+            names |= {source.topic: subscription.topic_name for source, subscription in self._inputs}
+            self.oversight = undo.enter_context(closing(Oversight(node, supervisor, names)))
             self._recorder = open_recorder(inputs | only_recorded, outputs, latched, parameters, simulated)
-        except InvalidTopicNameException as error:
-            self._disconnect()
-            raise InputError(f"a term has a bad topic. {error}") from None
-        except InputError:
-            self._disconnect()
-            raise
+            undo.callback(self._recorder.close)
+            self.oversight.start_watchdog(self._recorder)
+            undo.pop_all()
+        self._watch_period = min(supervisor.watch_period, self.oversight.period)
+
+    def activate(self) -> None:
+        """Take requests from now on."""
+        self._take_queued()
+        self.oversight.reason_not_to_start()
+        self.supervisor.activate()
 
     def ask(self, request: str) -> None:
         """Pass a request on to the supervisor, which may refuse it."""
@@ -134,13 +144,27 @@ class PolicyIo:
             self._catch_up()
         if self._notice_fault() and request == "clear":
             raise InputError(OVERTAKEN_BY_A_FAULT)
+        if request in ("stand", "run") and (fault := self.oversight.reason_not_to_start()):
+            raise InputError(f"{describe(fault)}.")
         self.supervisor.ask(request)
         self._notice_fault()
+        self.oversight.update()
+
+    def swap(self, path: Path) -> None:
+        """Start a swap. Control goes on while this waits for the file, and raises InputError if that is refused."""
+        switcher = self.supervisor.switcher
+        switcher.begin_swap(path)
+        if isinstance(executor := self._node.executor, LeanExecutor):
+            self._is_swap_awaited = True
+            executor.spin_while(lambda: switcher.is_loading, _SECONDS_TO_LOAD)
+            self._is_swap_awaited = False
+        if self._has_swap_ended() and switcher.swap_refusal:
+            raise InputError(switcher.swap_refusal)
 
     def watch(self) -> float:
         """Run the guards if no step has done so for a while. Return the steady time at which to call again."""
         if (now := time.monotonic()) >= self._next_watch:
-            self._next_watch = now + self.supervisor.watch_period
+            self._next_watch = now + self._watch_period
             self._catch_up()
             self.supervisor.watch()
             self._run_deferred_work()
@@ -155,6 +179,7 @@ class PolicyIo:
         supervisor = self.supervisor
         was_commanding = supervisor.is_commanding
         try:
+            self.oversight.notice_hang()
             if crash:
                 supervisor.trip(Fault("exception", f"the node failed with {crash}"))
             supervisor.wind_down()
@@ -165,9 +190,12 @@ class PolicyIo:
             while was_commanding and time.monotonic() < end:
                 self._catch_up()
                 supervisor.watch()
+                self.oversight.update()
                 time.sleep(_POLL_SECONDS)
         finally:
-            supervisor.deactivate()
+            self.oversight.is_held_by_watchdog |= supervisor.is_heard and self.oversight.can_hand_over
+            supervisor.deactivate(is_taken_over=self.oversight.is_held_by_watchdog)
+            self.oversight.update()
             if was_commanding:
                 time.sleep(_SECONDS_TO_DELIVER)
             self._save_new_fault()
@@ -176,6 +204,7 @@ class PolicyIo:
         """Finish the recordings, and leave every topic."""
         if self.realtime:
             self.realtime.close()
+        self.oversight.close()
         self._recorder.close()
         self._diagnostics.log([self._recorder.status()])
         self._disconnect()
@@ -202,6 +231,11 @@ class PolicyIo:
             self._node.destroy_publisher(publisher)
 
     def _send(self, topic: str, data: bytes) -> None:
+        if topic in self.supervisor.command_topics:
+            # A step that hung half-way must not undo the watchdog's safe command.
+            if self.supervisor.is_moving and self.oversight.is_overdue:
+                return
+            self.oversight.listener.note_own(topic, data)
         self._publish_raw[topic](data)
         self._recorder.add(topic, data, self._sync.now)
 
@@ -210,22 +244,30 @@ class PolicyIo:
 
     def _on_input(self, source: Input, data: bytes) -> None:
         supervisor = self.supervisor
+        self.oversight.notice_hang()
         supervisor.receive(source, data)
         self._recorder.add(source.topic, data, self._sync.now)
         if supervisor.is_due:
             self._take_queued()
             if supervisor.step():
                 # The step has run the guards, and the next is as far off as it will ever be.
-                self._next_watch = time.monotonic() + supervisor.watch_period
+                self._next_watch = time.monotonic() + self._watch_period
                 self._run_deferred_work()
 
     def _run_deferred_work(self) -> None:
         switcher = self.supervisor.switcher
+        self.oversight.update()
         self._notice_fault()
-        if switcher.poll_swap(self.supervisor.mode is Mode.RUN):
+        if not self._is_swap_awaited and self._has_swap_ended():
             self._on_swapped(switcher.active.path)
         self._recorder.tick(self._sync.now, switcher.state_records)
         self.reporter.work()
+
+    def _has_swap_ended(self) -> bool:
+        supervisor = self.supervisor
+        has_ended = supervisor.switcher.poll_swap(supervisor.is_moving, supervisor.is_running)
+        self.reporter.is_due |= has_ended
+        return has_ended
 
     def _reporting(self) -> Iterator[None]:
         statuses = []
@@ -241,7 +283,10 @@ class PolicyIo:
         supervisor = self.supervisor
         yield from self._report.statuses()
         commands = [self._publishers[topic] for topic in supervisor.command_topics]
-        yield connections_status(self._node, commands, self._inputs, supervisor.is_commanding)
+        yield connections_status(
+            self._node, commands, self._inputs, supervisor.is_commanding, self.oversight.publishers
+        )
+        yield self.oversight.status()
         yield supervisor.switcher.swap_status()
         yield self._recorder.status()
         if self.realtime:
@@ -254,6 +299,7 @@ class PolicyIo:
 
     def _take_queued(self) -> bool:
         """After a stall the executor hands over the oldest message first, but the policy must see the newest."""
+        self.oversight.notice_hang()
         took_any = False
         for source, take in self._takers:
             room = _QUEUE_DEPTH
@@ -269,6 +315,7 @@ class PolicyIo:
         self._trips_noticed = self.supervisor.trips
         self._on_fault()
         if self.supervisor.unreported_fault:
+            self.oversight.update()
             self._catch_up()
             self.reporter.report_now()
             self._save_new_fault()

@@ -138,11 +138,12 @@ class TrainerNode(Node):
         self._diagnostics.publish(statuses, {name: float(values[name]) for name in self._numbers if name in values})
 
 
-def run(stop_signals: list[int]) -> None:
-    """Run the node until its run ends. A signal stops the run with a checkpoint."""
+def run(stop_signals: list[int]) -> int:
+    """Run the node until its run ends, and return the exit status. A signal stops the run with a checkpoint."""
     node = TrainerNode()
     try:
         with open_trainer(node.recipe, node.folder) as trainer:
             node.train(trainer, stop_signals)
+        return int(trainer.run.progress.is_no_better)
     finally:
         node.destroy_node()

@@ -38,15 +38,17 @@ class SupervisorReport:
         """Likewise, one by one. The supervisor may step in between."""
         supervisor = self._supervisor
         self._reports += 1
-        was_moving, was_running = supervisor.is_moving, supervisor.mode is Mode.RUN
+        was_moving, was_running = supervisor.is_moving, supervisor.is_running
         # These two must agree.
         yield from (self._policy_status(), self._safety_status())
         yield self._limits_status()
         yield self._device_status()
         yield supervisor.timing.report()
         yield from map(self._input_status, supervisor.inputs)
+        if (imu := supervisor.guards.imu) and imu.has_gyro:
+            yield warning_or("Gyro", [imu.gyro.finding] if imu.gyro.finding else [], "no disagreement seen")
         # The steps before a fault that came meanwhile are kept for the report that tells of it.
-        is_moving, is_running = was_moving or supervisor.is_moving, was_running or supervisor.mode is Mode.RUN
+        is_moving, is_running = was_moving or supervisor.is_moving, was_running or supervisor.is_running
         yield from supervisor.setup_checks.statuses(supervisor.switcher.active, is_moving, is_running)
 
     def serialised(self, stamp: int, host: str) -> bytes:
@@ -64,8 +66,8 @@ class SupervisorReport:
             message = "inactive"
         elif supervisor.parameters.dry_run:
             level, message = Level.WARN, "dry run: commanding nothing"
-        elif slot.exploration and supervisor.mode is Mode.RUN:
-            message = "running, with exploration"
+        elif slot.exploration and supervisor.is_running:
+            message += ", with exploration"
         values: dict[str, object] = {"mode": supervisor.mode.value, "name": slot.spec.name}
         values |= {"file": slot.path.absolute(), "sha256": slot.digest}
         values |= {"control_hz": 1 / slot.spec.control_dt, "steps": supervisor.timing.steps}
@@ -87,11 +89,13 @@ class SupervisorReport:
         supervisor = self._supervisor
         joint_limits, joints = supervisor.switcher.joint_limits, supervisor.sync.joints
         # A robot without an IMU neither tilts nor stands.
-        unknown = [name for name in joint_limits.unknown if name not in ("tilt", "stand") or supervisor.sync.imu]
+        unknown = [name for name in joint_limits.unknown if name != "tilt" or supervisor.sync.imu]
+        unknown += ["stand"] * bool(supervisor.sync.imu and not joint_limits.can_stand)
         findings = supervisor.setup_checks.take_torque_finding()
         if unknown:
             findings.append(f"unknown limits: {', '.join(unknown)}. Add them to the policy's contract")
         has_limit = np.isfinite([np.minimum(-joint_limits.low, joint_limits.high), joint_limits.velocity])
+        has_limit[1] &= joint_limits.stated.velocity is not None
         unchecked = has_limit & ~joints.is_finite & ~joints.needed & (joints.arrivals > -math.inf)
         for field, row in zip(("position", "velocity"), unchecked, strict=True):
             if row.any():

@@ -3,15 +3,13 @@
 import math
 from collections import deque
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import numpy as np
 from numpy.fft import fft, fftfreq  # numpy would import these on first use, in the middle of a run.
 
 from thrust_rl_ros.contract.limits import KP, POSITION
-from thrust_rl_ros.contract.spec import PolicySpec, each
+from thrust_rl_ros.contract.spec import each
 from thrust_rl_ros.inputs.sync import SensorSync
-from thrust_rl_ros.supervisor.diagnostics.gyro_check import GyroCheck
 from thrust_rl_ros.supervisor.diagnostics.observation_range import far_outside
 from thrust_rl_ros.supervisor.policy_slot import PolicySlot
 from thrust_rl_ros.utils.errors import InputError, listed
@@ -28,7 +26,10 @@ _LEAST_LARGE_ERROR = 0.2
 _LARGE_ERROR_WITHOUT_LIMIT = 1.5
 
 _CHATTER_HZ = 10.0
-_CHATTER_RMS = 0.15
+# A torque that swings about its mean by this share of the limit heats a motor as a standing load of it would, and
+# hammers its gears through their backlash. Without a limit, the swing of the targets is all there is to judge.
+_CHATTER_TORQUE_SHARE = 0.05
+_CHATTER_RMS = 0.05
 _CHATTER_SHARE = 0.5
 _FEWEST_SWINGS = 2.5  # Slower motion leaks into a window's lowest frequencies.
 _USUAL_SCALE = 0.25  # Of an action that is no position, whose own scale is in other units.
@@ -40,26 +41,14 @@ class SetupChecks:
     def __init__(self, sync: SensorSync, period: float) -> None:
         self._sync = sync
         self._spacing = max(1, math.floor(_USUAL_PERIOD / period + 1e-9))
-        self._gyro = GyroCheck(longest_gap=min(3 * self._spacing * period, 0.1))
-        self._has_gyro = bool(sync.imu and {"orientation", "angular_velocity"} <= sync.imu.fields.keys())
         self._digest = ""
-        self._joint_commands = self._samples = 0
+        self._joint_commands = 0
         self._frames: deque[Array] = deque(maxlen=_STEPS_KEPT)
         self._outputs: deque[Array] = deque(maxlen=_STEPS_KEPT)
         self._spaced_outputs: deque[Array] = deque(maxlen=_STEPS_KEPT)
         self._errors: deque[Array] = deque(maxlen=_STEPS_KEPT)
         self._kp = np.zeros(len(sync.joints.names))
         self._at_torque_limit = np.zeros(len(sync.joints.names), dtype=bool)
-
-    def note_imu(self) -> None:
-        """Take the IMU's part of a sample, in any mode."""
-        sync = self._sync
-        self._samples += 1
-        if self._samples % self._spacing or not self._has_gyro:
-            return
-        if sync.imu and not sync.imu.problem(sync.now):
-            state: Any = sync.state
-            self._gyro.note(sync.now, state.orientation, state.angular_velocity)
 
     def note_policy_step(self, slot: PolicySlot) -> None:
         """Take a policy's last step."""
@@ -101,13 +90,10 @@ class SetupChecks:
             self._errors.clear()
         yield self._observation_status(slot, frames)
         # Spaced steps show a swing too slow for the last hundred, which show one too fast for those.
-        chatters = _chatters(slot.spec, spaced_outputs, self._spacing)
-        if self._has_gyro:
-            gyro = self._gyro.finding
-            yield warning_or("Gyro", [gyro] if gyro else [], "no disagreement seen")
+        chatters = _chatters(slot, spaced_outputs, self._spacing)
         yield warning_or("Tracking", self._tracking(slot, errors), "no large error")
         if self._spacing > 1:
-            chatters |= _chatters(slot.spec, outputs, 1)
+            chatters |= _chatters(slot, outputs, 1)
         names = listed([slot.spec.action_joints[joint] for joint in np.flatnonzero(chatters)])
         advice = "Check the delay, the gains and the sensors' noise"
         yield warning_or("Chatter", [f"the action of joint {names} chatters. {advice}"] if names else [], "none")
@@ -145,19 +131,26 @@ class SetupChecks:
         return [f"joint {self._sync.joints.chosen(lagging)} is far from its target. {advice}"] if lagging.any() else []
 
 
-def _chatters(spec: PolicySpec, outputs: Sequence[Array], spacing: int) -> Array:
+def _chatters(slot: PolicySlot, outputs: Sequence[Array], spacing: int) -> Array:
     """Return whether each action chatters, in outputs that are `spacing` steps apart."""
+    spec, limits = slot.spec, slot.joint_limits
     count, interval = len(spec.action_joints), spacing * spec.control_dt
     # A policy with a table switches by design.
     if len(outputs) < _FEWEST_STEPS or spec.action.table:
         return np.zeros(count, dtype=bool)
     is_position = [mode.endswith("position") for mode in spec.action_modes.values()]
-    targets = np.array(outputs) * np.where(is_position, each(spec.action.scale, count, ""), _USUAL_SCALE)
-    window = np.hanning(len(targets))[:, None]
-    power = np.square(np.abs(fft((targets - targets.mean(axis=0)) * window, axis=0)))
-    power /= len(targets) * np.square(window).sum()
+    scale, driven = np.abs(each(spec.action.scale, count, "")), limits.action_columns
+    torque, harmful = limits.torque[driven], _CHATTER_TORQUE_SHARE * limits.torque[driven]
+    by_targets = np.where(is_position, scale, _USUAL_SCALE) / _CHATTER_RMS
+    # In units of the swing that does harm.
+    swings = np.array(outputs) * np.where(
+        np.isfinite(torque) & (torque > 0), scale * limits.gain[driven] / np.maximum(harmful, 1e-9), by_targets
+    )
+    window = np.hanning(len(swings))[:, None]
+    power = np.square(np.abs(fft((swings - swings.mean(axis=0)) * window, axis=0)))
+    power /= len(swings) * np.square(window).sum()
     # A slow policy chatters at the fastest that it can.
-    lowest = max(min(_CHATTER_HZ, 0.4 / interval), _FEWEST_SWINGS / (len(targets) * interval))
-    fast = power[np.abs(fftfreq(len(targets), interval)) >= lowest].sum(axis=0)
-    chatters: Array = (fast > _CHATTER_RMS**2) & (fast > _CHATTER_SHARE * power.sum(axis=0))
+    lowest = max(min(_CHATTER_HZ, 0.4 / interval), _FEWEST_SWINGS / (len(swings) * interval))
+    fast = power[np.abs(fftfreq(len(swings), interval)) >= lowest].sum(axis=0)
+    chatters: Array = (fast > 1) & (fast > _CHATTER_SHARE * power.sum(axis=0))
     return chatters

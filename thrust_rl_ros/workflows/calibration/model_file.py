@@ -1,5 +1,6 @@
 """The calibrated model, as one MJCF file that finds the original's meshes and textures."""
 
+import hashlib
 import os
 from pathlib import Path
 from typing import Any
@@ -8,10 +9,11 @@ from xml.etree import ElementTree
 import mujoco
 import numpy as np
 
-from thrust_rl_ros.sim.model import NUMERICS, VERSION, RobotModel, floating_base, read_spec
+from thrust_rl_ros.sim.model import MAX_FILE_BYTES, NUMERICS, VERSION, RobotModel, asset_file, floating_base, read_spec
 from thrust_rl_ros.utils.errors import InputError, error_context, one_line
 from thrust_rl_ros.workflows.calibration.parameters import Physics
-from thrust_rl_ros.workflows.output_paths import asset_file
+
+_SIGNATURE = b"<!-- thrust-rl calibrate "
 
 
 def calibrated_xml(path: Path, robot: RobotModel, physics: Physics, folder: Path) -> bytes:
@@ -35,6 +37,22 @@ def calibrated_xml(path: Path, robot: RobotModel, physics: Physics, folder: Path
             elif key in ("meshdir", "texturedir", "assetdir"):
                 del element.attrib[key]
     return ElementTree.tostring(root, encoding="unicode").encode() + b"\n"
+
+
+def signed(model: bytes, robot: Path, bag: Path) -> bytes:
+    """Return a model with a last line that ties it to its inputs, and that an edit voids."""
+    digest = hashlib.sha256(b"\0".join([bytes(robot.resolve()), bytes(bag.resolve()), model])).hexdigest()[:16]
+    return model + _SIGNATURE + f"{digest} -->\n".encode()
+
+
+def is_replaceable(out: Path, robot: Path, bag: Path) -> bool:
+    """Return whether nothing is there, or only the unedited result of calibrating this robot to this bag."""
+    if not os.path.lexists(out):
+        return True
+    if not (out.is_file() and os.access(out, os.R_OK) and out.stat().st_size <= MAX_FILE_BYTES):
+        return False
+    data = out.read_bytes()
+    return data in (b"", signed(data.rpartition(_SIGNATURE)[0], robot, bag))
 
 
 def _apply(spec: Any, robot: RobotModel, physics: Physics) -> None:

@@ -33,4 +33,4 @@ def draw(
         example.set_title(f"{label(part, 40)}, in the clip at {predictor.clips[0].start:.1f} s", fontsize=9)
         example.set_xlabel("time predicted ahead (ms)")
     columns[0][1].legend()
-    return png(figure)
+    return png(figure, "calibrate")

@@ -16,12 +16,12 @@ from thrust_rl_ros.utils.types import OnProgress, unreported
 from thrust_rl_ros.workflows.calibration.clips import FEWEST_CLIPS, choose_clips
 from thrust_rl_ros.workflows.calibration.commands import Gains
 from thrust_rl_ros.workflows.calibration.fit import fit
-from thrust_rl_ros.workflows.calibration.model_file import calibrated_xml
+from thrust_rl_ros.workflows.calibration.model_file import calibrated_xml, is_replaceable, signed
 from thrust_rl_ros.workflows.calibration.parameters import choose_parameters, physics_of
 from thrust_rl_ros.workflows.calibration.plot import draw
 from thrust_rl_ros.workflows.calibration.prediction import Predictor
 from thrust_rl_ros.workflows.calibration.result import Calibration, HeldOutError, confounded, estimates
-from thrust_rl_ros.workflows.output_paths import is_among, picture_files, require_outside
+from thrust_rl_ros.workflows.output_paths import is_among, is_replaceable_plot, require_outside
 
 
 def calibrate(
@@ -44,8 +44,8 @@ def calibrate(
     if clips < FEWEST_CLIPS:
         raise InputError(f"give at least {FEWEST_CLIPS} clips.")
     given, gains = load_robot(robot), Gains(policy, kp, kd)
-    plot = _checked_plot(out, robot, given)
     require_outside(out, bag)
+    plot = _checked_plot(out, robot, bag)
     with uninterrupted():
         batch_class()  # A MuJoCo that is too old is refused before the wait.
     recording = Recording(bag, settings, on_progress)
@@ -67,7 +67,7 @@ def calibrate(
     for name, recorded in predictor.recorded.items():
         old, new = (float(np.sqrt(np.mean((each[name] - recorded) ** 2))) for each in predictions.values())
         errors[name] = HeldOutError(old, new, units[name])
-    model = calibrated_xml(robot, given, after, out.parent)
+    model = signed(calibrated_xml(robot, given, after, out.parent), robot, bag)
     picture = draw(predictor, predictions, units, given.joint_names)
     with uninterrupted():  # Or a new model could lie beside an old plot.
         write_atomically(out, model)
@@ -90,17 +90,22 @@ def calibrate(
     )
 
 
-def _checked_plot(out: Path, robot: Path, given: RobotModel) -> Path:
-    """Return where the plot goes, once both outputs are known to spoil no part of the given robot."""
-    if out.suffix != ".xml" or out.is_dir():
+def _checked_plot(out: Path, robot: Path, bag: Path) -> Path:
+    """Return where the plot goes, once both outputs are known to replace only this command's earlier ones."""
+    if out.suffix.lower() != ".xml" or out.is_dir():
         raise InputError(f"{out}: the output is an MJCF file. Give a file name that ends in .xml.")
     if is_among(out, model_files(robot)):
         raise InputError(f"{out}: this is the given robot, or a file that it includes. Choose another output.")
     if folder := unwritable_folder(out):
         raise InputError(f"{out}: cannot write in {folder}. Choose another output.")
+    if not is_replaceable(out, robot, bag):
+        raise InputError(
+            f"{out} exists, and is not this command's earlier output for this robot and bag. "
+            "Choose another output, or remove it."
+        )
     plot = out.with_suffix(".png")
-    if is_among(plot, picture_files(given.spec)):
-        raise InputError(f"{out}: its plot would replace {plot.name}, which the robot uses. Choose another output.")
+    if not is_replaceable_plot(plot, "calibrate"):
+        raise InputError(f"{out}: its plot would replace {plot.name}, which is no such plot. Choose another output.")
     return plot
 
 

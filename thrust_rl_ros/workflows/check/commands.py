@@ -7,6 +7,7 @@ from itertools import product
 import numpy as np
 
 from thrust_rl_ros.contract.commands import VELOCITY_AXES
+from thrust_rl_ros.contract.evidence import MODERATE_COMMAND
 from thrust_rl_ros.utils.errors import InputError
 from thrust_rl_ros.utils.types import Array
 from thrust_rl_ros.workflows.check.subject import Subject
@@ -58,13 +59,19 @@ def on_the_move(subject: Subject, command: Array | None) -> Array | None:
     return None if np.array_equal(moving, command) else moving
 
 
-def extreme_commands(subject: Subject) -> list[Array | None]:
-    """Return each end of the command's limits alone, and all their corners. Brisk values stand in for absent limits."""
+def command_ends(subject: Subject, share: float = 1.0) -> Array:
+    """Return the lowest and the highest command. A `share` of the way from moderate to brisk stands in for no limit."""
+    low, high = subject.command.limits
+    size = np.add(MODERATE_COMMAND, share * np.subtract(_BRISK, MODERATE_COMMAND))
+    ends: Array = np.where(np.isfinite([low, high]), [low, high], np.clip([-size, size], low, high))
+    return ends
+
+
+def extreme_commands(subject: Subject, share: float = 1.0) -> list[Array | None]:
+    """Return each of the `command_ends` alone, and all their corners."""
     if not subject.reads_command:
         return [None]
-    low, high = subject.command.limits
-    brisk = np.clip([np.negative(_BRISK), _BRISK], low, high)
-    ends = np.where(np.isfinite([low, high]), [low, high], brisk)
+    (low, high), ends = subject.command.limits, command_ends(subject, share)
     commands = np.clip([subject.command.rest, *np.diag(ends[0]), *np.diag(ends[1]), *product(*ends.T)], low, high)
     return list(np.unique(commands, axis=0))
 

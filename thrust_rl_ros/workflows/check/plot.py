@@ -25,7 +25,7 @@ def draw(result: Check, subject: Subject, trials: list[Trial]) -> bytes:
         _runs(parts[0], subject, trials[:_MOST_RUNS], result.seconds)
         if result.margins:
             _margins(parts[1], result.margins)
-        return png(figure)
+        return png(figure, "check")
 
 
 def _runs(part: SubFigure, subject: Subject, trials: list[Trial], seconds: float) -> None:

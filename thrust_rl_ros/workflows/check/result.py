@@ -54,6 +54,7 @@ class Check:
     """The result of `check`.
 
     `policy` is the digest of the file as it was checked, and `stored_as` that with the new statistics.
+    `record` has the outcome, and the limits that were found to be safe.
     """
 
     passed: bool
@@ -69,6 +70,7 @@ class Check:
     notes: list[str]
     plot: str | None = None
     stored_as: str | None = None
+    record: dict[str, Any] | None = None
 
     def to_json(self) -> dict[str, Any]:
         """Return what --json prints."""

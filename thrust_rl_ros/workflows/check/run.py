@@ -8,16 +8,17 @@ from thrust_rl_ros.utils.errors import InputError
 from thrust_rl_ros.utils.files import write_atomically
 from thrust_rl_ros.utils.types import OnProgress, unreported
 from thrust_rl_ros.workflows.check import statistics
-from thrust_rl_ros.workflows.check.commands import choose_commands, on_the_move
+from thrust_rl_ros.workflows.check.commands import choose_commands, command_ends, on_the_move
 from thrust_rl_ros.workflows.check.conditions import Conditions
 from thrust_rl_ros.workflows.check.corrections import better_contract
 from thrust_rl_ros.workflows.check.plot import draw
+from thrust_rl_ros.workflows.check.record import allowing, record_of, store
 from thrust_rl_ros.workflows.check.result import Check, Margin, TrialResult
 from thrust_rl_ros.workflows.check.subject import Subject, load_subject
 from thrust_rl_ros.workflows.check.sweeps import Sweep, find_margin, plan_sweeps, shown
 from thrust_rl_ros.workflows.check.trial import Trial, try_once
 from thrust_rl_ros.workflows.check.verdict import distinct_warnings, likely_causes, verdict_on
-from thrust_rl_ros.workflows.output_paths import picture_files, require_plot_file
+from thrust_rl_ros.workflows.output_paths import default_plot, require_plot_file
 
 _SECONDS = (2.0, 600.0)
 _SECONDS_AFTER_CLIP = 1.0
@@ -39,14 +40,16 @@ def check(
     if not _SECONDS[0] <= seconds <= _SECONDS[1]:
         raise InputError(f"give runs of {_SECONDS[0]:g} to {_SECONDS[1]:g} seconds.")
     subject = load_subject(policy, robot)
-    chosen, plot = choose_commands(subject, commands), plot or Path(f"{policy.stem[:60]}_check.png")
-    require_plot_file(plot, [policy, *picture_files(subject.robot.spec)])
+    chosen, plot = choose_commands(subject, commands), plot or default_plot(Path(policy.stem[:60]), "check")
+    require_plot_file(plot, "check")
     if store_statistics:
         statistics.require_no_statistics(subject)
     seconds = max(seconds, _clip_seconds(subject))
 
     trials: list[Trial] = []
     notes = subject.notes()
+    if commands:
+        subject = allowing(subject, commands)
     for name, command in chosen.items():
         on_progress(len(trials) / len(chosen), f"the run '{name}'")
         trial = try_once(subject, name, command, seconds, Conditions())
@@ -71,15 +74,23 @@ def check(
         notes=notes,
         plot=str(plot),
     )
+    # Commands of the user's own say nothing of the usual ones.
+    record = None if commands else record_of(subject, trials, result.passed, on_progress)
+    if record and result.passed:
+        subject = subject.under(record)
     if sweeps:
         result = _with_margins(result, subject, trials, on_progress)
     write_atomically(plot, draw(result, subject, trials))
-    if store_statistics and not result.passed:
-        result.notes.append("No statistics were stored, because the check failed.")
-    elif store_statistics:
-        seen = statistics.survey(subject, seconds, seed, on_progress)
-        result = replace(result, stored_as=statistics.store(subject, statistics.statistics_of(trials + seen)))
-    return result
+    if store_statistics and result.passed:
+        seen = statistics.survey(allowing(subject, command_ends(subject)), seconds, seed, on_progress)
+        result = replace(result, stored_as=store(subject, record, statistics.statistics_of(trials + seen)))
+    else:
+        result.notes.extend(["No statistics were stored, because the check failed."] * store_statistics)
+        try:
+            store(subject, record, None)
+        except InputError as error:
+            return replace(result, notes=[*result.notes, f"The result is not recorded in the policy's file: {error}"])
+    return replace(result, record=record.model_dump(exclude={"robot"}) if record else None)
 
 
 def _clip_seconds(subject: Subject) -> float:

@@ -4,11 +4,8 @@ import math
 
 import numpy as np
 
-from thrust_rl_ros.contract.policy_file import decode_policy, encode_policy, read_policy
 from thrust_rl_ros.contract.spec import Statistics
 from thrust_rl_ros.utils.errors import InputError
-from thrust_rl_ros.utils.files import write_atomically
-from thrust_rl_ros.utils.interrupts import uninterrupted
 from thrust_rl_ros.utils.types import OnProgress
 from thrust_rl_ros.workflows.check.commands import extreme_commands
 from thrust_rl_ros.workflows.check.conditions import Conditions
@@ -57,17 +54,3 @@ def statistics_of(trials: list[Trial]) -> Statistics:
     high = np.maximum(frames.max(axis=0), np.where(is_count, _LARGEST_COUNT, -np.inf))
     mean, std, low = frames.mean(axis=0), frames.std(axis=0), frames.min(axis=0)
     return Statistics(samples=len(frames), mean=mean.tolist(), std=std.tolist(), low=low.tolist(), high=high.tolist())
-
-
-def store(subject: Subject, statistics: Statistics) -> str:
-    """Put the statistics into the policy's file, change nothing else, and return its new digest."""
-    path = subject.path.resolve()
-    file = read_policy(path)
-    if file.digest != subject.policy.digest:
-        raise InputError(f"{subject.path}: the file changed during the check, so nothing was stored. Check it again.")
-    data = encode_policy(file.network, file.spec.model_copy(update={"statistics": statistics}), file.reference)
-    digest, mode = decode_policy(data).digest, path.stat().st_mode
-    with uninterrupted():
-        write_atomically(path, data)
-        path.chmod(mode)
-    return digest

@@ -1,17 +1,19 @@
 """The policy and the robot under test, known to fit each other."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import mujoco
 
 from thrust_rl_ros.contract.commands import CommandSpec
+from thrust_rl_ros.contract.evidence import SimulationRecord
 from thrust_rl_ros.contract.limits import JointLimits
 from thrust_rl_ros.contract.signals import SIGNALS
 from thrust_rl_ros.contract.spec import PolicySpec
 from thrust_rl_ros.contract.state import STATE_FIELDS
 from thrust_rl_ros.inference.loading import LoadedPolicy, load_policy
 from thrust_rl_ros.sim.model import RobotModel, load_robot
+from thrust_rl_ros.sim.robot_facts import untried_record
 from thrust_rl_ros.utils.errors import InputError, error_context, listed
 
 
@@ -38,6 +40,21 @@ class Subject:
         """Whether the policy can be told where to go."""
         return "command" in self.policy.runner.tables.needed_by
 
+    @property
+    def record(self) -> SimulationRecord:
+        """What the supervisor is told of the robot and the policy."""
+        assert self.policy.simulation is not None
+        return self.policy.simulation
+
+    @property
+    def missing_limits(self) -> list[str]:
+        """The limits that neither the contract nor the model has."""
+        return JointLimits(self.spec, self.spec.joint_names, simulation=self.record).missing
+
+    def under(self, record: SimulationRecord) -> "Subject":
+        """Return the same pair with another record."""
+        return replace(self, policy=replace(self.policy, simulation=record))
+
     def wheels_on_position(self) -> list[str]:
         """Return the joints that take a position although they can turn without end."""
         joints = [self.robot.model.joint(name) for name, mode in self.spec.action_modes.items() if mode == "position"]
@@ -50,6 +67,11 @@ class Subject:
             notes.append("The model has no keyframe, so the robot starts in the policy's default pose.")
         if limp := [name for name in robot.joint_names[: robot.actuated] if name not in self.spec.joint_names]:
             notes.append(f"The policy does not know these joints, so they are limp: {listed(limp)}.")
+        if self.missing_limits:
+            notes.append(
+                "The policy node will not move the robot, because neither the policy nor the model has torque limits. "
+                "Give the model's actuators a forcerange, or the contract limits.torque."
+            )
         return notes
 
 
@@ -80,4 +102,5 @@ def load_subject(policy: Path, robot: Path) -> Subject:
                 f"the robot is fixed to the world, so it has no IMU for the policy's {[*readers, 'limits.tilt'][0]}. "
                 "Give its base a <freejoint/>."
             )
-    return subject
+    # What an earlier check found must not sway this one.
+    return subject.under(untried_record(subject.robot, spec))

@@ -31,6 +31,7 @@ _SHARE_TO_SETTLE = 1 / 3
 _NEARLY = 0.8
 _STILL = 0.05
 _COLLAPSED_SHARE = 0.5
+_NO_NEWS = ("guards switched off", "unknown limits")  # The check itself settles these.
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,8 @@ class Trial:
     frames: Array
     friction: float
     warnings: list[str]
+    fastest_joint: float
+    largest_action: float
 
     @property
     def stood_still(self) -> bool:
@@ -69,7 +72,16 @@ def try_once(subject: Subject, name: str, command: Array | None, seconds: float,
             outcome = "not_followed"
     asked, tilt = None if command is None else command.tolist(), float(motion[:, -1].max()) if len(motion) else None
     run = TrialResult(name, asked, achieved, round(attempt.time, 6), tilt, outcome, reason)
-    return Trial(run, command, motion, np.array(attempt.frames), attempt.friction, attempt.warnings)
+    return Trial(
+        run,
+        command,
+        motion,
+        np.array(attempt.frames),
+        attempt.friction,
+        attempt.warnings,
+        attempt.fastest_joint,
+        attempt.largest_action,
+    )
 
 
 def settled(motion: Array) -> Array:
@@ -86,7 +98,9 @@ class _Attempt:
         self._robot = robot = robot_under(conditions, subject)
         robot.model.opt.timestep = min(robot.model.opt.timestep, self._sensor_period)
         robot.fallen_tilt = max(robot.fallen_tilt, subject.spec.limits.tilt or 0.0)  # A handstand is no fall.
-        parameters = validate(PolicyParameters, {"start_mode": "run"})
+        parameters = validate(
+            PolicyParameters, {"start_mode": "run", "guards_off": ["limits"] * bool(subject.missing_limits)}
+        )
         self._loop = ClosedLoop(subject.policy, robot, parameters)
         self._health = SupervisorReport(self._loop.supervisor)
         if robot.robot.base is not None:
@@ -94,7 +108,7 @@ class _Attempt:
         self.motion: list[tuple[float, ...]] = []
         self.frames: list[Array] = []
         self.warnings: list[str] = []
-        self.friction = self._standing_height = 0.0
+        self.friction = self._standing_height = self.fastest_joint = self.largest_action = 0.0
 
     @property
     def time(self) -> float:
@@ -109,6 +123,7 @@ class _Attempt:
                 loop.command(self._command)
             loop.sample(self._sensor_period)
             sample += 1
+            self.fastest_joint = max(self.fastest_joint, float(np.abs(supervisor.sync.joints.velocity).max()))
             if supervisor.switcher.active.index < len(self.frames):
                 supervisor.watch()
             else:
@@ -124,8 +139,9 @@ class _Attempt:
         return "ok", ""
 
     def _after_step(self) -> None:
-        robot = self._robot
-        self.frames.append(self._loop.supervisor.switcher.active.frame.copy())
+        robot, slot = self._robot, self._loop.supervisor.switcher.active
+        self.frames.append(slot.frame.copy())
+        self.largest_action = max(self.largest_action, float(np.abs(slot.output).max()))
         if robot.robot.base is None:
             return
         # The true motion, whatever noise the policy sees.
@@ -145,8 +161,11 @@ class _Attempt:
         supervisor, when = self._loop.supervisor, f"at {self.time:.1f} s"
         if fault := supervisor.fault:
             # A noisy IMU can trip the guard of a robot that is upright.
-            if fault.guard == "tilt" and self._tilt() > _NEARLY * (limit := supervisor.switcher.joint_limits.tilt):
+            limit = supervisor.switcher.active.posture.tilt_limit(len(self.frames))
+            if fault.guard == "tilt" and self._tilt() > _NEARLY * limit:
                 return "fell", f"it fell {when}, past the supervisor's tilt limit of {math.degrees(limit):.0f} degrees"
+            if fault.guard == "fall":
+                return "fell", f"it collapsed {when}"
             # The advice that follows the cause is for a real robot's driver.
             return "fault", f"the supervisor stopped it {when}: {describe(fault).partition('. ')[0]}"
         if self._robot.fell:
@@ -162,7 +181,7 @@ class _Attempt:
     def _note_warnings(self) -> None:
         for status in self._health.report():
             if status.level is Level.WARN:
-                self.warnings += status.message.split("; ")
+                self.warnings += [text for text in status.message.split("; ") if not text.startswith(_NO_NEWS)]
 
 
 @contextmanager

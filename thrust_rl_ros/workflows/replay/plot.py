@@ -45,7 +45,7 @@ def draw(
             panels[-1].set_title("far outside the training range", loc="left", fontsize=8)
         _mark(panels, result, times)
         panels[-1].set(xlim=(times[0], times[-1]), xlabel="time in the recording (s)")
-        return png(figure)
+        return png(figure, "replay")
 
 
 def _steps(panels: list[Axes], runs: list[ReplayedRun], times: Array, tolerance: float) -> None:

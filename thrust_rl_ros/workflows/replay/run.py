@@ -19,7 +19,7 @@ from thrust_rl_ros.utils.errors import InputError, error_context
 from thrust_rl_ros.utils.files import write_atomically
 from thrust_rl_ros.utils.interrupts import uninterrupted
 from thrust_rl_ros.utils.types import OnProgress, unreported
-from thrust_rl_ros.workflows.output_paths import file_named_after, require_outside, require_plot_file
+from thrust_rl_ros.workflows.output_paths import default_plot, require_outside, require_plot_file, stem_named_after
 from thrust_rl_ros.workflows.replay.findings import distinct_faults, first_difference, out_of_range
 from thrust_rl_ros.workflows.replay.result import ActionSource, Replay
 from thrust_rl_ros.workflows.replay.sources import choose_steps
@@ -50,7 +50,7 @@ def replay(
         raise InputError(f"the tolerance is {tolerance}. Give a finite number of 0 or more.")
     if isinstance(plot, Path):
         require_outside(plot, bag)
-        require_plot_file(plot, [policy])
+        require_plot_file(plot, "replay")
     loaded, recording = load_policy(policy, device), Recording(bag, settings, on_progress)
     runner, (source, parts, notes) = loaded.runner, choose_steps(recording, loaded)
     samples = recording.sample_times(runner.spec.joint_names)
@@ -97,7 +97,7 @@ def replay(
     times = np.linspace(max(min(end, length) - seconds, 0), end, _PLOTTED_SAMPLES)
     sensors = recording.sensors_at(start + (times * NANOSECONDS).astype(np.int64), runner.spec.joint_names)
     picture = draw(result, runs, times, sensors, runner.spec.joint_names)
-    file = plot if isinstance(plot, Path) else file_named_after(bag, "_replay.png")
+    file = plot if isinstance(plot, Path) else default_plot(stem_named_after(bag), "replay")
     write_atomically(file, picture)
     return replace(result, plot=str(file))
 

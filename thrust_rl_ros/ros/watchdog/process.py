@@ -1,0 +1,212 @@
+"""The watchdog's own process. It is not in the path of the commands, and publishes nothing while heartbeats come."""
+
+import math
+import os
+import pickle
+import select
+import socket
+import sys
+import threading
+import time
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+from rclpy.node import Node
+
+from thrust_rl_ros.bags.write.spool import read_spool
+from thrust_rl_ros.contract.limits import ROWS
+from thrust_rl_ros.drivers.base import CommandContext
+from thrust_rl_ros.drivers.registry import make_driver
+from thrust_rl_ros.inputs.joints import JointInput
+from thrust_rl_ros.messages.cdr import MalformedMessageError
+from thrust_rl_ros.ros.command_listener import WATCHDOG_SUFFIX, CommandListener
+from thrust_rl_ros.ros.executor import message_taker, raw_publisher
+from thrust_rl_ros.ros.process import ros_context
+from thrust_rl_ros.ros.topics import INPUT_QOS, LATCHED_QOS, NEWEST_QOS, message_class
+from thrust_rl_ros.ros.watchdog.protocol import HEARTBEAT, READY, Duty, Setup
+from thrust_rl_ros.utils.errors import InputError
+
+_SECONDS_OF_DAMPING = _SECONDS_UNHEARD = 1.0
+_SECONDS_TO_DELIVER = 0.15
+_SECONDS_TO_DISCOVER = 10.0
+_SECONDS_BETWEEN_REPEATS = 0.01
+_POLL_SECONDS = 5e-4
+_LARGEST_HEARTBEAT = 32 * 1024
+
+
+class _Heartbeats:
+    """The newest heartbeat."""
+
+    def __init__(self, link: socket.socket, timeout: float) -> None:
+        self._link, self._timeout = link, timeout
+        self.duty, self.time, self.safe_command = Duty.NOTHING, -math.inf, np.zeros((ROWS, 0))
+        self.has_ended = False
+
+    def wait(self, seconds: float | None) -> bool:
+        """Take all that come first within that time, or the node's end. Return whether any did."""
+        if self.has_ended:
+            time.sleep(seconds or 0.0)
+            return False
+        before = self.time
+        while not self.has_ended and select.select([self._link], [], [], seconds)[0]:
+            data, seconds = self._link.recv(_LARGEST_HEARTBEAT), 0.0
+            self.has_ended = not data
+            if data:
+                duty, self.time = HEARTBEAT.unpack_from(data)
+                self.duty, self.safe_command = Duty(duty), np.frombuffer(data, offset=HEARTBEAT.size).reshape(ROWS, -1)
+        return self.time > before
+
+    def wait_until_needed(self) -> bool:
+        """Return True when the robot needs its safe command, or False when the node has ended and it does not."""
+        while self.duty is not Duty.HOLD and not self.has_ended:
+            if self.duty is Duty.NOTHING:
+                self.wait(None)
+            elif not self.wait(max(self.time + self._timeout - time.monotonic(), 0.0)):
+                break
+        return self.duty is not Duty.NOTHING
+
+
+class _Watchdog:
+    def __init__(self, setup: Setup, link: socket.socket, stop_signals: list[int]) -> None:
+        self._setup, self._stop_signals = setup, stop_signals
+        self._beats = _Heartbeats(link, setup.parameters.watchdog_timeout)
+        self._node = node = Node(
+            setup.name + WATCHDOG_SUFFIX,
+            namespace=setup.namespace,
+            use_global_arguments=False,
+            start_parameter_services=False,
+        )
+        self._joints = joints = JointInput(setup.spec, setup.parameters.sensor_timeout, setup.needed)
+        self._driver = make_driver(setup.parameters)
+        self._driver.attach(joints, setup.spec.control_dt)
+        self._advertise()
+        self._take_joints: Any = lambda: None
+        if self._driver.computes_torque or setup.holds:
+            kind, topic = message_class(joints.message_type), setup.topics[joints.topic]
+            self._take_joints = message_taker(
+                node.create_subscription(kind, topic, lambda _: None, INPUT_QOS, raw=True)
+            )
+
+    def has_met_the_node(self) -> bool:
+        """The node listens to the commands too, which shows that discovery works."""
+        end = time.monotonic() + _SECONDS_TO_DISCOVER
+        while not all(publisher.get_subscription_count() for publisher in self._publishers.values()):
+            if time.monotonic() > end:
+                return False
+            time.sleep(_SECONDS_BETWEEN_REPEATS)
+        return True
+
+    def run(self) -> None:
+        while self._beats.wait_until_needed():
+            self._take_over()
+            if self._beats.has_ended:
+                return
+            # A driver that starts later must not find our gains latched beside the node's.
+            for publisher in self._publishers.values():
+                self._node.destroy_publisher(publisher)
+            self._advertise()
+
+    def _advertise(self) -> None:
+        driver, names = self._driver, self._setup.topics
+        self._publishers = {
+            topic: self._node.create_publisher(
+                message_class(kind), names[topic], LATCHED_QOS if topic == driver.gains_topic else NEWEST_QOS
+            )
+            for topic, kind in driver.topics.items()
+        }
+
+    def _take_over(self) -> None:
+        """Command the robot until the node does so again or, if that has ended, until the robot needs nothing more."""
+        beats, driver, began = self._beats, self._driver, time.monotonic()
+        is_fault, joint_command = beats.duty is not Duty.HOLD, beats.safe_command
+        self._listener: CommandListener | None = None
+        self._joints.forget()
+        self._hear_joints(-math.inf)  # These have waited for an unknown time.
+        self._send(joint_command, began)
+        self._listener = CommandListener(
+            self._node, {self._setup.topics[key]: kind for key, kind in driver.topics.items()}
+        )
+        self._stop_signals.clear()
+        self._announce(is_fault)
+        saving = threading.Thread(target=self._save_black_box)
+        heard_at = sent_at = began
+        is_needed = True
+        while is_needed or not beats.has_ended:
+            if beats.wait(_POLL_SECONDS if is_needed else _SECONDS_BETWEEN_REPEATS) and self._is_node_back(is_fault):
+                break
+            now = time.monotonic()
+            # A node that wakes soon writes its own.
+            if is_fault and saving.ident is None and (beats.has_ended or now - began > _SECONDS_OF_DAMPING):
+                saving.start()
+            if not is_needed:
+                continue
+            has_sample = self._hear_joints(now)
+            heard_at = now if has_sample else heard_at
+            if (has_sample and driver.computes_torque) or now - sent_at > _SECONDS_BETWEEN_REPEATS:
+                self._send(joint_command, sent_at := now)
+            is_done = now - began > _SECONDS_OF_DAMPING and not self._setup.holds
+            if is_done or now - heard_at > _SECONDS_UNHEARD or (beats.has_ended and self._stop_signals):
+                is_needed = False
+                self._send(joint_command, math.inf)  # By the end of time every joint is stale, so an effort is zero.
+                time.sleep(_SECONDS_TO_DELIVER)
+            elif beats.has_ended and now - began > _SECONDS_OF_DAMPING and self._listener.foreign_topics():
+                is_needed = False
+        self._listener.close()
+        if saving.ident is not None and beats.has_ended:
+            saving.join()
+
+    def _is_node_back(self, is_fault: bool) -> bool:
+        """A heartbeat of motion may have been held up with the node, which then has yet to learn of its fault."""
+        return self._beats.duty is not Duty.HOLD and not (is_fault and self._beats.duty is Duty.GUARD_MOTION)
+
+    def _hear_joints(self, now: float) -> bool:
+        has_sample = False
+        for _, taken in zip(range(INPUT_QOS.depth), iter(self._take_joints, None), strict=False):
+            with suppress(MalformedMessageError):
+                self._joints.store(taken[0])
+                if has_sample := now > -math.inf:
+                    self._joints.note_arrival(now)
+        return has_sample
+
+    def _send(self, joint_command: Any, now: float) -> None:
+        context = CommandContext(self._setup.joint_limits, time.time_ns(), now, is_safe=True)
+        for topic, data in self._driver.encode(joint_command, context):
+            raw_publisher(self._publishers[topic])(data)
+            if self._listener:
+                self._listener.note_own(self._setup.topics[topic], data)
+
+    def _announce(self, is_fault: bool) -> None:
+        log = self._node.get_logger()
+        if is_fault:
+            log.error(f"the policy node {'has died' if self._beats.has_ended else 'hangs'}: sending the safe command")
+        if self._setup.holds:
+            log.warning(f"holding the robot until a node commands it or its driver stops. `kill {os.getpid()}` lets go")
+
+    def _save_black_box(self) -> None:
+        boxes, (segments, has_lead_in) = self._setup.boxes, read_spool(self._setup.spool)
+        try:
+            if segments:
+                boxes.write(path := boxes.new_path("watchdog"), segments, has_lead_in, "the policy node hung or died")
+                self._node.get_logger().info(f"wrote the black box to {path}")
+        except InputError as error:
+            self._node.get_logger().error(f"a black box was lost: {error}")
+
+
+def main() -> None:
+    """Run until the node has ended. A signal does not end it before that."""
+    link, setup = socket.socket(fileno=int(sys.argv[1])), pickle.load(sys.stdin.buffer)
+    sys.setswitchinterval(1e-4)
+    if priority := setup.parameters.realtime_priority:
+        with suppress(OSError):  # The node reports a refusal. One that spins must not keep us from running.
+            os.sched_setscheduler(0, os.SCHED_FIFO, os.sched_param(min(priority + 1, 99)))
+    with ros_context(setup.ros_arguments) as stop_signals:
+        watchdog = _Watchdog(setup, link, stop_signals)
+        if not watchdog.has_met_the_node():
+            sys.exit("error: the watchdog cannot reach the policy node over DDS. Check the discovery settings.")
+        link.send(READY)
+        watchdog.run()
+
+
+if __name__ == "__main__":
+    main()

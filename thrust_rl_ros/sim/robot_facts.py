@@ -1,0 +1,119 @@
+"""What the supervisor must know of a robot, worked out from its model."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import mujoco
+import numpy as np
+
+from thrust_rl_ros.contract.evidence import RobotFacts, SimulationRecord
+from thrust_rl_ros.contract.kinematics import Body, Hinge
+from thrust_rl_ros.contract.limits import KP, POSITION, JointLimits
+from thrust_rl_ros.contract.spec import PolicySpec, Pose
+from thrust_rl_ros.sim.model import IMU_SITE, RobotModel, asset_files, digest_of, model_files
+from thrust_rl_ros.sim.stance import Stance
+from thrust_rl_ros.utils.errors import InputError
+from thrust_rl_ros.utils.validation import validate
+
+_LIMBS_TO_REST_ON = 3
+_SHARE_OF_HEIGHT = 0.15  # A stand pose may leave some feet this far above the others.
+_MOST_FEET = _LONGEST_CHAIN = 16
+_HOLDING_FREQUENCY = 20.0  # rad/s: slow enough for a loop that runs over DDS.
+_POSES_TRIED = 8
+
+
+def untried_record(robot: RobotModel, spec: PolicySpec, names: Sequence[str] = ()) -> SimulationRecord:
+    """Return the facts of a policy's robot. `names` are the model's for the policy's joints, where they differ."""
+    names = list(names or spec.joint_names)
+    joints = [robot.joint_names.index(name) for name in names]
+    torque, limits = robot.torque_limits[joints], JointLimits(spec, spec.joint_names)
+    facts: dict[str, Any] = {"position": robot.position_limits[joints], "fixed_base": robot.base is None}
+    facts["torque"] = torque if np.isfinite(torque).all() else None
+    if robot.base is None:
+        facts["hold"] = _holding_gains(robot, names, limits)
+    else:
+        stance = Stance(robot, None, "", [], dict(zip(names, limits.stand[POSITION], strict=True)))
+        facts |= _support(robot, stance, dict(zip(names, spec.joint_names, strict=True)))
+    digest = digest_of([*model_files(robot.path), *asset_files(robot.spec)])[:16]
+    return SimulationRecord(model=robot.path.name, model_digest=digest, robot=validate(RobotFacts, facts))
+
+
+def body_from_imu(robot: RobotModel, name: str) -> Body | None:
+    """Return the way from the IMU to a body, or None if there is no such body on the floating base."""
+    body = mujoco.mj_name2id(robot.model, mujoco.mjtObj.mjOBJ_BODY, name)
+    if body < 0 or robot.model.body_rootid[body] != robot.base:
+        return None
+    if not _are_hinges(robot, _joints_to(robot, body)):
+        raise InputError(f"a joint between the base and '{name}' is no hinge. Only hinges can lead to an anchor.")
+    return _way_to(robot, body, np.zeros(3), np.eye(3))
+
+
+def _support(robot: RobotModel, stance: Stance, policy_names: dict[str, str]) -> dict[str, Any]:
+    model, data = robot.model, stance.data
+    geoms = stance.lowest_geoms(_SHARE_OF_HEIGHT * abs(data.site(IMU_SITE).xpos[2]))
+    chains = {body: _joints_to(robot, body) for body in model.geom_bodyid[geoms].tolist()}
+    limbs = {tuple(joints[:1]) for joints in chains.values()}
+    feet = {}
+    for body, joints in chains.items():
+        is_inner = any(len(other) > len(joints) and other[: len(joints)] == joints for other in chains.values())
+        is_measured = all(model.joint(joint).name in policy_names for joint in joints)
+        if not (is_measured and _are_hinges(robot, joints) and len(joints) <= _LONGEST_CHAIN):
+            return {"balances": len(limbs) < _LIMBS_TO_REST_ON}
+        if not is_inner:
+            axes = data.xmat[body].reshape(3, 3)
+            centre = data.geom_xpos[[geom for geom in geoms if model.geom_bodyid[geom] == body]].mean(axis=0)
+            foot = _way_to(robot, body, (centre - data.xpos[body]) @ axes, axes.T)
+            chain = [hinge.model_copy(update={"joint": policy_names[hinge.joint]}) for hinge in foot.chain]
+            feet[tuple(joints)] = foot.model_copy(update={"chain": chain})
+    return {"balances": len(limbs) < _LIMBS_TO_REST_ON, "feet": list(feet.values())[:_MOST_FEET]}
+
+
+def _joints_to(robot: RobotModel, body: int) -> list[int]:
+    """Return the joints from the floating base out to one of its bodies."""
+    model, joints = robot.model, list[int]()
+    while body != robot.base:
+        joints = [model.body_jntadr[body] + each for each in range(model.body_jntnum[body])] + joints
+        body = model.body_parentid[body]
+    return joints
+
+
+def _are_hinges(robot: RobotModel, joints: list[int]) -> bool:
+    return all(robot.model.jnt_type[joint] == mujoco.mjtJoint.mjJNT_HINGE for joint in joints)
+
+
+def _way_to(robot: RobotModel, body: int, point: Any, rotation: Any) -> Body:
+    """Return the way from the IMU to a frame that is given in a body's own."""
+    model, data, joints = robot.model, mujoco.MjData(robot.model), _joints_to(robot, body)
+    data.qpos[model.jnt_qposadr[joints]] = 0.0
+    mujoco.mj_kinematics(model, data)
+    origin, axes = data.site(IMU_SITE).xpos, data.site(IMU_SITE).xmat.reshape(3, 3)
+    body_axes, orientation = data.xmat[body].reshape(3, 3), np.zeros(4)
+    mujoco.mju_mat2Quat(orientation, (axes.T @ body_axes @ rotation).ravel())
+
+    def seen(vector: Any) -> Any:
+        return (vector @ axes).round(9).tolist()
+
+    chain = [
+        Hinge(joint=model.joint(joint).name, axis=seen(data.xaxis[joint]), point=seen(data.xanchor[joint] - origin))
+        for joint in joints
+    ]
+    xyzw: Any = np.roll(orientation, -1).round(9).tolist()
+    return Body(chain=chain, position=seen(data.xpos[body] + body_axes @ point - origin), orientation=xyzw)
+
+
+def _holding_gains(robot: RobotModel, names: list[str], limits: JointLimits) -> Pose | None:
+    """Return gains for the driven joints that have no stiffness, and that gravity would move."""
+    model, data, random = robot.model, robot.posed(), np.random.default_rng(0)
+    dofs, places = ([getattr(model.joint(name), field)[0] for name in names] for field in ("dofadr", "qposadr"))
+    inverse_mass = np.zeros((model.nv, model.nv))
+    mujoco.mj_solveM(model, data, inverse_mass, np.eye(model.nv))
+    inertia, is_loaded = 1 / inverse_mass.diagonal()[dofs], np.zeros(len(names), dtype=bool)
+    for _ in range(_POSES_TRIED):
+        data.qpos[places], data.qvel[:] = limits.stand[POSITION] + random.uniform(-1, 1, len(names)), 0.0
+        mujoco.mj_forward(model, data)
+        is_loaded |= np.abs(data.qfrc_bias[dofs] - data.qfrc_gravcomp[dofs]) > 0.1 * inertia
+    inertia *= is_loaded & limits.is_driven & (limits.kp + limits.stand[KP] == 0)
+    if not inertia.any():
+        return None
+    kp, kd = inertia * _HOLDING_FREQUENCY**2, 2 * inertia * _HOLDING_FREQUENCY
+    return Pose(position=limits.stand[POSITION].tolist(), kp=kp.tolist(), kd=kd.tolist())
