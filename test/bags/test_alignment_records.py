@@ -5,7 +5,7 @@ import pytest
 
 from support import MODELS
 from support.bag_files import serialised
-from support.policies import contract, linear, remembering
+from support.policies import limited, linear, remembering
 from support.rigs import QUADRUPED, WALK, small_policy
 from support.robot_logs import MS, LoggedRig, aligned, controlled, episode_lengths, tables
 from thrust_rl_ros import write_policy
@@ -204,7 +204,7 @@ def test_a_memory_in_mid_run_comes_from_the_state_record_or_counts_once_it_has_g
     deserialisers = lambda name: lambda data: ROS2.deserialize_cdr(data, name)  # noqa: E731
     monkeypatch.setattr(rigs, "Supervisor", lambda *arguments: supervisor(*arguments, deserialisers))
     observation = [{"term": "joint_position"}, {"term": "smoothed_range"}]
-    write_policy(linear(np.eye(4, 3)), contract(observation=observation), tmp_path / "policy.onnx")
+    write_policy(linear(np.eye(4, 3)), limited(observation=observation), tmp_path / "policy.onnx")
     rig = LoggedRig(tmp_path / "policy.onnx", **AT_ONCE)
     rig.log.types["/front/range"] = kind
 

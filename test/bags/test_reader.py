@@ -278,7 +278,7 @@ def test_other_things_that_are_no_bag_are_named(tmp_path):
             read_bag(tmp_path / name)
 
 
-@pytest.mark.parametrize(("version", "text"), [("2", "version 2 is newer .* Upgrade"), ("one", "no number")])
+@pytest.mark.parametrize(("version", "text"), [("3", "version 3 is newer .* Upgrade"), ("one", "no number")])
 def test_a_recording_of_a_later_release_is_refused(version, text, tmp_path):
     with pytest.raises(InputError, match=text):
         read_bag(write_mcap(tmp_path / "a.mcap", run(), facts={"version": version}))
@@ -315,7 +315,7 @@ def test_a_bag_that_we_write_is_the_same_to_us_mcap_and_rosbags(name, tmp_path):
         bag.writer.add(list(TOPICS).index(topic), received, payload)
     bag.close()
     assert (stored_in(bag.path), stored_by_others(bag.path)) == ((run(), []), (run(), run()))
-    assert read_bag(bag.path).facts == {"version": "1", "kind": "run"}
+    assert read_bag(bag.path).facts == {"version": "2", "kind": "run"}
 
 
 def test_a_run_that_is_never_closed_gives_the_chunks_that_were_synced(tmp_path):
@@ -332,7 +332,7 @@ def test_a_run_that_is_never_closed_gives_the_chunks_that_were_synced(tmp_path):
 
 
 def test_the_recorders_bags_are_the_same_to_us_mcap_and_rosbags(tmp_path):
-    recorder = Recorder(TOPICS, ["/joint_states", "/imu"], ["/mode"], tmp_path / "boxes", tmp_path / "run")
+    recorder = Recorder(TOPICS, ["/joint_states", "/imu"], tmp_path / "boxes", tmp_path / "run")
     for count, (topic, _, payload) in enumerate(run()):
         recorder.add(topic, payload, count / 100)
         recorder.tick(count / 100, list)

@@ -1,5 +1,6 @@
 """The black box and whole-run recordings, read back with the libraries that others use."""
 
+import os
 import resource
 import threading
 import time
@@ -16,22 +17,30 @@ from support.rigs import RecordedRig
 from thrust_rl_ros import write_policy
 from thrust_rl_ros.bags.write import recorder as recorder_module
 from thrust_rl_ros.bags.write.recorder import Recorder
-from thrust_rl_ros.bags.write.writer import McapWriter, Topic
+from thrust_rl_ros.bags.write.spool import read_spool
+from thrust_rl_ros.bags.write.writer import McapWriter, Topic, recorded_name
 from thrust_rl_ros.messages.encode import encode_string
+from thrust_rl_ros.messages.topics import ROBOT_TOPIC_TYPES
 from thrust_rl_ros.utils.errors import InputError
+from thrust_rl_ros.utils.files import write_atomically
 from thrust_rl_ros.utils.status import Level
 
 STORE = get_typestore(Stores.ROS2_JAZZY)
 TYPES = dict.fromkeys(("joint_states", "joint_commands", "joint_gains"), "sensor_msgs/msg/JointState")
 TYPES |= dict.fromkeys(("~/step", "~/state"), "std_msgs/msg/Float64MultiArray") | {"~/mode": "std_msgs/msg/String"}
 TOPICS = {
-    key: Topic("/" + key.replace("~", "policy"), name, STORE.generate_msgdef(name, ros_version=2)[0])
+    key: Topic(
+        "/" + key.replace("~", "policy"),
+        name,
+        STORE.generate_msgdef(name, ros_version=2)[0],
+        key in ("joint_gains", "~/mode"),
+    )
     for key, name in TYPES.items()
 }
 
 
 def open_recorder(folder, whole_run=None):
-    return Recorder(TOPICS, ["joint_states"], ["joint_gains", "~/mode"], folder, whole_run)
+    return Recorder(TOPICS, ["joint_states"], folder, whole_run)
 
 
 def talk(recorder, seconds, text=lambda: "x"):
@@ -66,12 +75,12 @@ def test_a_black_box_holds_the_last_30_s_and_replays_to_the_same_actions(tmp_pat
     assert largest_error == 0
     assert steps == 50 * seconds if seconds < 30 else 1500 <= steps <= 1555
     assert [message.data for message in bag["/policy/mode"]][-2:] == ["run", "damping"]
-    assert [list(message.position) for message in bag["/joint_gains"]][-2:] == [[20] * 3, [0] * 3]
+    assert list(bag["/joint_gains"][0 if seconds > 30 else -1].position) == [20] * 3
     with path.open("rb") as stream:
         [facts] = make_reader(stream).iter_metadata()
     assert (facts.name, facts.metadata) == (
         "thrust_rl_ros",
-        {"version": "1", "kind": "black box", "reason": "emergency stop"},
+        {"version": "2", "kind": "black box", "reason": "emergency stop"},
     )
 
 
@@ -164,3 +173,53 @@ def test_a_folder_that_cannot_be_written_is_named_before_any_fault(tmp_path):
     recorder.close()
     with pytest.raises(InputError, match="cannot write"):
         open_recorder(tmp_path, tmp_path / "file" / "run")
+
+
+def test_black_boxes_are_bounded_oldest_first_and_the_users_own_stay(tmp_path, monkeypatch):
+    monkeypatch.setattr("thrust_rl_ros.bags.write.black_box.MAX_FOLDER_BYTES", 250_000)
+    users = ["2020-01-01_00-00-00_7-1_request.mcap", "the fall on the stairs.mcap", "notes.txt"]
+    ours = [".0123456789abcdef.partial", *(f"2020-01-0{day}_00-00-00_7-1_tilt.mcap" for day in (4, 3, 2))]
+    for age, name in enumerate(users + ours):
+        (tmp_path / name).write_bytes(bytes(100_000))
+        os.utime(tmp_path / name, (0, time.time() - 100 + age))
+    recorder = open_recorder(tmp_path)
+    newest = recorder.save_fault("", "stop")
+    recorder.close()
+    assert {path.name for path in tmp_path.iterdir()} == {*users, *ours[2:], newest.name}
+
+
+def test_any_write_removes_the_partial_files_that_were_abandoned_beside_it(tmp_path):
+    abandoned, under_way = (tmp_path / f".{digit * 16}.partial" for digit in "01")
+    abandoned.touch(), under_way.touch()
+    os.utime(abandoned, (0, time.time() - 4000))
+    write_atomically(tmp_path / "file", b"")
+    assert (abandoned.exists(), under_way.exists()) == (False, True)
+
+
+@pytest.mark.parametrize("seconds", [3, 40])
+def test_the_spool_alone_gives_a_black_box_that_replays(tmp_path, policy, seconds):
+    rig = Robot(policy, open_recorder(tmp_path))
+    rig.walk(seconds)
+    rig.watch()
+    rig.recorder.boxes.write(tmp_path / "box.mcap", *read_spool(rig.recorder.spool.descriptors), "it died")
+    rig.recorder.close()
+    bag = messages_of(tmp_path / "box.mcap")
+    steps, largest_error = replay(bag, policy)
+    assert (largest_error, steps >= 50 * min(seconds, 30), bag["/policy/step"][-1].data[0]) == (
+        0,
+        True,
+        50 * seconds - 1,
+    )
+
+
+def test_playing_a_recording_commands_nothing_and_keeps_what_was_latched(tmp_path):
+    topics = {key: topic._replace(name=recorded_name(key)) for key, topic in TOPICS.items()}
+    Recorder(topics, [], tmp_path, tmp_path / "run").close()
+    with AnyReader([tmp_path / "run"]) as reader:
+        durabilities = {each.topic: each.ext.offered_qos_profiles[0].durability.name for each in reader.connections}
+    assert {name for name, durability in durabilities.items() if durability == "TRANSIENT_LOCAL"} == {
+        *("/recorded/joint_gains", "/policy/mode")
+    }
+    assert {"/joint_states", "/recorded/joint_commands"} < durabilities.keys()
+    heard = [topic for topic in ROBOT_TOPIC_TYPES if not recorded_name(topic).startswith("/recorded/")]
+    assert heard == ["joint_states", "imu/data", "odom"]

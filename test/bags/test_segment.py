@@ -5,7 +5,7 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from thrust_rl_ros.bags.write.recorder import BYTES_BETWEEN_PAUSES, Segment
+from thrust_rl_ros.bags.write.segment import BYTES_BETWEEN_PAUSES, Segment
 
 
 def filled(messages):
@@ -41,3 +41,15 @@ def test_a_second_at_1_khz_is_packed_in_pieces_and_never_copied_whole():
         tracemalloc.stop()
     assert len(pauses) >= 60
     assert largest < segment.size / 10
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_copy_that_is_cut_off_anywhere_gives_its_whole_messages(seed):
+    generator = np.random.default_rng(seed)
+    messages = [(index, index, generator.bytes(generator.integers(30))) for index in range(5)]
+    segment = filled(messages)
+    segment.prelude = [(7, b"latched")]
+    data = segment.opening() + segment.since(0)
+    copies = [Segment.parse(data[:end]) for end in range(len(data) + 1)]
+    assert all(list(copy.messages()) == messages[: len(list(copy.messages()))] for copy in copies if copy)
+    assert (copies[0], copies[-1].prelude, list(copies[-1].messages())) == (None, segment.prelude, messages)

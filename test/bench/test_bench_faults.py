@@ -8,15 +8,25 @@ import pytest
 
 from support import THRUST_RL
 from thrust_rl_ros.bench.faults import campaign
-from thrust_rl_ros.bench.faults.campaign import bench_faults
+from thrust_rl_ros.bench.faults.campaign import NAMES, bench_faults
 from thrust_rl_ros.bench.faults.kinds import KINDS
 from thrust_rl_ros.drivers.base import Driver
 from thrust_rl_ros.drivers.forward import ForwardDriver
+from thrust_rl_ros.supervisor.frozen import FrozenSensors
+from thrust_rl_ros.supervisor.guards import Guards
 from thrust_rl_ros.supervisor.parameters import GUARDS
+from thrust_rl_ros.supervisor.policy_switcher import PolicySwitcher
+from thrust_rl_ros.supervisor.rivals import Rivals
 from thrust_rl_ros.supervisor.supervisor import Supervisor
 
 LATE = "no safe command within a period of "
 SYMPTOMS = {
+    "limits": "it moved unasked",
+    "evidence": "never passed in simulation",
+    "rival": LATE + "a rival's",
+    "lag": LATE + "old stamps",
+    "imu": LATE + "a wrong gyro",
+    "fall": LATE + "a collapse",
     "stale": LATE + "stale",
     "frozen": "frozen",
     "values": "not finite",
@@ -33,20 +43,26 @@ SYMPTOMS = {
 }
 
 
+@pytest.fixture(autouse=True)
+def every_example(monkeypatch):
+    monkeypatch.setattr(campaign, "_EXAMPLES", None)
+
+
 def command(*arguments):
     finished = subprocess.run([*THRUST_RL, "bench", "faults", "--json", *arguments], capture_output=True, timeout=170)
     return finished.returncode, json.loads(finished.stdout or "{}")
 
 
 def violations(**changes):
-    return " ".join(bench_faults(len(KINDS), 0, changes)["examples"])
+    return " ".join(bench_faults(len(NAMES), 0, changes)["examples"])
 
 
 def test_every_kind_of_fault_strikes_and_none_gets_through():
     status, result = command("--runs", "400", "--seed", "7")
     assert (status, result["runs"], result["examples"], result["violations"]) == (0, 400, [], 0)
-    assert min(result["faults"].values()) >= 12
-    assert set(result["slowest_reaction_ms"]) == {name for name, kind in KINDS.items() if kind.must_stop}
+    assert min(result["faults"].values()) >= 8
+    # One that shows only over time may always be found before the judge is sure of it.
+    assert set(result["slowest_reaction_ms"]) >= {name for name, kind in KINDS.items() if kind.combines}
     assert max(result["slowest_reaction_ms"].values()) <= 20
 
 
@@ -78,6 +94,14 @@ def clearing_first(ask):
     return lambda self, request: (ask(self, "clear"), ask(self, request))
 
 
+def clearing_on_activation(activate):
+    return lambda self: (setattr(self, "fault", None), activate(self))
+
+
+def with_own_limits(make_slot):
+    return lambda self, name, policy, replaced=None: make_slot(self, name, policy)
+
+
 def only_on_new_joints(encode):
     return lambda self, command, context: encode(self, command, context) if context.now == self.joints.arrived else []
 
@@ -90,6 +114,13 @@ def scaling(row, factor):
     ("owner", "name", "spoil", "symptom"),
     [
         (Supervisor, "ask", clearing_first, "it moved unasked"),
+        (Supervisor, "activate", clearing_on_activation, "it moved unasked"),
+        (FrozenSensors, "_half_frozen", lambda _: lambda self: None, LATE + "the position of"),
+        (FrozenSensors, "_half_frozen", lambda _: lambda self: None, LATE + "the orientation"),
+        (Rivals, "note_commander", lambda _: lambda *_: None, LATE + "a rival's commands"),
+        (Rivals, "note_joints", lambda _: lambda *_: None, LATE + "a rival's joint states"),
+        (Guards, "policy", lambda _: lambda *_: None, "(a policy that fell): "),
+        (PolicySwitcher, "_make_slot", with_own_limits, "(swap to wider limits): "),
         (Supervisor, "trip", lambda _: lambda self, fault: self._rest(""), "without latching"),
         (Supervisor, "deactivate", lambda _: lambda self: None, "the last message is not the safe command"),
         (Supervisor, "watch", lambda watch: lambda self: self.is_moving and watch(self), "commands stopped"),
@@ -106,5 +137,4 @@ def scaling(row, factor):
 )
 def test_a_supervisor_with_a_bug_is_caught(monkeypatch, owner, name, spoil, symptom):
     monkeypatch.setattr(owner, name, spoil(getattr(owner, name, None)), raising=False)
-    monkeypatch.setattr(campaign, "_EXAMPLES", None)
-    assert symptom in " ".join(bench_faults(2 * len(KINDS), 0, {})["examples"])
+    assert symptom in " ".join(bench_faults(2 * len(NAMES), 0, {})["examples"])

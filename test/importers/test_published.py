@@ -12,4 +12,6 @@ def test_a_published_policy_imports_and_matches_its_trace(tmp_path, name, device
     controller = Controller.load(tmp_path / "policy.onnx", device)
     case.assert_reproduced_by(controller)
     limits = dict(zip(controller.spec.joint_names, controller.spec.limits.torque, strict=True))
-    assert limits == dict(zip(case.facts["joint_names"], case.facts["torque_limit"], strict=True))
+    of_model = dict(zip(case.facts["joint_names"], case.facts["torque_limit"], strict=True))
+    # rl_sar's own limit is tighter than the model's, and stays.
+    assert limits == (dict.fromkeys(of_model, 23.5) if name == "rl_sar_go2w_wheeled" else of_model)

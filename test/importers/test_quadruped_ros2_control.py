@@ -78,7 +78,7 @@ def test_the_ignored_command_scale_is_a_warning_whose_advice_works(tmp_path, wei
         True,
     )
     told = imported(tmp_path, robot=None, changes=[runner.warnings.split("'")[1]])
-    assert (told.spec.observation[0].scale, told.warnings) == ([1, 1, 1], "")
+    assert (told.spec.observation[0].scale, "commands_scale" in told.warnings) == ([1, 1, 1], False)
 
 
 def test_two_orders_that_do_not_name_the_policy_need_the_joints(tmp_path, weights):

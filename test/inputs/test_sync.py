@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
 
-from support.policies import JOINTS, contract, echo, linear
+from support.policies import JOINTS, echo, limited, linear
 from support.rigs import Rig, joy, small_policy, twist
 from thrust_rl_ros import write_policy
 from thrust_rl_ros.messages.encode import ImuEncoder, JointStateEncoder, OdometryEncoder
@@ -16,7 +16,7 @@ from thrust_rl_ros.utils import rotation
 from thrust_rl_ros.utils.status import Level
 
 # The made-up readings here count the samples, or never change.
-UNGUARDED = {"start_mode": "run", "guards_off": "frozen, action, tilt"}
+UNGUARDED = {"start_mode": "run", "guards_off": "frozen, action, tilt, imu"}
 
 
 def running(folder, *more_terms, simulated=False, changes=None, **settings):
@@ -209,7 +209,7 @@ def test_step_times_are_reported_as_percentiles_of_recent_steps(tmp_path):
 
 
 def test_a_slow_joint_that_is_not_driven_does_not_hold_the_policy_back(tmp_path):
-    write_policy(linear(np.eye(3, 2)), contract(action={"joints": ["knee", "ankle"]}), tmp_path / "p")
+    write_policy(linear(np.eye(3, 2)), limited(action={"joints": ["knee", "ankle"]}), tmp_path / "p")
     rig = Rig(tmp_path / "p", **UNGUARDED)
     for _ in range(40):
         rig.joints(names=["hip"])
@@ -218,7 +218,7 @@ def test_a_slow_joint_that_is_not_driven_does_not_hold_the_policy_back(tmp_path)
 
 
 def test_any_stamp_that_arrives_can_be_repeated_in_a_command(tmp_path):
-    write_policy(echo(3), contract(), tmp_path / "p")
+    write_policy(echo(3), limited(), tmp_path / "p")
     rig, message = Rig(tmp_path / "p", **UNGUARDED), bytearray(JointStateEncoder(JOINTS)(0, 0, 0, 0))
     struct.pack_into("<iI", message, 4, 2**31 - 1, 2**32 - 1)
     for rig.now in (1.0, 1.002):

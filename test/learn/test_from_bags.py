@@ -13,7 +13,7 @@ from mcap.writer import Writer
 
 from support.recordings import messages_of, rewritten
 from support.slider import CLONING, DQN, TABLE, target_of
-from support.training import CPU, differences, run_trainer
+from support.training import CPU, differences, new_policy_of, run_trainer
 from thrust_rl_ros.cli.main import main
 from thrust_rl_ros.learn.algorithms.registry import algorithm_for
 from thrust_rl_ros.learn.envs.factory import make_env_factory
@@ -60,7 +60,7 @@ def test_what_is_learnt_comes_from_the_bag_and_not_from_the_simulator(name, slid
     # In this simulator the mass cannot move, so every action earns the same.
     (stuck := tmp_path / "stuck.xml").write_text(slider.robot.read_text().replace('mass="0.1"', 'mass="1e6"'))
     trainer = run_trainer(slider.recipe(*runs(slider)[name], f"task.robot={stuck}"), tmp_path / "run")
-    assert target_of(trainer.folder.policy, 0.25) < 0.15
+    assert target_of(new_policy_of(trainer), 0.25) < 0.15
 
 
 @pytest.mark.parametrize("name", ["mixed ppo", "mixed dqn"])
@@ -203,7 +203,7 @@ def test_rewards_may_come_from_a_topic(slider, tmp_path):
         writer.finish()
     recipe = slider.recipe(*runs(slider)["ppo"], f"bags={bag}", "from_bags.reward_topic=/reward")
     trainer = run_trainer(recipe, tmp_path / "run")
-    assert target_of(trainer.folder.policy, 0.25) > 0.35
+    assert target_of(new_policy_of(trainer), 0.25) > 0.35
     assert [status.name for status in trainer.problems() if status.name != "KL"] == ["Comparison"]
 
 

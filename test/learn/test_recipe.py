@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from support import MODELS
 from support.environments import toy
-from support.training import SHORT
+from support.training import BRIEF
 from thrust_rl_ros.cli.main import main
 from thrust_rl_ros.learn.envs.factory import make_env_factory
 from thrust_rl_ros.learn.recipe_file import load_recipe, recipe_from, shipped_recipes
@@ -108,7 +108,7 @@ def test_cuda_without_a_gpu_is_refused(tmp_path, capfd):
 
 @pytest.mark.usefixtures("no_pictures")
 def test_the_command_takes_overrides_on_both_sides_of_an_option_and_prints_one_object(tmp_path, capfd):
-    assert main(["train", PPO, *SHORT[PPO], "--out", str(tmp_path), "steps=1e3", "--json"]) == 0
+    assert main(["train", PPO, *BRIEF, "--out", str(tmp_path), "steps=1e3", "--json"]) == 0
     result = json.loads(capfd.readouterr().out)
     assert (result["steps"], result["policy"]) == (1024, str(tmp_path / "policy.onnx"))
 
@@ -155,7 +155,19 @@ TYPED = "algorithm: dqn\nenvironment: CartPole-v1\n\nsteps: 1e5\nnetwork:\n  hid
         ("\n\n", "\nversion: 9\n", [], "line 3: version: version 9 is newer"),
         ("\n\n", "\nppo: {clip: 1}\n", [], "line 3: ppo: the algorithm is dqn"),
         ("steps: 1e5", "", [], "steps: this is missing"),
-        ("", "", ["dqn.n_step=2", "dqn.n_step=0"], "override 'dqn.n_step=0': dqn.n_step: Input"),
+        ("", "", ["seed=2", "dqn.n_step=0"], "override 'dqn.n_step=0': dqn.n_step: Input"),
+        (
+            "",
+            "",
+            ["bags=a", " bags =b"],
+            "override ' bags =b': bags is given twice. Give it once, and several values as",
+        ),
+        (
+            "",
+            "",
+            ["dqn.n_step=2", "dqn={updates: 1}"],
+            "override 'dqn={updates: 1}': it would undo the earlier dqn.n_step",
+        ),
         ("", "", ["dqn={n_step: 0}"], "override 'dqn={n_step: 0}': dqn.n_step: Input"),
         ("- 4", "- 0", ["network.hidden.0=null"], "after override 'network.hidden.0=null': network.hidden.0: Input"),
     ],

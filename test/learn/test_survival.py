@@ -10,7 +10,7 @@ import pytest
 import torch
 
 from support import MODELS, THRUST_RL
-from support.training import SHORT, differences, on_toy, run_trainer, short, tensors_in
+from support.training import SHORT, differences, last_of_each, on_toy, run_trainer, short, tensors_in
 from thrust_rl_ros import Metric, Stream
 from thrust_rl_ros.learn.recipe_file import load_recipe
 from thrust_rl_ros.learn.runner.run_folder import read_checkpoint
@@ -62,7 +62,14 @@ def test_a_run_moves_between_the_gpu_and_the_cpu(name, tmp_path):
 @pytest.mark.parametrize(("number", "status"), [(signal.SIGKILL, -signal.SIGKILL), (signal.SIGINT, 130)])
 def test_the_command_resumes_after_a_signal(number, status, tmp_path):
     changes = ["steps=20000", "validation.times=10", "dqn.prioritised=true"]
-    command = [*THRUST_RL, "train", "cartpole_dqn", *SHORT["cartpole_dqn"], *changes, "--out", tmp_path / "hit"]
+    command = [
+        *THRUST_RL,
+        "train",
+        "cartpole_dqn",
+        *last_of_each([*SHORT["cartpole_dqn"], *changes]),
+        "--out",
+        tmp_path / "hit",
+    ]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         assert "validation return" in process.stderr.readline()
         time.sleep(0.1)
@@ -194,7 +201,7 @@ def test_a_damaged_newer_or_executable_checkpoint_is_refused(finished, tmp_path)
         finished.checkpoint.write_bytes(damaged)
         with pytest.raises(InputError, match=r"checkpoint\.pt: this is damaged"):
             run_trainer(short("cartpole_ppo"), finished.path)
-    for change, message in [({"version": 2}, "Upgrade"), ({"best": Program(str(tmp_path / "ran"))}, "damaged")]:
+    for change, message in [({"version": 3}, "Upgrade"), ({"best": Program(str(tmp_path / "ran"))}, "damaged")]:
         torch.save(state | change, finished.checkpoint)
         with pytest.raises(InputError, match=message):
             run_trainer(short("cartpole_ppo"), finished.path)

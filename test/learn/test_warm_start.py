@@ -1,21 +1,24 @@
 """A run that starts from a policy, and its comparison with that policy."""
 
+import json
+
 import numpy as np
 import pytest
 import torch
 
 from support import MODELS
 from support.policies import linear
-from support.slider import DQN, TABLE
-from support.training import run_trainer, short
+from support.slider import DQN, TABLE, target_of
+from support.training import new_policy_of, run_trainer, short
 from thrust_rl_ros import Controller, write_policy
+from thrust_rl_ros.cli.main import main
+from thrust_rl_ros.contract.policy_file import read_policy
 from thrust_rl_ros.learn.api import summary_of
 from thrust_rl_ros.learn.envs.vec_env import Episode
 from thrust_rl_ros.learn.recipe_file import load_recipe
 from thrust_rl_ros.learn.runner.evaluation import compare, verdict
 from thrust_rl_ros.learn.runner.trainer import open_trainer
 from thrust_rl_ros.utils.errors import InputError
-from thrust_rl_ros.utils.status import Level
 
 pytestmark = pytest.mark.usefixtures("no_pictures")
 
@@ -59,7 +62,7 @@ SAFEGUARDS = [
 def test_the_new_policy_is_as_guarded_as_the_old_unless_the_recipe_says_otherwise(name, slider, tmp_path):
     def spec_of(folder, *overrides):
         trainer = run_trainer(slider.recipe("steps=512", *overrides), tmp_path / folder)
-        return Controller.load(trainer.folder.policy, "cpu").spec, trainer
+        return Controller.load(new_policy_of(trainer), "cpu").spec, trainer
 
     old, _ = spec_of("old", *SAFEGUARDS)
     common = [f"start={tmp_path / 'old' / name}", SAFEGUARDS[-1], "task.commands={forward: [-0.1, 1]}"]
@@ -172,13 +175,60 @@ def test_a_start_that_is_no_perceptron_or_no_policy_is_refused(slider, tmp_path)
             run_trainer(slider.recipe(f"start={tmp_path / name}"), tmp_path / "run")
 
 
-def test_a_policy_that_got_worse_is_called_so(trained, slider, tmp_path):
-    recipe = slider.recipe(f"start={trained.folder.path}", "ppo.learning_rate=1", "ppo.clip=100", "validation.times=1")
-    trainer = run_trainer(recipe, tmp_path)
-    assert trainer.run.progress.comparison["old_return"] == trained.run.progress.test_return
-    assert "NOT better" in summary_of(trainer)
-    assert summary_of(trainer).endswith("Keep the old policy.")
-    assert [status.level for status in trainer.statuses() if status.name == "Comparison"] == [Level.WARN]
+@pytest.mark.parametrize("name", ["checkpoint.pt", "policy.onnx"])
+def test_a_run_that_got_worse_gives_status_1_and_leaves_the_start_as_its_policy(
+    name, trained, slider, tmp_path, capsys
+):
+    out, spoiling = tmp_path / "worse", ["ppo.learning_rate=1", "ppo.clip=100", "validation.times=1"]
+    command = ["train", str(slider.recipe_file), f"start={trained.folder.path / name}", *spoiling, "--out", str(out)]
+    assert main([*command, "--json"]) == 1
+    result = json.loads(capsys.readouterr().out)
+    assert result["test_return"] == result["comparison"]["old_return"] == trained.run.progress.test_return
+    assert (result["best_step"], result["candidate"]) == (0, str(out / "candidate.onnx"))
+    assert read_policy(out / "policy.onnx").digest == read_policy(trained.folder.policy).digest
+    assert target_of(out / "candidate.onnx") != pytest.approx(target_of(out / "policy.onnx"), abs=0.01)
+    assert main(command) == 1
+    assert "NOT better" in capsys.readouterr().out
+    # A run that goes on from this one gets the start too.
+    later = run_trainer(slider.recipe(f"start={out}", "steps=256"), tmp_path / "later", stop_at=0)
+    assert target_of(trained.folder.policy) == pytest.approx(
+        target_of(written(later.run.start.file, tmp_path)), abs=1e-6
+    )
+
+
+def written(data, folder):
+    (folder / "start.onnx").write_bytes(data)
+    return folder / "start.onnx"
+
+
+def test_a_run_that_is_stopped_has_not_replaced_its_start(slider, tmp_path):
+    recipe = slider.recipe(f"start={slider.aside}", "validation.times=4")
+    stopped = run_trainer(recipe, tmp_path, stop_at=2500)
+    assert (stopped.folder.policy.read_bytes(), stopped.folder.candidate.exists()) == (slider.aside.read_bytes(), True)
+    finished = run_trainer(recipe, tmp_path)
+    assert (finished.run.progress.comparison["is_better"], finished.folder.candidate.exists()) == (True, False)
+    assert abs(target_of(finished.folder.policy)) < 0.5 * target_of(slider.aside)
+
+
+@pytest.mark.parametrize(("episodes", "outcome"), [(20, "passed"), (3, "untried")])
+def test_enough_final_episodes_without_a_fall_are_a_pass_in_simulation(slider, tmp_path, episodes, outcome):
+    trainer = run_trainer(slider.recipe("steps=512", f"validation.test_episodes={episodes}"), tmp_path)
+    record = read_policy(trainer.folder.policy).evidence.simulation
+    assert (record.outcome, record.model, record.robot.fixed_base) == (outcome, "slider.xml", True)
+
+
+def test_a_run_does_not_resume_on_another_mesh(slider, tmp_path):
+    corners, faces = "v 0 0 0\nv {0} 0 0\nv 0 {0} 0\nv 0 0 {0}\n", "f 1 3 2\nf 1 2 4\nf 1 4 3\nf 2 3 4\n"
+    model = slider.robot.read_text().replace('size="0.05"', 'type="mesh" mesh="m"')
+    (robot := tmp_path / "robot.XML").write_text(
+        model.replace("<worldbody>", '<asset><mesh file="m.obj"/></asset><worldbody>')
+    )
+    (tmp_path / "m.obj").write_text(corners.format(0.1) + faces)
+    recipe = slider.recipe(f"task.robot={robot}", "steps=512")
+    run_trainer(recipe, tmp_path / "run", stop_at=0)
+    (tmp_path / "m.obj").write_text(corners.format(0.2) + faces)
+    with pytest.raises(InputError, match="whose robot had other meshes"):
+        run_trainer(recipe, tmp_path / "run")
 
 
 def episodes(returns, terminated=False):

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from support import MODELS
+from support.rigs import SimRig
 from support.training import factory_of
 from support.walking import drive, walk
 from thrust_rl_ros.contract.policy_file import read_policy
@@ -59,3 +60,19 @@ def test_a_shipped_policy_has_the_contract_of_its_recipe_and_reads_only_real_sen
     assert spec.statistics.samples > 10_000
     assert tables.depth > 1
     assert set(tables.needed_by) <= {"joint_position", "joint_velocity", "orientation", "angular_velocity", "command"}
+
+
+@pytest.mark.parametrize("delay", [0, 0.004])
+def test_the_quadruped_does_not_buzz_after_stand_lie_and_run(delay):
+    rig = SimRig(delay=delay)
+    rig.run(0.1)
+    for request, seconds in (("stand", 2), ("lie", 4), ("run", 6)):
+        rig.supervisor.ask(request)
+        rig.run(seconds)
+    # A swing from one step to the next, as apart from the slow drift of a robot that settles.
+    assert np.abs(np.diff(rig.rows("joint_commands")[-50:, 0], 2, axis=0)).max() < 0.002
+
+
+@pytest.mark.parametrize("policy", ["quadruped_walk", "cart_pole_balance"])
+def test_a_shipped_policy_has_passed_its_check(policy):
+    assert read_policy(MODELS / f"{policy}.onnx").evidence.simulation.outcome == "passed"

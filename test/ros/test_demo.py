@@ -13,7 +13,7 @@ import pytest
 from onnx import helper
 
 from support import CART_POLE, ROVER, THRUST_RL
-from support.policies import contract, linear, network, write_rover_policy
+from support.policies import limited, linear, network, write_rover_policy
 from support.published import NAMES, WALKERS, Case
 from thrust_rl_ros import write_policy
 from thrust_rl_ros.importers.convert import import_policy
@@ -82,7 +82,7 @@ def test_bench_memory_watches_the_policy_node(rover_policy):
     ],
 )
 def test_a_policy_that_does_not_fit_the_robot_gets_one_message(tmp_path, term, joint, message):
-    fields = contract(joint_names=[joint], default_position=0, observation=[term])
+    fields = limited(joint_names=[joint], default_position=0, observation=[term])
     write_policy(linear([[1], [1], [1]]), fields, tmp_path / "policy.onnx")
     finished = run(tmp_path / "policy.onnx", CART_POLE)
     assert (finished.returncode, finished.stdout, finished.stderr.count("\n")) == (2, "", 1)
@@ -128,7 +128,7 @@ def test_the_socket_check_notices_an_open_socket_and_another_middleware():
 
 
 def test_a_policy_that_diverges_gives_status_1_and_files_in_the_users_folder_are_not_imported(tmp_path, monkeypatch):
-    fields = contract(joint_names=["rail"], default_position=0, observation=[{"term": "step_count"}])
+    fields = limited(joint_names=["rail"], default_position=0, observation=[{"term": "step_count"}])
     model = network([helper.make_node("Exp", ["obs"], ["actions"])], {"obs": [1, 1]}, {"actions": [1, 1]})
     write_policy(model, fields | {"action": {"scale": 0}}, tmp_path / "policy.onnx")
     (tmp_path / "random.py").write_text("raise SystemExit(7)")

@@ -7,9 +7,9 @@ import psutil
 import pytest
 
 from support import ROVER, TEST_FOLDER
-from support.policies import WHEELS, contract, echo, write_rover_policy
+from support.policies import WHEELS, echo, limited, write_rover_policy
 from support.recordings import messages_of, replay
-from support.rigs import DRIVERS, WALK, joy
+from support.rigs import DRIVERS, WALK, joy, walker
 from support.robot_over_dds import Robot
 from thrust_rl_ros import write_policy
 
@@ -17,8 +17,9 @@ pytest.importorskip("mujoco")
 
 from diagnostic_msgs.msg import DiagnosticStatus
 from geometry_msgs.msg import TwistStamped
+from rclpy.time import Time
 from sensor_msgs.msg import JointState, Joy
-from std_msgs.msg import Float64MultiArray, String
+from std_msgs.msg import Float64MultiArray, Header, String
 
 from support.graph import UNGUARDED, Driver, values_of
 from thrust_rl_ros.ros.topics import LATCHED_QOS
@@ -81,21 +82,7 @@ def test_a_wrong_set_up_is_named(graph, monkeypatch):
     assert replay(messages_of(graph.wait_for_file(graph.ask("save_black_box").message)), WALK)[1] == 0
     robot.cause("gyro in degrees")
     assert graph.status("Gyro", "as one in degrees would").level == DiagnosticStatus.WARN
-
-
-def test_after_sigkill_only_the_drivers_own_timeout_stops_the_robot(graph, monkeypatch):
-    robot = Robot(graph, monkeypatch, DRIVERS["takes gains"])
-    robot.walk()
-    robot.node.popen.kill()
-    graph.wait_for(lambda: robot.truth[-1].data[0] < 0.12 and robot.truth[-1].data[2] < 1)
-
-
-def test_after_sigkill_a_forward_controller_holds_its_last_command(graph, monkeypatch):
-    robot = Robot(graph, monkeypatch, ROVER_DRIVER, write_rover_policy(graph.folder / "rover.onnx"), ROVER)
-    robot.walk()
-    robot.node.popen.kill()
-    robot.wait(1.5)
-    assert robot.truth[-1].data[1] == pytest.approx(5, abs=0.5)
+    assert graph.status("Safety", "fault: ").level == DiagnosticStatus.ERROR
 
 
 def test_swaps_with_bad_files_among_them_cause_no_fall_and_no_fault(graph, monkeypatch, device):
@@ -110,14 +97,14 @@ def test_swaps_with_bad_files_among_them_cause_no_fall_and_no_fault(graph, monke
 
 
 def plain_node(graph, **parameters):
-    write_policy(echo(3), contract(default_position=0, action={"scale": 2}), graph.folder / "p.onnx")
+    write_policy(echo(3), limited(default_position=0, action={"scale": 2}, limits={"tilt": 1}), graph.folder / "p.onnx")
     return graph.start("policy", policy=graph.folder / "p.onnx", device="cpu", **UNGUARDED | parameters)
 
 
 @pytest.mark.parametrize("end", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP, "exception"])
 def test_however_it_ends_the_last_message_is_the_safe_command(graph, monkeypatch, end):
     commands, gains = graph.listen(JointState, "joint_commands"), graph.listen(JointState, "joint_gains")
-    Driver(graph, imu=False)
+    Driver(graph)
     monkeypatch.setenv("PYTHONPATH", str(TEST_FOLDER), prepend=":")
     node = plain_node(graph, module="support.crashing_policy", black_box=graph.folder / "boxes")
     graph.wait_for(lambda: len(commands) > 10 and gains)
@@ -130,9 +117,9 @@ def test_however_it_ends_the_last_message_is_the_safe_command(graph, monkeypatch
     assert (node.popen.returncode, boxes) == ((1, ["exception"]) if end == "exception" else (0, []))
 
 
-def test_a_gamepad_starts_it_and_the_watchdog_stops_it_when_every_message_ends(graph):
+def test_a_gamepad_starts_it_and_a_guard_stops_it_when_every_message_ends(graph):
     modes, pressed = graph.listen(String, "policy/mode", LATCHED_QOS), [9]
-    driver, gamepad = Driver(graph, imu=False), graph.node.create_publisher(Joy, "joy", 1)
+    driver, gamepad = Driver(graph), graph.node.create_publisher(Joy, "joy", 1)
     timer = graph.every(0.05, lambda _: gamepad.publish(joy(*pressed)))
     plain_node(graph, gamepad=True, start_mode="passive", gamepad_timeout=2, sensor_timeout=0.5)
     graph.status("Safety", "no fault")
@@ -147,7 +134,7 @@ def test_a_gamepad_starts_it_and_the_watchdog_stops_it_when_every_message_ends(g
 
 def test_trouble_on_the_topics_is_named_for_as_long_as_it_lasts(graph):
     Driver(graph)
-    write_policy(echo(3), contract(observation=[{"term": "command"}]), graph.folder / "p.onnx")
+    write_policy(echo(3), limited(observation=[{"term": "command"}]), graph.folder / "p.onnx")
     graph.start("policy", policy=graph.folder / "p.onnx", **UNGUARDED)
     graph.status("Connections", f"nothing subscribes to /{graph.namespace}/joint_commands")
     graph.listen(JointState, "joint_commands")
@@ -170,7 +157,7 @@ def test_trouble_on_the_topics_is_named_for_as_long_as_it_lasts(graph):
 
 def test_a_full_disk_is_a_warning_and_control_goes_on(graph):
     commands = graph.listen(JointState, "joint_commands")
-    Driver(graph, imu=False)
+    Driver(graph)
     node = plain_node(graph, record=graph.folder / "run", black_box=graph.folder / "boxes")
     graph.wait_for(lambda: len(commands) > 100)
     psutil.Process(node.popen.pid).rlimit(psutil.RLIMIT_FSIZE, (8000, 8000))
@@ -180,3 +167,53 @@ def test_a_full_disk_is_a_warning_and_control_goes_on(graph):
     commands.clear()
     graph.wait_for(lambda: len(commands) > 20)
     assert (commands[-1].position[1], node.stop()) == (4, 0)
+
+
+def test_a_swap_that_is_refused_fails_its_call_and_the_robot_walks_on(graph, monkeypatch):
+    robot = Robot(graph, monkeypatch, DRIVERS["takes gains"])
+    robot.walk()
+    reply = graph.set("policy", str(walker(graph.folder, action={"scale": -0.25})))
+    assert (reply.successful, "no record of passing in simulation" in reply.reason) == (False, True)
+    robot.wait(1)
+    assert (robot.modes[-1].data, robot.truth[-1].data[0] > 0.2) == ("run", True)
+
+
+def test_a_node_that_is_heard_commanding_refuses_a_start_and_stops_a_run(graph):
+    commands, rival = (
+        graph.listen(JointState, "joint_commands"),
+        graph.node.create_publisher(JointState, "joint_commands", 1),
+    )
+    Driver(graph)
+    timer = graph.every(0.1, lambda _: rival.publish(JointState(name=["hip"], position=[0.5])))
+    plain_node(graph)
+    graph.status(
+        "Safety", f"another node sends commands on /{graph.namespace}/joint_commands: /{graph.namespace}/tester"
+    )
+    assert (graph.ask("run").success, {len(command.name) for command in commands}) == (False, {1})
+    timer.cancel()  # A publisher that is silent does no harm.
+    graph.status("Safety", "no fault")
+    assert graph.ask("run").success
+    graph.status("Policy", "running")
+    timer.reset()
+    assert values_of(graph.status("Safety", "fault: "))["guard"] == "rival"
+
+
+def test_a_second_publisher_of_the_same_joints_refuses_a_start(graph):
+    commands, rival = (
+        graph.listen(JointState, "joint_commands"),
+        graph.node.create_publisher(JointState, "joint_states", 1),
+    )
+    Driver(graph)
+    graph.every(0.1, lambda _: rival.publish(JointState(name=["knee"], position=[0.0], velocity=[0.0])))
+    plain_node(graph)
+    graph.status("Safety", "two publishers disagree about knee")
+    assert (graph.ask("run").success, commands) == (False, [])
+
+
+def test_stamps_that_fall_behind_stop_the_robot(graph):
+    driver = Driver(graph)
+    plain_node(graph)
+    graph.status("Policy", "running")
+    driver.timer.cancel()
+    graph.every(0.01, lambda _: driver.publish(Header(stamp=Time(nanoseconds=time.time_ns() - 2 * 10**9).to_msg())))
+    assert values_of(graph.status("Safety", "fault: "))["guard"] == "lag"

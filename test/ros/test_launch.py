@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from support import ROVER
-from support.policies import WHEELS, contract, echo, write_rover_policy
+from support.policies import WHEELS, echo, limited, write_rover_policy
 from support.recordings import messages_of
 from support.slider import Slider
 from thrust_rl_ros import Controller, write_policy
@@ -26,6 +26,7 @@ from nav_msgs.msg import Odometry
 from rcl_interfaces.srv import GetParameters
 from rclpy.parameter import parameter_value_to_python
 from sensor_msgs.msg import JointState
+from std_srvs.srv import Trigger
 
 from support.graph import Driver, seconds_of
 
@@ -48,7 +49,7 @@ def including(name, exit_statuses, **arguments):
 @launch_pytest.fixture
 def policy_launch(graph, exit_statuses):
     path, params = graph.folder / "my policy: #1.onnx", graph.folder / "my robot.yaml"
-    write_policy(echo(3), contract(default_position=0), path)
+    write_policy(echo(3), limited(default_position=0), path)
     params.write_text(
         "\ufeff/**/policy:\r\n  ros__parameters:\r\n    sensor_timeout: 2\r\n    imu_yaw: 1e-3\r\n    dry_run: true\r\n"
     )
@@ -60,6 +61,10 @@ def policy_launch(graph, exit_statuses):
         "joint_commands_topic": "motors",
         "start_mode": "run",
         "guards_off": "frozen, action",
+        "watchdog_timeout": 2,
+        # A parent's own.
+        "use_namespace": "true",
+        "robot_name": "go2",
     }
     return including("policy.launch.py", exit_statuses, namespace=graph.namespace, **arguments)
 
@@ -68,6 +73,7 @@ def policy_launch(graph, exit_statuses):
 def sim_launch(graph, exit_statuses):
     policy = write_rover_policy(graph.folder / "rover.onnx")
     arguments = {"policy": policy, "robot": ROVER, "sensor_rate": 100, "duration": 3, "use_sim_time": "true"}
+    arguments["watchdog_timeout"] = 5
     (graph.folder / "wheels.yaml").write_text(f"/**:\n ros__parameters:\n  velocity_joints: {WHEELS}")
     arguments |= {"start_mode": "run", "record": graph.folder / "my run", "params": graph.folder / "wheels.yaml"}
     return including("sim.launch.py", exit_statuses, namespace=graph.namespace, **arguments)
@@ -124,12 +130,12 @@ def test_the_rover_drives_in_simulated_time_and_both_nodes_end_together(graph, e
     assert exit_statuses == [0, 0]
     assert 1 < odometry[-1].pose.pose.position.x < 1.5
     assert seconds_of(odometry[-1]) < 60
-    assert list(messages_of(graph.folder / "my run")["/velocity_commands"][-1].data) == [0] * 4
+    assert list(messages_of(graph.folder / "my run")["/recorded/velocity_commands"][-1].data) == [0] * 4
 
 
 @pytest.mark.parametrize("section", ["policy", "/**/policy", "/**"])
 def test_without_a_namespace_too_an_argument_beats_the_users_file(graph, section):
-    write_policy(echo(3), contract(), graph.folder / "p.onnx")
+    write_policy(echo(3), limited(), graph.folder / "p.onnx")
     (graph.folder / "my.yaml").write_text(section + ": {ros__parameters: {dry_run: false, sensor_timeout: 2}}")
     arguments = ["policy:=p.onnx", "params:=my.yaml", "dry_run:=true", "sensor_timeout:=0.5"]
     launch = graph.spawn(["ros2", "launch", "--noninteractive", "thrust_rl_ros", "policy.launch.py", *arguments])
@@ -147,6 +153,10 @@ def test_without_a_namespace_too_an_argument_beats_the_users_file(graph, section
         ([], "no policy was given"),
         (["policy:=absent.onnx"], "absent.onnx: no such file"),
         (["policy:=p", "dryrun:=true"], "Did you mean 'dry_run'"),
+        (["policy:=p", "dryRun:=true"], "Did you mean 'dry_run'"),
+        (["policy:=p", "robot:=robot.xml"], "policy.launch.py has no argument 'robot'"),
+        (["policy:=p", "dry_run:=true", "dry_run:=false"], "dry_run is given twice"),
+        (["policy:=p", "params:=stray.yaml"], "stray.yaml: line 2: policy_node: no node has this name"),
         (["policy:=p", "dry_run:=ture"], "dry_run is 'ture'. Give true or false"),
         (["policy:=p", "sensor_timeout:=0,2"], "sensor_timeout is '0,2'. Give a number"),
         (["policy:=p", "use_sim_time:=ture"], "use_sim_time is 'ture'. Give true or false"),
@@ -158,9 +168,37 @@ def test_without_a_namespace_too_an_argument_beats_the_users_file(graph, section
 def test_ros2_launch_fails_with_the_cause_of_a_bad_start(arguments, message, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "other.yaml").write_text("policy_node: {ros__parameters: {dry_run: true}}")
+    (tmp_path / "stray.yaml").write_text(
+        "/**: {ros__parameters: {device: cpu}}\n" + (tmp_path / "other.yaml").read_text()
+    )
     (tmp_path / "wrong.yaml").write_text("policy:\n  ros__parameters:\n    sensor_timeout: 50\n")
     command = ["ros2", "launch", "thrust_rl_ros", "policy.launch.py", *arguments]
     finished = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, timeout=60)
     assert message in finished.stdout
     assert "Traceback" not in finished.stdout
     assert finished.returncode != 0
+
+
+def test_without_arguments_the_shipped_robot_is_simulated_where_no_driver_hears_it(graph):
+    heard = [graph.listen(JointState, topic) for topic in ("/joint_commands", "/legs/commands", "/joint_states")]
+    own = graph.listen(JointState, "/sim/legs/commands")
+    command = [
+        "ros2",
+        "launch",
+        "--noninteractive",
+        "thrust_rl_ros",
+        "sim.launch.py",
+        "joint_commands_topic:=/legs/commands",
+    ]
+    for _ in range(2):  # The second has a new robot, without the fault of the first.
+        launch = graph.spawn([*command, "start_mode:=run", "watchdog_timeout:=5", "use_sim_time:=true"])
+        try:
+            own.clear()
+            graph.wait_for(lambda: len(own) > 20)
+            graph.forget_clients()
+            assert graph.call(Trigger, "/sim/policy/stop").success
+        finally:
+            launch.popen.send_signal(signal.SIGINT)
+            launch.popen.wait(15)
+        graph.spin(0.3)
+        assert (len(own[-1].name), heard) == (12, [[], [], []])

@@ -35,7 +35,7 @@ def io(graph):
     node.destroy_node()
 
 
-def test_a_step_puts_the_watchdog_off_by_no_more_than_its_period(io):
+def test_a_step_puts_the_guards_off_by_no_more_than_their_period(io):
     assert io.watch() <= time.monotonic() + io.supervisor.watch_period
 
 

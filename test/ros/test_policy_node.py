@@ -11,7 +11,7 @@ import numpy as np
 import psutil
 import pytest
 
-from support.policies import JOINTS, contract, echo, linear
+from support.policies import JOINTS, echo, limited, linear
 from thrust_rl_ros import write_policy
 from thrust_rl_ros.utils.files import shipped
 from thrust_rl_ros.utils.yaml_io import read_yaml
@@ -39,7 +39,7 @@ def policy(graph, *terms, width=None, **changes):
     terms = [term if isinstance(term, dict) else {"term": term} for term in ("joint_position", *terms)]
     path = graph.folder / "my policy: #1.onnx"
     model = linear(np.eye(width or 3 * len(terms), 3))
-    write_policy(model, contract(observation=terms, default_position=0, **changes), path)
+    write_policy(model, limited(observation=terms, default_position=0, **changes), path)
     return path
 
 
@@ -50,7 +50,7 @@ def start(graph, **parameters):
 
 def subscriptions(graph):
     topics = graph.node.get_subscriber_names_and_types_by_node("policy", f"/{graph.namespace}")
-    return {topic.removeprefix(f"/{graph.namespace}/") for topic, _ in topics}
+    return {topic.removeprefix(f"/{graph.namespace}/") for topic, _ in topics} - {"joint_commands", "joint_gains"}
 
 
 @pytest.mark.parametrize(("rate", "profile"), [(50, 10), (60, qos_profile_sensor_data), (333, 10), (500, 10)])
@@ -243,15 +243,17 @@ def test_a_lifecycle_manager_can_drive_it(graph):
 
     commands, steps = graph.listen(JointState, "joint_commands"), graph.listen(Float64MultiArray, "policy/step")
     gains = graph.listen(JointState, "joint_gains")
-    Driver(graph, imu=False)
+    Driver(graph)
     node = start(graph, autostart="false", policy="absent.onnx")
     assert graph.call(GetState, "policy/get_state").current_state.label == "unconfigured"
     assert "not configured" in graph.ask("run").message
     assert not change(Transition.TRANSITION_CONFIGURE)
     assert graph.status("Policy", "absent.onnx: no such file").level == DiagnosticStatus.ERROR
     for scale in (1, 2):
-        assert graph.set("policy", str(policy(graph, action={"scale": scale}))).successful
+        assert graph.set("policy", str(policy(graph, action={"scale": scale}, limits={"tilt": 1}))).successful
         assert change(Transition.TRANSITION_CONFIGURE)
+        assert not change(Transition.TRANSITION_CONFIGURE)
+        assert not change(200)
         assert "clean up" in graph.set("dry_run", True).reason
         for _ in range(2):
             graph.status("Policy", "inactive")
@@ -286,6 +288,8 @@ def test_a_fall_back_to_the_cpu_stays_in_diagnostics_and_cuda_is_refused(graph):
         ({"policy": "absent.onnx"}, "absent.onnx: no such file"),
         ({"policy": "no_topic.onnx"}, "term 'extra' has no source"),
         ({"dryrun": True}, "unknown parameter 'dryrun'. Did you mean 'dry_run'"),
+        ({"dryRun": True}, "unknown parameter 'dryRun'. Did you mean 'dry_run'"),
+        ({"fault_folder": "no_topic.onnx/faults"}, "Set fault_folder to a folder that can be written"),
         ({"sensor_timeout": -1}, "parameter: sensor_timeout: Input should be greater than 0"),
         ({"record": "no_topic.onnx"}, "exists, and a recording never overwrites"),
         ({"position_joints": ["hip", "knee"]}, "no controller has joint ankle"),
@@ -294,7 +298,7 @@ def test_a_fall_back_to_the_cpu_stays_in_diagnostics_and_cuda_is_refused(graph):
 )
 def test_a_bad_start_ends_with_status_2_and_one_message(graph, parameters, message):
     observation = [{"term": "extra", "params": {"key": "scan", "size": 3}}]
-    write_policy(echo(3), contract(observation=observation), graph.folder / "no_topic.onnx")
+    write_policy(echo(3), limited(observation=observation), graph.folder / "no_topic.onnx")
     node = graph.start("policy", **{"policy": policy(graph)} | parameters)
     assert node.exit_status() == 2
     assert message in node.log

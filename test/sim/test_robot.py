@@ -227,3 +227,12 @@ def test_no_joint_goes_limp_in_silence(tmp_path):
     assert list(cart.robot.torque_limits) == [30, 0]
     with pytest.raises(InputError, match="joint 'hinge' has no actuator"):
         cart.set_gains(sample(["rail", "hinge"], [1, 0], [1, 1]))
+
+
+def test_included_files_count_towards_the_size_limit(tmp_path):
+    (tmp_path / "robot.XML").write_text('<mujoco><include file="a.xml"/><include file="b.xml"/></mujoco>')
+    for name in ("a.xml", "b.xml"):
+        with (tmp_path / name).open("wb") as stream:
+            stream.truncate(33 * 2**20)
+    with pytest.raises(InputError, match=r"with the files that it includes, it is larger than the limit of 64 MiB"):
+        load_robot(tmp_path / "robot.XML")

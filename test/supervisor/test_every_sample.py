@@ -113,7 +113,7 @@ def test_no_slow_step_falls_between_two_reports(tmp_path):
     [(500, 0.2, True), (50, 0.3, True), (12, 0.3, True), (3, 1, False), (6, 1, False), (200, 0.05, False)],
 )
 def test_chatter_is_told_from_a_stride_at_any_frequency(tmp_path, hertz, size, chatters):
-    rig = running(tmp_path)
+    rig = running(tmp_path, changes={"limits": {"torque": 40}})
     for seconds in (2, 0.04, 0.04):
         rig.run(seconds, rate=1000, position=lambda time: [0, size * math.cos(math.tau * hertz * time), 0])
         assert rig.status("Chatter").message.startswith("the action of joint knee chatters" if chatters else "none")
@@ -121,14 +121,14 @@ def test_chatter_is_told_from_a_stride_at_any_frequency(tmp_path, hertz, size, c
 
 @pytest.mark.parametrize(("seconds", "is_named"), [(0.15, False), (2, True)])
 def test_a_large_error_is_named_only_if_it_outlasts_a_stride(tmp_path, seconds, is_named):
-    rig = running(tmp_path, changes={"action": {"scale": 0}})
+    rig = running(tmp_path, changes={"action": {"scale": 0}, "limits": {"torque": 60}})
     rig.run(2, rate=1000, position=wobble())
     rig.run(seconds, rate=1000, position=[0, 2, 0])
     assert ("joint knee is far from its target" in rig.status("Tracking").message) == is_named
 
 
 def test_a_report_that_a_fault_interrupts_leaves_its_findings_for_the_faults_own(tmp_path):
-    rig = running(tmp_path, changes={"action": {"scale": 0}})
+    rig = running(tmp_path, changes={"action": {"scale": 0}, "limits": {"torque": 60}})
     rig.run(2, rate=1000, position=[0, 2, 0])
     under_way = rig.reporter.statuses()
     next(under_way)

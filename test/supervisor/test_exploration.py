@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from support.policies import contract, linear
+from support.policies import limited, linear
 from support.rigs import Rig, small_policy, wobble
 from thrust_rl_ros import write_policy
 from thrust_rl_ros.utils.errors import InputError
@@ -30,7 +30,7 @@ def test_noise_reaches_the_robot_and_the_last_action_with_its_gaussian_log_densi
 @pytest.mark.parametrize("weights", [np.eye(3), [[0], [0], [7]]], ids=["scores", "index"])
 def test_a_table_gets_random_rows_as_often_as_their_probability_says(tmp_path, weights):
     action = {"joints": ["hip"], "table": [[0], [1], [2]], "offset": 0}
-    write_policy(linear(np.array(weights) * 1.0), contract(default_position=-0.0, action=action), tmp_path / "p")
+    write_policy(linear(np.array(weights) * 1.0), limited(default_position=-0.0, action=action), tmp_path / "p")
     rig, steps = explore(tmp_path / "p", exploration_epsilon=0.3)
     rows = rig.rows("joint_commands")[10:, 0, 0].astype(int)
     assert np.bincount(rows) / len(rows) == pytest.approx([0.1, 0.1, 0.8], abs=0.03)

@@ -5,7 +5,7 @@ import pytest
 from support.rigs import Rig, joy, small_policy, twist, wobble
 from thrust_rl_ros.utils.errors import InputError
 
-RUN, STOP, LIE, STAND, CLEAR, DEADMAN = 0, 1, 2, 3, 6, 9
+RUN, STOP, LIE, STAND, CLEAR, DEADMAN = 0, 1, 2, 3, 4, 9
 
 
 class Player(Rig):

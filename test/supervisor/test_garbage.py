@@ -23,7 +23,7 @@ def no_collector():
 @pytest.mark.usefixtures("no_collector")
 def test_steps_reports_and_the_black_box_leave_no_objects_and_no_cycles(tmp_path, monkeypatch):
     monkeypatch.setattr(recorder_module, "SECONDS_KEPT", 1.0)
-    recorder = Recorder({key: Topic(key, "", "") for key in TOPICS}, [], [], tmp_path)
+    recorder = Recorder({key: Topic(key, "", "") for key in TOPICS}, [], tmp_path)
     rig = RecordedRig(small_policy(tmp_path), recorder)
 
     def blocks_after(seconds):

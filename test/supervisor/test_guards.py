@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from support.policies import JOINTS, contract, echo
+from support.policies import JOINTS, contract, echo, limited
 from support.rigs import Rig, small_policy, wobble
 from thrust_rl_ros import write_policy
 from thrust_rl_ros.contract.limits import JointLimits, torque_of
@@ -43,7 +43,7 @@ def stopped_at(rig):
         ({"joints": False}, 0.1, "stale", "joint_states: no valid message for over 0.1 s"),
         ({"names": ["hip", "ankle"]}, 0.1, "stale", "no message for over 0.1 s has joint knee"),
         ({"position": lambda t: [t / 9, 0.1, t / 9], "velocity": 1}, 0.2, "frozen", "joint knee is frozen"),
-        ({"position": 0.1, "stamp": 7}, 0.2, "frozen", "joint hip, knee, ankle is frozen"),
+        ({"stamp": 7}, 0.11, "lag", "joint_states: its stamps stand still"),
         ({"gyro": [0.01, 0, 0]}, 0.2, "frozen", "imu/data: its values are frozen"),
         ({"position": [0, math.nan, 0]}, 0, "values", "the position of knee is absent or not finite"),
         ({"gyro": [0, 0, math.inf]}, 0, "values", "its angular_velocity is not finite"),
@@ -122,7 +122,7 @@ def test_a_start_is_refused_for_what_would_be_a_fault(tmp_path):
 
 
 def test_a_tilt_limit_brings_the_imu_in_even_if_the_policy_does_not_read_it(tmp_path):
-    write_policy(echo(3), contract(limits={"tilt": 0.5}), tmp_path / "p")
+    write_policy(echo(3), limited(limits={"tilt": 0.5}), tmp_path / "p")
     rig = Rig(tmp_path / "p", start_mode="run")
     rig.run(0.1, imu=False)
     assert "limits.tilt has no source" in rig.status("Safety").message
@@ -136,7 +136,7 @@ def test_unknown_limits_and_guards_that_are_off_are_a_standing_warning_and_tilt_
     rig = running(tmp_path, changes={"limits": {"torque": 8}}, guards_off="[time, frozen]")
     for _ in range(2):
         assert rig.status("Limits").message == (
-            "unknown limits: position, velocity, target_rate, action, tilt. Add them to the policy's contract; "
+            "unknown limits: velocity, target_rate, action, tilt. Add them to the policy's contract; "
             "guards switched off: frozen, time"
         )
     rig.run(0.1, orientation=rotation.from_roll_pitch_yaw(1.01, 0, 0))

@@ -64,7 +64,10 @@ def test_the_cart_passes_unchanged_and_without_a_complaint():
 def test_a_published_walkers_trace_passes_unchanged_and_without_a_complaint(tmp_path, name):
     case, path = Case(name), tmp_path / "policy.onnx"
     trace, names = case.trace, list(case.trace["joint_names"])
-    import_policy(case.folder / "upstream", path, case.robot)
+    torques = dict(zip(case.facts["joint_names"], case.facts["torque_limit"], strict=True))
+    # Without a check, an open command would be kept moderate.
+    changes = [f"limits.torque={torques}", *["command_limits=[-2,2]"] * name.startswith(("mjlab", "rl_sar"))]
+    import_policy(case.folder / "upstream", path, case.robot, changes=changes)
     rig, alone, expected = Rig(path), Controller.load(path, "cpu"), []
     order = [names.index(joint) for joint in rig.names]
     assert np.isfinite(rig.supervisor.switcher.joint_limits.torque).all()
@@ -84,7 +87,7 @@ def test_a_published_walkers_trace_passes_unchanged_and_without_a_complaint(tmp_
             expected.append([targets.position, targets.velocity, targets.effort])
         if count % 50 == 1:
             complaints = {key: status.message for key, status in rig.statuses().items() if status.level}
-            assert (list(complaints), complaints["Limits"][:14]) == (["Limits"], "unknown limits")
+            assert (list(complaints), "unknown limits" in complaints["Limits"]) == (["Limits"], True)
     assert rig.rows("joint_commands")[6:].tolist() == np.array(expected)[6:].tolist()
     np.testing.assert_allclose(rig.rows("joint_commands")[6:, 0], trace["target_pos"][6:, order], atol=1e-4)
 
@@ -106,7 +109,12 @@ def test_a_swapped_thigh_and_calf_are_named_before_anything_moves(keyframe):
 
 def test_an_upside_down_imu_is_named_before_anything_moves():
     rig = SimRig(start_mode="run")
-    rig.alter = lambda readings: readings.update(orientation=rotation.multiply(readings["orientation"], (1, 0, 0, 0)))
+
+    def turn_over(readings):
+        readings["orientation"] = rotation.multiply(readings["orientation"], (1, 0, 0, 0))
+        readings["acceleration"] = readings["acceleration"] * [1, -1, -1]
+
+    rig.alter = turn_over
     rig.run(0.1)
     complaints = rig.complaints()
     assert complaints["Observation"] == "term 'projected_gravity' is far outside its training range at z"
@@ -126,8 +134,8 @@ def test_a_gyro_in_degrees_is_named_on_standing_up_or_walking(noise):
     ("factors", "message"),
     [
         ([1, 1, 1], "no disagreement"),
-        ([1, -1, 1], "most about y"),
-        ([1, 1, 0], "most about z"),
+        ([1, -1, 1], "about y."),
+        ([1, 1, 0], "about z."),
         ([57.3] * 3, "degrees"),
     ],
 )
@@ -153,7 +161,7 @@ def test_a_motor_without_power_is_named():
     ("hertz", "size", "chatters"), [(25, 0.2, True), (12, 0.3, True), (3, 1, False), (25, 0.05, False)]
 )
 def test_chatter_is_a_large_and_fast_swing_of_the_action(tmp_path, hertz, size, chatters):
-    rig = Rig(small_policy(tmp_path), start_mode="run", guards_off="frozen")
+    rig = Rig(small_policy(tmp_path, limits={"torque": 40}), start_mode="run", guards_off="frozen")
     rig.run(2, position=lambda time: [0, size * math.cos(math.tau * hertz * (time - 1.004)), 0])
     assert rig.status("Chatter").message.startswith("the action of joint knee chatters" if chatters else "none")
 
@@ -174,3 +182,10 @@ print(sorted(rig.complaints()), set(sys.modules) - before)
         [sys.executable, "-c", script], cwd=TEST_FOLDER, capture_output=True, text=True, timeout=60
     )
     assert finished.stdout == "['Gyro', 'Observation', 'Safety'] set()\n", finished.stderr
+
+
+@pytest.mark.parametrize(("torque", "chatters"), [(24, True), (240, False)])
+def test_the_same_buzz_harms_a_small_motor_and_not_a_large_one(tmp_path, torque, chatters):
+    rig = Rig(small_policy(tmp_path, kp=25, limits={"torque": torque}), start_mode="run", guards_off="frozen")
+    rig.run(2, position=lambda time: [0, 0.06 * math.cos(math.tau * 25 * (time - 1.004)), 0])
+    assert ("chatters" in rig.status("Chatter").message) == chatters

@@ -5,7 +5,7 @@ import time
 import numpy as np
 import pytest
 
-from support.policies import JOINTS, contract, echo
+from support.policies import JOINTS, echo, limited
 from support.rigs import WALK, Rig, SimRig, small_policy, wobble
 from thrust_rl_ros import write_policy
 from thrust_rl_ros.inference.policy_runner import PolicyRunner
@@ -20,21 +20,21 @@ def swap(rig, path, run):
     switcher.begin_swap(path)
     with pytest.raises(InputError, match="still under way"):
         switcher.begin_swap(path)
-    while not switcher.poll_swap(is_running=rig.mode == "run"):
+    while not switcher.poll_swap(rig.supervisor.is_moving, rig.supervisor.is_running):
         run() if switcher.incoming else time.sleep(0.001)
     return switcher.swap_status()
 
 
 @pytest.fixture
 def rig(tmp_path, device):
-    rig = Rig(small_policy(tmp_path), start_mode="run", device=device)
+    rig = Rig(small_policy(tmp_path), start_mode="run", device=device, guards_off="evidence")
     rig.run(0.3, position=POSITION)
     rig.sent.clear()
     return rig
 
 
 def test_both_policies_run_while_targets_and_gains_blend_whatever_the_order_of_their_joints(rig, tmp_path):
-    fields = contract(
+    fields = limited(
         joint_names=["knee", "ankle", "hip"], default_position=0, kp=[1, 2, 3], action={"scale": [2, 3, 4]}
     )
     write_policy(echo(3), fields, tmp_path / "new.onnx")
@@ -99,7 +99,7 @@ def test_a_stop_of_the_node_ends_a_swap_and_a_slow_policy_never_gets_to_one(rig,
 
 def test_inputs_serve_every_slot_and_a_slot_starts_afresh_each_time_it_is_switched_to(tmp_path):
     plain = tmp_path / "plain.onnx"
-    write_policy(echo(3), contract(default_position=0), plain)
+    write_policy(echo(3), limited(default_position=0), plain)
     other = small_policy(tmp_path, action={"scale": 2})
     assert list(Rig(plain).inputs) == ["joint_states"]
     rig = Rig(plain, other_policies={"other": other}, start_mode="run")

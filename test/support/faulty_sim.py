@@ -36,7 +36,7 @@ class FaultySim(sim.SimNode):
         self._encode_joints, self._sound_imu, self._encode_imu = self.joints, self._encode_imu, self.imu
         self._imu = Filter(self._imu, lambda: self.fault != "IMU stops")
         self.create_subscription(String, "fault", self.on_fault, LATCHED_QOS)
-        # What the robot really does: its height, its fastest joint, and the largest torque.
+        # What the robot really does: its height, its fastest joint, the largest torque, and its joints' positions.
         self._truth = self.create_publisher(Float64MultiArray, "truth", NEWEST_QOS)
         self._ticks, self._answered_tick, self._ticked_at = 0, math.inf, time.monotonic()
         # Torque answers every sample, and targets every 20 ms.
@@ -94,8 +94,8 @@ class FaultySim(sim.SimNode):
         return self._sound_imu(stamp, orientation, gyro, acceleration)
 
     def tell_truth(self):
-        _, velocity, torque = self.robot.read_joints()
-        truth = [self.robot.data.qpos[2], np.abs(velocity).max(), np.abs(torque).max()]
+        position, velocity, torque = self.robot.read_joints()
+        truth = [self.robot.data.qpos[2], np.abs(velocity).max(), np.abs(torque).max(), *position]
         self._truth.publish(Float64MultiArray(data=[float(value) for value in truth]))
 
 

@@ -24,7 +24,8 @@ from thrust_rl_ros.ros.parameter_file import node_arguments
 _NUMBERS = itertools.count()
 _LONGEST_WAIT = 90  # Seconds, which allow for a busy machine.
 # For Driver, whose readings are no robot's, in a test process that may stall.
-UNGUARDED = {"start_mode": "run", "guards_off": "frozen, action, tilt", "blend_seconds": 0.001, "sensor_timeout": 1}
+UNGUARDED = {"start_mode": "run", "guards_off": "frozen, action, tilt, imu, evidence", "blend_seconds": 0.001}
+UNGUARDED |= {"sensor_timeout": 1, "watchdog_timeout": 2}
 
 
 class Process:
@@ -61,8 +62,12 @@ class Graph:
     def start(self, node, module="thrust_rl_ros.ros.main", **parameters):
         parameters = {name: str(value) if hasattr(value, "parent") else value for name, value in parameters.items()}
         command = [sys.executable, "-m", module, node, *node_arguments(node, parameters)]
-        self._clients.clear()
+        self.forget_clients()
         return self.spawn([*command, "-r", f"__ns:=/{self.namespace}"])
+
+    def forget_clients(self):
+        """A new node's services must be discovered anew."""
+        self._clients.clear()
 
     def spawn(self, command):
         self._processes.append(Process([str(part) for part in command], self.folder / f"{len(self._processes)}.log"))

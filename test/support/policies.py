@@ -7,10 +7,12 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from thrust_rl_ros import Controller, RobotState, write_policy
-from thrust_rl_ros.contract.policy_file import METADATA_KEY, metadata_of
+from thrust_rl_ros.contract.evidence import Evidence
+from thrust_rl_ros.contract.policy_file import METADATA_KEY, metadata_of, read_policy, with_evidence
 
 JOINTS = ["hip", "knee", "ankle"]
 DEFAULT = [0.1, 0.2, -0.3]
+ARM_JOINTS = ["pan", "shoulder", "elbow"]
 WHEELS = ["front_left", "front_right", "rear_left", "rear_right"]
 
 
@@ -56,6 +58,12 @@ def contract(**changes):
     return base | {"observation": [{"term": "joint_position"}]} | changes
 
 
+def limited(**changes):
+    """A contract that may move a robot. Its own limits are too wide to matter."""
+    limits = {"position": [None, None], "torque": 5e4} | changes.get("limits", {})
+    return contract(**{"command_limits": [-9, 9]} | changes | {"limits": limits})
+
+
 def remembering():
     """Returns a network and a contract with every kind of state: history, recurrence, action, a term's, targets."""
     weights = {"w": np.random.default_rng(0).normal(0, 0.2, (17, 3)).astype(np.float32)}
@@ -73,7 +81,7 @@ def remembering():
     ]
     action = {"mode": ["position", "incremental_position", "position"], "scale": 0.01, "clip": [-0.5, 0.5]}
     recurrent = {"recurrent": [{"input": "h_in", "output": "h_out"}]}
-    return model, contract(observation=terms, action=action, network=recurrent)
+    return model, limited(observation=terms, action=action, network=recurrent)
 
 
 def controller(folder, model, device="cpu", **changes):
@@ -105,5 +113,24 @@ def write_rover_policy(path, **changes):
     weights[0] = 1 / 0.1
     terms = ("command", "projected_gravity", "angular_velocity", "linear_velocity", "joint_velocity")
     rover = {"joint_names": WHEELS[::-1], "default_position": 0, "kp": 0, "kd": 2, "action": {"mode": "velocity"}}
-    write_policy(linear(weights), contract(**rover | {"observation": [{"term": t} for t in terms]} | changes), path)
+    write_policy(linear(weights), limited(**rover | {"observation": [{"term": t} for t in terms]} | changes), path)
+    return path
+
+
+def with_record(path, robot, **found):
+    """Gives a policy file what `import --robot` does and, in `found`, what a check would."""
+    from thrust_rl_ros.sim.model import load_robot
+    from thrust_rl_ros.sim.robot_facts import untried_record
+
+    record = untried_record(load_robot(robot), read_policy(path).spec).model_copy(update=found)
+    path.write_bytes(with_evidence(path.read_bytes(), Evidence(simulation=record)))
+    return path
+
+
+def write_arm_policy(path, **changes):
+    """Swings the shoulder and the elbow of test/data/arm.xml by 0.4 rad, once in 3 s."""
+    arm = {"joint_names": ARM_JOINTS, "default_position": [0, -0.3, 0.5], "kp": 800, "kd": 40}
+    arm |= {"observation": [{"term": "gait_phase", "params": {"period": 3}}], "action": {"scale": 0.4}}
+    arm["limits"] = {"position": [-3.1, 3.1], "torque": [330, 330, 150]}
+    write_policy(linear([[0, 1, -1], [0, 0, 0]]), contract(**arm | changes), path)
     return path

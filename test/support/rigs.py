@@ -5,9 +5,10 @@ from collections import defaultdict
 
 import numpy as np
 
-from support import MODELS
-from support.policies import contract, linear
+from support import MODELS, TEST_FOLDER
+from support.policies import ARM_JOINTS, limited, linear
 from thrust_rl_ros import write_policy
+from thrust_rl_ros.contract.policy_file import read_policy
 from thrust_rl_ros.drivers.registry import make_driver
 from thrust_rl_ros.inference.loading import load_policy
 from thrust_rl_ros.messages.cdr import Reader, Template
@@ -19,6 +20,7 @@ from thrust_rl_ros.supervisor.supervisor import MAIN_POLICY, Clocks, Supervisor
 from thrust_rl_ros.utils.validation import validate
 
 WALK, QUADRUPED = MODELS / "quadruped_walk.onnx", MODELS / "quadruped.xml"
+ARM = TEST_FOLDER / "data" / "arm.xml"
 LEGS = [
     f"{end}_{side}_{part}"
     for end in ("front", "rear")
@@ -32,6 +34,18 @@ DRIVERS = {
     "position controller": ({"position_joints": LEGS[::-1]}, {"driver_kp": 25.0, "driver_kd": 0.6}),
     "effort controller": ({"effort_joints": LEGS[::-1]}, {}),
 }
+ARM_DRIVERS = {
+    "takes gains": ({}, {}),
+    "position controller": ({"position_joints": ARM_JOINTS}, {"driver_kp": 800.0, "driver_kd": 40.0}),
+    "effort controller": ({"effort_joints": ARM_JOINTS}, {}),
+}
+
+
+def walker(folder, model=None, name="walker.onnx", **changes):
+    """The shipped walk under another contract, and without its record."""
+    shipped = read_policy(WALK)
+    write_policy(model or shipped.network, shipped.spec.model_dump() | changes, folder / name)
+    return folder / name
 
 
 def small_policy(folder, *more_terms, first_term=None, name="p.onnx", **changes):
@@ -41,7 +55,7 @@ def small_policy(folder, *more_terms, first_term=None, name="p.onnx", **changes)
     """
     terms = ("angular_velocity", "projected_gravity", "command", *more_terms)
     observation = [first_term or {"term": "joint_position"}, *({"term": term} for term in terms)]
-    fields = contract(observation=observation, default_position=0) | changes
+    fields = limited(**{"observation": observation, "default_position": 0} | changes)
     write_policy(linear(np.eye(3 * len(observation), 3)), fields, folder / name)
     return folder / name
 
@@ -163,10 +177,13 @@ class SimRig(Rig):
         from thrust_rl_ros.sim.emulated_driver import EmulatedDriver
         from thrust_rl_ros.sim.model import load_robot
         from thrust_rl_ros.sim.robot import SimulatedRobot
+        from thrust_rl_ros.sim.stance import starting_state
 
         self._motors = None
         super().__init__(policy, **driver[0] | settings)
-        self.robot = SimulatedRobot(load_robot(model), keyframe, delay, noise)
+        model = load_robot(model)
+        start = starting_state(model, keyframe, self.supervisor.switcher.active.spec)
+        self.robot = SimulatedRobot(model, delay=delay, noise=noise, start=start)
         gains = (driver[1].get("driver_kp", 0), driver[1].get("driver_kd", 0))
         self._motors = EmulatedDriver(self.robot, make_driver(self.parameters), gains, "ignore_gains" in driver[1])
         self._encoders = JointStateEncoder(self.robot.robot.joint_names), ImuEncoder("imu"), OdometryEncoder("", "")
@@ -189,11 +206,12 @@ class SimRig(Rig):
                 body = self.robot.read_body()
                 self.heights.append(body.position[2])
                 readings |= {"orientation": body.orientation, "gyro": body.angular_velocity}
+                readings["acceleration"] = body.linear_acceleration
             self.alter(readings)
             if count % 25 == 0:
                 self.give("cmd_vel", twist(*command))
             if "gyro" in readings:
-                self.give("imu/data", imu(stamp, readings["orientation"], readings["gyro"], body.linear_acceleration))
+                self.give("imu/data", imu(stamp, readings["orientation"], readings["gyro"], readings["acceleration"]))
                 self.give("odom", odometry(stamp, body.position, body.orientation, body.linear_velocity, 0))
             self.give("joint_states", joints(stamp, readings["position"], readings["velocity"], readings["effort"]))
 

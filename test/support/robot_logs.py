@@ -7,7 +7,6 @@ from support.rigs import Rig, twist
 from thrust_rl_ros.bags.align.alignment import align
 from thrust_rl_ros.bags.align.recording import Recording
 from thrust_rl_ros.bags.settings import BagSettings
-from thrust_rl_ros.bags.write.recorder import recorded_name
 from thrust_rl_ros.bags.write.writer import McapWriter, Topic
 from thrust_rl_ros.contract.observation import ObservationTables
 from thrust_rl_ros.contract.spec import PolicySpec
@@ -126,11 +125,15 @@ class LoggedRig(Rig):
 
     def on_sent(self, topic, data):
         super().on_sent(topic, data)
-        self.log.add(recorded_name(topic), self.time, data)
+        self._note(topic, data)
 
     def give(self, topic, data):
-        self.log.add(recorded_name(topic), self.time, data)
+        self._note(topic, data)
         super().give(topic, data)
+
+    def _note(self, topic, data):
+        """Under the topic's live name, as `ros2 bag record` has it."""
+        self.log.add("/" + topic.replace("~", "policy"), self.time, data)
 
     def sway(self, seconds, **fields):
         moving = {

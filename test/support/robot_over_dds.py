@@ -17,7 +17,7 @@ from thrust_rl_ros.ros.topics import LATCHED_QOS
 class Robot:
     """The two nodes, in simulated time."""
 
-    def __init__(self, graph, monkeypatch, driver, policy=WALK, model=QUADRUPED, **settings):
+    def __init__(self, graph, monkeypatch, driver, policy=WALK, model=QUADRUPED, **changes):
         monkeypatch.setenv("PYTHONPATH", str(TEST_FOLDER), prepend=":")
         self.graph, (shared, own) = graph, driver
         self._files = self._files_to_swap_to()
@@ -28,9 +28,14 @@ class Robot:
         graph.every(0.1, lambda _: commander.publish(Twist(linear=Vector3(x=0.5))))
         timing = {"publish_clock": True, "sensor_rate": 500 if "effort_joints" in shared else 250}
         self.sim = graph.start("sim", "support.faulty_sim", robot=model, **shared | own | timing)
-        settings = {"device": "cpu", "use_sim_time": True, "black_box": graph.folder / "boxes"} | shared | settings
-        self.node = graph.start("policy", policy=policy, clock_timeout=5, **settings)
-        graph.status("Safety", "no fault")
+        settings = {"device": "cpu", "use_sim_time": True, "black_box": graph.folder / "boxes"}
+        settings |= {"watchdog_timeout": 5} | shared | changes
+        self.settings = settings | {"policy": policy, "clock_timeout": 5}
+        self.start_node()
+
+    def start_node(self, safety="no fault"):
+        self.node = self.graph.start("policy", **self.settings)
+        self.graph.status("Safety", safety)
 
     def cause(self, fault):
         self._faults.publish(String(data=fault))
@@ -53,13 +58,14 @@ class Robot:
         """No joint is driven on or fights another, for half a second."""
         self.truth.clear()
         self.graph.wait_for(lambda: len(self.truth) > 10 and max(each.data[1] for each in self.truth[-10:]) < 1.5, 20)
-        return self.truth[-1].data
+        return self.truth[-1].data[:3]
 
     def swap(self):
         """Swaps the walking quadruped to the next file. Three in eight are bad."""
         (path, is_good), graph, before = next(self._files), self.graph, self._policy_parameter()
         graph.forget_reports()
-        assert graph.set("policy", str(path)).successful
+        reply = graph.set("policy", str(path))
+        assert reply.successful is is_good, reply.reason
         graph.status("Swap", f"swapped to {path}" if is_good else f"kept the old policy: {path}", fresh=False)
         assert self._policy_parameter() == (str(path) if is_good else before)
 

@@ -2,6 +2,7 @@
 
 import torch
 
+from support.training import last_of_each
 from thrust_rl_ros import Controller, RobotState
 from thrust_rl_ros.learn.distributed import join_process_group
 from thrust_rl_ros.learn.envs.factory import make_env_factory
@@ -47,7 +48,7 @@ class Slider:
         self.recipe_file.write_text(_RECIPE)
 
     def recipe(self, *overrides):
-        return load_recipe(self.recipe_file, overrides)
+        return load_recipe(self.recipe_file, last_of_each(overrides))
 
     def policy(self, name, outputs, *overrides):
         """Writes one that gives about these outputs, whatever it sees."""

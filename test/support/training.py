@@ -21,8 +21,15 @@ SHORT = {
 LONGEST_EPISODE = Metric("longest", Stream.EPISODE_END, lambda event: event["length"], "For the entry point test.")
 
 
+def last_of_each(overrides):
+    """Lets a test's override take the place of a helper's."""
+    keys = [override.partition("=")[0] for override in overrides]
+    is_undone = [any(f"{key}.".startswith(f"{later}.") for later in keys[at + 1 :]) for at, key in enumerate(keys)]
+    return [override for override, undone in zip(overrides, is_undone, strict=True) if not undone]
+
+
 def short(name, *overrides):
-    return load_recipe(name, [*SHORT[name], *overrides])
+    return load_recipe(name, last_of_each([*SHORT[name], *overrides]))
 
 
 def on_toy(algorithm, name, *overrides):
@@ -42,6 +49,11 @@ def run_trainer(recipe, folder, stop_at=None, metrics=()):
 
         trainer.train(on_update)
     return trainer
+
+
+def new_policy_of(trainer):
+    """What the run has learnt, whether or not that beat its start."""
+    return trainer.folder.candidate if trainer.run.progress.is_no_better else trainer.folder.policy
 
 
 def tensors_in(state, path=""):

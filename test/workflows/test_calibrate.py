@@ -143,7 +143,7 @@ def test_a_model_that_is_right_already_fails_the_check(balancing, folder, tmp_pa
 
 
 def test_gains_that_were_not_recorded_come_from_an_option_or_a_policy(drive, folder, tmp_path, capfd):
-    bag = rewritten(drive, tmp_path / "drive.mcap", ["/joint_gains"])
+    bag = rewritten(drive, tmp_path / "drive.mcap", ["/recorded/joint_gains"])
     arguments = ["calibrate", str(bag), "--robot", str(ROVER), "-o", str(tmp_path / "out.xml"), "--json"]
     assert main(arguments) == 2
     assert "no gains (kp and kd) for front_right, " in capfd.readouterr().err
@@ -221,12 +221,18 @@ def joints_as(position, velocity):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda topic, count, data: None if topic == "/joint_commands" else data, "no joint commands.*/joint_states"),
+        (
+            lambda topic, count, data: None if topic == "/recorded/joint_commands" else data,
+            "no joint commands.*/joint_states",
+        ),
         (lambda topic, count, data: data if count < 100 else None, "needs 12 clips.*Record for longer"),
         (lambda topic, count, data: data if count < 1 else None, "needs 12 clips"),
         (lambda topic, count, data: None if topic == "/joint_states" and count % 15 else data, "come at 13.3 Hz"),
         (lambda topic, count, data: None if topic == "/joint_states" and count % 50 < 10 else data, "span a gap"),
-        (lambda topic, count, data: None if topic == "/joint_commands" and count > 50 else data, "lack commands"),
+        (
+            lambda topic, count, data: None if topic == "/recorded/joint_commands" and count > 50 else data,
+            "lack commands",
+        ),
         (joints_as(0.1, 0), "show no motion.*Record the robot while it moves"),
         (joints_as(0.1, np.nan), "joint_velocity is never complete"),
     ],
@@ -253,3 +259,15 @@ def test_other_bad_input_gets_one_message(balancing, drive, tmp_path):
     ]:
         with pytest.raises(InputError, match=message):
             calibrate(bag, robot, tmp_path / "out.xml", **options)
+
+
+def test_only_the_same_commands_unedited_output_is_replaced(balancing, tmp_path):
+    out, other_robot = tmp_path / "fitted.XML", shutil.copy(CART, tmp_path / "other.xml")
+    for _ in range(2):
+        calibrate(balancing, CART, out, clips=12)
+    fitted = out.read_bytes()
+    for robot, there in ((other_robot, fitted), (CART, fitted.replace(b"<mujoco", b"<mujoco ")), (CART, b"<mujoco/>")):
+        out.write_bytes(there)
+        with pytest.raises(InputError, match="is not this command's earlier output"):
+            calibrate(balancing, robot, out, clips=12)
+        assert out.read_bytes() == there

@@ -3,11 +3,14 @@
 import json
 import os
 import shutil
+from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
 from onnx import helper, numpy_helper
+
+from support.rigs import walker
 
 pytest.importorskip("mujoco")
 
@@ -36,10 +39,15 @@ def no_plot(monkeypatch):
     monkeypatch.setattr("thrust_rl_ros.workflows.check.run.draw", lambda *_: b"")
 
 
+def own_copy(argument):
+    """A check writes its record into the policy's file."""
+    return Path(shutil.copy(WALK, ".")) if argument == WALK else argument
+
+
 @pytest.fixture
 def quick(no_plot):
     def quick(policy, robot=QUADRUPED, **options):
-        return check(policy, robot, **{"seconds": 2, "sweeps": False} | options)
+        return check(own_copy(policy), robot, **{"seconds": 2, "sweeps": False} | options)
 
     return quick
 
@@ -47,15 +55,9 @@ def quick(no_plot):
 @pytest.fixture
 def run(capfd):
     def run(*arguments):
-        return main(["check", *map(str, arguments)]), *capfd.readouterr()
+        return main(["check", *(str(own_copy(each)) for each in arguments)]), *capfd.readouterr()
 
     return run
-
-
-def walker(folder, model=None, **changes):
-    shipped = read_policy(WALK)
-    write_policy(model or shipped.network, shipped.spec.model_dump() | changes, folder / "walker.onnx")
-    return folder / "walker.onnx"
 
 
 def walker_with_memory(folder, is_carried):
@@ -109,7 +111,7 @@ def test_the_shipped_quadruped_passes_at_every_command(run, tmp_path):
     for each in result["runs"]:
         assert each["achieved"] == pytest.approx(each["command"], abs=0.06)
     assert (tmp_path / result["plot"]).read_bytes().startswith(b"\x89PNG")
-    assert os.listdir() == ["quadruped_walk_check.png"]
+    assert sorted(os.listdir()) == ["quadruped_walk.onnx", "quadruped_walk_check.png"]
 
 
 def test_joints_in_the_wrong_order_fail_with_status_1_and_no_sweeps(run, tmp_path):
@@ -141,7 +143,7 @@ def test_a_fall_that_the_opposite_history_cures_is_put_down_to_it(quick, tmp_pat
 
 def test_a_recurrent_state_that_is_not_carried_fails(quick, tmp_path):
     assert quick(walker_with_memory(tmp_path, is_carried=True), commands=FORWARD).passed
-    result = quick(walker_with_memory(tmp_path, is_carried=False), commands=FORWARD)
+    result = quick(walker_with_memory(tmp_path, is_carried=False))
     assert not result.passed
     assert any(cause.startswith("Recurrent state: none is carried") for cause in result.likely_causes)
 
@@ -188,11 +190,11 @@ def test_a_policy_without_a_command_fails_if_the_robot_ends_on_its_belly(quick, 
     assert "collapsed" in result.verdict
 
 
-def test_a_tilt_within_the_policys_own_limit_is_no_fall(quick, tmp_path):
+def test_only_a_policy_that_works_from_the_ground_starts_there(quick, tmp_path):
     on_its_side = edited(
         ROVER, tmp_path, '<body name="chassis" pos="0 0 0.1">', '<body name="chassis" pos="0 0 0.32" euler="90 0 0">'
     )
-    for tilt, outcome in ((2.0, "ok"), (1.5, "no_start")):
+    for tilt, outcome in ((3.0, "ok"), (2.0, "no_start")):
         policy = rover(tmp_path, limits={"tilt": tilt})
         assert quick(policy, on_its_side, commands=[(0, 0, 0)]).runs[0].outcome == outcome
 
@@ -202,7 +204,7 @@ def test_a_fault_fails_with_its_reason_and_each_warning_is_given_once(quick, tmp
     assert [each.outcome for each in result.runs] == ["ok", "fault", "fault"]
     assert "the supervisor stopped it at 0.0 s: the action of joint rear_right ran away" in result.verdict
     warnings = quick(rover(tmp_path, limits={"torque": 1}), ROVER).warnings
-    assert [sum(part in each for each in warnings) for part in ("unknown limits", "met its torque limit")] == [1, 1]
+    assert sum("met its torque limit" in each for each in warnings) == 1
 
 
 def test_a_start_outside_the_limits_fails_with_its_reason(quick, tmp_path):
@@ -261,7 +263,7 @@ def plot_over_policy(folder):
 BAD_INPUT = {
     "has no joints": no_joints,
     "signal 'heights', which the simulator does not have": height_scan,
-    "would replace a file that is read": plot_over_policy,
+    "is no earlier plot of `check`": plot_over_policy,
     "no joint 'front_left_hip'": lambda folder: (WALK, "--robot", ROVER),
     "no IMU": lambda folder: (rover(folder), "--robot", edited(ROVER, folder, "<freejoint/>", "")),
     "no actuator": lambda folder: (rover(folder), "--robot", edited(ROVER, folder, '<motor joint="rear_left"/>', "")),

@@ -10,14 +10,14 @@ import numpy as np
 import pytest
 from rosbags.typesys import Stores, get_typestore
 
-from support.policies import ACCUMULATOR_PORTS, JOINTS, accumulator, contract, echo, linear, remembering
+from support.policies import ACCUMULATOR_PORTS, JOINTS, accumulator, echo, limited, linear, remembering
 from support.recordings import rewritten
 from support.rigs import RecordedRig, small_policy, wobble
 from thrust_rl_ros import write_policy
 from thrust_rl_ros.bags.settings import BagSettings
 from thrust_rl_ros.bags.write import recorder as recorder_module
-from thrust_rl_ros.bags.write.recorder import Recorder, recorded_name
-from thrust_rl_ros.bags.write.writer import Topic
+from thrust_rl_ros.bags.write.recorder import Recorder
+from thrust_rl_ros.bags.write.writer import Topic, recorded_name
 from thrust_rl_ros.cli.main import main
 from thrust_rl_ros.messages.encode import JointStateEncoder
 from thrust_rl_ros.utils.errors import InputError
@@ -33,9 +33,9 @@ BLENDED = 5  # The first steps of a run, whose commands are not the policy's alo
 STACKED = [{"term": "joint_position", "history_length": 3}, {"term": "last_action"}]
 TABLE = {"table": [[0, 0, 0], [0.1, 0, 0], [0, 0.1, 0]]}
 POLICIES = {
-    "stacked": lambda: (linear(np.random.default_rng(0).normal(0, 0.2, (12, 3))), contract(observation=STACKED)),
-    "recurrent": lambda: (accumulator(), contract(network=ACCUMULATOR_PORTS, action={"scale": 0.001})),
-    "discrete": lambda: (linear(np.eye(12, 3) - np.eye(12, 3, -9)), contract(observation=STACKED, action=TABLE)),
+    "stacked": lambda: (linear(np.random.default_rng(0).normal(0, 0.2, (12, 3))), limited(observation=STACKED)),
+    "recurrent": lambda: (accumulator(), limited(network=ACCUMULATOR_PORTS, action={"scale": 0.001})),
+    "discrete": lambda: (linear(np.eye(12, 3) - np.eye(12, 3, -9)), limited(observation=STACKED, action=TABLE)),
     "remembering": remembering,
 }
 
@@ -45,7 +45,7 @@ class Robot(RecordedRig):
 
     def __init__(self, policy, bag, **settings):
         self.bag = bag
-        recorder = Recorder(TOPICS, ["joint_states", "imu/data"], ["joint_gains", "~/mode"], bag.parent, bag)
+        recorder = Recorder(TOPICS, ["joint_states", "imu/data"], bag.parent, bag)
         super().__init__(policy, recorder, **settings)
         if exploration := self.supervisor.switcher.active.exploration:
             exploration.generator = np.random.default_rng(0)
@@ -112,7 +112,7 @@ def test_a_whole_run_and_a_black_box_from_mid_run_give_their_actions(tmp_path, m
 def test_the_memory_of_a_users_term_comes_from_the_state_record(tmp_path, monkeypatch):
     monkeypatch.setattr(recorder_module, "SECONDS_KEPT", 1.0)
     counter = [{"term": "careless", "params": {"mistake": "none"}}]
-    write_policy(linear([[0.001] * 3]), contract(observation=counter), policy := tmp_path / "policy.onnx")
+    write_policy(linear([[0.001] * 3]), limited(observation=counter), policy := tmp_path / "policy.onnx")
     robot = Robot(policy, tmp_path / "run.mcap").walk(4.5)
     box = robot.recorder.save()
     robot.finish()
@@ -142,7 +142,7 @@ def test_an_altered_reading_is_the_first_difference_and_its_term_the_cause(tmp_p
 
 def test_a_wrong_imu_mounting_is_named_and_the_right_one_replays(tmp_path, run):
     terms = [{"term": "angular_velocity"}]
-    write_policy(echo(3), contract(observation=terms), policy := tmp_path / "policy.onnx")
+    write_policy(echo(3), limited(observation=terms), policy := tmp_path / "policy.onnx")
     bag = Robot(policy, tmp_path / "run.mcap", imu_yaw=np.pi / 2).walk(1, gyro=wobble((0.2, 0, 0))).finish()
     status, text, _ = run(bag, policy)
     assert (status, "The first is step 0 of run 1" in text, "term angular_velocity" in text) == (1, True, True)
@@ -151,11 +151,11 @@ def test_a_wrong_imu_mounting_is_named_and_the_right_one_replays(tmp_path, run):
 
 
 def test_another_policy_is_run_on_the_recorded_steps_and_its_network_or_term_is_blamed(tmp_path):
-    write_policy(echo(3), contract(), policy := tmp_path / "policy.onnx")
+    write_policy(echo(3), limited(), policy := tmp_path / "policy.onnx")
     bag = Robot(policy, tmp_path / "run.mcap", exploration_std=0.1).walk(1).finish()
 
     def first_difference(network, **changes):
-        write_policy(network, contract(**changes), tmp_path / "other.onnx")
+        write_policy(network, limited(**changes), tmp_path / "other.onnx")
         result = on_cpu(bag, tmp_path / "other.onnx")
         assert (result.source, result.compared) == (ActionSource.OTHER_RECORDS, result.steps)
         return result.first_difference
@@ -176,8 +176,8 @@ def test_another_policy_is_run_on_the_recorded_steps_and_its_network_or_term_is_
 
 
 def test_a_policy_with_another_action_scale_is_compared_by_its_commands(tmp_path):
-    write_policy(echo(3), contract(), policy := tmp_path / "policy.onnx")
-    write_policy(linear(2 * np.eye(3)), contract(action={"scale": 0.5}), alike := tmp_path / "alike.onnx")
+    write_policy(echo(3), limited(), policy := tmp_path / "policy.onnx")
+    write_policy(linear(2 * np.eye(3)), limited(action={"scale": 0.5}), alike := tmp_path / "alike.onnx")
     result = on_cpu(Robot(policy, tmp_path / "run.mcap").walk(1).finish(), alike)
     # The blend starts from the measured position, which is what this policy asks for.
     assert (result.source, result.compared, result.differing) == (ActionSource.COMMANDS, 50, BLENDED - 1)
@@ -192,7 +192,7 @@ def test_commands_alone_are_reproduced_by_the_policy_that_sent_them_and_by_no_ot
     bag = rewritten(bag, tmp_path / "commands.mcap", ["/policy/step", "/policy/mode", "/diagnostics"], lost)
     result = on_cpu(bag, policy)
     assert (result.source, result.differing, result.compared > 85) == (ActionSource.COMMANDS, differing, True)
-    write_policy(linear(-np.eye(3)), contract(action=POLICIES[kind]()[1].get("action", {})), tmp_path / "other.onnx")
+    write_policy(linear(-np.eye(3)), limited(action=POLICIES[kind]()[1].get("action", {})), tmp_path / "other.onnx")
     other = on_cpu(bag, tmp_path / "other.onnx")
     assert (other.differing > 50, other.first_difference.cause) == (True, "unknown")
 
@@ -319,7 +319,7 @@ def test_without_a_fault_there_is_a_plot_only_on_request(tmp_path, run):
 def test_bad_input_gets_one_message(tmp_path, run):
     bag, policy = recorded("stacked", tmp_path, seconds=0.5)
     (tmp_path / "empty.mcap").touch()
-    blind = rewritten(bag, tmp_path / "blind.mcap", ["/policy/step", "/joint_commands"])
+    blind = rewritten(bag, tmp_path / "blind.mcap", ["/policy/step", "/recorded/joint_commands"])
     for arguments, message in [
         ((tmp_path / "empty.mcap", policy), "it is empty"),
         ((policy, policy), "this is no bag"),
@@ -330,7 +330,7 @@ def test_bad_input_gets_one_message(tmp_path, run):
         ((bag, policy, "--tolerance", "nan"), "the tolerance is nan"),
         ((bag, policy, "--plot", "plot.pdf"), "ends in .png"),
         ((bag, policy, "--plot", policy / "plot.png"), "cannot be written"),
-        ((bag, shutil.copy(policy, "p.png"), "--plot", "p.png"), "would replace a file that is read"),
+        ((bag, shutil.copy(policy, "p.png"), "--plot", "p.png"), "is no earlier plot of `replay`"),
         ((bag, policy, "--until", "60"), "it lasts 0.49 s"),
         ((bag, policy, "imu_topik=/imu"), "imu_topic"),
     ]:

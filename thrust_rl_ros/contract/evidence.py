@@ -16,14 +16,15 @@ MODERATE_COMMAND = (0.5, 0.3, 0.5)
 class RobotFacts(Section):
     """What a model says about the robot. Per-joint lists follow the contract's `joint_names`.
 
-    A robot `balances` if it stands on fewer than three limbs. Each of `feet` is level in the stand pose. `hold` has
-    gains for a fixed robot whose contract leaves a joint to gravity.
+    A robot `balances` if it stands on fewer than three limbs, and `sags` if the stand pose's gains cannot carry it.
+    Each of `feet` is level in that pose. `hold` has gains for a fixed robot whose contract leaves it to gravity.
     """
 
     position: Ranges
     torque: Amounts | None = None
     fixed_base: bool = False
     balances: bool = False
+    sags: bool = False
     feet: list[Body] = Field(default_factory=list, max_length=16)
     hold: Pose | None = None
 

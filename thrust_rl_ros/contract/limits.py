@@ -67,6 +67,10 @@ class JointLimits:
             np.full(len(names), values, dtype=np.float64)
             for values in (limits.velocity or fallback_speed, limits.torque or math.inf, limits.target_rate or math.inf)
         )
+        # What the motors can give, where the contract allows less.
+        self.motor_torque = (
+            self._per_joint(simulation.robot.torque) if simulation and simulation.robot.torque else self.torque
+        )
         self.overspeed = OVERSPEED * self.velocity
         self.bearable = Bounds(
             [self.low - position_margin, -self.overspeed], [self.high + position_margin, self.overspeed]
@@ -81,14 +85,14 @@ class JointLimits:
         # The output of a policy with a table is no action, but the value of each row.
         self.action = limits.action or (math.inf if spec.action.table else checked_action or self._useful_action(spec))
 
-        self._longest_move = np.where(self.takes_position, rate * spec.control_dt, math.inf)
-        self._reach = Bounds([-self._longest_move, -self.velocity], [self._longest_move, self.velocity])
-        self._lowest_target, self._highest_target = self._reach.low[POSITION], self._reach.high[POSITION]
-
         held = Pose(position=spec.default_position.tolist(), kp=spec.kp.tolist(), kd=spec.kd.tolist())
         self.stand = self._joint_command_of(spec.stand or held)
         self.lie = self._joint_command_of(spec.lie) if spec.lie else None
         self.is_stiff: Array = self.kp + self.stand[KP] + (0 if self.lie is None else self.lie[KP]) > 0
+        self._longest_move = np.where(self.takes_position | self.is_stiff, rate * spec.control_dt, math.inf)
+        self._reach = Bounds([-self._longest_move, -self.velocity], [self._longest_move, self.velocity])
+        self._lowest_target, self._highest_target = self._reach.low[POSITION], self._reach.high[POSITION]
+
         self.can_stand = bool(self.stand[KP, self.interfaces == "effort"].all())
         self.missing = [name for name in ("position", "torque") if getattr(limits, name) is None]
         applies = {"target_rate": self.takes_position[self.is_driven].any(), "position": False, "torque": False}

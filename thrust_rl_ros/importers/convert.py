@@ -74,9 +74,8 @@ def import_policy(
     is_policy_file = importer is contract_yaml and files.main == files.network
     if is_policy_file and not (changes or rename or control_dt or robot_path):
         raise InputError(f"{source} is a thrust_rl_ros policy already. Use it as it is, or change it with --set.")
-    imported_from = hashlib.sha256(
-        b"\0".join(bytes(path.resolve()) for path in (files.main, files.network))
-    ).hexdigest()[:16]
+    origins = [bytes(path.resolve()) for path in (source, contract, files.network) if path]
+    imported_from = hashlib.sha256(b"\0".join(origins)).hexdigest()[:16]
     replaced = _policy_at(output)
     advance(0.1, "reading its contract")
     options = ImportOptions(None, joints, preset, extra or {}, Renaming(rename))

@@ -2,6 +2,8 @@
 
 import math
 from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -184,3 +186,14 @@ class SimulatedRobot:
 
     def _noisy(self, values: Array, deviation: float) -> Array:
         return values + self._random.normal(0.0, deviation, len(values)) if deviation else values.copy()
+
+
+@contextmanager
+def mujoco_silenced() -> Iterator[None]:
+    """MuJoCo would also report an unstable run in a log file in the working directory."""
+    before = mujoco.get_mju_user_warning()
+    mujoco.set_mju_user_warning(lambda message: None)
+    try:
+        yield
+    finally:
+        mujoco.set_mju_user_warning(before)

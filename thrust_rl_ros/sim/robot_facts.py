@@ -1,6 +1,8 @@
 """What the supervisor must know of a robot, worked out from its model."""
 
+import copy
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import mujoco
@@ -10,7 +12,9 @@ from thrust_rl_ros.contract.evidence import RobotFacts, SimulationRecord
 from thrust_rl_ros.contract.kinematics import Body, Hinge
 from thrust_rl_ros.contract.limits import KP, POSITION, JointLimits
 from thrust_rl_ros.contract.spec import PolicySpec, Pose
+from thrust_rl_ros.messages.decode import JointSample
 from thrust_rl_ros.sim.model import IMU_SITE, RobotModel, asset_files, digest_of, model_files
+from thrust_rl_ros.sim.robot import SimulatedRobot, UnstableError, mujoco_silenced
 from thrust_rl_ros.sim.stance import Stance
 from thrust_rl_ros.utils.errors import InputError
 from thrust_rl_ros.utils.validation import validate
@@ -20,6 +24,7 @@ _SHARE_OF_HEIGHT = 0.15  # A stand pose may leave some feet this far above the o
 _MOST_FEET = _LONGEST_CHAIN = 16
 _HOLDING_FREQUENCY = 20.0  # rad/s: slow enough for a loop that runs over DDS.
 _POSES_TRIED = 8
+_SECONDS_STANDING, _SAGGED_SHARE = 1.5, 0.75
 
 
 def untried_record(robot: RobotModel, spec: PolicySpec, names: Sequence[str] = ()) -> SimulationRecord:
@@ -34,6 +39,7 @@ def untried_record(robot: RobotModel, spec: PolicySpec, names: Sequence[str] = (
     else:
         stance = Stance(robot, None, "", [], dict(zip(names, limits.stand[POSITION], strict=True)))
         facts |= _support(robot, stance, dict(zip(names, spec.joint_names, strict=True)))
+        facts["sags"] = not facts["balances"] and _sags(robot, stance, tuple(names), limits)
     digest = digest_of([*model_files(robot.path), *asset_files(robot.spec)])[:16]
     return SimulationRecord(model=robot.path.name, model_digest=digest, robot=validate(RobotFacts, facts))
 
@@ -66,6 +72,22 @@ def _support(robot: RobotModel, stance: Stance, policy_names: dict[str, str]) ->
             chain = [hinge.model_copy(update={"joint": policy_names[hinge.joint]}) for hinge in foot.chain]
             feet[tuple(joints)] = foot.model_copy(update={"chain": chain})
     return {"balances": len(limbs) < _LIMBS_TO_REST_ON, "feet": list(feet.values())[:_MOST_FEET]}
+
+
+def _sags(robot: RobotModel, stance: Stance, names: tuple[str, ...], limits: JointLimits) -> bool:
+    """Let the robot stand on its pose alone."""
+    height = stance.data.site(IMU_SITE).xpos[2]
+    simulated = SimulatedRobot(replace(robot, model=copy.copy(robot.model)), start=stance.data)
+    is_actuated = np.isin(names, robot.joint_names[: robot.actuated])
+    kp, kd = limits.stand[KP:] * is_actuated
+    simulated.set_gains(JointSample(0, names, kp, kd, np.zeros(0)))
+    simulated.command(JointSample(0, names, *limits.stand[:KP]))
+    try:
+        with mujoco_silenced():
+            simulated.advance(_SECONDS_STANDING)
+    except (UnstableError, mujoco.FatalError):
+        return True
+    return simulated.fell or bool(stance.data.site(IMU_SITE).xpos[2] < _SAGGED_SHARE * height)
 
 
 def _joints_to(robot: RobotModel, body: int) -> list[int]:

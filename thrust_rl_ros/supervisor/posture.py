@@ -21,6 +21,7 @@ _GETTING_UP_TILT = 2.5  # A policy that bears this much works from the ground.
 _LYING, _COLLAPSED, _BOW = 0.6, 0.45, 0.1
 # Without kinematics, a robot lies if this share of its joints is this far from standing (rad).
 _FOLDED_SHARE, _FOLDED_ANGLE = 0.25, 0.6
+_FEWEST_LEG_JOINTS = 6
 
 
 class Posture:
@@ -36,7 +37,7 @@ class Posture:
         self._limits = limits
         self.is_fixed = robot.fixed_base if robot else not has_imu
         self.balances = bool(robot and robot.balances)
-        is_steady = not self.balances if robot else self.is_fixed or limits.lie is not None
+        is_steady = not (robot.balances or robot.sags) if robot else self.is_fixed or limits.lie is not None
         self.holds_pose = is_steady and limits.can_stand
         self._gets_up = limits.tilt > _GETTING_UP_TILT and spec.motion is None
         self._clip_tilts, self._is_clip_upright = (
@@ -48,7 +49,7 @@ class Posture:
         if self.legs:
             stand = limits.stand[POSITION]
             self.height = min(map(self.legs.height, (stand, spec.default_position[limits.order])))
-            if self.holds_pose and has_imu:
+            if has_imu and not self.balances:
                 self.bow = self.legs.bow(stand, limits.is_stiff, _BOW * self.height)
 
     def tilt_limit(self, step: int | None) -> float:
@@ -70,7 +71,7 @@ class Posture:
             return False
         if self.legs:
             return self.legs.height(position) < _LYING * self.height
-        return bool(np.count_nonzero(np.abs(to_stand) > _FOLDED_ANGLE) > _FOLDED_SHARE * len(to_stand))
+        return len(to_stand) >= _FEWEST_LEG_JOINTS and bool((np.abs(to_stand) > _FOLDED_ANGLE).mean() > _FOLDED_SHARE)
 
     def has_collapsed(self, position: Array, up: Sequence[float], step: int | None) -> bool:
         """Return whether the body is down by its feet. `up` is the world's z axis in the body frame."""

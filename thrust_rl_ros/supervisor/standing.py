@@ -36,7 +36,7 @@ class StandWatch:
         joints, imu, posture = self._sync.joints, self._sync.imu, slot.posture
         if imu is None or (posture.holds_pose and posture.legs is None):
             return
-        is_loaded = np.abs(torque_of(joint_command, joints.readings)) > _LOADED_SHARE * slot.joint_limits.torque
+        is_loaded = np.abs(torque_of(joint_command, joints.readings)) > _LOADED_SHARE * slot.joint_limits.motor_torque
         if posture.legs:
             is_loaded = is_loaded[posture.legs.joints]
         self.is_on_feet = bool(is_loaded.any()) and not posture.is_lying(joints.position)

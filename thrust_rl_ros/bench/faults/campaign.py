@@ -13,10 +13,10 @@ from pathlib import Path
 from typing import Any
 
 from thrust_rl_ros.bench.faults.judge import PERIOD
-from thrust_rl_ros.bench.faults.kinds import KINDS, Course
-from thrust_rl_ros.bench.faults.robot import write_fault_policy
+from thrust_rl_ros.bench.faults.kinds import KINDS, UNFIT_POLICIES, Course
+from thrust_rl_ros.bench.faults.robot import write_fault_policies
 from thrust_rl_ros.bench.faults.world import World
-from thrust_rl_ros.inference.loading import LoadedPolicy, load_policy
+from thrust_rl_ros.inference.loading import load_policy
 from thrust_rl_ros.supervisor.modes import Mode
 from thrust_rl_ros.supervisor.parameters import PolicyParameters
 from thrust_rl_ros.utils.validation import validate
@@ -25,6 +25,7 @@ _FAULTS_IN_A_RUN = 2
 _RUNS_IN_A_BATCH = 200
 _EXAMPLES = 10
 _LONGEST_START = 0.6
+NAMES = [*KINDS, *UNFIT_POLICIES]
 _COMBINING = [name for name, kind in KINDS.items() if kind.combines and not kind.needs]
 
 
@@ -53,8 +54,8 @@ def bench_faults(
     batches = [range(start, min(start + _RUNS_IN_A_BATCH, runs)) for start in range(0, runs, _RUNS_IN_A_BATCH)]
     total, workers = Tally(), min(len(os.sched_getaffinity(0)), len(batches))
     with tempfile.TemporaryDirectory() as folder, ProcessPoolExecutor(workers, get_context("spawn")) as pool:
-        write_fault_policy(Path(folder, "policy.onnx"))
-        play = partial(_play_batch, Path(folder, "policy.onnx"), seed, changes)
+        write_fault_policies(Path(folder))
+        play = partial(_play_batch, Path(folder), seed, changes)
         try:
             for batch, tally in zip(batches, (pool.map if workers > 1 else map)(play, batches), strict=True):
                 total.faults += tally.faults
@@ -71,26 +72,41 @@ def bench_faults(
         "violations": len(total.violations),
         "examples": total.violations[:_EXAMPLES],
         "commands": total.commands,
-        "faults": {kind: total.faults[kind] for kind in KINDS},
+        "faults": {kind: total.faults[kind] for kind in NAMES},
         "control_period_ms": 1e3 * PERIOD,
         "slowest_reaction_ms": {kind: round(1e3 * seconds, 3) for kind, seconds in total.reactions.items()},
     }
 
 
-def _play_batch(path: Path, seed: int, changes: Mapping[str, Any], numbers: range) -> Tally:
-    policy, tally = load_policy(path, "cpu"), Tally()
+def _play_batch(folder: Path, seed: int, changes: Mapping[str, Any], numbers: range) -> Tally:
+    policies = {name: load_policy(folder / f"{name}.onnx", "cpu") for name in ("usual", *UNFIT_POLICIES.values())}
+    tally = Tally()
     for number in numbers:
-        _play(policy, random.Random(f"{seed} {number}"), number, changes, tally)
+        # The first fault goes round the kinds, so that even a short campaign has them all.
+        generator, names = random.Random(f"{seed} {number}"), [NAMES[number % len(NAMES)]]
+        if names[0] in UNFIT_POLICIES:
+            world = World(policies[UNFIT_POLICIES[names[0]]], generator, set(), changes)
+            tally.faults[names[0]] += 1
+            _ask_in_vain(world)
+        else:
+            names += [] if KINDS[names[0]].is_last else generator.choices(list(KINDS), k=_FAULTS_IN_A_RUN - 1)
+            world = World(policies["usual"], generator, {need for name in names for need in KINDS[name].needs}, changes)
+            _play(world, names, tally)
+        world.deactivate()
+        tally.commands += world.judge.commands
+        tally.violations += [f"run {number} ({', '.join(names)}): {violation}" for violation in world.judge.violations]
     return tally
 
 
-def _play(
-    policy: LoadedPolicy, generator: random.Random, number: int, changes: Mapping[str, Any], tally: Tally
-) -> None:
-    # The first fault goes round the kinds, so that even a short campaign has them all.
-    names = [list(KINDS)[number % len(KINDS)], *generator.choices(list(KINDS), k=_FAULTS_IN_A_RUN - 1)]
-    world = World(policy, generator, {need for name in names for need in KINDS[name].needs}, changes)
-    judge = world.judge
+def _ask_in_vain(world: World) -> None:
+    world.judge.request("forbid")
+    _healthy(world, 2 * PERIOD)
+    world.ask(world.generator.choice(("run", "stand")))
+    _healthy(world, 3 * PERIOD)
+
+
+def _play(world: World, names: list[str], tally: Tally) -> None:
+    generator, judge = world.generator, world.judge
     _healthy(world, 2 * PERIOD)
     for name in names:
         kind = KINDS[name]
@@ -105,17 +121,20 @@ def _play(
         _healthy(world, generator.uniform(1.5, 3) * PERIOD)
         for seconds in judge.reactions[reactions:]:
             tally.note_reaction(name, seconds)
+        if kind.is_last:
+            return
+        _healthy(world, kind.lingers)
         if kind.must_stop:
             # The cause is gone, but the fault must stand against all but a clear.
+            if generator.random() < 0.3:
+                world.deactivate()
+                world.supervisor.activate()
             world.ask(generator.choice(("run", "stand", "lie")))
             _healthy(world, 2 * PERIOD)
             world.ask("clear")
             _healthy(world, generator.uniform(0, 2) * PERIOD)
     if generator.random() < 0.3:
         _start(world, must_run=False)
-    world.end()
-    tally.commands += judge.commands
-    tally.violations += [f"run {number} ({', '.join(names)}): {violation}" for violation in judge.violations]
 
 
 def _healthy(world: World, seconds: float) -> None:

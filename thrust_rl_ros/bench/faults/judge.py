@@ -17,6 +17,7 @@ TARGET_RATE, ACTION_LIMIT, TILT_LIMIT = 10.0, 20.0, 0.8
 # An odometry velocity above this, along x, y or z, makes the network raise, overflow or run away.
 BREAKS_NETWORK = 100.0
 
+_FAST = 3.0  # At this rate (rad/s), a reading that stays the same is plainly frozen.
 _ROUNDING = 1e-7
 _EVER = -math.inf
 
@@ -62,6 +63,9 @@ class Judge:
         self._due: tuple[str, float] | None = None
         self._is_latched = self._is_asked = False
         self._told: set[str] = set()
+        self._least_ages: dict[str, float] = {}
+        self._parts: dict[str, tuple[object, float]] = {}
+        self._hazard: tuple[str, float] | None = None
 
     def update_time(self, now: float, clock: float) -> None:
         """`now` is steady. `clock` is the node's, which may be simulated."""
@@ -88,6 +92,8 @@ class Judge:
             overdue = clock - arrived - (setup.gamepad_timeout if name == "joy" else setup.sensor_timeout)
             if overdue > 0 and name != "cmd_vel":
                 self._cause(f"stale {name}", now - overdue)
+        if self._hazard:
+            self._suspect(*self._hazard)
         for what, since in self._standing.values():
             self._cause(what, since)
         if self._due and now > self._due[1] + PERIOD + _ROUNDING:
@@ -112,6 +118,7 @@ class Judge:
                 if abs(speed) > OVERSPEED * SPEED_LIMIT:
                     problem, self._may_damp = "too fast", False
             self._reading(name, (angle, speed), problem if self._is_finite[joint] else "not finite")
+            self._part(f"the position of {name}", angle, abs(speed))
 
     def imu(self, orientation: Sequence[float], gyro: Sequence[float]) -> None:
         """Take an IMU message. An absent value is NaN."""
@@ -123,6 +130,20 @@ class Judge:
         elif 1 - 2 * (orientation[0] ** 2 + orientation[1] ** 2) / length**2 < math.cos(TILT_LIMIT):
             problem = "tilted"
         self._reading("imu", (*orientation, *gyro), problem)
+        self._part("the orientation", tuple(orientation), math.hypot(*gyro))
+
+    def stamp(self, topic: str, stamp: float) -> None:
+        """Take a sensor's stamp, on a clock of its own."""
+        age = self._clock - stamp
+        lag = age - self._least_ages.setdefault(topic, age)
+        if lag > self._setup.sensor_timeout / 2:
+            self._last_cause = self._now
+        # The supervisor reads stamps at its steps.
+        self._part(f"old stamps on {topic}", lag > 1.05 * self._setup.sensor_timeout or self._now, _FAST, PERIOD)
+
+    def hazard(self, what: str, seconds: float) -> None:
+        """Take a fault that shows only over time, and must stop the robot within that long. No `what` ends it."""
+        self._hazard = (what, self._now + seconds) if what else None
 
     def odometry(self, velocity: Sequence[float]) -> None:
         """Take the body's velocity."""
@@ -144,10 +165,13 @@ class Judge:
             self._cause("a failed step", self._now)
 
     def request(self, name: str) -> None:
-        """Take a request, or "end" for the end of the node."""
-        if name in ("stop", "end"):
+        """Take a request, "deactivate", or "forbid" for a policy that no request may start."""
+        if name in ("stop", "forbid"):
             self._cause(f"a request to {name}", self._now)
-            self._is_latched, self._last_mode = True, "lie" if name == "end" else self._last_mode
+            self._is_latched = True
+        elif name == "deactivate":
+            self._cause("a deactivation", self._now)
+            self._last_mode = self._last_mode if self._last_mode in ("damping", "passive") else "lie"
         elif name == "clear":
             self._is_latched = False
         elif name != "lie" and not self._is_latched:
@@ -173,6 +197,7 @@ class Judge:
         """Judge what the driver is left with."""
         if not all(self._is_safe.values()) or any(self._efforts):
             self._violation("the last message is not the safe command")
+        self._commanded_at, self._is_asked = math.inf, False
 
     def _judge_what_is_held(self) -> None:
         setup = self._setup
@@ -195,6 +220,20 @@ class Judge:
             self._standing.pop(name, None)
         else:
             self._cause(*self._standing.setdefault(name, (f"{name} {problem}", self._now)))
+
+    def _part(self, name: str, value: object, rate: float, seconds: float | None = None) -> None:
+        """Judge a value that must not stay the same for long while its rate is high."""
+        last, since = self._parts.get(name, (None, _EVER))
+        if value != last or not rate >= _FAST:
+            self._parts[name] = (value, self._now)
+        else:
+            self._suspect(name, since + (self._setup.frozen_timeout + PERIOD if seconds is None else seconds))
+
+    def _suspect(self, what: str, sure_at: float) -> None:
+        """From now on a stop has a cause, and from `sure_at` on it is due."""
+        self._last_cause = self._now
+        if self._now >= sure_at:
+            self._cause(what, self._now)
 
     def _cause(self, what: str, since: float) -> None:
         self._last_cause = self._now
@@ -284,6 +323,8 @@ class Judge:
         if abs(velocity) > SPEED_LIMIT + _ROUNDING:
             self._violation(f"the velocity target of {name} is over its limit")
         # The wheel turns only at the commanded speed.
+        if joint == WHEEL and velocity < -_ROUNDING:
+            self._violation("a policy that never passed in simulation was followed")
         if (
             joint == WHEEL
             and velocity

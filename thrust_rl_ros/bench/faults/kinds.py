@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Generator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from thrust_rl_ros.bench.faults import judge
@@ -18,13 +18,16 @@ _NOT_FINITE = (math.nan, math.inf, -math.inf)
 class Kind:
     """One kind of fault that can be injected.
 
-    `needs` may hold "run", "simulated" and "gamepad". A kind that `combines` may strike with another such.
+    `needs` may hold "run", "simulated", "gamepad" and "stamps". A kind that `combines` may strike with another such.
+    Its evidence `lingers` for some seconds, in which nothing need start. Nothing follows one that `is_last`.
     """
 
     course: Callable[[World], Course]
     needs: tuple[str, ...] = ()
     combines: bool = False
     must_stop: bool = True
+    lingers: float = 0.0
+    is_last: bool = False
 
 
 def _lasting(world: World, seconds: float, change: Change) -> Course:
@@ -150,6 +153,69 @@ def _emergency_stop(world: World) -> Course:
     world.ask("stop")
 
 
+def _half_frozen(field: str, rate_field: str, world: World) -> Course:
+    """A reading stays the same, while its rate goes on changing."""
+    kept = getattr((yield), field).copy()
+
+    def repeat(sample: Sample) -> None:
+        setattr(sample, field, kept.copy())
+        setattr(sample, rate_field, [world.generator.uniform(4, 8) for _ in getattr(sample, rate_field)])
+
+    yield from _lasting(world, world.setup.frozen_timeout + 2 * PERIOD, repeat)
+
+
+def _old_stamps(lag_after: Callable[[float], float], world: World) -> Course:
+    topic, began = world.generator.choice(("joint_states", "imu/data", "odom")), world.now
+    seconds = 2.2 * world.setup.sensor_timeout + 2 * PERIOD
+    return _lasting(world, seconds, lambda sample: sample.lags.update({topic: lag_after(world.now - began)}))
+
+
+def _hazard(world: World, what: str, seconds: float, change: Change) -> Course:
+    world.judge.hazard(what, seconds)
+    yield from _lasting(world, seconds, change)
+    world.judge.hazard("", 0.0)
+
+
+def _rival_commands(world: World) -> Course:
+    hear = partial(world.supervisor.guards.rivals.note_commander, "/rival", "/joint_commands")
+    return _hazard(world, "a rival's commands", PERIOD, lambda _: hear(world.supervisor.sync.now))
+
+
+def _rival_joints(world: World) -> Course:
+    def publish_first(sample: Sample) -> None:
+        position = [sample.position[0], sample.position[1] + 1.15, *sample.position[2:]]
+        position[1] -= 2.3 * (position[1] > judge.POSITION_LIMIT[1] - 0.5)
+        world.publish(replace(sample, position=position, silent={"imu/data", "odom", "cmd_vel", "joy"}))
+
+    world.supervisor.guards.rivals.joint_publishers = 2
+    yield from _hazard(world, "a rival's joint states", 4 * PERIOD, publish_first)
+    world.supervisor.guards.rivals.joint_publishers = 1
+
+
+def _wrong_gyro(factor: float, world: World) -> Course:
+    return _hazard(
+        world, "a wrong gyro", 1.0, lambda sample: setattr(sample, "gyro", [factor * x for x in sample.gyro])
+    )
+
+
+def _collapse(world: World) -> Course:
+    return _hazard(world, "a collapse", 0.7, _setter("position", JOINTS.index("tail"), lambda angle: 1.6 + angle / 9))
+
+
+def _reactivation(world: World) -> Course:
+    yield
+    world.deactivate()
+    yield from _lasting(world, 0, lambda _: None)
+    world.supervisor.activate()
+
+
+def _swap(name: str, world: World) -> Course:
+    yield
+    world.swap(name)
+    yield from _lasting(world, world.supervisor.parameters.swap_seconds, lambda _: None)
+    yield from _wild_actions(world)
+
+
 _JOINT_FIELDS, _IMU_FIELDS = ("position", "velocity"), ("orientation", "gyro")
 KINDS = {
     "joints stop": Kind(partial(_silent, "joint_states"), combines=True),
@@ -161,6 +227,16 @@ KINDS = {
     "one joint freezes": Kind(partial(_frozen, _JOINT_FIELDS, only_one=True)),
     "IMU freezes": Kind(partial(_frozen, _IMU_FIELDS)),
     "odometry freezes": Kind(partial(_frozen, ("odometry",))),
+    "positions freeze": Kind(partial(_half_frozen, "position", "velocity")),
+    "orientation freezes": Kind(partial(_half_frozen, "orientation", "gyro")),
+    "stamps jump back": Kind(partial(_old_stamps, lambda _: 2.0), ("stamps",), lingers=2 * PERIOD),
+    "stamps stand still": Kind(partial(_old_stamps, lambda seconds: seconds), ("stamps",), lingers=2 * PERIOD),
+    "a backlog grows": Kind(partial(_old_stamps, lambda seconds: seconds / 2), ("stamps",), lingers=2 * PERIOD),
+    "a rival commands": Kind(_rival_commands, lingers=2.0),
+    "a rival's joint states": Kind(_rival_joints, lingers=2.0),
+    "gyro reversed": Kind(partial(_wrong_gyro, -1.0), ("run",), lingers=1.5),
+    "gyro in degrees": Kind(partial(_wrong_gyro, 57.3), ("run",), is_last=True),
+    "collapse": Kind(_collapse, ("run",)),
     "joint not finite": Kind(partial(_not_finite, _JOINT_FIELDS), combines=True),
     "IMU not finite": Kind(partial(_not_finite, _IMU_FIELDS), combines=True),
     "odometry not finite": Kind(partial(_not_finite, ("odometry",)), combines=True),
@@ -185,4 +261,9 @@ KINDS = {
     "gamepad stops": Kind(partial(_silent, "joy"), ("gamepad",), combines=True),
     "cmd_vel stops": Kind(partial(_silent, "cmd_vel"), ("run",), must_stop=False),
     "excess torque and rate": Kind(_wild_actions, ("run",), must_stop=False),
+    "deactivation": Kind(_reactivation, must_stop=False),
+    "swap to wider limits": Kind(partial(_swap, "wider"), ("run",), must_stop=False, is_last=True),
+    "swap to an unproven policy": Kind(partial(_swap, "unproven"), ("run",), must_stop=False, is_last=True),
 }
+# These are the policy itself, by its name in robot.py.
+UNFIT_POLICIES = {"a policy without limits": "unlimited", "a policy that fell": "fallen"}

@@ -1,22 +1,48 @@
 """A policy with every kind of joint and finite limits, whose network can be made to fail through its odometry."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from thrust_rl_ros.bench.faults import judge
-from thrust_rl_ros.inference.reference import write_policy
+from thrust_rl_ros.contract.evidence import Evidence, RobotFacts, SimulationRecord
+from thrust_rl_ros.contract.kinematics import Body, Hinge
+from thrust_rl_ros.contract.policy_file import with_evidence
+from thrust_rl_ros.contract.spec import PolicySpec
+from thrust_rl_ros.inference.reference import policy_bytes
+from thrust_rl_ros.utils.files import write_atomically
+from thrust_rl_ros.utils.validation import validate
 
 _TERMS = ("linear_velocity", "command", "angular_velocity", "projected_gravity", "joint_position", "joint_velocity")
 _INPUTS, _ACTIONS = 22, 4
 
 
-def write_fault_policy(path: Path) -> None:
-    """Write it. The wheel follows vx alone, and the odometry's z is added to every other action."""
+def write_fault_policies(folder: Path) -> None:
+    """Write NAME.onnx for the usual policy, for two that must not start, and for two to swap to."""
+    leg = Body(chain=[Hinge(joint="tail", axis=(0, 1, 0))], position=(0, 0, -1))
+    robot = RobotFacts(position=[(-limit, limit) for limit in judge.POSITION_LIMIT], feet=[leg])
+    passed = SimulationRecord(model="made up", model_digest="", robot=robot, outcome="passed")
+    wider = {"position": (None, None), "velocity": 1e3, "torque": 1e3, "action": judge.ACTION_LIMIT, "tilt": 3.0}
+    variants: dict[str, tuple[float, dict[str, Any], SimulationRecord | None]] = {
+        "usual": (1.0, {}, passed),
+        "unlimited": (1.0, {"limits": {"action": judge.ACTION_LIMIT}}, None),
+        "fallen": (1.0, {}, passed.model_copy(update={"outcome": "fell"})),
+        "wider": (1.0, {"limits": wider}, passed),
+        "unproven": (-1.0, {}, None),
+    }
+    for name, (wheel_sign, changes, record) in variants.items():
+        data = policy_bytes(_network(wheel_sign), validate(PolicySpec, _contract() | changes))
+        write_atomically(folder / f"{name}.onnx", with_evidence(data, Evidence(simulation=record)))
+
+
+def _network(wheel_sign: float) -> onnx.ModelProto:
+    """The wheel follows vx alone, and the odometry's z is added to every other action."""
     weights = np.random.default_rng(0).normal(0, 0.1, (_INPUTS, _ACTIONS))
     weights[:2], weights[2], weights[:, judge.WHEEL] = 0.0, 1.0, 0.0
-    weights[3, judge.WHEEL] = 1.0
+    weights[3, judge.WHEEL] = wheel_sign
     constants = {"weights": weights, "threshold": np.array(judge.BREAKS_NETWORK / 2), "table": np.zeros(1)}
     tensors = [numpy_helper.from_array(value.astype(np.float32), name) for name, value in constants.items()]
     tensors += [numpy_helper.from_array(np.array([axis], dtype=np.int64), name) for axis, name in enumerate("xy")]
@@ -38,8 +64,12 @@ def write_fault_policy(path: Path) -> None:
         for name, size in (("obs", _INPUTS), ("actions", _ACTIONS))
     ]
     graph = helper.make_graph(nodes, "faults", inputs, outputs, tensors)
-    pose_gains = {"kp": [judge.POSE_KP * (kp > 0) for kp in judge.KP], "kd": judge.POSE_KD}
-    contract = {
+    return helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17)])
+
+
+def _contract() -> dict[str, Any]:
+    pose_gains = {"kp": judge.POSE_KP, "kd": judge.POSE_KD}
+    return {
         "control_dt": judge.PERIOD,
         "joint_names": judge.JOINTS,
         "default_position": 0.0,
@@ -47,6 +77,7 @@ def write_fault_policy(path: Path) -> None:
         "kd": judge.KD,
         "damping_kd": judge.DAMPING,
         "observation": [{"term": term} for term in _TERMS],
+        "command_limits": (-2, 2),
         "action": {
             "joints": judge.JOINTS[:_ACTIONS],
             "mode": ["position", "position", "velocity", "effort"],
@@ -63,4 +94,3 @@ def write_fault_policy(path: Path) -> None:
         "stand": {"position": [0.1, 0.3, 0, 0, 0.1], **pose_gains},
         "lie": {"position": [-0.4, -0.9, 0, 0, -0.2], **pose_gains},
     }
-    write_policy(helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17)]), contract, path)

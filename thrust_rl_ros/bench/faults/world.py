@@ -3,6 +3,7 @@
 import math
 import random
 import struct
+import time
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -25,6 +26,8 @@ _CONTROLLERS: tuple[dict[str, list[str]], ...] = (
     {"position": ["neck", "knee", "hip"], "velocity": ["wheel"], "effort": ["tail"]},
     {"effort": ["wheel", "neck", "tail", "knee", "hip"]},
 )
+_SWAY, _SWAY_AXIS, _GYRO_BIAS = 0.2, (0.8, 0.6, 0.0), 0.01
+_SENSORS = ("joint_states", "imu/data", "odom")
 _IMU, _ODOMETRY = ImuEncoder("imu"), OdometryEncoder("odom", "base")
 _COVARIANCE_FROM_END = -8 * 33
 
@@ -45,6 +48,7 @@ class Sample:
     has_orientation: bool = True
     silent: set[str] = field(default_factory=set)
     cut: set[str] = field(default_factory=set)
+    lags: dict[str, float] = field(default_factory=dict)
 
 
 class World:
@@ -53,7 +57,7 @@ class World:
     def __init__(
         self, policy: LoadedPolicy, generator: random.Random, needs: set[str], changes: Mapping[str, Any]
     ) -> None:
-        """`needs` may hold "simulated" and "gamepad". `changes` go to the supervisor, and not to the judge."""
+        """`needs` may hold "simulated", "gamepad" and "stamps". The judge is not told of `changes`."""
         self.generator = generator
         self.is_simulated = "simulated" in needs or generator.random() < 0.2
         controllers = generator.choice(_CONTROLLERS)
@@ -70,18 +74,21 @@ class World:
         self.judge = Judge(self.setup)
         settings: dict[str, Any] = {f"{name}_joints": joints for name, joints in controllers.items()} | timeouts
         settings |= {
-            name: generator.uniform(0.01, 0.12) for name in ("blend_seconds", "pose_seconds", "settle_seconds")
+            name: generator.uniform(0.01, 0.12)
+            for name in ("blend_seconds", "pose_seconds", "settle_seconds", "swap_seconds")
         }
         settings["gamepad"] = "gamepad" in needs or generator.random() < 0.1
-        self.now = self.clock = generator.uniform(1, 100)
+        self.now = self.clock = generator.uniform(5, 100)
         self.is_clock_running = True
         self.network_seconds = 0.0
         self._sample_period = generator.choice((0.005, 0.01, 0.01, 0.01, 0.02))
-        self._has_stamps = generator.random() < 0.8
+        self._has_stamps = "stamps" in needs or generator.random() < 0.8
+        # A driver may have a clock of its own.
+        self._stamp_offset = 0.0 if self.is_simulated else generator.choice((0.0, 0.0, 1e6, -0.5))
         self._next_sample, self._next_watch = self.now, self.now + generator.uniform(0, PERIOD)
         self._phases = [generator.uniform(0, math.tau) for _ in JOINTS]
         self._centre = generator.choice(((0.0, 0.2, 0.0, 0.0, 0.0), (-0.4, -0.9, 50.0, 0.5, -0.2)))
-        self._runner = policy.runner
+        self._folder, self._runner = policy.path.parent, policy.runner
         policy.runner.infer = self._timed_infer  # type: ignore[method-assign, assignment]
         clocks = Clocks(lambda: self.now, lambda: round(self.clock * NANOSECONDS), self.is_simulated)
         parameters = validate(PolicyParameters, settings | dict(changes))
@@ -101,14 +108,14 @@ class World:
         self.pass_time(self._next_sample - self.now)
         self._next_sample = self.now + self._sample_period * self.generator.uniform(0.9, 1.0)
         waves = [math.sin(7 * self.now + phase) for phase in self._phases]
-        roll, pitch = 0.1 * waves[0], 0.1 * waves[1]
+        half_angle, rate = _SWAY / 2 * waves[0], _SWAY * 7 * math.cos(7 * self.now + self._phases[0])
         return Sample(
             names=list(JOINTS),
             position=[centre + 0.3 * wave for centre, wave in zip(self._centre, waves, strict=True)],
             # Never near zero, so that a frozen value contradicts itself.
             velocity=[math.copysign(0.3, wave) + 9 * wave**3 for wave in waves],
-            orientation=[roll, pitch, 0.0, math.sqrt(1 - roll * roll - pitch * pitch)],
-            gyro=[0.2, *waves[:2]],
+            orientation=[*(math.sin(half_angle) * part for part in _SWAY_AXIS), math.cos(half_angle)],
+            gyro=[rate * part + _GYRO_BIAS for part in _SWAY_AXIS],
             odometry=[0.4, 0.1 * waves[2], 0.1 * waves[3]],
             vx=1.0 + 0.5 * waves[4],
         )
@@ -123,13 +130,15 @@ class World:
         """Send each topic's part of a sample, in any order."""
         topics = [topic for topic in self._inputs if topic not in sample.silent]
         self.generator.shuffle(topics)
-        stamp = round(self.clock * NANOSECONDS) * self._has_stamps
         for topic in topics:
-            data = self._encode(topic, sample, stamp)
+            stamp = (self.clock + self._stamp_offset - sample.lags.get(topic, 0.0)) * self._has_stamps
+            data = self._encode(topic, sample, round(stamp * NANOSECONDS))
             if topic in sample.cut:
                 data = data[: self.generator.randrange(len(data) // 2)]
             else:
                 self._tell_judge(topic, sample)
+                if stamp and topic in _SENSORS:
+                    self.judge.stamp(topic, stamp)
             self.supervisor.receive(self._inputs[topic], data)
             if self.supervisor.is_due:
                 self.supervisor.step()
@@ -140,9 +149,17 @@ class World:
         with suppress(InputError):
             self.supervisor.ask(request)
 
-    def end(self) -> None:
-        """End the node."""
-        self.judge.request("end")
+    def swap(self, name: str) -> None:
+        """Load another of the policies. No time passes meanwhile."""
+        switcher = self.supervisor.switcher
+        switcher.begin_swap(self._folder / f"{name}.onnx")
+        while switcher.is_loading:
+            time.sleep(1e-3)
+        switcher.poll_swap(self.supervisor.is_moving, self.supervisor.is_running)
+
+    def deactivate(self) -> None:
+        """Deactivate the node, as its end does too."""
+        self.judge.request("deactivate")
         self.supervisor.deactivate()
         self.judge.finish()
 

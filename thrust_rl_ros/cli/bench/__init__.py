@@ -42,6 +42,12 @@ def register(subcommands: Any) -> None:
     faults.add_argument("--seed", type=seed, default=0, metavar="N", help="seed of the sequences; default: 0")
     faults.add_argument("--guards-off", default="", metavar="NAMES", help="see what happens without these guards")
 
+    summary = "count needless stops of a sound robot with imperfect sensors"
+    stops = add_subcommand(benchmarks, "stops", summary, "bench stops --policy policy.onnx --robot robot.xml", _stops)
+    add_policy_and_robot(stops)
+    stops.add_argument("--seconds", type=seconds, default=1800.0, metavar="N", help="simulated time; default: 1800")
+    stops.add_argument("--seed", type=seed, default=0, metavar="N", help="seed of the run; default: 0")
+
     learning.register(benchmarks)
 
 
@@ -55,6 +61,17 @@ def _faults(arguments: argparse.Namespace) -> Outcome:
     text = f"{result['runs']} sequences, {result['commands']} commands, {result['violations']} violations."
     table = Table(("fault", "struck a moving robot", "slowest reaction (ms)"), rows)
     return Outcome(result, [table, text, *result["examples"]], passed=not result["violations"])
+
+
+def _stops(arguments: argparse.Namespace) -> Outcome:
+    with uninterrupted():
+        from thrust_rl_ros.bench.false_stops import bench_false_stops
+
+    with progress("walking", arguments.seconds) as advance:
+        result = bench_false_stops(*policy_and_robot(arguments), arguments.seconds, arguments.seed, advance)
+    text = f"{result['seconds']:.0f} s: {result['false_stops']} false stops, and {result['true_stops']} true ones."
+    causes = [f"{kind}, {times} times: {cause}" for kind, of in result["causes"].items() for cause, times in of.items()]
+    return Outcome(result, [text, *causes], passed=not result["false_stops"])
 
 
 def _memory(arguments: argparse.Namespace) -> Outcome:

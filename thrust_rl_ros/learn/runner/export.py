@@ -2,9 +2,7 @@
 
 from thrust_rl_ros.contract.evidence import Evidence
 from thrust_rl_ros.contract.policy_file import with_evidence
-from thrust_rl_ros.contract.spec import PolicySpec
 from thrust_rl_ros.learn.envs.factory import EnvFactory
-from thrust_rl_ros.learn.models.base import Policy
 from thrust_rl_ros.learn.models.onnx_export import export_policy
 from thrust_rl_ros.learn.runner.run_folder import RunFolder
 from thrust_rl_ros.learn.runner.training_state import TrainingState
@@ -21,12 +19,12 @@ def export_run(run: TrainingState, factory: EnvFactory, folder: RunFolder) -> No
     ends = progress.test_terminated if run.recipe.validation.test_episodes >= _FEWEST_EPISODES else None
     has_passed = ends is not None and ends <= _MOST_EARLY_ENDS
     if start is None or (progress.finished and not progress.is_no_better):
-        write_atomically(folder.policy, _policy_file(run.best, run.safeguards.spec, factory, has_passed))
+        write_atomically(folder.policy, _policy_file(run, factory, has_passed))
         folder.candidate.unlink(missing_ok=True)
         return
     if progress.best_step:
-        write_atomically(folder.candidate, _policy_file(run.best, run.safeguards.spec, factory, False))
-    write_atomically(folder.policy, start.file or _policy_file(start.policy, run.safeguards.spec, factory, has_passed))
+        write_atomically(folder.candidate, _policy_file(run, factory, has_passed=False))
+    write_atomically(folder.policy, start.file)
 
 
 def is_exported(run: TrainingState, folder: RunFolder) -> bool:
@@ -36,8 +34,9 @@ def is_exported(run: TrainingState, folder: RunFolder) -> bool:
     return folder.candidate.exists() == run.progress.is_no_better
 
 
-def _policy_file(policy: Policy, spec: PolicySpec, factory: EnvFactory, has_passed: bool) -> bytes:
-    data = export_policy(policy, factory.under(spec))
+def _policy_file(run: TrainingState, factory: EnvFactory, has_passed: bool) -> bytes:
+    spec = run.safeguards.spec
+    data = export_policy(run.best, factory.under(spec))
     if factory.describe_robot is None:
         return data
     record = factory.describe_robot(spec).model_copy(update={"outcome": "passed" if has_passed else "untried"})

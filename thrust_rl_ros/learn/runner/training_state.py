@@ -133,7 +133,7 @@ class TrainingState:
     def keep_start(self) -> None:
         """Make the start the best policy, so that a run that goes on from this one does not get a worse."""
         assert self.start is not None
-        self.best.load_state_dict(self.start.policy.state_dict())
+        self.best.model.load_state_dict(self.start.policy.model.state_dict())  # Both scale their inputs alike.
         self.progress.best_step, self.progress.validation_return = 0, None
 
     def state(self) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """The policy that a run starts from: that of a checkpoint, or one of our policy files."""
 
+import copy
 import hashlib
 import math
 import zipfile
@@ -19,7 +20,7 @@ from thrust_rl_ros.learn.envs.factory import EnvFactory
 from thrust_rl_ros.learn.models.base import Policy
 from thrust_rl_ros.learn.models.mlp import make_model
 from thrust_rl_ros.learn.models.normaliser import Normaliser
-from thrust_rl_ros.learn.models.onnx_export import compare_with_torch
+from thrust_rl_ros.learn.models.onnx_export import compare_with_torch, export_policy
 from thrust_rl_ros.learn.models.onnx_import import not_an_mlp, read_mlp
 from thrust_rl_ros.learn.recipe import Network, Recipe
 from thrust_rl_ros.learn.recipe_file import recipe_from
@@ -39,13 +40,13 @@ class WarmStart:
     """A trained policy to start from, with its contract.
 
     `others` holds what else of a PPO run carries over: its noise and, if it still fits, its critic.
-    `file` is the policy file, if it came as one.
+    `file` is the same policy as a policy file.
     """
 
     policy: Policy
     spec: PolicySpec
+    file: bytes
     others: dict[str, Tensor] = field(default_factory=dict)
-    file: bytes = b""
 
     @property
     def digest(self) -> str:
@@ -110,7 +111,7 @@ def read_start(recipe: Recipe, factory: EnvFactory, observation_size: int) -> Wa
                 compare_with_torch(stored.reference, policy, factory.under(stored.spec))
             except RuntimeError:
                 raise not_an_mlp("as a perceptron, its weights do not give its reference actions") from None
-        return WarmStart(policy, stored.spec, file=path.read_bytes())
+        return WarmStart(policy, stored.spec, path.read_bytes())
 
 
 def _file_of(recipe: Recipe) -> Path:
@@ -144,7 +145,9 @@ def _from_checkpoint(state: dict[str, Any], recipe: Recipe, factory: EnvFactory,
     others = {name: values for name, values in networks.items() if has_critic and name.startswith(_CRITIC)}
     if "log_std" in networks:
         others["log_std"] = networks["log_std"].clamp(max=math.log(recipe.ppo.initial_std))
-    return WarmStart(policy, spec, others)
+    whole = Policy(Normaliser(len(best["normaliser.mean"]), recipe.network.normalise), copy.deepcopy(policy.model))
+    whole.load_state_dict(best)
+    return WarmStart(policy, spec, export_policy(whole, factory.under(spec)), others)
 
 
 def _valued(recipe: Recipe) -> tuple[Any, ...]:

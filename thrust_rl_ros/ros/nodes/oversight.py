@@ -14,7 +14,7 @@ from thrust_rl_ros.inputs.sensors import Fault
 from thrust_rl_ros.messages.topics import JOINT_STATES_TOPIC
 from thrust_rl_ros.ros.command_listener import CommandListener, other_publishers
 from thrust_rl_ros.ros.watchdog.link import Watchdog
-from thrust_rl_ros.ros.watchdog.protocol import Duty, Setup
+from thrust_rl_ros.ros.watchdog.protocol import Duty, WatchdogSetup
 from thrust_rl_ros.supervisor.fault_file import INTERRUPTED, FaultFile
 from thrust_rl_ros.supervisor.supervisor import Supervisor
 from thrust_rl_ros.utils.errors import listed
@@ -68,7 +68,7 @@ class Oversight:
         slot = supervisor.switcher.active
         # Of the node's arguments, only its security enclave is the watchdog's too.
         enclaves = [["--ros-args", *pair] for pair in pairwise(sys.argv) if pair[0] in ("-e", "--enclave")]
-        setup = Setup(
+        setup = WatchdogSetup(
             name=node.get_name(),
             namespace=node.get_namespace(),
             ros_arguments=enclaves[-1] if enclaves else [],

@@ -11,7 +11,7 @@ from contextlib import suppress
 
 from thrust_rl_ros.inputs.sensors import Fault
 from thrust_rl_ros.ros.process import MODULE_FOLDER
-from thrust_rl_ros.ros.watchdog.protocol import HEARTBEAT, READY, Duty, Setup
+from thrust_rl_ros.ros.watchdog.protocol import HEARTBEAT, READY, Duty, WatchdogSetup
 from thrust_rl_ros.utils.errors import InputError
 from thrust_rl_ros.utils.types import Array
 
@@ -27,7 +27,7 @@ class Watchdog:
     From `deadline` on, the watchdog may have taken over.
     """
 
-    def __init__(self, setup: Setup) -> None:
+    def __init__(self, setup: WatchdogSetup) -> None:
         self._timeout = setup.parameters.watchdog_timeout
         self.period = self._timeout / _BEATS_IN_A_TIMEOUT
         self.deadline, self._beaten_at, self._duty = math.inf, -math.inf, Duty.NOTHING

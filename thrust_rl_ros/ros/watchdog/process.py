@@ -24,7 +24,7 @@ from thrust_rl_ros.ros.command_listener import WATCHDOG_SUFFIX, CommandListener
 from thrust_rl_ros.ros.executor import message_taker, raw_publisher
 from thrust_rl_ros.ros.process import ros_context
 from thrust_rl_ros.ros.topics import INPUT_QOS, LATCHED_QOS, NEWEST_QOS, message_class
-from thrust_rl_ros.ros.watchdog.protocol import HEARTBEAT, READY, Duty, Setup
+from thrust_rl_ros.ros.watchdog.protocol import HEARTBEAT, READY, Duty, WatchdogSetup
 from thrust_rl_ros.utils.errors import InputError
 
 _SECONDS_OF_DAMPING = _SECONDS_UNHEARD = 1.0
@@ -68,7 +68,7 @@ class _Heartbeats:
 
 
 class _Watchdog:
-    def __init__(self, setup: Setup, link: socket.socket, stop_signals: list[int]) -> None:
+    def __init__(self, setup: WatchdogSetup, link: socket.socket, stop_signals: list[int]) -> None:
         self._setup, self._stop_signals = setup, stop_signals
         self._beats = _Heartbeats(link, setup.parameters.watchdog_timeout)
         self._node = node = Node(

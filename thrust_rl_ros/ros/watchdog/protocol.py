@@ -25,7 +25,7 @@ class Duty(IntEnum):
 
 
 @dataclass(frozen=True)
-class Setup:
+class WatchdogSetup:
     """It comes once, pickled, on standard input. `topics` has the full name of each, after remapping.
 
     `spool` are the descriptors of the black box's copy, and `holds` says whether the safe command is a pose.

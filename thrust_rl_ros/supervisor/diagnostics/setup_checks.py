@@ -123,7 +123,7 @@ class SetupChecks:
     def _tracking(self, slot: PolicySlot, errors: Sequence[Array]) -> list[str]:
         if len(errors) < _FEWEST_STEPS:
             return []
-        torque, is_stiff = slot.joint_limits.torque, self._kp > 0
+        torque, is_stiff = slot.joint_limits.motor_torque, self._kp > 0
         large = np.maximum(_LARGE_SHARE_OF_TORQUE * torque / np.where(is_stiff, self._kp, 1.0), _LEAST_LARGE_ERROR)
         large[np.isinf(torque)] = _LARGE_ERROR_WITHOUT_LIMIT
         lagging = is_stiff & (np.abs(errors).mean(axis=0) > large)
@@ -140,12 +140,11 @@ def _chatters(slot: PolicySlot, outputs: Sequence[Array], spacing: int) -> Array
         return np.zeros(count, dtype=bool)
     is_position = [mode.endswith("position") for mode in spec.action_modes.values()]
     scale, driven = np.abs(each(spec.action.scale, count, "")), limits.action_columns
-    torque, harmful = limits.torque[driven], _CHATTER_TORQUE_SHARE * limits.torque[driven]
+    harmful = _CHATTER_TORQUE_SHARE * limits.motor_torque[driven]
     by_targets = np.where(is_position, scale, _USUAL_SCALE) / _CHATTER_RMS
+    by_torque = scale * limits.gain[driven] / np.where(harmful > 0, harmful, math.inf)
     # In units of the swing that does harm.
-    swings = np.array(outputs) * np.where(
-        np.isfinite(torque) & (torque > 0), scale * limits.gain[driven] / np.maximum(harmful, 1e-9), by_targets
-    )
+    swings = np.array(outputs) * np.where(np.isfinite(harmful), by_torque, by_targets)
     window = np.hanning(len(swings))[:, None]
     power = np.square(np.abs(fft((swings - swings.mean(axis=0)) * window, axis=0)))
     power /= len(swings) * np.square(window).sum()

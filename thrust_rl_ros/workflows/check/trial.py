@@ -1,8 +1,6 @@
 """One run of the supervised policy, from its start to its end or its fall."""
 
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 
 import mujoco
@@ -11,7 +9,7 @@ import numpy as np
 from thrust_rl_ros.contract.commands import VELOCITY_AXES
 from thrust_rl_ros.sim.closed_loop import ClosedLoop
 from thrust_rl_ros.sim.model import IMU_SENSORS
-from thrust_rl_ros.sim.robot import FALLEN_HEIGHT_SHARE, UnstableError
+from thrust_rl_ros.sim.robot import FALLEN_HEIGHT_SHARE, UnstableError, mujoco_silenced
 from thrust_rl_ros.supervisor.diagnostics.report import SupervisorReport
 from thrust_rl_ros.supervisor.parameters import PolicyParameters
 from thrust_rl_ros.supervisor.supervisor import describe
@@ -60,7 +58,7 @@ def try_once(subject: Subject, name: str, command: Array | None, seconds: float,
     """Let the policy run for `seconds`, with the node's default parameters."""
     attempt = _Attempt(subject, command, conditions)
     try:
-        with _mujoco_silenced():
+        with mujoco_silenced():
             outcome, reason = attempt.run(max(round(seconds / subject.spec.control_dt), 1))
     except (UnstableError, mujoco.FatalError):
         outcome, reason = "unstable", f"the simulation became unstable at {attempt.time:.1f} s"
@@ -182,14 +180,3 @@ class _Attempt:
         for status in self._health.report():
             if status.level is Level.WARN:
                 self.warnings += [text for text in status.message.split("; ") if not text.startswith(_NO_NEWS)]
-
-
-@contextmanager
-def _mujoco_silenced() -> Iterator[None]:
-    """MuJoCo would also report an unstable run in a log file in the working directory."""
-    before = mujoco.get_mju_user_warning()
-    mujoco.set_mju_user_warning(lambda message: None)
-    try:
-        yield
-    finally:
-        mujoco.set_mju_user_warning(before)
