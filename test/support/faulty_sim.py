@@ -33,8 +33,10 @@ class FaultySim(sim.SimNode):
         super().__init__()
         self.fault, names = "none", self.robot.robot.joint_names
         self._all_joints, self._fewer_joints = self._encode_joints, JointStateEncoder(names[3:])
-        self._encode_joints, self._sound_imu, self._encode_imu = self.joints, self._encode_imu, self.imu
-        self._imu = Filter(self._imu, lambda: self.fault != "IMU stops")
+        self._encode_joints = self.joints
+        if self.robot.robot.base is not None:
+            self._sound_imu, self._encode_imu = self._encode_imu, self.imu
+            self._imu = Filter(self._imu, lambda: self.fault != "IMU stops")
         self.create_subscription(String, "fault", self.on_fault, LATCHED_QOS)
         # What the robot really does: its height, its fastest joint, the largest torque, and its joints' positions.
         self._truth = self.create_publisher(Float64MultiArray, "truth", NEWEST_QOS)
