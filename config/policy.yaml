@@ -18,7 +18,7 @@
     # With use_sim_time: how long /clock may stand still (s). Range: above 0, at most 10.
     clock_timeout: 0.5
     # How long the node may hang before the watchdog stops the robot (s); 0 for none. Range: 0 to 10.
-    watchdog_timeout: 0.07
+    watchdog_timeout: 0.08
     # After this long the command is zero (s); 0 for never. Range: at least 0.
     cmd_vel_timeout: 0.5
     # Take TwistStamped on cmd_vel, in place of Twist.

@@ -84,7 +84,8 @@ def test_an_arm_is_held_after_its_node_has_ended_until_the_next_takes_over(graph
     robot.wait(2)
     assert np.abs(robot.truth[-1].data[3:] - before).max() < 0.05
     robot.start_node("")
-    assert (graph.ask("clear").success, graph.ask("run").success) == (True, True)
+    graph.status("Input joint_states", "fresh")
+    assert [graph.ask(request).message for request in ("clear", "run")] == ["the mode is passive", "the mode is run"]
     graph.wait_for(lambda: has_ended(watchdog))
     assert (graph.status("Safety").message, np.abs(robot.truth[-1].data[3:] - before).max() < 0.3) == ("no fault", True)
 

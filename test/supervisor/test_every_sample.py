@@ -53,13 +53,19 @@ def test_faster_sensors_do_not_hurry_the_policy(tmp_path, sensor_rate):
     assert (timing.message, timing.values["rate_hz"]) == ("on time", pytest.approx(1000, abs=5))
 
 
-@pytest.mark.parametrize("sensor_rate", [500, 980])
+@pytest.mark.parametrize("sensor_rate", [600, 980])
 def test_slow_sensors_get_the_blame(tmp_path, sensor_rate):
     rig = running(tmp_path)
     sense_at(rig, np.arange(500) / sensor_rate)
     timing = rig.status("Timing")
     assert (timing.level, timing.values["skipped_samples"]) == (Level.WARN, 0)
     assert "Check that the sensors are as fast as the policy" in timing.message
+
+
+def test_sensors_at_half_the_policys_rate_refuse_a_start(tmp_path):
+    rig = running(tmp_path, rate=50)
+    sense_at(rig, np.arange(50) / 25)
+    assert (rig.steps, "too seldom for a policy of 50 Hz" in rig.status("Safety").message) == ([], True)
 
 
 def test_with_slow_sensors_no_step_comes_right_after_a_late_one(tmp_path):

@@ -150,11 +150,14 @@ def test_turning_a_passive_robot_by_hand_checks_its_gyro_and_the_finding_stands_
     assert message in rig.status("Gyro").message
 
 
-def test_a_motor_without_power_is_named():
-    rig = SimRig(start_mode="stand", keyframe="lie", driver=DRIVERS["takes gains"])
+def test_a_motor_without_power_is_named_before_the_policy_takes_over():
+    rig = SimRig(start_mode="run", keyframe="lie", driver=DRIVERS["takes gains"])
     rig.robot.robot.torque_limits[LEGS.index("front_right_calf")] = 0
-    rig.run(4)
-    assert rig.complaints()["Tracking"].startswith("joint front_right_calf is far from its target")
+    rig.run(3)
+    assert ("joint front_right_calf has not reached the stand pose" in rig.complaints()["Safety"], rig.steps) == (
+        True,
+        [],
+    )
 
 
 @pytest.mark.parametrize(

@@ -20,6 +20,7 @@ class Legs:
 
     def __init__(self, feet: Sequence[Body], names: Sequence[str]) -> None:
         self._chains = [Chain(foot, lambda joints: [names.index(joint) for joint in joints]) for foot in feet]
+        self.span_a_plane = len(feet) >= _FEET_IN_A_PLANE
         self.joints = sorted({names.index(hinge.joint) for foot in feet for hinge in foot.chain})
 
     def height(self, position: Array, up: Sequence[float] = UP) -> float:
@@ -30,7 +31,7 @@ class Legs:
         """Return the ground's normal for each sample: that of the plane of the feet or, of a biped, of its soles."""
         rotations, places = self._feet(position)
         normals: Array = rotations[..., 2].mean(axis=1)
-        if len(self._chains) >= _FEET_IN_A_PLANE:
+        if self.span_a_plane:
             normals = np.linalg.svd(places - places.mean(axis=1, keepdims=True))[2][:, -1]
             normals *= np.sign(normals[:, 2:])
         return normals

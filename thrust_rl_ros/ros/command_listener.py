@@ -4,12 +4,14 @@ from collections import deque
 from collections.abc import Mapping
 from typing import Any
 
+from rclpy.duration import Duration
 from rclpy.node import Node
 
 from thrust_rl_ros.ros.executor import leave_to_polling, message_taker
 from thrust_rl_ros.ros.topics import INPUT_QOS, message_class
 
-WATCHDOG_SUFFIX = "_watchdog"
+# A watchdog's publishers offer this lease, to be known by. A node's name reaches the graph later than its messages do.
+WATCHDOG_LEASE = Duration(seconds=86_399)
 
 
 class CommandListener:
@@ -48,10 +50,11 @@ class CommandListener:
 
 def other_publishers(node: Node, topic: str) -> list[str]:
     """Return the nodes that publish on a topic, but for this one and any watchdog, which sends only safe commands."""
-    names = [name_of(each) for each in node.get_publishers_info_by_topic(topic)]
+    publishers = node.get_publishers_info_by_topic(topic)
+    names = [name_of(each) for each in publishers if each.qos_profile.liveliness_lease_duration != WATCHDOG_LEASE]
     if node.get_fully_qualified_name() in names:
         names.remove(node.get_fully_qualified_name())  # Only once: the same launch may have been started twice.
-    return sorted(name for name in names if not name.endswith(WATCHDOG_SUFFIX))
+    return sorted(names)
 
 
 def name_of(endpoint: Any) -> str:

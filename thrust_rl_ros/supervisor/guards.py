@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from thrust_rl_ros.contract.legs import UP
-from thrust_rl_ros.contract.limits import POSITION, JointLimits, lack_of
+from thrust_rl_ros.contract.limits import KP, POSITION, JointLimits, lack_of
 from thrust_rl_ros.inputs.sensors import Fault, Input
 from thrust_rl_ros.inputs.sync import SensorSync
 from thrust_rl_ros.supervisor.frozen import FrozenSensors
@@ -18,6 +18,8 @@ from thrust_rl_ros.supervisor.rivals import Rivals
 from thrust_rl_ros.utils.types import Array
 
 _UPSIDE_DOWN = math.radians(150)
+_STUCK = 0.4  # rad from the stand pose, at full torque.
+_TOO_SLOW = 1.9
 # A robot may crouch for a moment, as when it lands.
 _SECONDS_BETWEEN_LOOKS, _LOOKS_DOWN = 0.2, 3
 
@@ -104,6 +106,26 @@ class Guards:
         if self._looks_down < _LOOKS_DOWN:
             return None
         return self.on([Fault("fall", "the robot has collapsed. Check its motors, its load and the policy")])
+
+    def stand(self, slot: PolicySlot) -> Fault | None:
+        """Judge a robot that should by now be in its stand pose. A policy would take over from a leg that is not."""
+        joints, limits, posture = self._sync.joints, slot.joint_limits, slot.posture
+        if not (posture.legs and posture.legs.span_a_plane and posture.holds_pose):
+            return None
+        error = np.abs(limits.stand[POSITION] - joints.position)
+        is_stuck = (error > _STUCK) & (error * limits.stand[KP] > limits.motor_torque)
+        if not is_stuck.any():
+            return None
+        advice = "Check its motor, its sign, and whether it is blocked"
+        return self.on([Fault("fall", f"joint {joints.chosen(is_stuck)} has not reached the stand pose. {advice}")])
+
+    def sensor_rate(self) -> Fault | None:
+        """Judge whether the joint states come often enough to run the policy at its own rate."""
+        period = self._sync.joints.period
+        if not _TOO_SLOW * self._period < period < math.inf:
+            return None
+        message = f"joint_states: they come too seldom for a policy of {1 / self._period:g} Hz. Raise the driver's rate"
+        return self.on([Fault("overrun", message, f"{1 / period:.0f} Hz")])
 
     def forget(self) -> None:
         """Start anew, after time has gone back."""

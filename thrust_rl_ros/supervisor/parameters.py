@@ -100,7 +100,7 @@ class PolicyParameters(Settings):
     frozen_timeout: float = _seconds(0.2, "How long a sensor that should change may stay the same")
     clock_timeout: float = _seconds(0.5, "With use_sim_time: how long /clock may stand still")
     watchdog_timeout: float = Field(
-        0.07, ge=0, le=10, description="How long the node may hang before the watchdog stops the robot (s); 0 for none."
+        0.08, ge=0, le=10, description="How long the node may hang before the watchdog stops the robot (s); 0 for none."
     )
     cmd_vel_timeout: float = Field(0.5, ge=0, description="After this long the command is zero (s); 0 for never.")
     cmd_vel_stamped: bool = Field(False, description="Take TwistStamped on cmd_vel, in place of Twist.")

@@ -156,7 +156,8 @@ class Supervisor:
             return Fault(
                 "absent", f"joint_states: the position of {joints.chosen(unknown)} is unknown. Check its driver"
             )
-        return self.guards.rivals.unreadiness(now) or (gamepad.unreadiness(now) if gamepad else None)
+        fault = self.guards.rivals.unreadiness(now) or self.guards.sensor_rate()
+        return fault or (gamepad.unreadiness(now) if gamepad else None)
 
     def safe_command(self) -> Array:
         """Return the joint command (5, joints) that would stop the robot now."""
@@ -337,8 +338,10 @@ class Supervisor:
             guards.imu.note_sample(now, self.sync.joints.position if is_standing_up and watch.is_on_feet else None)
             if not is_standing_up:
                 guards.imu.judge_standing_up(slot.posture.legs)
+        if is_posing and not is_standing_up and phase.pose is slot.joint_limits.stand and (fault := guards.stand(slot)):
+            self.trip(fault)
         # Without a command to zero, the policy would start its task unasked.
-        if is_posing and watch.is_tipping and not slot.posture.holds_pose and slot.reads_command:
+        elif is_posing and watch.is_tipping and not slot.posture.holds_pose and slot.reads_command:
             modes.hand_to_policy()
         elif (phase.by_policy or (is_posing and modes.has_arrived(now))) and not self.parameters.dry_run:
             self._trip_on(guards.fall(slot, slot.index if phase.by_policy else None))

@@ -1,5 +1,6 @@
 """The watchdog's own process. It is not in the path of the commands, and publishes nothing while heartbeats come."""
 
+import copy
 import math
 import os
 import pickle
@@ -20,7 +21,7 @@ from thrust_rl_ros.drivers.base import CommandContext
 from thrust_rl_ros.drivers.registry import make_driver
 from thrust_rl_ros.inputs.joints import JointInput
 from thrust_rl_ros.messages.cdr import MalformedMessageError
-from thrust_rl_ros.ros.command_listener import WATCHDOG_SUFFIX, CommandListener
+from thrust_rl_ros.ros.command_listener import WATCHDOG_LEASE, CommandListener
 from thrust_rl_ros.ros.executor import message_taker, raw_publisher
 from thrust_rl_ros.ros.process import ros_context
 from thrust_rl_ros.ros.topics import INPUT_QOS, LATCHED_QOS, NEWEST_QOS, message_class
@@ -72,7 +73,7 @@ class _Watchdog:
         self._setup, self._stop_signals = setup, stop_signals
         self._beats = _Heartbeats(link, setup.parameters.watchdog_timeout)
         self._node = node = Node(
-            setup.name + WATCHDOG_SUFFIX,
+            f"{setup.name}_watchdog",
             namespace=setup.namespace,
             use_global_arguments=False,
             start_parameter_services=False,
@@ -108,13 +109,13 @@ class _Watchdog:
             self._advertise()
 
     def _advertise(self) -> None:
-        driver, names = self._driver, self._setup.topics
-        self._publishers = {
-            topic: self._node.create_publisher(
-                message_class(kind), names[topic], LATCHED_QOS if topic == driver.gains_topic else NEWEST_QOS
+        self._publishers = {}
+        for topic, kind in self._driver.topics.items():
+            profile = copy.copy(LATCHED_QOS if topic == self._driver.gains_topic else NEWEST_QOS)
+            profile.liveliness_lease_duration = WATCHDOG_LEASE
+            self._publishers[topic] = self._node.create_publisher(
+                message_class(kind), self._setup.topics[topic], profile
             )
-            for topic, kind in driver.topics.items()
-        }
 
     def _take_over(self) -> None:
         """Command the robot until the node does so again or, if that has ended, until the robot needs nothing more."""
