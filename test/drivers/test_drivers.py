@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 
-from support.policies import contract, linear
+from support.policies import limited, linear
 from support.rigs import DRIVERS, Rig, SimRig, small_policy, wobble
 from thrust_rl_ros import write_policy
 from thrust_rl_ros.utils.errors import InputError
@@ -103,7 +103,7 @@ def test_effort_does_not_damp_on_a_velocity_that_has_passed_its_limit(factor, de
 
 
 def test_a_held_joint_with_a_slow_driver_of_its_own_keeps_its_torque(tmp_path):
-    write_policy(linear(np.eye(3, 2)), contract(action={"joints": ["knee", "ankle"]}), tmp_path / "p")
+    write_policy(linear(np.eye(3, 2)), limited(action={"joints": ["knee", "ankle"]}), tmp_path / "p")
     rig = Rig(tmp_path / "p", start_mode="run", effort_joints="hip, knee, ankle")
     for _ in range(20):
         rig.joints(1e-9 * rig.now, names=["hip"])

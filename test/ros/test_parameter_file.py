@@ -112,4 +112,4 @@ def test_a_name_in_another_style_is_refused_and_a_parents_own_is_not():
     known = [*PolicyParameters.model_fields, "namespace", "imu_topic"]
     typed = ["dryRun", "DRY_RUN", "dry-run", "dry", "is_dry_run", "startMode", "IMU_YAW", "sensor_timout"]
     assert [meant_name(name, known) for name in typed] == [*["dry_run"] * 5, "start_mode", "imu_yaw", "sensor_timeout"]
-    assert not any(meant_name(name, known) for name in ("use_namespace", "scan_topic", "use_rviz", "laundry", "robot"))
+    assert not any(meant_name(name, known) for name in ("use_namespace", "scan_topic", "use_rviz", "dry_mass", "robot"))

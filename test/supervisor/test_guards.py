@@ -43,7 +43,7 @@ def stopped_at(rig):
         ({"joints": False}, 0.1, "stale", "joint_states: no valid message for over 0.1 s"),
         ({"names": ["hip", "ankle"]}, 0.1, "stale", "no message for over 0.1 s has joint knee"),
         ({"position": lambda t: [t / 9, 0.1, t / 9], "velocity": 1}, 0.2, "frozen", "joint knee is frozen"),
-        ({"stamp": 7}, 0.11, "lag", "joint_states: its stamps stand still"),
+        ({"stamp": 7}, 0.13, "lag", "joint_states: its stamps stand still"),
         ({"gyro": [0.01, 0, 0]}, 0.2, "frozen", "imu/data: its values are frozen"),
         ({"position": [0, math.nan, 0]}, 0, "values", "the position of knee is absent or not finite"),
         ({"gyro": [0, 0, math.inf]}, 0, "values", "its angular_velocity is not finite"),

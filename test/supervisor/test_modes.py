@@ -176,3 +176,12 @@ def test_once_the_node_is_stopping_nothing_starts(rig):
     rig.supervisor.wind_down()
     with pytest.raises(InputError, match="not active"):
         rig.supervisor.ask("run")
+
+
+@pytest.mark.parametrize("request_", ["stand", "run"])
+def test_a_request_takes_back_one_to_lie_down(tmp_path, request_):
+    rig = Rig(small_policy(tmp_path, **POSES), start_mode="run")
+    for seconds, request in ((0.5, "lie"), (1.5, request_), (6, request_)):
+        rig.run(seconds, position=UPRIGHT)
+        assert "lie" not in rig.modes
+        rig.supervisor.ask(request)

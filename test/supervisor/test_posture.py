@@ -166,3 +166,57 @@ def test_run_stands_a_robot_up_from_its_belly_without_a_lie_pose(tmp_path, has_k
     assert (rig.mode, rig.steps) == ("stand", [])
     rig.run(2, (0.5, 0, 0))
     assert (rig.modes, rig.robot.distance() > 0.5) == (["passive", "stand", "run"], True)
+
+
+def test_stand_does_not_start_the_task_of_a_policy_of_torques_and_ends_it(tmp_path):
+    torques = {"kp": 0, "kd": 5, "action": {"mode": "effort", "scale": 1, "offset": [0, -102.4, -23.1]}}
+    rig = SimRig(with_record(write_arm_policy(tmp_path / "p", **torques), ARM), ARM, settle_seconds=0)
+    rig.run(0.1)
+    with pytest.raises(InputError, match="no gains to hold a pose"):
+        rig.supervisor.ask("stand")
+    for request in ("run", "stand"):
+        rig.supervisor.ask(request)
+        rig.run(0.2)
+    assert not rig.supervisor.is_running
+
+
+def stopped_effort_arm(folder, **changes):
+    rig = SimRig(write_arm_policy(folder / "p", **changes), ARM, ARM_DRIVERS["effort controller"], start_mode="run")
+    rig.run(2.2)
+    return rig, positions(rig)
+
+
+@pytest.mark.parametrize("factor", [57.3, -57.3])
+def test_an_arm_whose_velocities_cannot_be_trusted_is_held_by_its_positions(tmp_path, factor):
+    rig, before = stopped_effort_arm(
+        tmp_path, limits={"position": [-3.1, 3.1], "torque": [330, 330, 150], "velocity": 5}
+    )
+    rig.alter = lambda readings: readings.update(velocity=factor * readings["velocity"])
+    rig.run(3)
+    assert (rig.supervisor.fault.guard, np.abs(positions(rig) - before).max() < 0.15) == ("velocity", True)
+
+
+def test_no_torque_stands_on_an_arm_whose_sensors_are_frozen(tmp_path):
+    rig, before = stopped_effort_arm(tmp_path)
+    rig.alter = lambda readings: readings.update(position=before, velocity=np.zeros(3))
+    rig.run(2)
+    assert (rig.supervisor.fault.guard, rig.rows("effort_commands")[-1].tolist()) == ("frozen", [0] * 3)
+
+
+def test_a_held_arm_does_not_sink_over_a_pause_in_its_commands(tmp_path):
+    rig = SimRig(write_arm_policy(tmp_path / "p"), ARM, ARM_DRIVERS["position controller"], start_mode="run")
+    rig.run(2.2)
+    rig.supervisor.ask("stop")
+    rig.run(2)
+    before = positions(rig)
+    rig.wait_until(rig.now + 1.5)
+    for step in (rig.supervisor.deactivate, rig.supervisor.activate, lambda: rig.supervisor.ask("stop"), lambda: None):
+        rig.run(1)
+        step()
+    assert np.abs(positions(rig) - before).max() < 0.005
+
+
+def test_a_tilt_limit_that_would_hide_a_fall_needs_the_robots_legs(tmp_path):
+    rig = Rig(small_policy(tmp_path, limits={"tilt": 1.7}), start_mode="run")
+    rig.run(0.1)
+    assert "cannot start: its tilt limit would let the robot lie on the ground" in rig.status("Safety").message

@@ -17,9 +17,9 @@ POSITION = wobble([0.1, 0.2, 0.3])
 
 def swap(rig, path, run):
     switcher = rig.supervisor.switcher
-    switcher.begin_swap(path)
+    switcher.begin_swap(path, rig.supervisor.is_moving)
     with pytest.raises(InputError, match="still under way"):
-        switcher.begin_swap(path)
+        switcher.begin_swap(path, rig.supervisor.is_moving)
     while not switcher.poll_swap(rig.supervisor.is_moving, rig.supervisor.is_running):
         run() if switcher.incoming else time.sleep(0.001)
     return switcher.swap_status()

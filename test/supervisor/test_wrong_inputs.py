@@ -6,6 +6,7 @@ from collections import deque
 
 import numpy as np
 import pytest
+from scipy.spatial.transform import Rotation
 
 from support.rigs import Rig, SimRig, small_policy, wobble
 from thrust_rl_ros.sim.robot import Noise
@@ -46,15 +47,25 @@ def test_stamps_that_fall_behind_stop_the_robot_and_keep_it_from_starting(tmp_pa
     rig.run(within, **HEALTHY, stamp=late)
     assert (rig.supervisor.fault.guard, message in rig.supervisor.fault.message) == ("lag", True)
     rig.run(3, **HEALTHY, stamp=late)
-    assert message in refusal(rig)
-    rig.run(0.1, **HEALTHY, stamp=stamps(lambda time: time + offset))
+    # On a clock of the driver's own, stamps that go back are a new offset, which a clear accepts.
+    if offset and lag(0):
+        rig.supervisor.ask("clear")
+    else:
+        assert message in refusal(rig)
+        rig.run(0.1, **HEALTHY, stamp=stamps(lambda time: time + offset))
     rig.supervisor.ask("run")
 
 
 @pytest.mark.parametrize(
     "stamp",
-    [lambda _: 0, lambda time: time - 0.9, lambda time: 0.9995 * time + 50, lambda time: time + 9 * (time > 20)],
-    ids=["zero", "offset", "drifting", "set forward"],
+    [
+        lambda _: 0,
+        lambda time: time - 0.9,
+        lambda time: 0.9995 * time + 50,
+        lambda time: time + 9 * (time > 20),
+        lambda time: time + (20 < time < 20.015),
+    ],
+    ids=["zero", "offset", "drifting", "set forward", "one from the future"],
 )
 def test_another_clock_and_jitter_are_no_lag(tmp_path, stamp):
     rig, jitter = Rig(small_policy(tmp_path), start_mode="run"), random.Random(0)
@@ -142,6 +153,17 @@ def test_a_late_orientation_and_a_compass_are_no_wrong_gyro():
     rig.alter = filtered
     for command in ((0, 0, 0), (1, 0, 0), (0, 0.5, 1), (0, 0, -0.5)):
         rig.run(2, command)
+    assert rig.modes == ["passive", "run"]
+
+
+def test_an_orientation_without_a_heading_is_no_wrong_gyro():
+    def tilt_alone(readings):
+        _, pitch, roll = Rotation.from_quat(readings["orientation"]).as_euler("ZYX")
+        readings["orientation"] = rotation.from_roll_pitch_yaw(roll, pitch, 0)
+
+    rig = SimRig(start_mode="run")
+    rig.alter = tilt_alone
+    rig.run(4, (0.5, 0, 1))
     assert rig.modes == ["passive", "run"]
 
 

@@ -33,7 +33,7 @@ def checked(tmp_path, monkeypatch):
 
 def refusal_of_swap(rig, path):
     switcher = rig.supervisor.switcher
-    switcher.begin_swap(path)
+    switcher.begin_swap(path, rig.supervisor.is_moving)
     while not switcher.poll_swap(rig.supervisor.is_moving, rig.supervisor.is_running):
         rig.run(0.02) if switcher.incoming else time.sleep(0.001)
     return switcher.swap_refusal
@@ -86,7 +86,7 @@ def test_a_policy_that_fell_in_its_check_does_not_start(tmp_path, checked):
     assert checked(policy).outcome == "fell"
     rig = SimRig(policy, start_mode="run")
     rig.run(0.1)
-    assert "cannot start: the policy fell when it was checked on quadruped.xml" in rig.status("Safety").message
+    assert "cannot start: the policy fell or was stopped in its check on quadruped.xml" in rig.status("Safety").message
 
 
 def test_a_failure_on_another_model_or_at_a_users_command_leaves_a_pass(tmp_path, checked):
@@ -177,3 +177,26 @@ def test_a_plot_does_not_take_the_place_of_someones_picture(tmp_path, monkeypatc
     (tmp_path / "walker_check.png").write_bytes(b"\x89PNG a photograph")
     plots = [check(walker(tmp_path), QUADRUPED, seconds=2, sweeps=False, commands=[(0, 0, 0)]).plot for _ in range(2)]
     assert (plots, (tmp_path / "walker_check.png").stat().st_size) == (["walker_check_2.png"] * 2, 17)
+
+
+def test_importing_again_keeps_a_failure_and_renaming_keeps_the_legs(tmp_path, checked):
+    source, out = shutil.copy(WALK, tmp_path / "source.onnx"), tmp_path / "out.onnx"
+    import_policy(source, out, changes=["action.scale=-0.25"])
+    checked(out)
+    import_policy(source, out, changes=["action.scale=-0.25"])
+    assert read_policy(out).evidence.simulation.outcome == "fell"
+    import_policy(out, out, rename=["front_*=f/*"])
+    assert read_policy(out).evidence.simulation.robot.feet[0].chain[0].joint == "f/left_hip"
+
+
+def test_only_a_placeholder_among_the_torque_limits_gives_way_to_the_models(tmp_path):
+    rig = Rig(with_record(walker(tmp_path, limits={"torque": [1e9] + [5] * 11}), QUADRUPED))
+    assert rig.supervisor.switcher.joint_limits.torque[:2].tolist() == [read_policy(WALK).spec.limits.torque[0], 5]
+
+
+def test_a_file_that_would_hold_up_the_control_thread_is_swapped_only_while_passive(tmp_path):
+    rig, large = SimRig(start_mode="run"), walker(tmp_path, origin={"assumptions": ["x" * 2**21]})
+    rig.run(0.1)
+    assert "too large to be loaded while the robot moves" in refusal_of_swap(rig, large)
+    rig.supervisor.ask("stop")
+    assert refusal_of_swap(rig, large) == ""

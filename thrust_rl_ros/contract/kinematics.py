@@ -49,6 +49,11 @@ class Body(Section):
             raise ValueError("it is all zeros. Give a unit quaternion as x, y, z, w.")
         return orientation
 
+    def renamed(self, new_name: Callable[[str], str]) -> "Body":
+        """Return it with other names for its joints."""
+        chain = [hinge.model_copy(update={"joint": new_name(hinge.joint)}) for hinge in self.chain]
+        return self.model_copy(update={"chain": chain})
+
 
 def matrices(quaternions: Array) -> Array:
     """Return the rotation matrices of quaternions given as x, y, z, w, of any length."""

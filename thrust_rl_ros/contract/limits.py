@@ -176,9 +176,11 @@ def tighter(ours: Any, theirs: Any, is_range: bool) -> Any:
 
 
 def _with_the_models(limits: Limits, simulation: SimulationRecord | None) -> Limits:
-    position, torque = limits.position, limits.torque if max(limits.torque or [0]) < _PLACEHOLDER_TORQUE else None
-    if simulation:
-        position, torque = position or simulation.robot.position, torque or simulation.robot.torque
+    robot = simulation.robot if simulation else None
+    position = limits.position or (robot.position if robot else None)
+    stated = np.array(limits.torque or [math.inf])
+    known = np.where(stated < _PLACEHOLDER_TORQUE, stated, (robot.torque if robot else None) or math.inf)
+    torque = known.tolist() if np.isfinite(known).all() else None
     return limits.model_copy(update={"position": position, "torque": torque})
 
 

@@ -27,13 +27,14 @@ class CommandContext(NamedTuple):
     """The circumstances of a joint command.
 
     `stamp` is for its header (ns), and `now` is on the clock that dates the sensors (s). `is_safe` marks the safe
-    command.
+    command, and `is_frozen` one that follows a frozen sensor.
     """
 
     joint_limits: JointLimits
     stamp: int
     now: float
     is_safe: bool
+    is_frozen: bool = False
 
 
 class MotorUpdate(NamedTuple):

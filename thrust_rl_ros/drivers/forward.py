@@ -46,6 +46,7 @@ class ForwardDriver(Driver):
 
     def attach(self, joints: JointInput, period: float) -> None:
         super().attach(joints, period)
+        self._last_samples = np.zeros((3, len(joints.names)))
         self._attached = {
             interface: _ForwardController(
                 FORWARD_TOPICS[interface], _columns_of(names, interface, joints.names), ArrayEncoder(len(names))
@@ -88,13 +89,19 @@ class ForwardDriver(Driver):
         # Damping on a velocity of the wrong unit or sign, or with too much delay, drives the joints at full torque.
         if context.is_safe and (np.abs(joints.velocity) > joint_limits.overspeed).any():
             self._trusts_velocity = False
-        torque = np.minimum(np.maximum(torque_of(joint_command, joints.readings), -limit), limit)
+        readings = joints.readings
+        if context.is_safe and not self._trusts_velocity:
+            # A joint that is held would drop without its torque, so its positions stand in.
+            readings = np.array([joints.position, self._velocity_from_positions()])
+        torque = np.minimum(np.maximum(torque_of(joint_command, readings), -limit), limit)
         # A torque that no longer follows its joint would spin it up, long before the sensor's timeout.
         oldest = now - max(self.period, min(_SAMPLES_FOR_TORQUE * joints.period, joints.timeout))
         if context.is_safe:
+            is_stiff = joint_command[KP] > 0
             # A joint that is held still may well repeat itself, and needs its torque.
-            is_held = (joint_command[KP] > 0) & (np.abs(joints.velocity) < _SPEED_AT_REST)
-            is_known = (np.where(is_held, joints.arrivals, joints.changes) >= oldest) & self._trusts_velocity
+            is_still = is_stiff & (np.abs(joints.velocity) < _SPEED_AT_REST) & (not context.is_frozen)
+            is_known = np.where(is_still, joints.arrivals, joints.changes) >= oldest
+            is_known &= is_stiff | self._trusts_velocity
         else:
             # A joint that is only held may have a slow driver of its own.
             is_known = joints.arrivals >= np.where(joint_limits.is_driven, oldest, now - joints.timeout)
@@ -103,6 +110,15 @@ class ForwardDriver(Driver):
 
     def restart(self) -> None:
         self._trusts_velocity = True
+
+    def _velocity_from_positions(self) -> Array:
+        joints, (arrivals, position, velocity) = self.joints, self._last_samples
+        is_new = joints.arrivals != arrivals
+        follows_on = is_new & (arrivals > joints.arrivals - joints.timeout)
+        velocity[is_new] = np.where(follows_on, (joints.position - position) / max(joints.period, 1e-4), 0.0)[is_new]
+        arrivals[:], position[:] = joints.arrivals, joints.position
+        estimate: Array = velocity
+        return estimate
 
     def decode(self, topic: str, data: bytes) -> MotorUpdate:
         interface, values = self._interface_of[topic], self._decode(data)

@@ -113,8 +113,13 @@ def import_policy(
         )
         advance(0.9, "recording the reference sequence")
         data = policy_bytes(network, spec)
-    _require_replaceable(output, replaced, files, imported_from, data)
-    evidence = Evidence(imported_from=imported_from, simulation=_record(spec, data, files, options, model_names, notes))
+    digest = decode_policy(data).digest
+    _require_replaceable(output, replaced, files, imported_from, digest)
+    same = [each.evidence.simulation for each in (replaced, files.earlier_policy) if each and each.digest == digest]
+    tried = next((record for record in same if record and record.outcome != "untried"), None)
+    evidence = Evidence(
+        imported_from=imported_from, simulation=tried or _record(spec, files, options, model_names, notes)
+    )
     write_atomically(output, with_evidence(data, evidence))
     return Imported(spec, files, comparison, [*notes.warnings, *doubts(spec)])
 
@@ -160,21 +165,21 @@ def _with_ports(network: onnx.ModelProto, spec: PolicySpec, notes: Notes) -> Pol
 
 
 def _record(
-    spec: PolicySpec, data: bytes, files: SourceFiles, options: ImportOptions, model_names: list[str], notes: Notes
+    spec: PolicySpec, files: SourceFiles, options: ImportOptions, model_names: list[str], notes: Notes
 ) -> SimulationRecord | None:
-    """Return what is known of the new policy in simulation."""
+    """Return what is known of the robot. No check of the new policy is."""
     earlier = files.earlier_policy
     record = earlier and earlier.evidence.simulation
-    if earlier and record and earlier.digest == decode_policy(data).digest:
-        return record
     if record and record.outcome != "untried":
         notes.warn("The policy has changed, so its check no longer counts. Run `thrust-rl check` again.")
     if options.robot and spec.joint_names:
         from thrust_rl_ros.sim.robot_facts import untried_record
 
         record = untried_record(options.robot, spec, model_names)
-    elif earlier and record and earlier.spec.joint_names == spec.joint_names:
-        record = SimulationRecord(model=record.model, model_digest=record.model_digest, robot=record.robot)
+    elif earlier and record and [*map(options.renaming, earlier.spec.joint_names)] == spec.joint_names:
+        feet = [foot.renamed(options.renaming) for foot in record.robot.feet]
+        robot = record.robot.model_copy(update={"feet": feet})
+        record = SimulationRecord(model=record.model, model_digest=record.model_digest, robot=robot)
     else:
         record = None
     if spec.joint_names and (missing := JointLimits(spec, spec.joint_names, simulation=record).missing):
@@ -193,12 +198,12 @@ def _policy_at(output: Path) -> PolicyFile | None:
 
 
 def _require_replaceable(
-    output: Path, replaced: PolicyFile | None, files: SourceFiles, imported_from: str, data: bytes
+    output: Path, replaced: PolicyFile | None, files: SourceFiles, imported_from: str, digest: str
 ) -> None:
     """Only the policy that is being edited may be replaced, or an earlier import of the same files."""
     if replaced is None or output.samefile(files.network) or replaced.evidence.imported_from == imported_from:
         return
-    if replaced.digest != decode_policy(data).digest:
+    if replaced.digest != digest:
         raise InputError(
             f"{output} holds another policy, or one that was edited. Choose another name with -o, or remove it."
         )

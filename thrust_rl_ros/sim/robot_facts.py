@@ -69,8 +69,7 @@ def _support(robot: RobotModel, stance: Stance, policy_names: dict[str, str]) ->
             axes = data.xmat[body].reshape(3, 3)
             centre = data.geom_xpos[[geom for geom in geoms if model.geom_bodyid[geom] == body]].mean(axis=0)
             foot = _way_to(robot, body, (centre - data.xpos[body]) @ axes, axes.T)
-            chain = [hinge.model_copy(update={"joint": policy_names[hinge.joint]}) for hinge in foot.chain]
-            feet[tuple(joints)] = foot.model_copy(update={"chain": chain})
+            feet[tuple(joints)] = foot.renamed(policy_names.__getitem__)
     return {"balances": len(limbs) < _LIMBS_TO_REST_ON, "feet": list(feet.values())[:_MOST_FEET]}
 
 

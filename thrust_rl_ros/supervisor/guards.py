@@ -59,12 +59,15 @@ class Guards:
         faults = []
         if slot.joint_limits.missing:
             faults.append(Fault("limits", lack_of(slot.joint_limits.missing)))
+        if slot.posture.hides_falls:
+            advice = "Run `thrust-rl check FILE --robot XML`, which records the legs, or lower limits.tilt"
+            faults.append(Fault("limits", f"its tilt limit would let the robot lie on the ground. {advice}"))
         if slot.simulation and slot.simulation.outcome == "fell":
             advice = (
                 "Correct it until `thrust-rl check` passes or, to watch it in a simulator, set guards_off:=evidence"
             )
             faults.append(
-                Fault("evidence", f"the policy fell when it was checked on {slot.simulation.model}. {advice}")
+                Fault("evidence", f"the policy fell or was stopped in its check on {slot.simulation.model}. {advice}")
             )
         return self.on(faults)
 

@@ -3,6 +3,7 @@
 import math
 from collections import deque
 from collections.abc import Sequence
+from operator import mul
 from typing import NamedTuple
 
 from thrust_rl_ros.utils import rotation
@@ -18,6 +19,7 @@ _MISSING_SHARE = 0.65  # A filter's lag hides some of a quick turn.
 _DEVIATIONS = 3.5
 _STEADY = 0.8
 _FAR_MORE = 5.0  # Degrees give 57, but noise swells the orientation's part.
+_FIXED_HEADING = 0.01
 _WILD_TURN = 0.3
 _WILD_WINDOWS = 2
 
@@ -51,7 +53,7 @@ class GyroCheck:
     def interrupt(self) -> None:
         """Compare nothing across a gap."""
         self._orientation: Sequence[float] = ()
-        self._steps: list[tuple[Sequence[float], Sequence[float]]] = []
+        self._steps: list[tuple[list[float], list[float]]] = []
 
     def note(self, now: float, orientation: Sequence[float], mean_gyro: Sequence[float]) -> None:
         """Take an orientation, and the gyro's mean since the last. Both are in the body frame."""
@@ -81,6 +83,7 @@ class GyroCheck:
         )
 
     def _judge_window(self, now: float) -> None:
+        self._leave_out_unmeasured_heading()
         by_gyro, by_orientation = zip(*self._steps, strict=True)
         gyro_path, orientation_path = (sum(math.hypot(*step) for step in steps) for steps in (by_gyro, by_orientation))
         is_far_more = gyro_path > _FAR_MORE * orientation_path
@@ -100,6 +103,16 @@ class GyroCheck:
                 self._weigh(
                     axis, _Evidence(now, abs(turn), math.copysign(1.0, turn) * difference, squares), is_far_more
                 )
+
+    def _leave_out_unmeasured_heading(self) -> None:
+        """Some filters give only the tilt, which is all that most policies read."""
+        down = rotation.projected_gravity(*self._orientation)
+        about_down = [[sum(map(mul, turn, down)) for turn in step] for step in self._steps]
+        by_gyro, by_orientation = (abs(sum(turns)) for turns in zip(*about_down, strict=True))
+        if by_orientation < min(_FIXED_HEADING, by_gyro / _FAR_MORE):
+            for step, parts in zip(self._steps, about_down, strict=True):
+                for turn, part in zip(step, parts, strict=True):
+                    turn[:] = [each - part * along for each, along in zip(turn, down, strict=True)]
 
     def _weigh(self, axis: int, newest: _Evidence, is_far_more: bool) -> None:
         kept = self._evidence[axis]

@@ -17,7 +17,8 @@ class _Stamps:
     """One publisher's stamps. Their least age so far is the offset between its clock and ours."""
 
     def __init__(self) -> None:
-        self._least_age = self._late_since = math.inf
+        self._least_age = self._last_age = self._late_since = math.inf
+        self.has_stepped_back = False
         self._arrived, self._stamp = -math.inf, 0
         self.lag, self.is_behind, self.stands_still = 0.0, False, False
 
@@ -26,13 +27,18 @@ class _Stamps:
             return
         age, pause = arrived - stamp / NANOSECONDS, arrived - self._arrived
         # A driver that starts again may count from anywhere, unless it stamps with our own time.
-        if pause > _SECONDS_TO_RESTART and abs(self._least_age + ros_offset) > timeout:
-            self._least_age = math.inf
+        has_own_clock = abs(self._least_age + ros_offset) > timeout
+        if pause > _SECONDS_TO_RESTART and has_own_clock:
+            self._least_age = self._last_age = math.inf
         self.lag = age - self._least_age
         if self.lag < timeout / 2:
-            self._least_age, self._late_since = min(age, self._least_age + _CLOCK_DRIFT * pause), math.inf
-        elif self._late_since > arrived:
-            self._late_since = arrived
+            # It takes two stamps, or a single one from the future would make all later ones look old.
+            self._least_age = min(max(age, self._last_age), self._least_age + _CLOCK_DRIFT * pause)
+            self._late_since, self.has_stepped_back = math.inf, False
+        else:
+            self._late_since = min(self._late_since, arrived)
+            self.has_stepped_back |= has_own_clock and stamp < self._stamp  # No backlog does that.
+        self._last_age = age
         self.is_behind = self.lag > timeout or arrived - self._late_since > _SECONDS_BORNE
         self.stands_still, self._arrived, self._stamp = stamp == self._stamp, arrived, stamp
 
@@ -63,6 +69,12 @@ class LaggingSensors:
                 for joint, dated in enumerate(zip(joints.arrivals.tolist(), stamps, strict=True)):
                     self._note(sensor, joint, *dated)
 
+    def accept_clock_steps(self) -> None:
+        """Take a driver's clock that was set back as it now is."""
+        for key in [key for key, stamps in self._stamps.items() if stamps.has_stepped_back]:
+            del self._stamps[key]
+            self.fault = None
+
     def forget(self) -> None:
         """Start anew, after time has gone back."""
         self._stamps.clear()
@@ -76,7 +88,7 @@ class LaggingSensors:
         if stamps.is_behind and not self.fault:
             message = (
                 "its stamps have fallen behind. Look for a backlog in its driver or the network. "
-                "For a simulator set use_sim_time, and after a change of its clock restart the node"
+                "For a simulator, set use_sim_time"
             )
             if stamps.stands_still:
                 message = "its stamps stand still. Check its driver, which must stamp each message anew or with zero"

@@ -90,28 +90,37 @@ class ModeMachine:
                 self._next = deque([stand, *down] if lower else down)
             elif goal is Mode.STAND and posture.holds_pose:
                 self._next = deque([stand])
+            elif goal is Mode.STAND and slot.safe.holds:
+                self._next = deque(down[-2:])  # It has no gains for a pose, but can be held where it is.
             else:
                 self.phase, self._next = replace(self.phase, mode=goal), deque()
         elif goal is Mode.LIE:
             if mode is Mode.STAND:
                 self._plan(down)
         elif mode is Mode.STAND:
-            self._next = deque([*(phase for phase in self._next if not phase.by_policy), *run])
+            self._next = deque(
+                [*(phase for phase in self._next if phase.mode is Mode.STAND and not phase.by_policy), *run]
+            )
         elif posture.is_lying(position):
             if not limits.can_stand:
                 raise InputError("the robot lies, and its policy has no gains to stand it up. Give it a stand pose.")
             # The legs are folded first, because they may lie anywhere.
             fold = [Phase(Mode.STAND, settings.pose_seconds / 2, limits.lie)] if lower else []
             self._plan([*fold, replace(stand, bow=posture.bow), *run])
-        elif (run and mode is Mode.PASSIVE) or (not limits.can_stand and slot.spec.motion is None):
+        elif run and (mode is Mode.PASSIVE or not limits.can_stand):
+            self._plan([policy])
+        elif not limits.can_stand:
+            if posture.is_fixed or not slot.reads_command:
+                raise InputError("this policy has no gains to hold a pose. Give it a stand pose, or ask for run.")
             self._plan([policy])
         else:
             self._plan([replace(stand, bow=posture.bow), *run])
 
     def hand_to_policy(self) -> None:
-        """Let the policy take over at once from a pose that does not keep the robot up."""
+        """Let the policy take over at once from a pose that does not keep the robot up, unless it is to lie down."""
         goal = self._next[-1].mode if self._next else Mode.STAND
-        self._plan([Phase(goal, self._parameters.blend_seconds, by_policy=True)])
+        if goal is not Mode.PASSIVE:
+            self._plan([Phase(goal, self._parameters.blend_seconds, by_policy=True)])
 
     def shift(self, seconds: float) -> None:
         """Follow a clock that has jumped."""

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from thrust_rl_ros.contract.limits import POSITION
+from thrust_rl_ros.contract.policy_file import MAX_FILE_BYTES, METADATA_KEY, metadata_of, parse_network
 from thrust_rl_ros.drivers.base import Driver
 from thrust_rl_ros.inference.loading import LoadedPolicy, load_policy
 from thrust_rl_ros.inputs.sensors import Fault
@@ -15,8 +16,11 @@ from thrust_rl_ros.supervisor.policy_loader import PolicyLoader
 from thrust_rl_ros.supervisor.policy_slot import PolicySlot
 from thrust_rl_ros.supervisor.wiring import RECONFIGURE, needed_joints, require_sources
 from thrust_rl_ros.utils.errors import InputError, error_context, one_line
+from thrust_rl_ros.utils.files import MIB, check_readable
 from thrust_rl_ros.utils.status import Status
 from thrust_rl_ros.utils.types import Array
+
+_LARGEST_WHILE_MOVING, _LARGEST_CONTRACT_WHILE_MOVING = 16 * MIB, 2 * MIB
 
 
 class PolicySwitcher:
@@ -39,7 +43,7 @@ class PolicySwitcher:
         self._parameters, self._stopwatch = parameters, stopwatch
         self._loader = PolicyLoader(self.load_slot)
         self.incoming: PolicySlot | None = None
-        self._refusal = ""
+        self._refusal, self._was_moving = "", False
         self._stepped: list[tuple[PolicySlot, float]] = []
         self.slots = {name: self._make_slot(name, policy) for name, policy in policies.items()}
         self._configured = dict(self.slots)
@@ -60,6 +64,8 @@ class PolicySwitcher:
 
     def load_slot(self, path: Path) -> PolicySlot:
         """Return a policy that can replace the active one, or refuse it. This changes nothing, on any thread."""
+        if self._was_moving:
+            _require_quick_to_load(path)
         # "auto" has made its choice, and timing it again would take the control thread's GPU.
         policy = load_policy(path, self.active.backend.device, beside_another=True)
         with error_context(path):
@@ -73,8 +79,9 @@ class PolicySwitcher:
                 raise InputError(f"a step takes {taken}, over half of the control period. {RECONFIGURE}")
         return slot
 
-    def begin_swap(self, path: Path) -> None:
+    def begin_swap(self, path: Path, is_moving: bool) -> None:
         """Start to load a policy in place of the active one."""
+        self._was_moving = is_moving
         self._loader.begin(path)
 
     @property
@@ -172,3 +179,14 @@ class PolicySwitcher:
         self.joint_limits, self.incoming = slot.joint_limits, None
         joints.needed = needed_joints([each.tables for each in self.slots.values()], joints.names, self._parameters)
         joints.hold_within(slot.joint_limits.bearable.low[POSITION], slot.joint_limits.bearable.high[POSITION])
+
+
+def _require_quick_to_load(path: Path) -> None:
+    """Parsing holds the interpreter's lock, and would keep the control thread from its robot."""
+    with error_context(path):
+        check_readable(path, MAX_FILE_BYTES)
+        if (
+            path.stat().st_size > _LARGEST_WHILE_MOVING
+            or len(metadata_of(parse_network(path.read_bytes())).get(METADATA_KEY, "")) > _LARGEST_CONTRACT_WHILE_MOVING
+        ):
+            raise InputError("it is too large to be loaded while the robot moves. Swap while passive.")

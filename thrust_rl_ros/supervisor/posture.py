@@ -14,6 +14,7 @@ from thrust_rl_ros.utils.types import Array
 
 UPRIGHT_TILT = 0.6
 _FALLEN_TILT = 1.25  # A robot that lies on the ground may be propped up by a limb.
+_FLAT = 1.5
 _TILT_BEYOND_CLIP = 1.0
 _CLIP_SLACK = 0.3  # How far the robot may be ahead of its clip, or behind it (s).
 _GETTING_UP_TILT = 2.5  # A policy that bears this much works from the ground.
@@ -43,6 +44,7 @@ class Posture:
         self._clip_tilts, self._is_clip_upright = (
             _clip_posture(spec.motion, spec.control_dt) if spec.motion else ([], [])
         )
+        self.hides_falls = limits.tilt > _FLAT and not (robot or spec.motion or self._gets_up)
 
         self.legs = Legs(robot.feet, names) if robot and robot.feet else None
         self.height, self.bow = 0.0, None
@@ -70,7 +72,7 @@ class Posture:
         if self.is_fixed or not self._must_be_up(None):
             return False
         if self.legs:
-            return self.legs.height(position) < _LYING * self.height
+            return self.height > 0 and self.legs.height(position) < _LYING * self.height
         return len(to_stand) >= _FEWEST_LEG_JOINTS and bool((np.abs(to_stand) > _FOLDED_ANGLE).mean() > _FOLDED_SHARE)
 
     def has_collapsed(self, position: Array, up: Sequence[float], step: int | None) -> bool:

@@ -76,6 +76,8 @@ class Supervisor:
         self.timing = Timing(period)
         self.fault: Fault | None = None
         self.unreported_fault: Fault | None = None
+        # A reason not to start that only the caller can know.
+        self.hindrance: Fault | None = None
         self.trips = 0
         self.is_active = self._takes_requests = False
         self.is_moving = False
@@ -131,6 +133,7 @@ class Supervisor:
             self.trip(Fault("stop", "emergency stop"))
         elif request == "clear":
             self.fault = None
+            self.guards.lag.accept_clock_steps()
         elif not self._takes_requests:
             raise InputError("the node is not active. Activate it first.")
         elif self.fault:
@@ -156,7 +159,7 @@ class Supervisor:
             return Fault(
                 "absent", f"joint_states: the position of {joints.chosen(unknown)} is unknown. Check its driver"
             )
-        fault = self.guards.rivals.unreadiness(now) or self.guards.sensor_rate()
+        fault = self.hindrance or self.guards.rivals.unreadiness(now) or self.guards.sensor_rate()
         return fault or (gamepad.unreadiness(now) if gamepad else None)
 
     def safe_command(self) -> Array:
@@ -171,7 +174,9 @@ class Supervisor:
             self.fault = fault
             self.unreported_fault = self.unreported_fault or fault
         # A robot that was never commanded must not be sent to a position at which it no longer is.
-        if self.is_active and not joints.problem(self.sync.now) and (joints.held_position == joints.position).all():
+        is_there = not joints.problem(self.sync.now) and (joints.held_position == joints.position).all()
+        # Whatever holds a fixed robot knows its load, and we do not.
+        if self.is_active and is_there and not self.switcher.active.safe.holds:
             self.is_commanding = True
         self._rest("a fault came")
 
@@ -182,7 +187,7 @@ class Supervisor:
             return
         if source is self.sync.joints:
             if not (self.is_moving or self.is_heard):
-                self.switcher.active.safe.forget()
+                self.switcher.active.safe.note_pause()
             self._heard_at = self.clocks.steady()
             if self.guards.rivals.joint_publishers > 1:
                 self.guards.rivals.note_joints(self.sync.now)
@@ -374,13 +379,17 @@ class Supervisor:
 
     def _send_joint_command(self, stamp: int) -> None:
         self._last_sent, self._joints_followed = self.clocks.steady(), self.sync.joints.received
-        context = CommandContext(self.switcher.joint_limits, stamp, self.sync.now, not self.is_moving)
+        context = self._context(stamp)
         self._publish(self.driver.encode(self._joint_command, context))
 
     def _send_effort(self) -> None:
         self._joints_followed = self.sync.joints.received
-        context = CommandContext(self.switcher.joint_limits, self.clocks.ros(), self.sync.now, not self.is_moving)
+        context = self._context(self.clocks.ros())
         self._publish(self.driver.encode_torque(self._joint_command, context))
+
+    def _context(self, stamp: int) -> CommandContext:
+        is_frozen = self.fault is not None and self.fault.guard == "frozen"
+        return CommandContext(self.switcher.joint_limits, stamp, self.sync.now, not self.is_moving, is_frozen)
 
     def _publish(self, messages: list[Message]) -> None:
         if self.command_topics:

@@ -82,7 +82,7 @@ def meant_name(name: str, known: Collection[str]) -> str | None:
     words = re.findall(r"[A-Z]?[a-z0-9]+|[A-Z]+", name.rpartition(".")[2])
     by_letters = {each.replace("_", ""): each for each in known}
     # This one decides whether the robot moves at all.
-    if "dry_run" in known and any(word.lower().startswith("dry") for word in words):
+    if "dry_run" in known and re.search(r"^dry$|dry(run|mode)", "".join(words).lower()):
         return "dry_run"
     same = by_letters.get("".join(words).lower()) if "." not in name else None
     return same or next(iter(difflib.get_close_matches(name.lower(), known, n=1, cutoff=0.85)), None)

@@ -152,7 +152,7 @@ class World:
     def swap(self, name: str) -> None:
         """Load another of the policies. No time passes meanwhile."""
         switcher = self.supervisor.switcher
-        switcher.begin_swap(self._folder / f"{name}.onnx")
+        switcher.begin_swap(self._folder / f"{name}.onnx", self.supervisor.is_moving)
         while switcher.is_loading:
             time.sleep(1e-3)
         switcher.poll_swap(self.supervisor.is_moving, self.supervisor.is_running)

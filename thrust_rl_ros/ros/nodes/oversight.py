@@ -10,7 +10,6 @@ from urllib.parse import quote
 from rclpy.node import Node
 
 from thrust_rl_ros.bags.write.recorder import Recorder
-from thrust_rl_ros.inputs.sensors import Fault
 from thrust_rl_ros.messages.topics import JOINT_STATES_TOPIC
 from thrust_rl_ros.ros.command_listener import CommandListener, other_publishers
 from thrust_rl_ros.ros.watchdog.link import Watchdog
@@ -89,11 +88,10 @@ class Oversight:
         if self._watchdog and (fault := self._watchdog.overdue()):
             self._supervisor.trip(fault)
 
-    def reason_not_to_start(self) -> Fault | None:
-        """Look for rivals now, and return what the supervisor cannot know."""
+    def look_around(self) -> None:
+        """Update all of it now, before a start."""
         self._listened_at = self._counted_at = -math.inf
         self.update()
-        return self._watchdog.absence() if self._watchdog else None
 
     def update(self) -> None:
         """Send a heartbeat, keep the fault, and listen."""
@@ -110,6 +108,7 @@ class Oversight:
                     rivals.note_commander(listed(names), topic, supervisor.sync.now)
         if now - self._counted_at > _SECONDS_BETWEEN_COUNTS:
             self._counted_at = now
+            supervisor.hindrance = self._watchdog.absence() if self._watchdog else None
             rivals.joint_publishers = self._node.count_publishers(self._topics[JOINT_STATES_TOPIC])
 
     def status(self) -> Status:

@@ -133,7 +133,7 @@ class PolicyIo:
     def activate(self) -> None:
         """Take requests from now on."""
         self._take_queued()
-        self.oversight.reason_not_to_start()
+        self.oversight.look_around()
         self.supervisor.activate()
 
     def ask(self, request: str) -> None:
@@ -144,8 +144,8 @@ class PolicyIo:
             self._catch_up()
         if self._notice_fault() and request == "clear":
             raise InputError(OVERTAKEN_BY_A_FAULT)
-        if request in ("stand", "run") and (fault := self.oversight.reason_not_to_start()):
-            raise InputError(f"{describe(fault)}.")
+        if request in ("stand", "run"):
+            self.oversight.look_around()
         self.supervisor.ask(request)
         self._notice_fault()
         self.oversight.update()
@@ -153,7 +153,7 @@ class PolicyIo:
     def swap(self, path: Path) -> None:
         """Start a swap. Control goes on while this waits for the file, and raises InputError if that is refused."""
         switcher = self.supervisor.switcher
-        switcher.begin_swap(path)
+        switcher.begin_swap(path, self.supervisor.is_moving)
         if isinstance(executor := self._node.executor, LeanExecutor):
             self._is_swap_awaited = True
             executor.spin_while(lambda: switcher.is_loading, _SECONDS_TO_LOAD)

@@ -34,7 +34,7 @@ def record_of(subject: Subject, trials: list[Trial], passed: bool, on_progress: 
     """Return the record of these nominal runs. After a pass, try how much more the policy can be asked for."""
     found: dict[str, object] = {"outcome": "passed", "command_limits": None}
     if not passed:
-        found["outcome"] = "fell" if any(trial.run.outcome == "fell" for trial in trials) else "failed"
+        found["outcome"] = "fell" if any(trial.run.outcome in ("fell", "fault") for trial in trials) else "failed"
     elif subject.robot.base is not None:  # Of a fixed robot, a check sees too little.
         if subject.reads_command and not np.isfinite(subject.command.limits).all():
             share, brisk = _briskest(subject, on_progress)
