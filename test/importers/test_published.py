@@ -1,3 +1,5 @@
+import math
+
 import pytest
 
 from support.published import NAMES, Case
@@ -13,5 +15,6 @@ def test_a_published_policy_imports_and_matches_its_trace(tmp_path, name, device
     case.assert_reproduced_by(controller)
     limits = dict(zip(controller.spec.joint_names, controller.spec.limits.torque, strict=True))
     of_model = dict(zip(case.facts["joint_names"], case.facts["torque_limit"], strict=True))
-    # rl_sar's own limit is tighter than the model's, and stays.
-    assert limits == (dict.fromkeys(of_model, 23.5) if name == "rl_sar_go2w_wheeled" else of_model)
+    # rl_sar's own limit stays where it is tighter than the model's.
+    own = 23.5 if name == "rl_sar_go2w_wheeled" else math.inf
+    assert limits == {joint: min(limit, own) for joint, limit in of_model.items()}

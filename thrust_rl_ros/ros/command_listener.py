@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Mapping
+from itertools import islice
 from typing import Any
 
 from rclpy.duration import Duration
@@ -35,7 +36,7 @@ class CommandListener:
         """Return the full name of each topic on which another's message has come since the last call."""
         found = []
         for topic, take in self._takers.items():
-            heard = [taken[0] for _, taken in zip(range(INPUT_QOS.depth), iter(take, None), strict=False)]
+            heard = [data for data, _ in islice(iter(take, None), INPUT_QOS.depth)]
             # DDS may pad a message.
             if not all(any(map(data.startswith, self._sent[topic])) for data in heard):
                 found.append(self._subscriptions[topic].topic_name)

@@ -9,7 +9,9 @@ import socket
 import sys
 import threading
 import time
-from contextlib import suppress
+from collections.abc import Generator
+from contextlib import closing, suppress
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -27,6 +29,7 @@ from thrust_rl_ros.ros.process import ros_context
 from thrust_rl_ros.ros.topics import INPUT_QOS, LATCHED_QOS, NEWEST_QOS, message_class
 from thrust_rl_ros.ros.watchdog.protocol import HEARTBEAT, READY, Duty, WatchdogSetup
 from thrust_rl_ros.utils.errors import InputError
+from thrust_rl_ros.utils.types import Array
 
 _SECONDS_OF_DAMPING = _SECONDS_UNHEARD = 1.0
 _SECONDS_TO_DELIVER = 0.15
@@ -119,63 +122,69 @@ class _Watchdog:
 
     def _take_over(self) -> None:
         """Command the robot until the node does so again or, if that has ended, until the robot needs nothing more."""
-        beats, driver, began = self._beats, self._driver, time.monotonic()
-        is_fault, joint_command = beats.duty is not Duty.HOLD, beats.safe_command
-        self._listener: CommandListener | None = None
-        self._joints.forget()
-        self._hear_joints(-math.inf)  # These have waited for an unknown time.
-        self._send(joint_command, began)
-        self._listener = CommandListener(
-            self._node, {self._setup.topics[key]: kind for key, kind in driver.topics.items()}
-        )
-        self._stop_signals.clear()
+        beats, began = self._beats, time.monotonic()
+        is_fault, commanding = beats.duty is not Duty.HOLD, self._commanding(beats.safe_command)
+        next(commanding)
         self._announce(is_fault)
         saving = threading.Thread(target=self._save_black_box)
-        heard_at = sent_at = began
-        is_needed = True
-        while is_needed or not beats.has_ended:
-            if beats.wait(_POLL_SECONDS if is_needed else _SECONDS_BETWEEN_REPEATS) and self._is_node_back(is_fault):
-                break
-            now = time.monotonic()
-            # A node that wakes soon writes its own.
-            if is_fault and saving.ident is None and (beats.has_ended or now - began > _SECONDS_OF_DAMPING):
-                saving.start()
-            if not is_needed:
-                continue
-            has_sample = self._hear_joints(now)
-            heard_at = now if has_sample else heard_at
-            if (has_sample and driver.computes_torque) or now - sent_at > _SECONDS_BETWEEN_REPEATS:
-                self._send(joint_command, sent_at := now)
-            is_done = now - began > _SECONDS_OF_DAMPING and not self._setup.holds
-            if is_done or now - heard_at > _SECONDS_UNHEARD or (beats.has_ended and self._stop_signals):
-                is_needed = False
-                self._send(joint_command, math.inf)  # By the end of time every joint is stale, so an effort is zero.
-                time.sleep(_SECONDS_TO_DELIVER)
-            elif beats.has_ended and now - began > _SECONDS_OF_DAMPING and self._listener.foreign_topics():
-                is_needed = False
-        self._listener.close()
-        if saving.ident is not None and beats.has_ended:
+        with closing(commanding):
+            while (is_needed := next(commanding, False)) or not beats.has_ended:
+                if beats.wait(_POLL_SECONDS if is_needed else _SECONDS_BETWEEN_REPEATS) and self._is_back(is_fault):
+                    return
+                # A node that wakes soon writes its own.
+                is_lost = beats.has_ended or time.monotonic() - began > _SECONDS_OF_DAMPING
+                if is_fault and is_lost and saving.ident is None:
+                    saving.start()
+        if is_fault and saving.ident is None:
+            saving.start()
+        if is_fault:
             saving.join()
 
-    def _is_node_back(self, is_fault: bool) -> bool:
+    def _is_back(self, is_fault: bool) -> bool:
         """A heartbeat of motion may have been held up with the node, which then has yet to learn of its fault."""
         return self._beats.duty is not Duty.HOLD and not (is_fault and self._beats.duty is Duty.GUARD_MOTION)
 
+    def _commanding(self, joint_command: Array) -> Generator[bool, None, None]:
+        """Keep the safe command going, and yield True after each turn, for as long as the robot needs it."""
+        driver, holds = self._driver, self._setup.holds
+        began = heard_at = sent_at = now = time.monotonic()
+        self._hear_joints(now)
+        self._joints.forget()  # Those have waited for an unknown time.
+        self._send(joint_command, now)
+        self._stop_signals.clear()
+        topics = {self._setup.topics[topic]: kind for topic, kind in driver.topics.items()}
+        with closing(CommandListener(self._node, topics)) as listener:
+            while now - heard_at < _SECONDS_UNHEARD and (holds or now - began < _SECONDS_OF_DAMPING):
+                yield True
+                if self._beats.has_ended and holds:
+                    if self._stop_signals:
+                        break
+                    if listener.foreign_topics():
+                        return
+                now = time.monotonic()
+                has_sample = self._hear_joints(now)
+                heard_at = now if has_sample else heard_at
+                if (has_sample and driver.computes_torque) or now - sent_at > _SECONDS_BETWEEN_REPEATS:
+                    self._send(joint_command, now, listener)
+                    sent_at = now
+        self._send(joint_command, math.inf)  # By the end of time every joint is stale, so an effort is zero.
+        time.sleep(_SECONDS_TO_DELIVER)
+
     def _hear_joints(self, now: float) -> bool:
         has_sample = False
-        for _, taken in zip(range(INPUT_QOS.depth), iter(self._take_joints, None), strict=False):
+        for data, _ in islice(iter(self._take_joints, None), INPUT_QOS.depth):
             with suppress(MalformedMessageError):
-                self._joints.store(taken[0])
-                if has_sample := now > -math.inf:
-                    self._joints.note_arrival(now)
+                self._joints.store(data)
+                self._joints.note_arrival(now)
+                has_sample = True
         return has_sample
 
-    def _send(self, joint_command: Any, now: float) -> None:
+    def _send(self, joint_command: Array, now: float, listener: CommandListener | None = None) -> None:
         context = CommandContext(self._setup.joint_limits, time.time_ns(), now, is_safe=True)
         for topic, data in self._driver.encode(joint_command, context):
             raw_publisher(self._publishers[topic])(data)
-            if self._listener:
-                self._listener.note_own(self._setup.topics[topic], data)
+            if listener:
+                listener.note_own(self._setup.topics[topic], data)
 
     def _announce(self, is_fault: bool) -> None:
         log = self._node.get_logger()
