@@ -20,6 +20,7 @@ _DEVIATIONS = 3.5
 _STEADY = 0.8
 _FAR_MORE = 5.0  # Degrees give 57, but noise swells the orientation's part.
 _FIXED_HEADING = 0.01
+_JUMP = 0.2
 _WILD_TURN = 0.3
 _WILD_WINDOWS = 2
 
@@ -41,6 +42,7 @@ class GyroCheck:
 
     def __init__(self) -> None:
         self._time = self._began = -math.inf
+        self._is_frozen = False
         self.forget()
 
     def forget(self) -> None:
@@ -57,17 +59,19 @@ class GyroCheck:
 
     def note(self, now: float, orientation: Sequence[float], mean_gyro: Sequence[float]) -> None:
         """Take an orientation, and the gyro's mean since the last. Both are in the body frame."""
-        # A frozen orientation is another guard's.
-        if self._orientation and orientation != self._orientation:
-            *axis, cosine = rotation.multiply(rotation.inverse(self._orientation), orientation)
-            twice, seconds = math.copysign(2.0, cosine), now - self._time
-            self._steps.append(([seconds * rate for rate in mean_gyro], [twice * part for part in axis]))
-            if now - self._began >= _WINDOW - seconds / 2:
-                self._judge_window(now)
-                self._steps, self._began = [], now
-        else:
+        last, seconds, was_frozen = self._orientation, now - self._time, self._is_frozen
+        self._time, self._orientation, self._is_frozen = now, orientation, orientation == last
+        *axis, cosine = rotation.multiply(rotation.inverse(last or orientation), orientation)
+        by_orientation = [math.copysign(2.0, cosine) * part for part in axis]
+        by_gyro = [seconds * rate for rate in mean_gyro]
+        # An orientation that freezes or jumps says nothing of the gyro, and would pass for noise long after.
+        if not last or was_frozen or self._is_frozen or math.hypot(*by_orientation) > math.hypot(*by_gyro) + _JUMP:
             self._steps, self._began = [], now
-        self._time, self._orientation = now, orientation
+            return
+        self._steps.append((by_gyro, by_orientation))
+        if now - self._began >= _WINDOW - seconds / 2:
+            self._judge_window(now)
+            self._steps, self._began = [], now
 
     @property
     def finding(self) -> str:

@@ -17,7 +17,8 @@ class _Stamps:
     """One publisher's stamps. Their least age so far is the offset between its clock and ours."""
 
     def __init__(self) -> None:
-        self._least_age = self._last_age = self._late_since = math.inf
+        self._least_age = self._late_since = math.inf
+        self._last_age = -math.inf
         self.has_stepped_back = False
         self._arrived, self._stamp = -math.inf, 0
         self.lag, self.is_behind, self.stands_still = 0.0, False, False
@@ -29,7 +30,7 @@ class _Stamps:
         # A driver that starts again may count from anywhere, unless it stamps with our own time.
         has_own_clock = abs(self._least_age + ros_offset) > timeout
         if pause > _SECONDS_TO_RESTART and has_own_clock:
-            self._least_age = self._last_age = math.inf
+            self._least_age, self._last_age = math.inf, -math.inf
         self.lag = age - self._least_age
         if self.lag < timeout / 2:
             # It takes two stamps, or a single one from the future would make all later ones look old.

@@ -64,6 +64,8 @@ class Judge:
         self._is_latched = self._is_asked = False
         self._told: set[str] = set()
         self._least_ages: dict[str, float] = {}
+        self._stamps: dict[str, float] = {}
+        self._set_back: set[str] = set()
         self._parts: dict[str, tuple[object, float]] = {}
         self._hazard: tuple[str, float] | None = None
 
@@ -135,7 +137,13 @@ class Judge:
     def stamp(self, topic: str, stamp: float) -> None:
         """Take a sensor's stamp, on a clock of its own."""
         age = self._clock - stamp
-        lag = age - self._least_ages.setdefault(topic, age)
+        least = self._least_ages[topic] = min(age, self._least_ages.get(topic, age))
+        lag, has_own_clock = age - least, abs(least) > self._setup.sensor_timeout
+        if lag < self._setup.sensor_timeout / 2:
+            self._set_back.discard(topic)
+        elif has_own_clock and stamp < self._stamps[topic]:
+            self._set_back.add(topic)
+        self._stamps[topic] = stamp
         if lag > self._setup.sensor_timeout / 2:
             self._last_cause = self._now
         # The supervisor reads stamps at its steps.
@@ -174,6 +182,9 @@ class Judge:
             self._last_mode = self._last_mode if self._last_mode in ("damping", "passive") else "lie"
         elif name == "clear":
             self._is_latched = False
+            # A driver's own clock that was set back may be accepted as it now is.
+            while self._set_back:
+                del self._least_ages[self._set_back.pop()]
         elif name != "lie" and not self._is_latched:
             self._is_asked = True
 
