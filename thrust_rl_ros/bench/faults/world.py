@@ -131,7 +131,8 @@ class World:
         topics = [topic for topic in self._inputs if topic not in sample.silent]
         self.generator.shuffle(topics)
         for topic in topics:
-            stamp = (self.clock + self._stamp_offset - sample.lags.get(topic, 0.0)) * self._has_stamps
+            # Without the rounding, a stamp that stands still could seem to go back.
+            stamp = round(self.clock + self._stamp_offset - sample.lags.get(topic, 0.0), 6) * self._has_stamps
             data = self._encode(topic, sample, round(stamp * NANOSECONDS))
             if topic in sample.cut:
                 data = data[: self.generator.randrange(len(data) // 2)]
