@@ -5,6 +5,7 @@ from glob import glob
 from setuptools import find_packages, setup
 
 PACKAGE = "thrust_rl_ros"
+SHARED_FOLDERS = ("launch", "config", "config/unitree", "models")
 
 setup(
     name=PACKAGE,
@@ -17,7 +18,7 @@ setup(
     data_files=[
         ("share/ament_index/resource_index/packages", [f"resource/{PACKAGE}"]),
         (f"share/{PACKAGE}", ["package.xml"]),
-        *((f"share/{PACKAGE}/{folder}", glob(f"{folder}/*.*")) for folder in ("launch", "config", "models")),
+        *((f"share/{PACKAGE}/{folder}", glob(f"{folder}/*.*")) for folder in SHARED_FOLDERS),
     ],
     install_requires=[
         "mcap>=1.1",
@@ -32,9 +33,10 @@ setup(
         # These two overwrite each other, and Jetson has a wheel of its own. The first also runs on the CPU.
         "gpu": ["onnxruntime-gpu>=1.23"],
         "cpu": ["onnxruntime>=1.23"],
-        "sim": ["mujoco>=3.3", "matplotlib>=3.6", "psutil", "scipy>=1.8"],
+        "sim": ["mujoco>=3.3", "matplotlib>=3.6", "psutil", "scipy>=1.8", "pycollada", "trimesh>=4.6", "xacro>=2.1"],
         # Gymnasium's MuJoCo environments import imageio.
         "train": ["torch>=2.4", "gymnasium>=1.1", "imageio", "matplotlib>=3.6", "psutil", "tensorboard"],
+        "unitree": ["cyclonedds>=0.10.2,<12"],
         "bags": ["lz4", "rosbags"],
         # The baselines of `bench ppo`, `dqn` and `learner`. They bring torch; the other benchmarks do without.
         "bench": ["psutil", "rsl-rl-lib>=6.1,<7", "stable-baselines3>=2.7,<3"],
@@ -52,6 +54,7 @@ setup(
             f"thrust-rl = {PACKAGE}.cli.main:main",
             f"policy_node = {PACKAGE}.ros.main:policy",
             f"sim_node = {PACKAGE}.ros.main:sim",
+            f"unitree_node = {PACKAGE}.ros.main:unitree",
             f"trainer_node = {PACKAGE}.ros.main:trainer",
         ]
     },

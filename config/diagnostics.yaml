@@ -10,6 +10,12 @@
       # These stay visible, as stale, when the node is dead.
       expected: ["policy: Policy", "policy: Safety", "policy: Device", "policy: Timing", "policy: Input joint_states"]
       timeout: 5.0
+    unitree:
+      type: diagnostic_aggregator/GenericAnalyzer
+      path: Unitree
+      contains: ["unitree: "]
+      discard_stale: true
+      timeout: 5.0
     trainer:
       type: diagnostic_aggregator/GenericAnalyzer
       path: Trainer

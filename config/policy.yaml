@@ -23,6 +23,8 @@
     cmd_vel_timeout: 0.5
     # Take TwistStamped on cmd_vel, in place of Twist.
     cmd_vel_stamped: false
+    # The source of the base's velocity; auto takes the legs if nothing comes on odom. Range: auto, topic or legs.
+    odometry: "auto"
     # The IMU's roll in the body frame, as in URDF (rad). Range: -6.28319 to 6.28319.
     imu_roll: 0.0
     # The IMU's pitch in the body frame, as in URDF (rad). Range: -6.28319 to 6.28319.
@@ -41,7 +43,7 @@
     settle_seconds: 1.0
     # How long the blend from one policy to the next takes (s). Range: above 0, at most 10.
     swap_seconds: 0.3
-    # The robot's interface: joint_state, or forward, which a controller's joints imply.
+    # The robot's interface: a Unitree model such as go2. By default the lists of joints decide.
     driver: ""
     # The joints of a forward position controller, in its order.
     position_joints: ""
@@ -49,6 +51,14 @@
     velocity_joints: ""
     # The joints of a forward effort controller, in its order.
     effort_joints: ""
+    # The joints of five forward controllers, for position, velocity, effort, kp and kd.
+    pd_joints: ""
+    # The kp of those effort_joints or pd_joints that the policy lacks. Range: at least 0.
+    hold_kp: 0.0
+    # Their kd. Range: at least 0.
+    hold_kd: 0.0
+    # The node of ros2_control, to ask whether it clamps.
+    controller_manager: "controller_manager"
     # Take requests from the buttons on joy.
     gamepad: false
     # After this long without joy, the dead-man switch counts as released (s). Range: above 0, at most 10.

@@ -9,8 +9,8 @@ from thrust_rl_ros.ros.launching import checked_arguments, declare_arguments, ma
 
 def generate_launch_description() -> LaunchDescription:
     """Start the simulator node and the policy node. When one ends, so does the other."""
-    return LaunchDescription([*declare_arguments("policy", "sim"), OpaqueFunction(function=_nodes)])
+    return LaunchDescription([*declare_arguments("policy", "sim", "unitree"), OpaqueFunction(function=_nodes)])
 
 
 def _nodes(context: LaunchContext) -> list[Node]:
-    return make_simulation(checked_arguments(context, __file__, "policy", "sim"))
+    return make_simulation(checked_arguments(context, __file__, "policy", "sim", "unitree"))

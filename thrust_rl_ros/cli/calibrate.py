@@ -26,7 +26,7 @@ def register(subcommands: Any) -> None:
     summary = "fit a robot's delay, motors, joints and payload to a recording"
     parser = add_subcommand(subcommands, "calibrate", summary, "calibrate walk.mcap --robot my.xml -o fitted.xml", _run)
     parser.add_argument("bag", type=expand_path, help="a recording of the robot in motion")
-    parser.add_argument("--robot", type=expand_path, required=True, metavar="XML", help="its MJCF model")
+    parser.add_argument("--robot", type=expand_path, required=True, metavar="XML", help="its MJCF or URDF model")
     parser.add_argument(
         "-o",
         "--out",

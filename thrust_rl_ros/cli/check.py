@@ -20,7 +20,9 @@ def register(subcommands: Any) -> None:
     summary = "try a policy in MuJoCo under the supervisor, and find its margins"
     parser = add_subcommand(subcommands, "check", summary, "check policy.onnx --robot my.xml", _run)
     parser.add_argument("policy", type=expand_path, help="a policy file")
-    parser.add_argument("--robot", type=expand_path, required=True, metavar="XML", help="its robot's MJCF model")
+    parser.add_argument(
+        "--robot", type=expand_path, required=True, metavar="XML", help="its robot's MJCF or URDF model"
+    )
     parser.add_argument(
         "--command",
         type=float,

@@ -97,8 +97,14 @@ def add_policy_and_robot(parser: argparse.ArgumentParser) -> None:
     """Add the two files that a run in the simulator needs."""
     parser.add_argument("--policy", type=expand_path, help="a policy file; default: the shipped quadruped's")
     parser.add_argument(
-        "--robot", type=expand_path, metavar="XML", help="an MJCF model; default: the shipped quadruped"
+        "--robot", type=expand_path, metavar="XML", help="an MJCF or URDF model; default: the shipped quadruped"
     )
+
+
+def add_no_odometry(parser: argparse.ArgumentParser) -> None:
+    """Add --no-odometry."""
+    advice = "give the policy the base's velocity as the legs and the IMU estimate it"
+    parser.add_argument("--no-odometry", action="store_false", dest="odometry", help=advice)
 
 
 def policy_and_robot(arguments: argparse.Namespace) -> tuple[Path, Path]:

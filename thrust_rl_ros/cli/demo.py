@@ -2,17 +2,21 @@
 
 import argparse
 from dataclasses import asdict
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from thrust_rl_ros.cli.common import (
     Outcome,
     add_device,
+    add_no_odometry,
     add_policy_and_robot,
     add_subcommand,
     policy_and_robot,
     progress,
     seconds,
 )
+from thrust_rl_ros.utils.errors import InputError
 from thrust_rl_ros.utils.files import expand_path
 from thrust_rl_ros.utils.interrupts import uninterrupted
 
@@ -25,21 +29,34 @@ def register(subcommands: Any) -> None:
     parser.add_argument("--seconds", type=seconds, default=10.0, metavar="N", help="simulated time; default: 10")
     parser.add_argument("--viewer", action="store_true", help="watch in MuJoCo's viewer")
     parser.add_argument("--record", type=expand_path, metavar="BAG", help="record the run: a new folder or .mcap file")
+    advice = "play this Unitree robot, such as go2, behind its own protocol and our driver node"
+    parser.add_argument("--driver", default="", metavar="MODEL", help=advice)
+    add_no_odometry(parser)
     add_device(parser, "auto")
 
 
 def _run(arguments: argparse.Namespace) -> Outcome:
     with uninterrupted():
-        from thrust_rl_ros.ros.demo import run_demo
+        from thrust_rl_ros.ros.demo import as_a_go2, run_demo
+        from thrust_rl_ros.unitree.model import load_model
 
-    with progress("walking", arguments.seconds) as advance:
+    with TemporaryDirectory() as folder, progress("walking", arguments.seconds) as advance:
+        files = policy_and_robot(arguments)
+        if arguments.driver and not (arguments.policy or arguments.robot):
+            if load_model(arguments.driver).name != "go2":
+                raise InputError(
+                    f"the shipped quadruped is too unlike a {arguments.driver}. Give --policy and --robot."
+                )
+            files = as_a_go2(*files, Path(folder))
         result = run_demo(
-            *policy_and_robot(arguments),
+            *files,
             arguments.seconds,
             arguments.device,
             arguments.viewer,
             lambda seconds_run, _: advance(seconds_run),
             arguments.record,
+            arguments.driver,
+            arguments.odometry,
         )
     ending = "fell" if result.fell else "stayed up"
     text = [f"The robot went {result.distance_m:.2f} m in {result.seconds:.1f} s and {ending}."]

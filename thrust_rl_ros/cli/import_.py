@@ -23,7 +23,7 @@ def register(subcommands: Any) -> None:
     add = parser.add_argument
     add("source", type=expand_path, help="the policy's main file, or a folder above it")
     add("-o", "--output", type=expand_path, required=True, metavar="FILE", help="the policy file to write")
-    add("--robot", type=expand_path, metavar="XML", help="an MJCF model, for joint names and limits")
+    add("--robot", type=expand_path, metavar="XML", help="an MJCF or URDF model, for joint names and limits")
     add("--control-dt", type=seconds, metavar="SECONDS", help="the control period used in training")
     add("--joints", type=_names, metavar="A,B,...", help="the joints in order, where the files leave that open")
     add("--rename", action="append", default=[], metavar="OLD=NEW", help="rename joints; * on both sides is any text")
@@ -93,6 +93,7 @@ def _run(arguments: argparse.Namespace) -> Outcome:
         f"Over {comparison.steps} steps its actions are within {comparison.difference:.1g} of those of "
         f"{source.network.name}{', a TorchScript program that was run' * source.is_torchscript}.",
         *(f"Assumed: {assumption}" for assumption in spec.origin.assumptions),
+        *imported.robot_notes,
         *(f"Warning: {warning}" for warning in imported.warnings),
         "Try it with `thrust-rl check` before the robot moves.",
     ]

@@ -22,6 +22,7 @@ class RobotFacts(Section):
 
     position: Ranges
     torque: Amounts | None = None
+    velocity: Amounts | None = None
     fixed_base: bool = False
     balances: bool = False
     sags: bool = False
@@ -43,7 +44,7 @@ class SimulationRecord(Section):
     def require_fit(self, spec: PolicySpec) -> None:
         """Refuse facts that are not about these joints."""
         robot = self.robot
-        for values in (robot.position, robot.torque, *dict(robot.hold or ()).values()):
+        for values in (robot.position, robot.torque, robot.velocity, *dict(robot.hold or ()).values()):
             each(values or [None], len(spec.joint_names), "robot")
         spec.joint_indices([hinge.joint for foot in robot.feet for hinge in foot.chain])
 

@@ -40,11 +40,11 @@ class JointLimits:
         names: Sequence[str],
         position_margin: float = 0.0,
         simulation: SimulationRecord | None = None,
-        replaced: "JointLimits | None" = None,
+        robot_limits: Limits | None = None,
     ) -> None:
         """`position_margin` is how far a measured position may pass its limit.
 
-        `simulation` gives what the contract leaves out. The robot's limits under a `replaced` policy stay in force.
+        `simulation` gives what the contract leaves out. `robot_limits` follow `names`, and stay in force.
         """
         self.order = np.array(spec.joint_indices(list(names)))
         modes = spec.action_modes
@@ -55,8 +55,8 @@ class JointLimits:
 
         limits = _with_the_models(spec.limits, simulation)
         self.stated: Limits = _in_order(limits, self.order)
-        if replaced:
-            self.stated = tighter_limits(self.stated, replaced.stated.model_copy(update={"action": None}))
+        if robot_limits:
+            self.stated = tighter_limits(self.stated, robot_limits.model_copy(update={"action": None}))
         limits = self.stated
         self.low, self.high = bounds(limits.position, len(names), "limits.position")
         checked_speed, checked_action = (
@@ -181,7 +181,8 @@ def _with_the_models(limits: Limits, simulation: SimulationRecord | None) -> Lim
     stated = np.array(limits.torque or [math.inf])
     known = np.where(stated < _PLACEHOLDER_TORQUE, stated, (robot.torque if robot else None) or math.inf)
     torque = known.tolist() if np.isfinite(known).all() else None
-    return limits.model_copy(update={"position": position, "torque": torque})
+    velocity = limits.velocity or (robot.velocity if robot else None)
+    return limits.model_copy(update={"position": position, "torque": torque, "velocity": velocity})
 
 
 def _in_order(limits: Limits, order: Array) -> Limits:

@@ -3,7 +3,11 @@
 from abc import ABC, abstractmethod
 from typing import NamedTuple, Protocol
 
+import numpy as np
+
 from thrust_rl_ros.contract.limits import JointLimits
+from thrust_rl_ros.contract.spec import Limits, PolicySpec
+from thrust_rl_ros.drivers.held_joints import HeldJoints
 from thrust_rl_ros.inputs.joints import JointInput
 from thrust_rl_ros.messages.decode import JointSample
 from thrust_rl_ros.utils.types import Array
@@ -21,6 +25,10 @@ class DriverSettings(Protocol):
     @property
     def controllers(self) -> dict[str, list[str]]:
         """The joints of each forward controller in use, by its interface."""
+
+    @property
+    def hold_gains(self) -> tuple[float, float]:
+        """The kp and the kd of a controller's joints that no policy has."""
 
 
 class CommandContext(NamedTuple):
@@ -57,13 +65,19 @@ class Driver(ABC):
     holds_last_command = False
     # Whether the PD law runs here, so that `encode_torque` must follow every joint state.
     computes_torque = False
+    # Whether it must be asked to take the robot over, and says when it has.
+    takes_over = False
 
     def __init__(self, settings: DriverSettings) -> None:
-        self.controllers = settings.controllers
+        self.controllers, self._hold_gains = settings.controllers, settings.hold_gains
 
     def attach(self, joints: JointInput, period: float) -> None:
         """Get ready to encode. `joints` gives the order of a joint command's columns, and `period` is in seconds."""
         self.joints, self.period = joints, period
+        others = [name for names in self.controllers.values() for name in names if name not in joints.names]
+        self.held = HeldJoints(others, self._hold_gains, joints.timeout)
+        for interface in self.controllers.keys() & {"effort", "pd"}:
+            self.held.require_gains(self.controllers[interface], f"{interface}_joints", joints.names)
 
     @abstractmethod
     def encode(self, joint_command: Array, context: CommandContext) -> list[Message]:
@@ -72,6 +86,22 @@ class Driver(ABC):
     @abstractmethod
     def decode(self, topic: str, data: bytes) -> MotorUpdate:
         """Return what a message of `encode` means. Raises InputError or MalformedMessageError for a bad one."""
+
+    def columns_of(self, names: list[str]) -> Array:
+        """Return where these joints stand in a joint command that `held` has extended."""
+        return np.array([[*self.joints.names, *self.held.names].index(name) for name in names])
+
+    def robot_limits(self) -> Limits | None:
+        """Return the robot's own limits, in the order of `joints`, if this interface knows them."""
+        return None
+
+    def fitted(self, spec: PolicySpec) -> PolicySpec:
+        """Return a contract with the poses and the damping that it lacks, if this interface knows them."""
+        return spec
+
+    def source_of(self, topic: str) -> str:
+        """Return the topic on which the robot has what the policies need of a standard one."""
+        return topic
 
     def require_fit(self, joint_limits: JointLimits) -> None:  # noqa: B027
         """Raise InputError for a policy whose targets this interface cannot carry."""

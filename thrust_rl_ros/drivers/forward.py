@@ -9,8 +9,8 @@ from thrust_rl_ros.drivers.base import CommandContext, Driver, DriverSettings, M
 from thrust_rl_ros.inputs.joints import JointInput
 from thrust_rl_ros.messages.decode import ArrayDecoder, JointSample
 from thrust_rl_ros.messages.encode import ArrayEncoder
-from thrust_rl_ros.messages.topics import FLOAT64_ARRAY, FORWARD_TOPICS, INTERFACES
-from thrust_rl_ros.utils.errors import InputError, did_you_mean, listed
+from thrust_rl_ros.messages.topics import FLOAT64_ARRAY, FORWARD_TOPICS, INTERFACES, PD_INTERFACES
+from thrust_rl_ros.utils.errors import InputError, listed
 from thrust_rl_ros.utils.types import Array
 
 _SAMPLES_FOR_TORQUE = 3
@@ -38,6 +38,8 @@ class ForwardDriver(Driver):
         super().__init__(settings)
         if not self.controllers:
             raise InputError("driver 'forward' has no joints. Set position_joints, velocity_joints or effort_joints.")
+        if "pd" in self.controllers:
+            raise InputError("driver 'forward' has no use for pd_joints. Unset one of the two.")
         self._interface_of = {FORWARD_TOPICS[interface]: interface for interface in self.controllers}
         self.topics = dict.fromkeys(self._interface_of, FLOAT64_ARRAY)
         self.computes_torque = "effort" in self.controllers
@@ -48,17 +50,18 @@ class ForwardDriver(Driver):
         super().attach(joints, period)
         self._last_samples = np.zeros((3, len(joints.names)))
         self._attached = {
-            interface: _ForwardController(
-                FORWARD_TOPICS[interface], _columns_of(names, interface, joints.names), ArrayEncoder(len(names))
-            )
+            interface: _ForwardController(FORWARD_TOPICS[interface], self.columns_of(names), ArrayEncoder(len(names)))
             for interface, names in self.controllers.items()
+        }
+        self._own_columns = {
+            name: each.columns[each.columns < len(joints.names)] for name, each in self._attached.items()
         }
 
     def require_fit(self, joint_limits: JointLimits) -> None:
         names, left_out = self.joints.names, joint_limits.is_driven.copy()
-        for interface, controller in self._attached.items():
-            left_out[controller.columns] = False
-            for joint in controller.columns if interface != "effort" else ():
+        for interface, columns in self._own_columns.items():
+            left_out[columns] = False
+            for joint in columns if interface != "effort" else ():
                 if (wanted := joint_limits.interfaces[joint]) != interface:
                     raise InputError(
                         f"joint '{names[joint]}' takes {wanted} targets, but is in {interface}_joints. "
@@ -66,18 +69,22 @@ class ForwardDriver(Driver):
                     )
         if left_out.any():
             missing = listed([names[joint] for joint in np.flatnonzero(left_out)])
-            raise InputError(f"no controller has joint {missing}. Add it to position_, velocity_ or effort_joints.")
+            others = f" The lists have {listed(self.held.names)}, which the policy lacks." * bool(self.held.names)
+            raise InputError(
+                f"no controller has joint {missing}. Add it to position_, velocity_ or effort_joints.{others}"
+            )
 
     def apply_own_gains(self, joint_command: Array, joint_limits: JointLimits) -> None:
         """A position or velocity controller takes no effort, and its gains are taken to be the policy's."""
-        for interface, (_, columns, _) in self._attached.items():
+        for interface, columns in self._own_columns.items():
             if interface != "effort":
                 gains = joint_limits.kp[columns], joint_limits.kd[columns]
                 joint_command[EFFORT:, columns] = np.zeros(len(columns)), *gains
 
     def encode(self, joint_command: Array, context: CommandContext) -> list[Message]:
+        extended = self.held.extend(joint_command)
         messages = [
-            self._attached[interface].message(joint_command[row])
+            self._attached[interface].message(extended[row])
             for interface, row in (("position", POSITION), ("velocity", VELOCITY))
             if interface in self._attached
         ]
@@ -106,7 +113,9 @@ class ForwardDriver(Driver):
             # A joint that is only held may have a slow driver of its own.
             is_known = joints.arrivals >= np.where(joint_limits.is_driven, oldest, now - joints.timeout)
         is_known &= (joints.is_finite | ~joints.needed).all(axis=0)
-        return [self._attached["effort"].message(np.where(is_known, torque, 0.0))]
+        return [
+            self._attached["effort"].message(self.held.extend_torque(np.where(is_known, torque, 0.0), now, self.period))
+        ]
 
     def restart(self) -> None:
         self._trusts_velocity = True
@@ -121,16 +130,16 @@ class ForwardDriver(Driver):
         return estimate
 
     def decode(self, topic: str, data: bytes) -> MotorUpdate:
-        interface, values = self._interface_of[topic], self._decode(data)
-        names = self.controllers[interface]
-        if len(values) != len(names):
-            raise InputError(f"it has {len(values)} values for {len(names)} joints. Check {interface}_joints.")
-        rows = (values if each == interface else _ABSENT for each in INTERFACES)
-        return MotorUpdate(targets=JointSample(0, tuple(names), *rows))
+        return forward_update(
+            self._interface_of[topic], self._decode(data), self.controllers[self._interface_of[topic]]
+        )
 
 
-def _columns_of(names: list[str], interface: str, joint_names: list[str]) -> Array:
-    for name in names:
-        if name not in joint_names:
-            raise InputError(f"{interface}_joints: the policy has no joint '{name}'. {did_you_mean(name, joint_names)}")
-    return np.array([joint_names.index(name) for name in names])
+def forward_update(interface: str, values: Array, names: list[str], parameter: str = "") -> MotorUpdate:
+    """Return what one controller's message asks of the motors."""
+    if len(values) != len(names):
+        raise InputError(f"it has {len(values)} values for {len(names)} joints. Check {parameter or interface}_joints.")
+    position, velocity, effort, kp, kd = (values if each == interface else _ABSENT for each in PD_INTERFACES)
+    if interface in INTERFACES:
+        return MotorUpdate(targets=JointSample(0, tuple(names), position, velocity, effort))
+    return MotorUpdate(gains=JointSample(0, tuple(names), kp, kd, _ABSENT))

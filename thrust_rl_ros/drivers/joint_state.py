@@ -19,7 +19,7 @@ class JointStateDriver(Driver):
         super().__init__(settings)
         if self.controllers:
             parameter = f"{next(iter(self.controllers))}_joints"
-            raise InputError(f"driver 'joint_state' has no use for {parameter}. Unset one of the two.")
+            raise InputError(f"driver '{settings.driver}' has no use for {parameter}. Unset one of the two.")
         self.topics = {JOINT_GAINS_TOPIC: JOINT_STATE, JOINT_COMMANDS_TOPIC: JOINT_STATE}
         self._decode = JointStateDecoder()
 

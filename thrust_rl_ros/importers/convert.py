@@ -40,6 +40,7 @@ class Imported:
     source: SourceFiles
     comparison: Comparison
     warnings: list[str]
+    robot_notes: list[str]
 
 
 class _TranslatedFile(TypedFile):
@@ -121,7 +122,8 @@ def import_policy(
         imported_from=imported_from, simulation=tried or _record(spec, files, options, model_names, notes)
     )
     write_atomically(output, with_evidence(data, evidence))
-    return Imported(spec, files, comparison, [*notes.warnings, *doubts(spec)])
+    robot_notes = options.robot.notes if options.robot else []
+    return Imported(spec, files, comparison, [*notes.warnings, *doubts(spec)], robot_notes)
 
 
 def _from_torchscript(

@@ -60,7 +60,7 @@ def with_changes(contract: dict[str, Any], changes: Sequence[str]) -> PolicySpec
 def fitted_to_robot(
     spec: PolicySpec, options: ImportOptions, notes: Notes, keeps_limits: set[str]
 ) -> tuple[PolicySpec, list[str]]:
-    """Rename the joints, and tighten position and torque limits to the model's, except those in `keeps_limits`.
+    """Rename the joints, and tighten the limits to the model's, except those in `keeps_limits`.
 
     Also return the model's names for the joints.
     """
@@ -85,6 +85,8 @@ def fitted_to_robot(
         limits = {"position": robot.position_limits[joints].tolist(), "torque": robot.torque_limits[joints].tolist()}
         if not np.isfinite(limits["torque"]).all():
             del limits["torque"]
+        if speeds := robot.velocity_limits(names):
+            limits["velocity"] = speeds
         if kept := [f"limits.{key}" for key in limits if key in keeps_limits]:
             notes.assume(f"The model's limits are not taken where the contract has its own: {', '.join(kept)}.")
         for key in limits.keys() - keeps_limits:

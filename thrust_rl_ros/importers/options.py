@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from thrust_rl_ros.contract.state import STATE_FIELDS
 from thrust_rl_ros.importers.joint_names import Renaming
+from thrust_rl_ros.unitree.model import models_with
 from thrust_rl_ros.utils.errors import InputError, did_you_mean, listed
 from thrust_rl_ros.utils.plugins import installed
 from thrust_rl_ros.utils.validation import require_unique
@@ -71,8 +72,17 @@ class ImportOptions:
         return self.joints
 
     def actuators(self) -> list[str] | None:
-        """Return the names of --joints, or else the robot's actuated joints in their order."""
-        return self.given_joints() or (self.robot and self.robot.joint_names[: self.robot.actuated]) or None
+        """Return the names of --joints, or else the robot's actuated joints in their order.
+
+        A URDF's are in no order, unless it is that of a Unitree robot.
+        """
+        if self.given_joints() or not self.robot:
+            return self.joints
+        driven = self.robot.joint_names[: self.robot.actuated]
+        if not self.robot.source.is_urdf:
+            return driven or None
+        orders = {tuple(sorted(driven, key=model.slots().__getitem__)) for model in models_with(driven)}
+        return list(orders.pop()) if len(orders) == 1 else None
 
     def names_for(self, count: int, notes: Notes) -> list[str]:
         """Name the joints of a policy whose files do not."""

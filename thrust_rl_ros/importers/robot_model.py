@@ -6,17 +6,17 @@ from typing import Any
 import mujoco
 import numpy as np
 
-from thrust_rl_ros.sim.model import MAX_FILE_BYTES, ON_A_JOINT, RobotModel, read_spec
+from thrust_rl_ros.sim.actuators import ON_A_JOINT
+from thrust_rl_ros.sim.model import RobotModel
+from thrust_rl_ros.sim.source import read_model
 from thrust_rl_ros.utils.errors import InputError, error_context, one_line
-from thrust_rl_ros.utils.files import check_readable
 
 
 def parse_model(path: Path) -> Any:
     """Return the MjSpec of a framework's own model. It is not compiled, so its meshes need not be there."""
     with error_context(path):
-        check_readable(path, MAX_FILE_BYTES)
         try:
-            return read_spec(path)
+            return read_model(path).spec
         except InputError:
             raise
         except ValueError as error:

@@ -3,6 +3,7 @@
 Stamps are in ns. Joint values are (joints,), vectors (3,) and quaternions x, y, z, w, all in SI units.
 """
 
+import struct
 from collections.abc import Mapping, Sequence
 
 from numpy.lib.stride_tricks import as_strided
@@ -95,6 +96,14 @@ def encode_string(text: str) -> bytes:
     template = Template()
     template.string(text)
     return template.finish()
+
+
+def encode_joy(stamp: int, axes: Sequence[float], buttons: Sequence[int]) -> bytes:
+    """Return a sensor_msgs/Joy."""
+    template = Template()
+    template.header()
+    template.integer(len(axes))  # This also aligns what follows.
+    return template.finish(stamp) + struct.pack(f"<{len(axes)}fI{len(buttons)}i", *axes, len(buttons), *buttons)
 
 
 def encode_diagnostics(stamp: int, host: str, statuses: Sequence[tuple[int, str, str, Mapping[str, str]]]) -> bytes:

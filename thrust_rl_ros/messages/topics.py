@@ -21,13 +21,22 @@ CMD_VEL_TOPIC = "cmd_vel"
 JOY_TOPIC = "joy"
 JOINT_COMMANDS_TOPIC = "joint_commands"
 JOINT_GAINS_TOPIC = "joint_gains"
+TORSO_IMU_TOPIC = "imu/torso"
+DRIVER_STATE_TOPIC = "driver/state"
+DRIVER_REQUEST_TOPIC = "driver/request"
 STEP_TOPIC = "~/step"
+ESTIMATE_TOPIC = "~/odom"
 MODE_TOPIC = "~/mode"
 DIAGNOSTICS_TOPIC = "/diagnostics"
 
+# A driver that must take the robot over says one of these, and then a colon and any reason.
+DRIVER_IDLE, DRIVER_TAKING_OVER, DRIVER_READY, DRIVER_BLOCKED = "idle", "taking over", "ready", "blocked"
+TAKE_OVER = "take over"
+
 # The command interfaces of ros2_control, and the topic of the forward controller for each.
 INTERFACES = ("position", "velocity", "effort")
-FORWARD_TOPICS = {interface: f"{interface}_commands" for interface in INTERFACES}
+PD_INTERFACES = (*INTERFACES, "kp", "kd")
+FORWARD_TOPICS = {interface: f"{interface}_commands" for interface in PD_INTERFACES}
 
 # The topic of each sensor, by the name that contract/signals.py and the bag settings give it.
 SENSOR_TOPICS = {"joint_states": JOINT_STATES_TOPIC, "imu": IMU_TOPIC, "odom": ODOMETRY_TOPIC}
@@ -43,4 +52,9 @@ ROBOT_TOPIC_TYPES = {
     JOINT_GAINS_TOPIC: JOINT_STATE,
     **dict.fromkeys(FORWARD_TOPICS.values(), FLOAT64_ARRAY),
 }
-TOPIC_TYPES = ROBOT_TOPIC_TYPES | {STEP_TOPIC: FLOAT64_ARRAY, MODE_TOPIC: STRING, DIAGNOSTICS_TOPIC: DIAGNOSTIC_ARRAY}
+TOPIC_TYPES = ROBOT_TOPIC_TYPES | {
+    STEP_TOPIC: FLOAT64_ARRAY,
+    MODE_TOPIC: STRING,
+    ESTIMATE_TOPIC: ODOMETRY,
+    DIAGNOSTICS_TOPIC: DIAGNOSTIC_ARRAY,
+}

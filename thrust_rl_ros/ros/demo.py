@@ -4,32 +4,35 @@ import os
 import subprocess
 import time
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus
 from geometry_msgs.msg import Twist, Vector3
-from rclpy.utilities import get_rmw_implementation_identifier
 
 from thrust_rl_ros.bags.write.writer import refuse_existing
 from thrust_rl_ros.contract.network import CompiledPolicy
 from thrust_rl_ros.contract.observation import ObservationTables
 from thrust_rl_ros.contract.policy_file import read_policy
+from thrust_rl_ros.importers.convert import import_policy
 from thrust_rl_ros.messages.topics import CMD_VEL_TOPIC, DIAGNOSTICS_TOPIC
 from thrust_rl_ros.ros import loopback
 from thrust_rl_ros.ros.diagnostics import by_status
 from thrust_rl_ros.ros.nodes.sim import SimNode
 from thrust_rl_ros.ros.parameter_file import node_arguments
-from thrust_rl_ros.ros.process import POLICY_NODE, child_process, ros_context, spin
+from thrust_rl_ros.ros.process import POLICY_NODE, UNITREE_NODE, child_process, ros_context, spin
 from thrust_rl_ros.ros.topics import EVERY_QOS, NEWEST_QOS
+from thrust_rl_ros.unitree.catalogue import LOOPBACK
+from thrust_rl_ros.unitree.model import load_model
 from thrust_rl_ros.utils.errors import InputError, NodeExitedError, error_context
 
 SPEED = 0.5
 _COMMAND_PERIOD = 0.05
 _LONGEST_START = 60.0
 _LONGEST_PAUSE = 10.0
-_REPORTS_BEFORE_GIVING_UP = 5
+_REPORTS_BEFORE_GIVING_UP = 8
 
 
 @dataclass(frozen=True)
@@ -54,8 +57,13 @@ def run_demo(
     viewer: bool = False,
     on_progress: Callable[[float, int], None] = lambda seconds_run, policy_pid: None,
     record: Path | None = None,
+    driver: str = "",
+    odometry: bool = True,
 ) -> DemoResult:
-    """Walk forward for `seconds` of simulated time, so that a slow machine gives the same result."""
+    """Walk forward for `seconds` of simulated time, so that a slow machine gives the same result.
+
+    With a `driver`, the simulator plays that Unitree robot, and the driver node runs between the two.
+    """
     file = read_policy(policy)
     with error_context(policy):
         tables = CompiledPolicy(file.network, file.spec).tables
@@ -65,10 +73,20 @@ def run_demo(
     # The namespace keeps the commands from a driver on this machine, should one share the domain.
     namespace = ["-r", f"__ns:=/demo_{os.getpid()}"]
     sim_settings = {"robot": str(robot), "duration": seconds, "publish_clock": True, "viewer": viewer}
+    sim_settings["policy"] = str(policy)
     policy_settings = {"policy": str(policy.absolute()), "device": device, "use_sim_time": True, "start_mode": "run"}
     # The simulation may pause, for its viewer or on a busy machine, and the robot pauses with it.
     policy_settings |= {"clock_timeout": _LONGEST_PAUSE, "record": str(record.absolute()) if record else ""}
-    policy_settings |= {"watchdog_timeout": _LONGEST_PAUSE}
+    policy_settings |= {"watchdog_timeout": _LONGEST_PAUSE, "odometry": "auto" if odometry else "legs"}
+    programs = []
+    if driver:
+        unitree = {"driver": load_model(driver).name, "robot_domain": loopback.robot_domain()}
+        sim_settings |= unitree
+        policy_settings["driver"] = driver
+        unitree |= {"sensor_timeout": _LONGEST_PAUSE, "command_timeout": _LONGEST_PAUSE}
+        programs.append(
+            [*UNITREE_NODE, *node_arguments("unitree", unitree | {"interface": LOOPBACK, "use_sim_time": True})]
+        )
     if file.evidence.simulation and file.evidence.simulation.outcome == "fell":
         policy_settings["guards_off"] = "evidence"  # Here it may be watched.
     with (
@@ -76,15 +94,17 @@ def run_demo(
         ros_context([*node_arguments("sim", sim_settings), *namespace]) as stop_signals,
     ):
         policy_settings["fault_folder"] = faults
+        programs.append([*POLICY_NODE, *node_arguments("policy", policy_settings)])
+        loopback.verify_with_a_node()
         sim = SimNode()
         try:
-            loopback.verify(get_rmw_implementation_identifier())
             with error_context(robot):
                 sim.robot.robot.require_joints(file.spec.joint_names)
                 sim.robot.robot.require_actuators(file.spec.action_joints)
                 _require_sources(tables, has_imu=sim.robot.robot.base is not None)
-            with child_process([*POLICY_NODE, *node_arguments("policy", policy_settings), *namespace]) as child:
-                operator = _Operator(sim, child, on_progress)
+            with ExitStack() as running:
+                children = [running.enter_context(child_process([*program, *namespace])) for program in programs]
+                operator = _Operator(sim, children, on_progress)
                 spin(sim, lambda: stop_signals or sim.is_finished)
         finally:
             sim.destroy_node()
@@ -93,14 +113,26 @@ def run_demo(
     return DemoResult(sim.robot.distance(), sim.robot.fell, sim.seconds_run, operator.error, operator.diagnostics)
 
 
+def as_a_go2(policy: Path, robot: Path, folder: Path) -> tuple[Path, Path]:
+    """Return copies of the shipped quadruped and its policy, under the joint names of a Go2."""
+    text, rules = robot.read_text(encoding="utf-8"), []
+    for name in read_policy(policy).spec.joint_names:
+        end, side, part = name.split("_")
+        rules.append(f"{name}={end[0].upper()}{side[0].upper()}_{part}_joint")
+        text = text.replace(f'"{name}"', f'"{rules[-1].partition("=")[2]}"')
+    (folder / "go2.xml").write_text(text, encoding="utf-8")
+    import_policy(policy, folder / "go2.onnx", folder / "go2.xml", rename=rules)
+    return folder / "go2.onnx", folder / "go2.xml"
+
+
 class _Operator:
     """Asks for forward speed, and watches the policy node."""
 
     def __init__(
-        self, sim: SimNode, child: "subprocess.Popen[bytes]", on_progress: Callable[[float, int], None]
+        self, sim: SimNode, children: "list[subprocess.Popen[bytes]]", on_progress: Callable[[float, int], None]
     ) -> None:
         self.diagnostics: dict[str, dict[str, str]] = {}
-        self._sim, self._child, self._on_progress = sim, child, on_progress
+        self._sim, self._children, self._on_progress = sim, children, on_progress
         self._give_up_at = time.monotonic() + _LONGEST_START
         self.error = ""
         self._reports = 0
@@ -110,17 +142,18 @@ class _Operator:
         sim.create_timer(_COMMAND_PERIOD, self._tick)
 
     def _tick(self) -> None:
-        if self._child.poll() is not None:
-            raise NodeExitedError(self._child.returncode)
+        for child in self._children:
+            if child.poll() is not None:
+                raise NodeExitedError(child.returncode)
         if self._sim.robot.is_held and (
             self._reports > _REPORTS_BEFORE_GIVING_UP or time.monotonic() > self._give_up_at
         ):
             raise InputError(f"the policy node never commanded the robot: {self._complaint}.")
         self._commands.publish(Twist(linear=Vector3(x=SPEED)))
-        self._on_progress(self._sim.seconds_run, self._child.pid)
+        self._on_progress(self._sim.seconds_run, self._children[-1].pid)
 
     def _on_diagnostics(self, report: DiagnosticArray) -> None:
-        self._reports += 1
+        self._reports += "Safety" in by_status(report)
         self.diagnostics |= by_status(report)
         for status in report.status:
             if status.name.endswith(": Safety") and status.level != DiagnosticStatus.OK:

@@ -120,16 +120,24 @@ class Reporter:
 
 
 def connections_status(
-    node: Node, commands: Iterable[Any], inputs: Iterable[tuple[Input, Any]], is_commanding: bool, own_publishers: int
+    node: Node,
+    commands: Iterable[Any],
+    inputs: Iterable[tuple[Input, Any]],
+    is_commanding: bool,
+    own_publishers: int,
+    others: list[str],
 ) -> Status:
-    """Judge the publishers of commands, and each input with its subscription. The watchdog's are among our own."""
+    """Judge the publishers of commands, and each input with its subscription. The watchdog's are among our own.
+
+    `others` are further findings.
+    """
     findings = [
         finding for publisher in commands for finding in _of_command(node, publisher, is_commanding, own_publishers)
     ]
     for source, subscription in inputs:
         if not source.received:
             findings += _of_silent_input(node, source, subscription.topic_name)
-    return warning_or("Connections", findings, "no conflict")
+    return warning_or("Connections", findings + others, "no conflict")
 
 
 def _of_command(node: Node, publisher: Any, is_commanding: bool, own_publishers: int) -> Iterator[str]:

@@ -145,6 +145,19 @@ def answer_request(service: Any, callback: Callable[[Any, Any], Any]) -> bool:
     return header is not None
 
 
+def send_request(client: Any, request: Any) -> None:
+    """Call a service without a future, which would need rclpy's own executor."""
+    client.handle.send_request(request)
+
+
+def take_response(client: Any) -> Any:
+    """Return the newest answer that waits, or None."""
+    newest = None
+    while (taken := client.handle.take_response(client.srv_type.Response))[0] is not None:
+        newest = taken[1]
+    return newest
+
+
 def raw_publisher(publisher: Any) -> Callable[[bytes], None]:
     """Return a function that publishes a serialised message, without the type checks of `publish`."""
     publish: Callable[[bytes], None] = publisher.handle.publish_raw

@@ -25,12 +25,14 @@ from thrust_rl_ros.ros.parameter_file import (
     shipped_parameters,
 )
 from thrust_rl_ros.ros.stray_parameters import refuse_strays
+from thrust_rl_ros.unitree.catalogue import LOOPBACK, model_name
 from thrust_rl_ros.utils.errors import InputError, did_you_mean, refuse_misspelt
 from thrust_rl_ros.utils.files import expand_path, shipped
 from thrust_rl_ros.utils.yaml_io import read_yaml
 
 _FLAGS = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0"), False)
-_LAUNCHED_TOGETHER = {"policy": ("policy", "sim"), "sim": ("policy", "sim"), "trainer": ("trainer",)}
+_ON_A_ROBOT = ("policy", "sim", "unitree")
+_LAUNCHED_TOGETHER = {**dict.fromkeys(_ON_A_ROBOT, _ON_A_ROBOT), "trainer": ("trainer",)}
 _RECIPE_KEYS = ("seed", "device", "steps", "bags", "start")
 _SECONDS_TO_SAVE = "60"
 _SIM_NAMESPACE = "sim"
@@ -48,10 +50,10 @@ def declare_arguments(*nodes: str) -> list[Any]:
     else:
         further = [(_argument_of(topic), topic, "A topic's name.") for topic in ROBOT_TOPIC_TYPES]
     arguments += [DeclareLaunchArgument(name, default_value=value, description=text) for name, value, text in further]
-    # The simulator shares the driver's settings with the policy node.
+    # A name that several nodes have is one argument.
     descriptions = {
         name: f"{meaning} Shipped as {json.dumps(shipped_parameters(node)[name])}."
-        for node in nodes
+        for node in reversed(nodes)
         for name, meaning in shipped_meanings(node).items()
     }
     return arguments + [
@@ -78,6 +80,15 @@ def checked_arguments(context: Any, launch_file: str, *nodes: str) -> dict[str, 
     return given
 
 
+def make_robot_nodes(
+    given: Mapping[str, str], fallbacks: Mapping[str, str] | None = None, namespace: str = ""
+) -> list[Any]:
+    """Return the policy node and, for a Unitree robot, its driver."""
+    is_unitree = model_name(str(_values("policy", given, namespace)["driver"]))
+    driver = [make_node("unitree", given, None, namespace)] if is_unitree else []
+    return [*driver, make_node("policy", given, fallbacks, namespace)]
+
+
 def make_simulation(given: Mapping[str, str]) -> list[Any]:
     """Return the simulator and its policy node, apart from any real robot's topics, services and fault."""
     # Neither is of use without the other.
@@ -91,9 +102,10 @@ def make_simulation(given: Mapping[str, str]) -> list[Any]:
     atexit.register(shutil.rmtree, faults, ignore_errors=True)
     robot = {"robot": str(shipped("models/quadruped.xml"))}
     policy = {"policy": str(shipped("models/quadruped_walk.onnx")), "fault_folder": faults}
+    ours = {**given, **confined, "interface": LOOPBACK}
     return [
-        make_node("sim", {**given, **confined, "publish_clock": simulated, "use_sim_time": ""}, robot, _SIM_NAMESPACE),
-        make_node("policy", {**given, **confined, "use_sim_time": simulated}, policy, _SIM_NAMESPACE),
+        make_node("sim", {**ours, "publish_clock": simulated, "use_sim_time": ""}, robot, _SIM_NAMESPACE),
+        *make_robot_nodes({**ours, "use_sim_time": simulated}, policy, _SIM_NAMESPACE),
     ]
 
 
@@ -104,10 +116,7 @@ def make_node(
 
     `fallbacks` and `namespace` stand in for what all of those leave empty.
     """
-    packaged = dict(shipped_parameters(name))
-    defaults = packaged | {"use_sim_time": False}
-    arguments = {key: _like(default, key, given[key]) for key, default in defaults.items() if given.get(key)}
-    values = packaged | _users_parameters(name, given, namespace) | arguments
+    values = _values(name, given, namespace)
     values |= {key: value for key, value in (fallbacks or {}).items() if not values[key]}
     if name == "trainer":
         pairs = [shlex.quote(f"{key}={given[key]}") for key in _RECIPE_KEYS if given[key]]
@@ -131,6 +140,17 @@ def make_node(
         on_exit=_end_launch,
         **particular,
     )
+
+
+def _values(name: str, given: Mapping[str, str], namespace: str) -> dict[str, Any]:
+    """What a file says of the policy node holds for the nodes beside it too, unless they have their own say."""
+    packaged = dict(shipped_parameters(name))
+    defaults = packaged | {"use_sim_time": False}
+    arguments = {key: _like(default, key, given[key]) for key, default in defaults.items() if given.get(key)}
+    of_policy = _users_parameters("policy", given, namespace) if name in _ON_A_ROBOT else {}
+    # The simulator keeps its own time, and the driver takes that of the policy node.
+    shared = {key: value for key, value in of_policy.items() if key in (packaged if name == "sim" else defaults)}
+    return packaged | shared | _users_parameters(name, given, namespace) | arguments
 
 
 def _end_launch(event: Any, context: Any) -> Any:

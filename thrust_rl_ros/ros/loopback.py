@@ -13,6 +13,7 @@ from thrust_rl_ros.utils.files import shipped
 RMW = "rmw_fastrtps_cpp"
 # Clear of Linux's ephemeral ports, and of 0 to 101, which robots use.
 _DOMAINS = range(215, 232)
+_ROBOT_DOMAINS_BELOW = 150
 _FIRST_RCLPY_ON_FAST_DDS_3 = 8
 _PROFILE_VARIABLES = ("FASTRTPS_DEFAULT_PROFILES_FILE", "FASTDDS_DEFAULT_PROFILES_FILE")
 _WAYS_OUT = (
@@ -60,6 +61,23 @@ def verify(rmw: str) -> None:
             f"DDS is not confined to loopback ({rmw}, sockets: {', '.join(exposed) or 'none'}), "
             f"so nothing was commanded. Install {RMW}."
         )
+
+
+def verify_with_a_node() -> None:
+    """Likewise, before any node of ours. Cyclone DDS sends on loopback alone, but listens on every interface."""
+    from rclpy.node import Node
+    from rclpy.utilities import get_rmw_implementation_identifier
+
+    node = Node("loopback_check", use_global_arguments=False, start_parameter_services=False)
+    try:
+        verify(get_rmw_implementation_identifier())
+    finally:
+        node.destroy_node()
+
+
+def robot_domain() -> int:
+    """Return a domain for a simulated Unitree robot, which no other confined process has."""
+    return _reserve_domain()[0] - _ROBOT_DOMAINS_BELOW
 
 
 @cache

@@ -17,6 +17,11 @@ def sim() -> int:
     return _run("sim")
 
 
+def unitree() -> int:
+    """Run the Unitree driver node."""
+    return _run("unitree")
+
+
 def trainer() -> int:
     """Run the trainer node."""
     return _run("trainer")
@@ -39,4 +44,4 @@ def _run(module: str) -> int:
 
 
 if __name__ == "__main__":
-    sys.exit({"policy": policy, "sim": sim, "trainer": trainer}[sys.argv.pop(1)]())
+    sys.exit({"policy": policy, "sim": sim, "unitree": unitree, "trainer": trainer}[sys.argv.pop(1)]())

@@ -1,4 +1,4 @@
-"""The parameters of the simulator and trainer nodes, and how any node reads its own."""
+"""The parameters of the simulator, Unitree and trainer nodes, and how any node reads its own."""
 
 from typing import Any, Literal, TypeVar, get_args, get_origin
 
@@ -10,7 +10,13 @@ from rclpy.node import Node
 from thrust_rl_ros.ros.executor import parameter_overrides
 from thrust_rl_ros.ros.parameter_file import files_on_command_line, locating_parameter_errors
 from thrust_rl_ros.ros.stray_parameters import refuse_strays
-from thrust_rl_ros.supervisor.parameters import Names, controller_field, driver_field, forward_controllers
+from thrust_rl_ros.supervisor.parameters import (
+    Names,
+    controller_field,
+    driver_field,
+    forward_controllers,
+    pd_joints_field,
+)
 from thrust_rl_ros.utils.errors import refuse_misspelt
 from thrust_rl_ros.utils.validation import Settings, Strict, validate
 
@@ -22,10 +28,15 @@ def _noise(what: str) -> Any:
     return Field(0.0, ge=0, le=10, description=f"Standard deviation of the noise on {what}.")
 
 
+def _robot_domain() -> Any:
+    return Field(-1, ge=-1, le=230, description="The DDS domain of a Unitree robot; by default 0, and 1 on lo.")
+
+
 class SimParameters(Settings):
     """Parameters of the simulator node. They are read at start-up."""
 
-    robot: str = Field("", description="The MJCF file.")
+    robot: str = Field("", description="The MJCF, URDF or xacro file.")
+    policy: str = Field("", description="A policy file, for its default pose and its gains.")
     keyframe: str = Field("", description="The keyframe to start in; by default home, start or the first.")
     sensor_rate: float = Field(500.0, ge=1, le=500, description="How often the sensors are published (Hz).")
     publish_clock: bool = Field(False, description="Publish /clock, and stamp with simulated time.")
@@ -37,12 +48,18 @@ class SimParameters(Settings):
         0.25, ge=0, description="Without a command for this long, the driver only damps (s); 0 for never."
     )
     ignore_gains: bool = Field(False, description="Act as a driver that has gains of its own.")
-    driver_kp: float = Field(50.0, ge=0, description="The kp of such a driver, and of a position controller.")
-    driver_kd: float = Field(1.0, ge=0, description="Their kd, and that of a velocity controller.")
+    driver_kp: float = Field(
+        -1.0, ge=-1, description="The kp of such a driver, and of a position controller; -1 for the policy's, or 50."
+    )
+    driver_kd: float = Field(
+        -1.0, ge=-1, description="Their kd, and that of a velocity controller; -1 for the policy's, or 1."
+    )
     driver: str = driver_field()
+    robot_domain: int = _robot_domain()
     position_joints: Names = controller_field("position")
     velocity_joints: Names = controller_field("velocity")
     effort_joints: Names = controller_field("effort")
+    pd_joints: Names = pd_joints_field()
     joint_position_noise: float = _noise("joint positions (rad)")
     joint_velocity_noise: float = _noise("joint velocities (rad/s)")
     orientation_noise: float = _noise("the orientation (rad)")
@@ -54,6 +71,26 @@ class SimParameters(Settings):
     def controllers(self) -> dict[str, list[str]]:
         """The joints of each forward controller in use, by its interface."""
         return forward_controllers(self)
+
+    @property
+    def hold_gains(self) -> tuple[float, float]:
+        """The simulator holds nothing itself."""
+        return 0.0, 0.0
+
+
+class UnitreeParameters(Settings):
+    """Parameters of the Unitree driver node. They are read at start-up."""
+
+    driver: str = Field("", description="The model: go2, go2w, b2, h1, h1_2 or g1.")
+    interface: str = Field("", description="The network interface that a Unitree robot is plugged into.")
+    robot_domain: int = _robot_domain()
+    dry_run: bool = Field(False, description="Listen, and send nothing to the robot.")
+    state_rate: float = Field(500.0, ge=50, le=2000, description="About the most states to publish in a second.")
+    sensor_timeout: float = Field(0.1, gt=0, le=10, description="Without a state for this long, the link is lost (s).")
+    command_timeout: float = Field(0.25, gt=0, le=10, description="Without a command for this long, it damps (s).")
+    least_battery: int = Field(
+        20, ge=0, le=100, description="The charge below which a Unitree robot does not start (%)."
+    )
 
 
 class TrainerParameters(Settings):

@@ -55,6 +55,7 @@ def spin(node: Node, should_stop: Callable[[], Any], executor: Any = None) -> No
 
 
 POLICY_NODE = ("thrust_rl_ros.ros.main", "policy")
+UNITREE_NODE = ("thrust_rl_ros.ros.main", "unitree")
 MODULE_FOLDER = Path(__file__).parents[2]  # `python -m` imports from its folder, which must not be the user's.
 _SECONDS_TO_STOP = 15.0
 _PR_SET_PDEATHSIG = 1

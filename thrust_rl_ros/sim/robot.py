@@ -88,6 +88,8 @@ class SimulatedRobot:
         self._joints = {name: index for index, name in enumerate(robot.joint_names)}
         self._qpos = np.array([model.joint(name).qposadr[0] for name in robot.joint_names])
         self._dofs = np.array([model.joint(name).dofadr[0] for name in robot.joint_names])
+        speeds = robot.source.velocity_limits
+        self._top_speeds = np.array([speeds.get(name, math.inf) for name in robot.joint_names]) if speeds else None
         # Rows: position, velocity, effort, kp, kd.
         self._servo = np.zeros((5, len(self._joints)))
         self._servo[0] = self.data.qpos[self._qpos]
@@ -121,6 +123,8 @@ class SimulatedRobot:
             torque = -kd * data.qvel[self._dofs]
             if data.time - self._commanded_at <= self._timeout:
                 torque = kp * (position - data.qpos[self._qpos]) + kd * (velocity - data.qvel[self._dofs]) + effort
+            if self._top_speeds is not None:  # A motor cannot drive its joint any faster.
+                torque *= np.sign(torque) * data.qvel[self._dofs] < self._top_speeds
             data.qfrc_applied[self._dofs] = strength * np.minimum(np.maximum(torque, -limits), limits)
             before = data.time
             mujoco.mj_step(model, data)

@@ -13,8 +13,9 @@ from thrust_rl_ros.contract.kinematics import Body, Hinge
 from thrust_rl_ros.contract.limits import KP, POSITION, JointLimits
 from thrust_rl_ros.contract.spec import PolicySpec, Pose
 from thrust_rl_ros.messages.decode import JointSample
-from thrust_rl_ros.sim.model import IMU_SITE, RobotModel, asset_files, digest_of, model_files
+from thrust_rl_ros.sim.model import IMU_SITE, RobotModel
 from thrust_rl_ros.sim.robot import SimulatedRobot, UnstableError, mujoco_silenced
+from thrust_rl_ros.sim.source import asset_files, digest_of
 from thrust_rl_ros.sim.stance import Stance
 from thrust_rl_ros.utils.errors import InputError
 from thrust_rl_ros.utils.validation import validate
@@ -34,13 +35,14 @@ def untried_record(robot: RobotModel, spec: PolicySpec, names: Sequence[str] = (
     torque, limits = robot.torque_limits[joints], JointLimits(spec, spec.joint_names)
     facts: dict[str, Any] = {"position": robot.position_limits[joints], "fixed_base": robot.base is None}
     facts["torque"] = torque if np.isfinite(torque).all() else None
+    facts["velocity"] = robot.velocity_limits(names)
     if robot.base is None:
         facts["hold"] = _holding_gains(robot, names, limits)
     else:
         stance = Stance(robot, None, "", [], dict(zip(names, limits.stand[POSITION], strict=True)))
         facts |= _support(robot, stance, dict(zip(names, spec.joint_names, strict=True)))
         facts["sags"] = not facts["balances"] and _sags(robot, stance, tuple(names), limits)
-    digest = digest_of([*model_files(robot.path), *asset_files(robot.spec)])[:16]
+    digest = digest_of([*robot.source.files, *asset_files(robot.spec)])[:16]
     return SimulationRecord(model=robot.path.name, model_digest=digest, robot=validate(RobotFacts, facts))
 
 

@@ -8,7 +8,8 @@ from thrust_rl_ros.contract.actions import ActionMap
 from thrust_rl_ros.contract.observation import ObservationTables
 from thrust_rl_ros.contract.signals import simulated_signals
 from thrust_rl_ros.contract.spec import PolicySpec
-from thrust_rl_ros.sim.model import RobotModel, asset_files, digest_of, load_robot, model_files
+from thrust_rl_ros.sim.model import RobotModel, load_robot
+from thrust_rl_ros.sim.source import asset_files, digest_of
 from thrust_rl_ros.sim.stance import Stance
 from thrust_rl_ros.tasks.reward_manager import RewardManager
 from thrust_rl_ros.tasks.spec import TaskSpec
@@ -20,14 +21,14 @@ _RANGE_TOLERANCE = 0.01
 
 
 class RobotTask:
-    """The robot, the whole contract and the scoring. The digests are those of its MJCF files and of its meshes."""
+    """The robot, the whole contract and the scoring. The digests are those of its model files and of its meshes."""
 
     def __init__(self, settings: TaskSpec, name: str = "policy") -> None:
         self.settings = settings
         path = expand_path(settings.robot)
         path = path if path.is_absolute() else shipped(f"models/{path}")
         self.robot = load_robot(path)
-        self.digest, self.asset_digest = digest_of(model_files(path)), digest_of(asset_files(self.robot.spec))
+        self.digest, self.asset_digest = digest_of(self.robot.source.files), digest_of(asset_files(self.robot.spec))
         with error_context("policy"):
             self.spec = spec = self._contract(name)
             self.outputs = len(spec.action.table or spec.action_joints)
@@ -106,4 +107,8 @@ class RobotTask:
 
 def _limits(robot: RobotModel, joints: list[int]) -> dict[str, Any]:
     torque = robot.torque_limits[joints]
-    return {"position": robot.position_limits[joints].tolist(), "torque": torque if np.isfinite(torque).all() else None}
+    return {
+        "position": robot.position_limits[joints].tolist(),
+        "torque": torque if np.isfinite(torque).all() else None,
+        "velocity": robot.velocity_limits([robot.joint_names[joint] for joint in joints]),
+    }

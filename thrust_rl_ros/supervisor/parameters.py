@@ -17,6 +17,7 @@ GUARDS = (
     "limits",
     "evidence",
     "rival",
+    "clamping",
     "stale",
     "lag",
     "frozen",
@@ -78,12 +79,20 @@ def _button(default: int, job: str) -> Any:
 
 def driver_field() -> Any:
     """Return the parameter that names the robot's interface."""
-    return Field("", description="The robot's interface: joint_state, or forward, which a controller's joints imply.")
+    return Field(
+        "",
+        description="The robot's interface: a Unitree model such as go2. By default the lists of joints decide.",
+    )
 
 
 def controller_field(interface: str) -> Any:
     """Return the parameter that lists a controller's joints."""
     return _names_field(f"The joints of a forward {interface} controller, in its order.")
+
+
+def pd_joints_field() -> Any:
+    """Return the parameter that lists the joints of hardware with interfaces for gains."""
+    return _names_field("The joints of five forward controllers, for position, velocity, effort, kp and kd.")
 
 
 class PolicyParameters(Settings):
@@ -104,6 +113,9 @@ class PolicyParameters(Settings):
     )
     cmd_vel_timeout: float = Field(0.5, ge=0, description="After this long the command is zero (s); 0 for never.")
     cmd_vel_stamped: bool = Field(False, description="Take TwistStamped on cmd_vel, in place of Twist.")
+    odometry: Literal["auto", "topic", "legs"] = Field(
+        "auto", description="The source of the base's velocity; auto takes the legs if nothing comes on odom."
+    )
     imu_roll: float = _angle("roll")
     imu_pitch: float = _angle("pitch")
     imu_yaw: float = _angle("yaw")
@@ -121,6 +133,12 @@ class PolicyParameters(Settings):
     position_joints: Names = controller_field("position")
     velocity_joints: Names = controller_field("velocity")
     effort_joints: Names = controller_field("effort")
+    pd_joints: Names = pd_joints_field()
+    hold_kp: float = Field(0.0, ge=0, description="The kp of those effort_joints or pd_joints that the policy lacks.")
+    hold_kd: float = Field(0.0, ge=0, description="Their kd.")
+    controller_manager: str = Field(
+        "controller_manager", description="The node of ros2_control, to ask whether it clamps."
+    )
     gamepad: bool = Field(False, description="Take requests from the buttons on joy.")
     gamepad_timeout: float = _seconds(0.5, "After this long without joy, the dead-man switch counts as released")
     button_stand: int = _button(3, "that asks for stand")
@@ -149,6 +167,11 @@ class PolicyParameters(Settings):
         return forward_controllers(self)
 
     @property
+    def hold_gains(self) -> tuple[float, float]:
+        """The kp and the kd of a controller's joints that no policy has."""
+        return self.hold_kp, self.hold_kd
+
+    @property
     def buttons(self) -> dict[str, int]:
         """The buttons in use, by their job."""
         return {job: button for job in BUTTONS if (button := getattr(self, f"button_{job}")) >= 0}
@@ -172,7 +195,7 @@ class PolicyParameters(Settings):
 
 def forward_controllers(parameters: Strict) -> dict[str, list[str]]:
     """Return the joints of each forward controller that a node's parameters name, by its interface."""
-    controllers = {name: joints for name in INTERFACES if (joints := getattr(parameters, f"{name}_joints"))}
+    controllers = {name: joints for name in (*INTERFACES, "pd") if (joints := getattr(parameters, f"{name}_joints"))}
     _refuse_shared(
         {f"{name}_joints": joints for name, joints in controllers.items()}, "the controllers' joints", parameters
     )

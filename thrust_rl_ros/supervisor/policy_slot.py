@@ -11,6 +11,7 @@ from thrust_rl_ros.contract.commands import safe_command_limits
 from thrust_rl_ros.contract.evidence import RobotFacts
 from thrust_rl_ros.contract.limits import ROWS, JointLimits
 from thrust_rl_ros.contract.state import RobotState
+from thrust_rl_ros.drivers.base import Driver
 from thrust_rl_ros.inference.exploration import Exploration
 from thrust_rl_ros.inference.loading import LoadedPolicy
 from thrust_rl_ros.inference.reference import as_arguments, plausible_inputs
@@ -39,6 +40,7 @@ class PolicySlot:
         policy: LoadedPolicy,
         sync: SensorSync,
         parameters: PolicyParameters,
+        driver: Driver,
         replaced: "PolicySlot | None" = None,
     ) -> None:
         """What was known of the robot under a `replaced` policy holds for this one too."""
@@ -50,7 +52,8 @@ class PolicySlot:
         self.frame = runner.frame
         margin = math.inf if "position" in parameters.guards_off else parameters.position_margin
         joints, self.simulation = sync.joints, policy.simulation
-        limits = JointLimits(spec, joints.names, margin, self.simulation, replaced.joint_limits if replaced else None)
+        robot_limits = replaced.joint_limits.stated if replaced else driver.robot_limits()
+        limits = JointLimits(driver.fitted(spec), joints.names, margin, self.simulation, robot_limits)
         self.joint_limits: JointLimits = limits
         own = self.simulation.robot if self.simulation else None
         self._robot: RobotFacts | None = own or (replaced._robot if replaced else None)

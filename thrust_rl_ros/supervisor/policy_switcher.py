@@ -160,7 +160,7 @@ class PolicySwitcher:
         if policy.runner.spec.control_dt != period:
             raise InputError(f"its control_dt is not {period:g} s. {RECONFIGURE}")
         require_sources(policy.runner.tables, self._sync, self._parameters)
-        slot = PolicySlot(name, policy, self._sync, self._parameters, replaced)
+        slot = PolicySlot(name, policy, self._sync, self._parameters, self._driver, replaced)
         self._driver.require_fit(slot.joint_limits)
         return slot
 

@@ -13,11 +13,12 @@ from thrust_rl_ros.inference.loading import LoadedPolicy
 from thrust_rl_ros.inputs.sensors import Fault, Input
 from thrust_rl_ros.messages.cdr import NANOSECONDS
 from thrust_rl_ros.messages.encode import encode_string
-from thrust_rl_ros.messages.topics import MODE_TOPIC, STEP_TOPIC
+from thrust_rl_ros.messages.topics import DRIVER_REQUEST_TOPIC, MODE_TOPIC, STEP_TOPIC, TAKE_OVER
 from thrust_rl_ros.supervisor.diagnostics.setup_checks import SetupChecks
 from thrust_rl_ros.supervisor.diagnostics.timing import Timing
 from thrust_rl_ros.supervisor.gamepad import Gamepad
 from thrust_rl_ros.supervisor.guards import Guards
+from thrust_rl_ros.supervisor.handover import Handover
 from thrust_rl_ros.supervisor.modes import Mode, ModeMachine
 from thrust_rl_ros.supervisor.parameters import PolicyParameters
 from thrust_rl_ros.supervisor.policy_switcher import PolicySwitcher
@@ -31,7 +32,7 @@ MAIN_POLICY = "main"  # The slot of the parameter `policy`.
 REQUESTS = ("stand", "run", "lie", "stop", "clear")
 _SECONDS_UNHEARD = 1.0
 # After one of these, start_mode would start the robot in the hands of whoever sets it right.
-_SET_RIGHT_BY_HAND = ("tilt", "position", "velocity", "imu", "rival", "limits", "evidence")
+_SET_RIGHT_BY_HAND = ("tilt", "position", "velocity", "imu", "rival", "limits", "evidence", "clamping")
 _SHORT_PERIOD = 0.01  # A look between two steps that are closer than this costs more than it gains.
 
 
@@ -66,7 +67,8 @@ class Supervisor:
         period = sync.schedule.period
         self.watch_period = period if period < _SHORT_PERIOD else period / 2
         self.gamepad = Gamepad(parameters) if parameters.gamepad else None
-        self.inputs = [*sync.inputs, self.gamepad] if self.gamepad else sync.inputs
+        self.handover = Handover(parameters.sensor_timeout) if driver.takes_over and not parameters.dry_run else None
+        self.inputs = [*sync.inputs, *filter(None, (self.gamepad, self.handover))]
         self.guards = Guards(sync, parameters, period)
         driver.attach(sync.joints, period)
         # A dry run does not even advertise them.
@@ -150,6 +152,7 @@ class Supervisor:
         joint_command = self._joint_command if self.is_moving and not self.parameters.dry_run else None
         slot = self.switcher.active
         fault = None if self.is_moving or self.parameters.dry_run else self.guards.policy(slot)
+        fault = fault or (self.handover.fault(now, self.is_moving) if self.handover else None)
         fault = fault or self.guards.robot(slot, joint_command, slot.index if self.is_running else None)
         if not fault and gamepad and self.parameters.deadman_action == "stop":
             fault = gamepad.release(now)
@@ -160,6 +163,7 @@ class Supervisor:
                 "absent", f"joint_states: the position of {joints.chosen(unknown)} is unknown. Check its driver"
             )
         fault = self.hindrance or self.guards.rivals.unreadiness(now) or self.guards.sensor_rate()
+        fault = fault or self.driver.held.unreadiness(now)
         return fault or (gamepad.unreadiness(now) if gamepad else None)
 
     def safe_command(self) -> Array:
@@ -175,6 +179,7 @@ class Supervisor:
             self.unreported_fault = self.unreported_fault or fault
         # A robot that was never commanded must not be sent to a position at which it no longer is.
         is_there = not joints.problem(self.sync.now) and (joints.held_position == joints.position).all()
+        is_there &= not self.driver.held.unreadiness(self.sync.now)
         # Whatever holds a fixed robot knows its load, and we do not.
         if self.is_active and is_there and not self.switcher.active.safe.holds:
             self.is_commanding = True
@@ -188,6 +193,8 @@ class Supervisor:
         if source is self.sync.joints:
             if not (self.is_moving or self.is_heard):
                 self.switcher.active.safe.note_pause()
+            if self.driver.held.names and (self.driver.computes_torque or not self.is_moving):
+                self.driver.held.note(data, self.sync.now, self.is_moving or self.is_heard)
             self._heard_at = self.clocks.steady()
             if self.guards.rivals.joint_publishers > 1:
                 self.guards.rivals.note_joints(self.sync.now)
@@ -222,6 +229,8 @@ class Supervisor:
         self._update_time()
         if self.is_moving:
             self._check_robot()
+        elif self.handover and self.handover.is_awaited:
+            self._trip_on(self.blocking_fault())
         if not self.is_moving:
             if self.clocks.steady() - self._last_sent >= self.watch_period:
                 self._send_safe()
@@ -249,8 +258,8 @@ class Supervisor:
             self._last_step = clock
             self._modes.shift(clock - self._clock)
             self.guards.forget()
-            if self.gamepad:
-                self.gamepad.forget()
+            for source in filter(None, (self.gamepad, self.handover)):
+                source.forget()
         self._clock = clock
         if fault and self.is_moving:
             self.trip(fault)
@@ -269,17 +278,30 @@ class Supervisor:
                 self._request_mode(self._start_mode)
             except InputError as error:
                 self.trip(Fault("fall", str(error).rstrip(".")))
+        elif self.handover and self.handover.is_awaited:
+            self.trip(blocking_fault)
         elif blocking_fault.guard in _SET_RIGHT_BY_HAND and not self.parameters.dry_run:
             self._start_mode = Mode.PASSIVE
 
     def _request_mode(self, goal: Mode) -> None:
-        self._start_mode = Mode.PASSIVE
+        if self.handover and not (self.handover.is_ready or self.is_moving or goal is Mode.LIE):
+            # Targets that set out before the motors follow them would reach those as a jolt.
+            self._start_mode = goal
+            if self.handover.begin_wait(self.sync.now):
+                self._publish([(DRIVER_REQUEST_TOPIC, encode_string(TAKE_OVER))])
+            return
+        self._drop_waiting_start()
         self._modes.request(goal, self.switcher.active, self.sync.joints.position, self.sync.now)
         if not self.is_moving and self.mode is not Mode.PASSIVE:
             self.is_moving, self._last_step = True, self.sync.now
             self._joint_command = self.safe_command()
             self.driver.restart()
             self.timing.restart()
+
+    def _drop_waiting_start(self) -> None:
+        self._start_mode = Mode.PASSIVE
+        if self.handover:
+            self.handover.end_wait()
 
     def _check_robot(self) -> None:
         if fault := self.blocking_fault() or self.guards.lateness(self._last_step):
@@ -365,7 +387,8 @@ class Supervisor:
     def _rest(self, reason: str) -> None:
         if self.is_moving:
             self._heard_at = self.clocks.steady()
-        self.is_moving, self._start_mode = False, Mode.PASSIVE
+        self.is_moving = False
+        self._drop_waiting_start()
         self.switcher.drop_incoming(f"{reason} while it was blended in")
         self._modes.rest()
         self._joint_command = self.safe_command()

@@ -12,6 +12,8 @@ _EXTRA_OF_MODULE = {
     "mujoco": "sim",
     "psutil": "sim",
     "scipy": "sim",
+    "trimesh": "sim",
+    "xacro": "sim",
     "torch": "train",
     "gymnasium": "train",
     "matplotlib": "train",
@@ -19,6 +21,7 @@ _EXTRA_OF_MODULE = {
     "stable_baselines3": "bench",
     "rsl_rl": "bench",
     "tensordict": "bench",
+    "cyclonedds": "unitree",
     "rosbags": "bags",
     "lz4": "bags",
     "rclpy": "ros",
@@ -54,7 +57,7 @@ class NodeExitedError(Exception):
     """A node in a child process ended early. With status 2, it has said why on standard error."""
 
     def __init__(self, status: int) -> None:
-        super().__init__(f"the policy node ended with status {status}")
+        super().__init__(f"a node ended with status {status}")
         self.status = status
 
 

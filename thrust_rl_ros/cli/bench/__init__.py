@@ -55,7 +55,7 @@ def _faults(arguments: argparse.Namespace) -> Outcome:
     with uninterrupted():
         from thrust_rl_ros.bench.faults.campaign import bench_faults
 
-    with progress("failing", arguments.runs) as advance:
+    with progress("injecting faults", arguments.runs) as advance:
         result = bench_faults(arguments.runs, arguments.seed, {"guards_off": arguments.guards_off}, advance)
     rows = [(kind, times, result["slowest_reaction_ms"].get(kind)) for kind, times in result["faults"].items()]
     text = f"{result['runs']} sequences, {result['commands']} commands, {result['violations']} violations."

@@ -101,7 +101,9 @@ def _driven_joints(joints: list[str], stiffnesses: int, dampings: int, options: 
     """Gains are listed for the actuated joints only."""
     driven = joints
     if stiffnesses != len(joints):
-        driven = [name for name in joints if {name, options.renaming(name)} & set(options.actuators() or ())]
+        robot = options.robot
+        motors = options.given_joints() or (robot.joint_names[: robot.actuated] if robot else [])
+        driven = [name for name in joints if {name, options.renaming(name)} & set(motors)]
     if not len(driven) == stiffnesses == dampings:
         raise InputError(
             f"it has {len(joints)} joints, but {stiffnesses} stiffnesses and {dampings} dampings. "

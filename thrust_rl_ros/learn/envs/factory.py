@@ -62,7 +62,7 @@ class ActionSpace:
 class EnvFactory:
     """What a run needs to know of its environment, and `make`, which gives that many copies of it.
 
-    `digest` changes with the robot's MJCF files, and `asset_digest` with its meshes.
+    `digest` changes with the robot's model files, and `asset_digest` with its meshes. `notes` are for the user.
     """
 
     tables: ObservationTables
@@ -74,6 +74,7 @@ class EnvFactory:
     digest: str = ""
     asset_digest: str = ""
     describe_robot: Callable[[PolicySpec], SimulationRecord] | None = None
+    notes: list[str] = field(default_factory=list)
 
     @property
     def inputs(self) -> int:
@@ -127,6 +128,7 @@ def _robot_factory(recipe: Recipe) -> EnvFactory:
         task.digest,
         task.asset_digest,
         partial(untried_record, task.robot),
+        task.robot.notes,
     )
 
 

@@ -67,7 +67,11 @@ class Trainer:
         for metric in (*built_in_metrics(self.run.metrics(), self.factory.reward_names), *installed, *metrics):
             self.registry.register(metric)
         self.state, self.note = "starting", ""
-        self.remarks = [*self.run.safeguards.notes, *(self.run.bags.notes if self.run.bags else [])]
+        self.remarks = [
+            *self.factory.notes,
+            *self.run.safeguards.notes,
+            *(self.run.bags.notes if self.run.bags else []),
+        ]
         self.saves_begun = self.saves_done = 0
         self._curves: Curves | None = None
         self._failed_rollouts = 0

@@ -10,8 +10,10 @@ from urllib.parse import quote
 from rclpy.node import Node
 
 from thrust_rl_ros.bags.write.recorder import Recorder
+from thrust_rl_ros.inputs.sensors import Fault
 from thrust_rl_ros.messages.topics import JOINT_STATES_TOPIC
 from thrust_rl_ros.ros.command_listener import CommandListener, other_publishers
+from thrust_rl_ros.ros.controller_manager import ClampingCheck
 from thrust_rl_ros.ros.watchdog.link import Watchdog
 from thrust_rl_ros.ros.watchdog.protocol import Duty, WatchdogSetup
 from thrust_rl_ros.supervisor.fault_file import INTERRUPTED, FaultFile
@@ -19,6 +21,7 @@ from thrust_rl_ros.supervisor.supervisor import Supervisor
 from thrust_rl_ros.utils.errors import listed
 from thrust_rl_ros.utils.files import ros_folder
 from thrust_rl_ros.utils.status import Status, warning_or
+from thrust_rl_ros.utils.types import Array
 
 _SECONDS_BETWEEN_LISTENING = 0.015
 _SECONDS_BETWEEN_COUNTS = 0.1
@@ -43,6 +46,10 @@ class Oversight:
             self._fault_file = FaultFile(ros_folder(supervisor.parameters.fault_folder, "faults") / f"{name}.json")
             supervisor.fault = self._fault_file.fault
         self.listener = CommandListener(node, supervisor.command_topics)
+        self._clamping: ClampingCheck | None = None
+        parameters = supervisor.parameters
+        if parameters.controllers.keys() & {"position", "pd"} and "clamping" not in parameters.guards_off:
+            self._clamping = ClampingCheck(node, parameters.controller_manager)
 
     @property
     def publishers(self) -> int:
@@ -96,7 +103,7 @@ class Oversight:
     def update(self) -> None:
         """Send a heartbeat, keep the fault, and listen."""
         supervisor = self._supervisor
-        if self._watchdog and (fault := self._watchdog.beat(self._duty(), supervisor.safe_command)):
+        if self._watchdog and (fault := self._watchdog.beat(self._duty(), self._safe_command)):
             supervisor.trip(fault)
         if self._fault_file:
             self._fault_file.keep(supervisor.fault or (INTERRUPTED if supervisor.is_moving else None))
@@ -109,6 +116,9 @@ class Oversight:
         if now - self._counted_at > _SECONDS_BETWEEN_COUNTS:
             self._counted_at = now
             supervisor.hindrance = self._watchdog.absence() if self._watchdog else None
+            if self._clamping and not supervisor.is_moving:
+                self._clamping.update(now)
+                supervisor.hindrance = supervisor.hindrance or self._clamping_hindrance()
             rivals.joint_publishers = self._node.count_publishers(self._topics[JOINT_STATES_TOPIC])
 
     def status(self) -> Status:
@@ -128,7 +138,24 @@ class Oversight:
             self._watchdog.close()
         if self._fault_file:
             self._fault_file.close()
+        if self._clamping:
+            self._clamping.close()
         self.listener.close()
+
+    @property
+    def findings(self) -> list[str]:
+        """What is amiss with the robot's own programs."""
+        return [self._clamping.fault.message] if self._clamping and self._clamping.fault else []
+
+    def _clamping_hindrance(self) -> Fault | None:
+        """A robot that is bolted down cannot fall for it, so that is only warned."""
+        if not self._clamping or self._supervisor.switcher.active.posture.is_fixed:
+            return None
+        waiting = Fault("absent", "the controller manager has not yet said whether it clamps. Ask again")
+        return waiting if self._clamping.is_awaited else self._clamping.fault
+
+    def _safe_command(self) -> Array:
+        return self._supervisor.driver.held.extend(self._supervisor.safe_command())
 
     @property
     def _needs_holding(self) -> bool:

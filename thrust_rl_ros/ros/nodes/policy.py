@@ -167,6 +167,8 @@ def _refuse_as_overtaken(_: Any, response: Any) -> Any:
 
 def _ask(request: str, io: PolicyIo) -> str:
     io.ask(request)
+    if io.supervisor.handover and io.supervisor.handover.is_awaited:
+        return f"the driver takes the robot over, and then the mode is {request}"
     return f"the mode is {io.supervisor.mode.value}"
 
 

@@ -211,7 +211,8 @@ class PolicyIo:
 
     def _connect(self, outputs: dict[str, str], latched: list[str], only_recorded: dict[str, str]) -> None:
         def subscribe(topic: str, message_type: str, callback: Callable[[bytes], None]) -> Any:
-            return self._node.create_subscription(message_class(message_type), topic, callback, INPUT_QOS, raw=True)
+            source = self.supervisor.driver.source_of(topic)
+            return self._node.create_subscription(message_class(message_type), source, callback, INPUT_QOS, raw=True)
 
         for topic, name in outputs.items():
             profile = LATCHED_QOS if topic in latched else EVERY_QOS if topic == STEP_TOPIC else NEWEST_QOS
@@ -284,7 +285,12 @@ class PolicyIo:
         yield from self._report.statuses()
         commands = [self._publishers[topic] for topic in supervisor.command_topics]
         yield connections_status(
-            self._node, commands, self._inputs, supervisor.is_commanding, self.oversight.publishers
+            self._node,
+            commands,
+            self._inputs,
+            supervisor.is_commanding,
+            self.oversight.publishers,
+            self.oversight.findings,
         )
         yield self.oversight.status()
         yield supervisor.switcher.swap_status()

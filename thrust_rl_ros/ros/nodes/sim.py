@@ -2,7 +2,10 @@
 
 import math
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
+from typing import TYPE_CHECKING
 
 from nav_msgs.msg import Odometry
 from rclpy.clock import Clock, ClockType
@@ -10,7 +13,11 @@ from rclpy.node import Node
 from rosgraph_msgs.msg import Clock as ClockMessage
 from sensor_msgs.msg import Imu, JointState
 
+from thrust_rl_ros.contract.policy_file import read_policy
+from thrust_rl_ros.contract.spec import PolicySpec
+from thrust_rl_ros.drivers.base import Driver
 from thrust_rl_ros.drivers.registry import make_driver
+from thrust_rl_ros.drivers.unitree import UnitreeDriver
 from thrust_rl_ros.messages.cdr import NANOSECONDS, MalformedMessageError
 from thrust_rl_ros.messages.encode import ImuEncoder, JointStateEncoder, OdometryEncoder, encode_clock
 from thrust_rl_ros.messages.topics import IMU_TOPIC, JOINT_STATES_TOPIC, ODOMETRY_TOPIC
@@ -19,11 +26,15 @@ from thrust_rl_ros.ros.parameters import SimParameters
 from thrust_rl_ros.ros.process import spin
 from thrust_rl_ros.ros.topics import INPUT_QOS, LATCHED_QOS, NEWEST_QOS, message_class
 from thrust_rl_ros.sim.emulated_driver import EmulatedDriver
-from thrust_rl_ros.sim.model import load_robot
+from thrust_rl_ros.sim.model import RobotModel, load_robot
 from thrust_rl_ros.sim.robot import Noise, SimulatedRobot
+from thrust_rl_ros.sim.stance import Stance, starting_state
 from thrust_rl_ros.sim.viewer import Viewer
-from thrust_rl_ros.utils.errors import InputError
+from thrust_rl_ros.utils.errors import InputError, error_context
 from thrust_rl_ros.utils.files import expand_path
+
+if TYPE_CHECKING:
+    from thrust_rl_ros.sim.unitree_firmware import UnitreeFirmware
 
 # After a longer stall the robot loses the time. Catching up would move it with no new commands.
 _LONGEST_CATCH_UP = 0.01
@@ -36,35 +47,34 @@ class SimNode(Node):
     def __init__(self) -> None:
         super().__init__("sim")
         self._viewer: Viewer | None = None  # rclpy destroys even a node that failed to start.
+        self.firmware: UnitreeFirmware | None = None
         self._settings = settings = parameters.read_once(self, SimParameters)
         if not settings.robot:
-            raise InputError("no robot was given. Set the parameter `robot` to an MJCF file.")
+            raise InputError("no robot was given. Set the parameter `robot` to an MJCF or URDF file.")
         if settings.real_time_factor != 1 and not settings.publish_clock:
             raise InputError(
                 "real_time_factor needs simulated time. Set publish_clock, and use_sim_time on the policy."
             )
         noise = Noise(**{name: getattr(settings, f"{name}_noise") for name in Noise.__dataclass_fields__})
         model = load_robot(expand_path(settings.robot))
-        driver = make_driver(settings)
+        for note in model.notes:
+            self.get_logger().info(note)
+        spec = _contract_on(model, settings.policy)
+        driver, start = make_driver(settings), starting_state(model, settings.keyframe, spec)
         timeout = math.inf if driver.holds_last_command else settings.command_timeout or math.inf
-        self.robot = SimulatedRobot(model, settings.keyframe, settings.delay, noise, settings.seed, timeout)
-        self.seconds_run = 0.0
-
-        self._joints = self.create_publisher(JointState, JOINT_STATES_TOPIC, NEWEST_QOS)
-        self._encode_joints = JointStateEncoder(model.joint_names)
-        if model.base is not None:
-            self._imu = self.create_publisher(Imu, IMU_TOPIC, NEWEST_QOS)
-            self._odometry = self.create_publisher(Odometry, ODOMETRY_TOPIC, NEWEST_QOS)
-            self._encode_imu, self._encode_odometry = ImuEncoder("base_link"), OdometryEncoder("odom", "base_link")
+        if isinstance(driver, UnitreeDriver):
+            timeout, pose = math.inf, None if settings.keyframe else driver.model.lying_pose(model.joint_names)
+            start = Stance(model, None, "", [], pose).data if pose else start
+        self.robot = SimulatedRobot(model, "", settings.delay, noise, settings.seed, timeout, start)
+        self.seconds_run, self._last_refusal = 0.0, ""
         if settings.publish_clock:
             self._sim_clock = self.create_publisher(ClockMessage, "/clock", NEWEST_QOS)
-        self._last_refusal = ""
-        own_gains = (settings.driver_kp, settings.driver_kd)
-        self._driver = EmulatedDriver(self.robot, driver, own_gains, settings.ignore_gains)
-        for topic, message_type in self._driver.topics.items():
-            profile = LATCHED_QOS if topic == driver.gains_topic else INPUT_QOS
-            callback = partial(self._on_message, topic)
-            self.create_subscription(message_class(message_type), topic, callback, profile, raw=True)
+        if isinstance(driver, UnitreeDriver):
+            from thrust_rl_ros.sim import unitree_firmware  # It needs an extra.
+
+            self.firmware = unitree_firmware.UnitreeFirmware(self.robot, driver.model, settings.robot_domain)
+        else:
+            self._connect(driver, spec)
 
         steady = Clock(clock_type=ClockType.STEADY_TIME)
         if settings.viewer:
@@ -82,13 +92,33 @@ class SimNode(Node):
     def destroy_node(self) -> None:
         if self._viewer:
             self._viewer.close()
+        if self.firmware:
+            self.firmware.close()
         super().destroy_node()
+
+    def _connect(self, driver: Driver, spec: PolicySpec | None) -> None:
+        settings, model = self._settings, self.robot.robot
+        self._joints = self.create_publisher(JointState, JOINT_STATES_TOPIC, NEWEST_QOS)
+        self._encode_joints = JointStateEncoder(model.joint_names)
+        if model.base is not None:
+            self._imu = self.create_publisher(Imu, IMU_TOPIC, NEWEST_QOS)
+            self._odometry = self.create_publisher(Odometry, ODOMETRY_TOPIC, NEWEST_QOS)
+            self._encode_imu, self._encode_odometry = ImuEncoder("base_link"), OdometryEncoder("odom", "base_link")
+        own_gains = (settings.driver_kp, settings.driver_kd)
+        self._driver = EmulatedDriver(self.robot, driver, own_gains, settings.ignore_gains, spec)
+        for topic, message_type in self._driver.topics.items():
+            profile = LATCHED_QOS if topic == driver.gains_topic else INPUT_QOS
+            callback = partial(self._on_message, topic)
+            self.create_subscription(message_class(message_type), topic, callback, profile, raw=True)
 
     def _tick(self) -> None:
         settings, robot = self._settings, self.robot
         due = max(1, round((time.monotonic() - self._last_tick) / self._tick_period))
         self._last_tick += due * self._tick_period
         duration = min(due, max(1, int(_LONGEST_CATCH_UP * settings.sensor_rate))) / settings.sensor_rate
+        if self.firmware:
+            with self._logging_refusals("rt/lowcmd"):
+                self.firmware.receive()
         robot.advance(duration)
         if not robot.is_held:
             self.seconds_run += duration
@@ -96,6 +126,13 @@ class SimNode(Node):
         stamp = round(robot.time * NANOSECONDS) if settings.publish_clock else time.time_ns()
         if settings.publish_clock:
             self._sim_clock.publish(encode_clock(stamp))
+        if self.firmware:
+            self.firmware.send()
+        else:
+            self._publish_sensors(stamp)
+
+    def _publish_sensors(self, stamp: int) -> None:
+        robot = self.robot
         if robot.robot.base is not None:
             body = robot.read_body()
             self._imu.publish(
@@ -109,13 +146,27 @@ class SimNode(Node):
         self._joints.publish(self._encode_joints(stamp, *robot.read_joints()))
 
     def _on_message(self, topic: str, data: bytes) -> None:
-        try:
+        with self._logging_refusals(topic):
             self._driver.receive(topic, data)
+
+    @contextmanager
+    def _logging_refusals(self, topic: str) -> Iterator[None]:
+        try:
+            yield
         except (MalformedMessageError, InputError) as error:
             refusal = f"dropped a message on {topic}: {error}"
             if refusal != self._last_refusal:
                 self.get_logger().error(refusal)
             self._last_refusal = refusal
+
+
+def _contract_on(model: RobotModel, policy: str) -> PolicySpec | None:
+    if not policy:
+        return None
+    spec = read_policy(expand_path(policy)).spec
+    with error_context(model.path):
+        model.require_joints(spec.joint_names)
+    return spec
 
 
 def run(stop_signals: list[int]) -> None:

@@ -18,7 +18,7 @@ import numpy as np
 from rclpy.node import Node
 
 from thrust_rl_ros.bags.write.spool import read_spool
-from thrust_rl_ros.contract.limits import ROWS
+from thrust_rl_ros.contract.limits import POSITION, ROWS
 from thrust_rl_ros.drivers.base import CommandContext
 from thrust_rl_ros.drivers.registry import make_driver
 from thrust_rl_ros.inputs.joints import JointInput
@@ -147,6 +147,8 @@ class _Watchdog:
     def _commanding(self, joint_command: Array) -> Generator[bool, None, None]:
         """Keep the safe command going, and yield True after each turn, for as long as the robot needs it."""
         driver, holds = self._driver, self._setup.holds
+        joint_command, of_held = np.hsplit(joint_command, [len(self._joints.names)])
+        driver.held.targets[:] = of_held[POSITION]
         began = heard_at = sent_at = now = time.monotonic()
         self._hear_joints(now)
         self._joints.forget()  # Those have waited for an unknown time.
@@ -176,6 +178,7 @@ class _Watchdog:
             with suppress(MalformedMessageError):
                 self._joints.store(data)
                 self._joints.note_arrival(now)
+                self._driver.held.note(data, now, is_commanding=True)
                 has_sample = True
         return has_sample
 

@@ -11,7 +11,7 @@ from thrust_rl_ros.supervisor.parameters import PolicyParameters
 from thrust_rl_ros.utils.types import Array
 
 READY = b"ready"
-# A heartbeat is its duty and its time on the steady clock, and then the safe command as doubles.
+# A heartbeat is its duty and its time on the steady clock, and then doubles: the safe command, with the held joints.
 HEARTBEAT = struct.Struct("<Qd")
 
 

@@ -7,7 +7,8 @@ import mujoco
 import numpy as np
 
 from thrust_rl_ros.contract.signals import has_value_per
-from thrust_rl_ros.sim.model import IMU_SITE, ON_A_JOINT
+from thrust_rl_ros.sim.actuators import ON_A_JOINT
+from thrust_rl_ros.sim.model import IMU_SITE
 from thrust_rl_ros.sim.task import RobotTask
 
 _OBJECT, _SENSOR = mujoco.mjtObj, mujoco.mjtSensor

@@ -7,6 +7,7 @@ import numpy as np
 
 from thrust_rl_ros.inputs.sensors import CommandInput, Input
 from thrust_rl_ros.messages.encode import encode_diagnostics
+from thrust_rl_ros.messages.topics import DRIVER_STATE_TOPIC
 from thrust_rl_ros.supervisor.modes import Mode
 from thrust_rl_ros.supervisor.supervisor import Supervisor, describe
 from thrust_rl_ros.utils.status import Level, Status, warning_or
@@ -81,6 +82,7 @@ class SupervisorReport:
             values: dict[str, object] = {"guard": blocking_fault.guard, "reading": blocking_fault.reading}
             # A sensor's own status says what is wrong with it.
             is_told = any(sensor.problem(supervisor.sync.now) for sensor in supervisor.sync.sensors)
+            is_told |= blocking_fault.message.startswith(DRIVER_STATE_TOPIC)  # The driver logs that itself.
             is_news = self._reports > _REPORTS_FOR_DISCOVERY if supervisor.sync.awaits_clock else not is_told
             return Status("Safety", Level.WARN, f"cannot start: {blocking_fault.message}", values, is_news)
         return Status("Safety", Level.OK, "no fault", {"guard": ""})

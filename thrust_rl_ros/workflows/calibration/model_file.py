@@ -9,18 +9,19 @@ from xml.etree import ElementTree
 import mujoco
 import numpy as np
 
-from thrust_rl_ros.sim.model import MAX_FILE_BYTES, NUMERICS, VERSION, RobotModel, asset_file, floating_base, read_spec
+from thrust_rl_ros.sim.model import NUMERICS, VERSION, RobotModel, floating_base
+from thrust_rl_ros.sim.source import MAX_FILE_BYTES, asset_file
 from thrust_rl_ros.utils.errors import InputError, error_context, one_line
 from thrust_rl_ros.workflows.calibration.parameters import Physics
 
 _SIGNATURE = b"<!-- thrust-rl calibrate "
 
 
-def calibrated_xml(path: Path, robot: RobotModel, physics: Physics, folder: Path) -> bytes:
-    """Return the model at `path`, which was loaded as `robot`, with these physics and for a file in `folder`."""
-    with error_context(path):
+def calibrated_xml(robot: RobotModel, physics: Physics, folder: Path) -> bytes:
+    """Return the model with these physics, for a file in `folder`."""
+    with error_context(robot.path):
         try:
-            spec = read_spec(path)
+            spec = robot.source.spec.copy()
             _apply(spec, robot, physics)
             _make_assets_absolute(spec)
             spec.compile()

@@ -8,7 +8,7 @@ import numpy as np
 from thrust_rl_ros.bags.align.recording import Recording
 from thrust_rl_ros.bags.settings import BagSettings
 from thrust_rl_ros.sim.backends.mujoco_cpu import batch_class
-from thrust_rl_ros.sim.model import RobotModel, load_robot, model_files
+from thrust_rl_ros.sim.model import RobotModel, load_robot
 from thrust_rl_ros.utils.errors import InputError
 from thrust_rl_ros.utils.files import unwritable_folder, write_atomically
 from thrust_rl_ros.utils.interrupts import uninterrupted
@@ -45,7 +45,7 @@ def calibrate(
         raise InputError(f"give at least {FEWEST_CLIPS} clips.")
     given, gains = load_robot(robot), Gains(policy, kp, kd)
     require_outside(out, bag)
-    plot = _checked_plot(out, robot, bag)
+    plot = _checked_plot(out, given, bag)
     with uninterrupted():
         batch_class()  # A MuJoCo that is too old is refused before the wait.
     recording = Recording(bag, settings, on_progress)
@@ -54,7 +54,7 @@ def calibrate(
     speeds = np.abs([clip.sensors["joint_velocity"] for clip in fitted]).mean(axis=(0, 1))
     parameters = choose_parameters(given, speeds)
     before = physics_of(given, parameters, np.array([parameter.start for parameter in parameters]))
-    calibrated_xml(robot, given, before, out.parent)  # A model that cannot be written is refused before the wait.
+    calibrated_xml(given, before, out.parent)  # A model that cannot be written is refused before the wait.
 
     found = fit(given, parameters, fitted, on_progress)
     after = physics_of(given, parameters, found.values)
@@ -67,12 +67,12 @@ def calibrate(
     for name, recorded in predictor.recorded.items():
         old, new = (float(np.sqrt(np.mean((each[name] - recorded) ** 2))) for each in predictions.values())
         errors[name] = HeldOutError(old, new, units[name])
-    model = signed(calibrated_xml(robot, given, after, out.parent), robot, bag)
+    model = signed(calibrated_xml(given, after, out.parent), robot, bag)
     picture = draw(predictor, predictions, units, given.joint_names)
     with uninterrupted():  # Or a new model could lie beside an old plot.
         write_atomically(out, model)
         write_atomically(plot, picture)
-    notes = recording.notes
+    notes = [*given.notes, *recording.notes]
     if given.base is not None and "linear_velocity" not in errors:
         notes.append("There is no usable odometry, so the base's velocity comes from the stance legs.")
     if not found.converged:
@@ -90,15 +90,15 @@ def calibrate(
     )
 
 
-def _checked_plot(out: Path, robot: Path, bag: Path) -> Path:
+def _checked_plot(out: Path, robot: RobotModel, bag: Path) -> Path:
     """Return where the plot goes, once both outputs are known to replace only this command's earlier ones."""
     if out.suffix.lower() != ".xml" or out.is_dir():
         raise InputError(f"{out}: the output is an MJCF file. Give a file name that ends in .xml.")
-    if is_among(out, model_files(robot)):
+    if is_among(out, robot.source.files):
         raise InputError(f"{out}: this is the given robot, or a file that it includes. Choose another output.")
     if folder := unwritable_folder(out):
         raise InputError(f"{out}: cannot write in {folder}. Choose another output.")
-    if not is_replaceable(out, robot, bag):
+    if not is_replaceable(out, robot.path, bag):
         raise InputError(
             f"{out} exists, and is not this command's earlier output for this robot and bag. "
             "Choose another output, or remove it."

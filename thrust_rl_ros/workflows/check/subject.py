@@ -62,7 +62,7 @@ class Subject:
 
     def notes(self) -> list[str]:
         """Return where the simulation may differ from what the user expects."""
-        robot, notes = self.robot, []
+        robot, notes = self.robot, self.robot.notes
         if robot.keyframe() is None:
             notes.append("The model has no keyframe, so the robot starts in the policy's default pose.")
         if limp := [name for name in robot.joint_names[: robot.actuated] if name not in self.spec.joint_names]:

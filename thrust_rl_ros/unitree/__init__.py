@@ -1,0 +1,1 @@
+"""Unitree's robots: their data, their messages, and both ends of their protocol, without ROS."""

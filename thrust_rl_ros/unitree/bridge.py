@@ -1,0 +1,260 @@
+"""Decides when the robot is commanded. docs/unitree.md has the rules."""
+
+import math
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import Enum
+from typing import Any
+
+from thrust_rl_ros.messages.cdr import MalformedMessageError
+from thrust_rl_ros.messages.decode import JointSample
+from thrust_rl_ros.messages.topics import DRIVER_BLOCKED, DRIVER_IDLE, DRIVER_READY, DRIVER_TAKING_OVER
+from thrust_rl_ros.unitree.command import LowCommand
+from thrust_rl_ros.unitree.model import UnitreeModel
+from thrust_rl_ros.unitree.motion_switcher import MotionSwitcher
+from thrust_rl_ros.unitree.network import Network
+from thrust_rl_ros.unitree.senders import SECONDS_HEARD, OtherSenders
+from thrust_rl_ros.unitree.state import LowState
+from thrust_rl_ros.utils.errors import InputError
+
+UPDATE_PERIOD = 0.02
+_SECONDS_TO_DISCOVER = 1.0  # A rival or the motion switcher may be found later than the robot's states.
+_SECONDS_AT_REST = 0.5
+_SECONDS_TO_RELEASE = 8.0
+_SECONDS_FOR_FIRST_COMMAND = 2.0
+_SECONDS_OF_DAMPING, _SECONDS_ON_EXIT = 1.0, 0.2
+_SECONDS_TO_TELL = 1.0
+_REPEAT_SHARE = 0.75
+_RESTART_TICKS = 1000
+_RIVAL = "another program sends commands on rt/lowcmd. End it"
+
+
+class Phase(Enum):
+    """What the driver sends: nothing, calls of the motion switcher, the joint commands, or damping for a while."""
+
+    SILENT = "silent"
+    RELEASING = "releasing"
+    COMMANDING = "commanding"
+    DAMPING = "damping"
+
+
+@dataclass(frozen=True)
+class BridgeSettings:
+    """Times are in seconds, `state_rate` in Hz and `least_battery` in percent."""
+
+    dry_run: bool = False
+    state_rate: float = 500.0
+    sensor_timeout: float = 0.1
+    command_timeout: float = 0.25
+    least_battery: int = 20
+
+
+class Bridge:
+    """The robot's side of the driver. Call `update` every UPDATE_PERIOD.
+
+    `on_state` is called with each state that is to be published, on the thread of Cyclone DDS.
+    """
+
+    def __init__(
+        self, model: UnitreeModel, network: Network, settings: BridgeSettings, on_state: Callable[[LowState], None]
+    ) -> None:
+        self._model, self._network, self._settings, self._on_state = model, network, settings, on_state
+        self.state, self.phase = LowState(model), Phase.SILENT
+        self._command, self._others = LowCommand(model, self.state), OtherSenders(network)
+        self._writer = None if settings.dry_run else network.writer("LowCmd")
+        self._switcher = None if settings.dry_run else MotionSwitcher(network)
+        self.received = self.malformed = self._tick = 0
+        self.last_malformed = self.last_stop = ""
+        self._heard_at = self._published_at = self._written_at = self._deadline = self._stopped_at = -math.inf
+        self._linked_since = self._at_rest_since = math.inf
+        self._spacing = _REPEAT_SHARE / settings.state_rate
+        self._newest: Any = None
+        self._error: Exception | None = None
+        self._lock = threading.Lock()
+        with self._lock:
+            self._reader = network.reader("LowState", on_data=self._take_state)
+
+    def request(self) -> None:
+        """Take over the robot, unless `update` says why not."""
+        with self._lock:
+            now = time.monotonic()
+            if self._switcher and self.phase in (Phase.SILENT, Phase.DAMPING) and not self._obstacle(now):
+                self._switcher.forget()
+                self.phase, self._deadline, self.last_stop = Phase.RELEASING, now + _SECONDS_TO_RELEASE, ""
+
+    def set_gains(self, gains: JointSample) -> None:
+        """Take gains, for the targets that follow."""
+        with self._lock:
+            try:
+                self._command.set_gains(gains)
+            except InputError as error:
+                self._stop(f"bad gains came: {error}".rstrip("."), time.monotonic())
+
+    def set_targets(self, targets: JointSample) -> None:
+        """Send targets on, if the robot has been taken over."""
+        with self._lock:
+            now = time.monotonic()
+            self._check_deadlines(now)
+            if self.phase is Phase.COMMANDING:
+                try:
+                    self._command.set_targets(targets, now)
+                except InputError as error:
+                    self._stop(f"a bad command came: {error}".rstrip("."), now)
+                else:
+                    self._deadline = now + self._settings.command_timeout
+                    self._write(now)
+
+    def update(self) -> tuple[str, str]:
+        """Look after all that is not urgent. Return one of the driver's states, and the reason for it."""
+        if self._error:
+            raise self._error
+        with self._lock:
+            now = time.monotonic()
+            self._check_deadlines(now)
+            self._others.listen(now)
+            if self.phase is Phase.COMMANDING:
+                if cause := _RIVAL if self._others else self.state.failure():
+                    self._stop(cause, now)
+            else:
+                self._at_rest_since = min(self._at_rest_since, now) if self.state.is_at_rest() else math.inf
+            if self.phase is Phase.RELEASING:
+                self._go_on_releasing(now)
+            elif self._switcher and self.phase is not Phase.COMMANDING and self.is_linked(now):
+                self._switcher.update(now, may_release=False)
+            self._tick = self.state.tick
+            self._repeat(now)
+            return self._status(now)
+
+    def is_linked(self, now: float) -> bool:
+        """Return whether states come."""
+        return now - self._heard_at <= self._settings.sensor_timeout
+
+    def close(self) -> None:
+        """Leave the motors damped, and the network."""
+        with self._lock:
+            self._stop("the driver has ended", time.monotonic())
+        end = time.monotonic() + _SECONDS_ON_EXIT
+        while self.phase is Phase.DAMPING and time.monotonic() < end:
+            with self._lock:
+                self._repeat(time.monotonic())
+            time.sleep(self._spacing)
+        self._network.close()
+
+    def _take_state(self) -> None:
+        try:
+            with self._lock:
+                for sample in self._reader.take(1):
+                    self._store(sample, time.monotonic())
+        except Exception as error:  # The library would swallow it.
+            self._error = error
+
+    def _store(self, sample: Any, now: float) -> None:
+        if now - self._published_at < self._spacing:
+            return
+        try:
+            self.state.store(sample.data)
+        except MalformedMessageError as error:
+            self.malformed, self.last_malformed = self.malformed + 1, str(error)
+            return
+        if not self.is_linked(now):
+            self._on_link(now)
+        self._heard_at = self._published_at = now
+        self._newest, self.received = sample, self.received + 1
+        self._on_state(self.state)
+        self._check_deadlines(now)
+        self._repeat(now)
+
+    def _on_link(self, now: float) -> None:
+        self._check_deadlines(now)
+        self._linked_since, self._at_rest_since = now, math.inf
+        if self.phase is Phase.DAMPING:
+            # The robot may still hold the last command that it got. After a restart, its own controller is back.
+            self._deadline = now + _SECONDS_OF_DAMPING * (self.state.tick > self._tick - _RESTART_TICKS)
+
+    def _check_deadlines(self, now: float) -> None:
+        if self.phase is Phase.SILENT:
+            return
+        if not self.is_linked(now):
+            self._stop(self._lost_link(), now)
+        elif now > self._deadline and self.phase is Phase.DAMPING:
+            self.phase = Phase.SILENT
+        elif now > self._deadline and self.phase is Phase.RELEASING:
+            cause = _RIVAL if self._others and not self._controller(now) else "Unitree's controller did not let go"
+            self._stop(f"{cause}. See docs/unitree.md", now)
+        elif now > self._deadline:
+            timeout = f"no command came for {self._settings.command_timeout:g} s. Check the computer's load"
+            self._stop(timeout if self._command.is_driving else "", now)
+
+    def _stop(self, cause: str, now: float) -> None:
+        """Nothing but a new request leads back from here."""
+        if self.phase in (Phase.COMMANDING, Phase.RELEASING):
+            self.phase = Phase.DAMPING if self.phase is Phase.COMMANDING else Phase.SILENT
+            self.last_stop, self._stopped_at, self._deadline = cause, now, now + _SECONDS_OF_DAMPING
+            self._command.damp()
+            self._written_at, self._at_rest_since = -math.inf, math.inf
+            self._repeat(now)
+
+    def _go_on_releasing(self, now: float) -> None:
+        assert self._switcher is not None
+        is_free = self._controller(now) == "" or not self._switcher.exists
+        if self._controller(now) and (obstacle := self._obstacle(now)):
+            self._stop(obstacle, now)
+        elif is_free and not self._others:
+            self.phase, self._deadline = Phase.COMMANDING, now + _SECONDS_FOR_FIRST_COMMAND
+            self._command.damp()
+        else:
+            self._switcher.update(now, may_release=True)
+
+    def _controller(self, now: float) -> str | None:
+        return self._switcher.controller(now) if self._switcher else None
+
+    def _obstacle(self, now: float) -> str:
+        """Return why the robot must not be taken over now, if so."""
+        if not self.is_linked(now):
+            return self._lost_link()
+        if self._settings.dry_run:
+            return "this is a dry run. Start without dry_run to move"
+        if cause := self.state.failure() or self._low_battery():
+            return cause
+        if now - self._linked_since < max(_SECONDS_TO_DISCOVER, SECONDS_HEARD):
+            return "it is still listening to the robot's network. Ask again in a second"
+        controller = self._controller(now)
+        if self._others and not (controller and self._others.may_be_the_makers(self._reader.sender_of(self._newest))):
+            return _RIVAL
+        if self._switcher and self._switcher.exists and controller is None:
+            return "the robot does not say whether Unitree's controller runs. Wait until it has started up"
+        if controller != "" and now - self._at_rest_since < _SECONDS_AT_REST:
+            how = "Lay it down" if self._model.can_lie else "Hang it in its harness, and put it into damping"
+            return f"the robot would fall without Unitree's controller. {how} with the remote"
+        return ""
+
+    def _low_battery(self) -> str:
+        charge, least = self.state.battery, self._settings.least_battery
+        return f"the battery is under {least}%. Charge it" if charge is not None and charge < least else ""
+
+    def _lost_link(self) -> str:
+        if self.received:
+            return f"the link is lost: no LowState came for {self._settings.sensor_timeout:g} s. Check the cable"
+        where = f"on {self._network.interface}, domain {self._network.domain}"
+        return f"no LowState of a {self._model.name} comes {where}. Check the cable, the address and the model"
+
+    def _status(self, now: float) -> tuple[str, str]:
+        if self.phase is Phase.RELEASING:
+            return DRIVER_TAKING_OVER, ""
+        if self.phase is Phase.COMMANDING:
+            obstacle = "" if self._command.is_driving else self._low_battery()
+            return (DRIVER_BLOCKED, obstacle) if obstacle else (DRIVER_READY, "")
+        obstacle = (self.last_stop if now - self._stopped_at < _SECONDS_TO_TELL else "") or self._obstacle(now)
+        return (DRIVER_BLOCKED, obstacle) if obstacle else (DRIVER_IDLE, self.last_stop)
+
+    def _repeat(self, now: float) -> None:
+        """Unitree's own programs command at 500 Hz, and its simulator runs the PD law only when a command comes."""
+        if self.phase in (Phase.COMMANDING, Phase.DAMPING) and now - self._written_at >= self._spacing:
+            self._write(now)
+
+    def _write(self, now: float) -> None:
+        assert self._writer is not None
+        self._writer.write_raw(self._command.encode())
+        self._written_at = now
