@@ -5,7 +5,7 @@ from glob import glob
 from setuptools import find_packages, setup
 
 PACKAGE = "thrust_rl_ros"
-SHARED_FOLDERS = ("launch", "config", "config/unitree", "models")
+SHARED_FOLDERS = ("launch", "config", "config/unitree", "examples/ros2_control", "models")
 
 setup(
     name=PACKAGE,

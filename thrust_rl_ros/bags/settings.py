@@ -9,7 +9,7 @@ from thrust_rl_ros.contract.spec import Name
 from thrust_rl_ros.utils.validation import Section
 
 # The policy node has parameters of these names, and keeps their values in the bags that it writes.
-KEPT_IN_A_BAG = ("imu_roll", "imu_pitch", "imu_yaw", "position_joints", "velocity_joints", "effort_joints")
+KEPT_IN_A_BAG = ("imu_roll", "imu_pitch", "imu_yaw", "position_joints", "velocity_joints", "effort_joints", "pd_joints")
 
 
 def _topic(what: str) -> Any:
@@ -27,6 +27,7 @@ def _joints(interface: str) -> Any:
 class BagSettings(Section):
     """A topic that is not given is found by its type and name."""
 
+    driver: Name | None = Field(default=None, description="The Unitree model that LowState and LowCmd are of.")
     joint_states_topic: Name | None = _topic("the joint states")
     imu_topic: Name | None = _topic("the IMU")
     odom_topic: Name | None = _topic("the odometry")
@@ -36,10 +37,13 @@ class BagSettings(Section):
     position_commands_topic: Name | None = _topic("a forward position controller")
     velocity_commands_topic: Name | None = _topic("a forward velocity controller")
     effort_commands_topic: Name | None = _topic("a forward effort controller")
+    kp_commands_topic: Name | None = _topic("a forward controller of kp")
+    kd_commands_topic: Name | None = _topic("a forward controller of kd")
     step_topic: Name | None = _topic("the policy node's step records")
     position_joints: list[Name] | None = _joints("position")
     velocity_joints: list[Name] | None = _joints("velocity")
     effort_joints: list[Name] | None = _joints("effort")
+    pd_joints: list[Name] | None = _joints("position, velocity, effort, kp and kd")
     imu_roll: float | None = _angle("roll")
     imu_pitch: float | None = _angle("pitch")
     imu_yaw: float | None = _angle("yaw")

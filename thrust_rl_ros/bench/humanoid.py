@@ -46,7 +46,12 @@ def random_mlp(widths: Sequence[int], seed: int) -> onnx.ModelProto:
 
 
 def write_humanoid(
-    path: Path, seed: int, hidden: Sequence[int] = HIDDEN, frames: int = 5, control_dt: float = CONTROL_DT
+    path: Path,
+    seed: int,
+    hidden: Sequence[int] = HIDDEN,
+    frames: int = 5,
+    control_dt: float = CONTROL_DT,
+    **changes: object,
 ) -> None:
     """Write a policy of 29 joints. It has every limit and statistics, so that a supervisor has all its work."""
     zeros, ones = np.zeros(FRAME_SIZE), np.ones(FRAME_SIZE)
@@ -63,4 +68,4 @@ def write_humanoid(
         "limits": {"position": [-2, 2], "velocity": 30, "torque": 80, "target_rate": 50, "action": 20, "tilt": 1},
         "statistics": {"samples": 1, "mean": zeros, "std": ones, "low": -5 * ones, "high": 5 * ones},
     }
-    write_policy(random_mlp((frames * FRAME_SIZE, *hidden, _JOINTS), seed), contract, path)
+    write_policy(random_mlp((frames * FRAME_SIZE, *hidden, _JOINTS), seed), contract | changes, path)

@@ -4,7 +4,7 @@ import argparse
 import math
 from typing import TYPE_CHECKING, Any
 
-from thrust_rl_ros.cli.common import Outcome, Table, add_subcommand, progress, seconds, seed
+from thrust_rl_ros.cli.common import Outcome, Table, add_no_odometry, add_subcommand, progress, seconds, seed
 from thrust_rl_ros.utils.files import expand_path
 from thrust_rl_ros.utils.interrupts import uninterrupted
 
@@ -41,13 +41,16 @@ def register(subcommands: Any) -> None:
     parser.add_argument(
         "--store-statistics", action="store_true", help="after a pass, write what the policy saw into its file"
     )
+    add_no_odometry(parser)
 
 
 def _run(arguments: argparse.Namespace) -> Outcome:
     with uninterrupted():
         from thrust_rl_ros.workflows.check import check
 
-    options = {name: getattr(arguments, name) for name in ("seconds", "seed", "sweeps", "plot", "store_statistics")}
+    options = {
+        name: getattr(arguments, name) for name in ("seconds", "seed", "sweeps", "plot", "store_statistics", "odometry")
+    }
     with progress("Checking") as show:
         result = check(
             arguments.policy, arguments.robot, commands=arguments.commands or (), on_progress=show, **options

@@ -130,6 +130,14 @@ def bag_settings(arguments: argparse.Namespace) -> "BagSettings":
     return validate(BagSettings, apply_overrides({}, arguments.overrides))
 
 
+def joint_names(text: str) -> list[str]:
+    """Parse a list of names."""
+    names = text.strip("[]").replace(",", " ").split()
+    if not names or len(set(names)) < len(names):
+        raise argparse.ArgumentTypeError("give each joint's name once, with commas between them")
+    return [name.strip("'\"") for name in names]
+
+
 def seconds(text: str) -> float:
     """Parse a duration."""
     value = float(text)

@@ -5,7 +5,7 @@ import sys
 import textwrap
 from typing import Any
 
-from thrust_rl_ros.cli.common import Outcome, add_subcommand, count, printable, progress, seconds
+from thrust_rl_ros.cli.common import Outcome, add_subcommand, count, joint_names, printable, progress, seconds
 from thrust_rl_ros.importers.registry import readable_formats
 from thrust_rl_ros.utils.files import expand_path
 from thrust_rl_ros.utils.interrupts import uninterrupted
@@ -25,7 +25,7 @@ def register(subcommands: Any) -> None:
     add("-o", "--output", type=expand_path, required=True, metavar="FILE", help="the policy file to write")
     add("--robot", type=expand_path, metavar="XML", help="an MJCF or URDF model, for joint names and limits")
     add("--control-dt", type=seconds, metavar="SECONDS", help="the control period used in training")
-    add("--joints", type=_names, metavar="A,B,...", help="the joints in order, where the files leave that open")
+    add("--joints", type=joint_names, metavar="A,B,...", help="the joints in order, where the files leave that open")
     add("--rename", action="append", default=[], metavar="OLD=NEW", help="rename joints; * on both sides is any text")
     add("--set", action="append", default=[], metavar="KEY=VALUE", help="set a key of the contract, such as kp=40")
     add(
@@ -40,13 +40,6 @@ def register(subcommands: Any) -> None:
     describe = parser.add_mutually_exclusive_group().add_argument
     describe("--contract", type=expand_path, metavar="YAML", help="the contract of a bare network")
     describe("--preset", metavar="NAME", help="the task of a bare network, such as playground_g1")
-
-
-def _names(text: str) -> list[str]:
-    names = text.strip("[]").replace(",", " ").split()
-    if not names or len(set(names)) < len(names):
-        raise argparse.ArgumentTypeError("give each joint's name once, with commas between them")
-    return [name.strip("'\"") for name in names]
 
 
 def _term(text: str) -> tuple[str, int]:

@@ -49,9 +49,10 @@ def _bag(arguments: argparse.Namespace) -> Outcome:
         from thrust_rl_ros.workflows.inspection import inspect_bag
 
     settings = bag_settings(arguments)
-    tables = load_policy(arguments.policy, "cpu").runner.tables if arguments.policy else None
+    policy = load_policy(arguments.policy, "cpu") if arguments.policy else None
+    tables, robot = (policy.runner.tables, policy.robot) if policy else (None, None)
     with progress("Inspecting") as show:
-        report = inspect_bag(arguments.path, settings, tables, show)
+        report = inspect_bag(arguments.path, settings, tables, show, robot)
     topics = [
         (name, each.type, each.count, each.rate_hz, each.gaps, each.longest_gap_s, each.role)
         for name, each in report.topics.items()

@@ -17,7 +17,8 @@ class RobotFacts(Section):
     """What a model says about the robot. Per-joint lists follow the contract's `joint_names`.
 
     A robot `balances` if it stands on fewer than three limbs, and `sags` if the stand pose's gains cannot carry it.
-    Each of `feet` is level in that pose. `hold` has gains for a fixed robot whose contract leaves it to gravity.
+    Each of `feet` is level in that pose, and one of `foot_radii` above the ground. `hold` has gains for a fixed robot
+    whose contract leaves it to gravity.
     """
 
     position: Ranges
@@ -27,16 +28,21 @@ class RobotFacts(Section):
     balances: bool = False
     sags: bool = False
     feet: list[Body] = Field(default_factory=list, max_length=16)
+    foot_radii: Amounts = Field(default_factory=list)
     hold: Pose | None = None
 
 
 class SimulationRecord(Section):
-    """A policy on one model. The three limits are those that a check found to be safe."""
+    """A policy on one model. The three limits are those that a check found to be safe.
+
+    It `needs_odometry` if it has failed a check on the velocity from its legs.
+    """
 
     model: str
     model_digest: str
     robot: RobotFacts
     outcome: Literal["untried", "passed", "failed", "fell"] = "untried"
+    needs_odometry: bool = False
     command_limits: Ranges | None = Field(default=None, min_length=3, max_length=3)
     velocity_limit: float | None = Field(default=None, gt=0)
     action_limit: float | None = Field(default=None, gt=0)
@@ -46,6 +52,7 @@ class SimulationRecord(Section):
         robot = self.robot
         for values in (robot.position, robot.torque, robot.velocity, *dict(robot.hold or ()).values()):
             each(values or [None], len(spec.joint_names), "robot")
+        each(robot.foot_radii or [None], len(robot.feet), "robot.foot_radii")
         spec.joint_indices([hinge.joint for foot in robot.feet for hinge in foot.chain])
 
 

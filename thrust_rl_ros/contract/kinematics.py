@@ -55,10 +55,16 @@ class Body(Section):
         return self.model_copy(update={"chain": chain})
 
 
+def cross_matrices(vectors: Array) -> Array:
+    """Return, for each vector (..., 3), the matrix that takes the cross product with it."""
+    result: Array = (vectors @ _CROSS).reshape(*vectors.shape, 3)
+    return result
+
+
 def matrices(quaternions: Array) -> Array:
     """Return the rotation matrices of quaternions given as x, y, z, w, of any length."""
     unit = quaternions / np.sqrt(np.square(quaternions).sum(axis=1, keepdims=True))
-    cross = (unit[:, :3] @ _CROSS).reshape(-1, 3, 3)
+    cross = cross_matrices(unit[:, :3])
     result: Array = _IDENTITY + 2 * (unit[:, 3, None, None] * cross + cross @ cross)
     return result
 
@@ -68,7 +74,7 @@ class Axis:
 
     def __init__(self, direction: Point) -> None:
         self.direction = np.array(direction)
-        self._cross = (self.direction @ _CROSS).reshape(3, 3)
+        self._cross = cross_matrices(self.direction)
         self._square = self._cross @ self._cross
 
     def turns(self, angles: Array) -> Array:

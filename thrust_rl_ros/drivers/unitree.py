@@ -4,7 +4,7 @@ from thrust_rl_ros.contract.spec import Limits, PolicySpec, Pose
 from thrust_rl_ros.drivers.base import DriverSettings
 from thrust_rl_ros.drivers.joint_state import JointStateDriver
 from thrust_rl_ros.messages.topics import DRIVER_REQUEST_TOPIC, IMU_TOPIC, STRING, TORSO_IMU_TOPIC
-from thrust_rl_ros.unitree.model import UnitreeModel, load_model
+from thrust_rl_ros.unitree.model import load_model
 from thrust_rl_ros.utils.errors import InputError
 
 
@@ -24,7 +24,7 @@ class UnitreeDriver(JointStateDriver):
         return Limits(position=[motor.range for motor in motors], torque=[motor.torque for motor in motors])
 
     def fitted(self, spec: PolicySpec) -> PolicySpec:
-        motors, reads_torso_imu = self.model.motors_of(spec.joint_names), undoes_the_waist(spec, self.model)
+        motors, reads_torso_imu = self.model.motors_of(spec.joint_names), self.model.is_waist_undone_by(spec)
         if self._reads_torso_imu not in (None, reads_torso_imu):
             raise InputError("it expects the IMU on another body than the first policy. Start the node again with it.")
         self._reads_torso_imu = reads_torso_imu
@@ -37,11 +37,3 @@ class UnitreeDriver(JointStateDriver):
 
     def source_of(self, topic: str) -> str:
         return TORSO_IMU_TOPIC if topic == IMU_TOPIC and self._reads_torso_imu else topic
-
-
-def undoes_the_waist(spec: PolicySpec, model: UnitreeModel) -> bool:
-    """Return whether a policy takes the IMU where it is, in the torso, and works out the base's motion itself."""
-    return (
-        any(term.term.startswith("base_") and term.params.get("joint") == model.imu_beyond for term in spec.observation)
-        and model.imu_beyond is not None
-    )

@@ -5,7 +5,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from thrust_rl_ros.contract.evidence import SimulationRecord
+from thrust_rl_ros.contract.evidence import RobotFacts, SimulationRecord
 from thrust_rl_ros.contract.network import CompiledPolicy
 from thrust_rl_ros.contract.policy_file import PolicyFile, read_policy
 from thrust_rl_ros.inference.policy_runner import PolicyRunner
@@ -31,6 +31,11 @@ class LoadedPolicy:
     digest: str
     warning: str
     simulation: SimulationRecord | None
+
+    @property
+    def robot(self) -> RobotFacts | None:
+        """What its file knows of the robot."""
+        return self.simulation.robot if self.simulation else None
 
 
 def load_policy(path: Path, device: str, beside_another: bool = False) -> LoadedPolicy:

@@ -16,6 +16,7 @@ from thrust_rl_ros.messages.decode import FixedDecoder, ImuDecoder, OdometryDeco
 from thrust_rl_ros.messages.topics import CMD_VEL_TOPIC, IMU, IMU_TOPIC, ODOMETRY, ODOMETRY_TOPIC, TWIST, TWIST_STAMPED
 from thrust_rl_ros.utils import rotation
 from thrust_rl_ros.utils.errors import one_line
+from thrust_rl_ros.utils.types import Array
 
 _PERIODS_AVERAGED = 20
 _MOST_AVERAGED = 256
@@ -39,6 +40,7 @@ class Input:
     """
 
     provides: tuple[str, ...] = ()
+    is_estimated = False  # It is worked out from other sensors, in `prepare`.
 
     def __init__(self, topic: str, message_type: str, needed_by: str, timeout: float, stamps: int = 1) -> None:
         self.topic = self.label = topic
@@ -57,6 +59,11 @@ class Input:
         self.arrived = -math.inf
         self.period = math.inf
         self._periods_seen = 0
+
+    @property
+    def is_listening(self) -> bool:
+        """Whether its topic's messages count."""
+        return True
 
     def store(self, data: bytes) -> int:
         """Keep the values of a serialised message and return its stamp, or raise MalformedMessageError."""
@@ -84,6 +91,9 @@ class Input:
         if now - self.arrived > self.timeout:
             return Fault("stale", f"no valid message for over {self.timeout:g} s. Check its driver")
         return self.flaw
+
+    def prepare(self, now: float) -> None:
+        """Get ready for a step on the other sensors' newest samples."""
 
     def fill(self, state: RobotState) -> None:
         """Put the sample into a state."""
@@ -141,9 +151,12 @@ class ImuInput(FixedInput):
         self._decode = ImuDecoder()
         self._mounting = rotation.from_roll_pitch_yaw(*mounting) if any(mounting) else None
         self._recent: deque[tuple[float, ...]] = deque(maxlen=_MOST_AVERAGED)
+        self._accelerations: deque[tuple[float, ...]] | None = None
 
     def note_arrival(self, now: float) -> None:
         self._recent.append(self._values)
+        if self._accelerations is not None:
+            self._accelerations.append(self._values[ImuDecoder.LINEAR_ACCELERATION])
         super().note_arrival(now)
 
     def fill(self, state: RobotState) -> None:
@@ -172,6 +185,22 @@ class ImuInput(FixedInput):
         self._recent.append(self._values)
         mean = [sum(axis) / len(rates) for axis in zip(*rates, strict=True)]
         return rotation.rotate(self._mounting, mean) if self._mounting else mean
+
+    def gyro(self) -> Sequence[float]:
+        """Return the body's angular velocity."""
+        return self._in_body_frame("angular_velocity")
+
+    def keep_accelerations(self) -> None:
+        """Make `take_mean_acceleration` work."""
+        self._accelerations = deque(maxlen=_MOST_AVERAGED)
+
+    def take_mean_acceleration(self) -> Array:
+        """Return the accelerometer's mean since the last call, in the body frame."""
+        assert self._accelerations is not None
+        samples = self._accelerations or [self._values[ImuDecoder.LINEAR_ACCELERATION]]
+        mean = [sum(axis) / len(samples) for axis in zip(*samples, strict=True)]
+        self._accelerations.clear()
+        return np.array(rotation.rotate(self._mounting, mean) if self._mounting else mean)
 
     def as_published(self) -> tuple[Sequence[float], Sequence[float]]:
         """Return the orientation and the acceleration, in the IMU's own frame."""
@@ -214,9 +243,21 @@ class OdometryInput(FixedInput):
     provides = ("linear_velocity",)
     _LEAST_SPEED = 0.05
 
-    def __init__(self, needed_by: str, timeout: float) -> None:
+    def __init__(self, needed_by: str, timeout: float, advice: str = "") -> None:
+        """`advice` is for the user while no message has come."""
         super().__init__(ODOMETRY_TOPIC, ODOMETRY, needed_by, timeout)
-        self._decode = OdometryDecoder()
+        self._decode, self._advice = OdometryDecoder(), advice
+
+    def problem(self, now: float) -> Fault | None:
+        fault = super().problem(now)
+        if fault and self._advice and self.arrived == -math.inf:
+            return fault._replace(message=f"{fault.message}. {self._advice}")
+        return fault
+
+    @property
+    def velocity(self) -> tuple[float, ...]:
+        """In m/s, along the body's axes. Empty before the first message."""
+        return self._values
 
     def fill(self, state: RobotState) -> None:
         state.linear_velocity = self._values

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from thrust_rl_ros.contract.state import RobotState
+from thrust_rl_ros.inputs.estimated_odometry import EstimatedOdometry
 from thrust_rl_ros.inputs.joints import JointInput
 from thrust_rl_ros.inputs.sensors import CommandInput, ImuInput, Input
 from thrust_rl_ros.messages.cdr import NANOSECONDS, MalformedMessageError
@@ -76,6 +77,7 @@ class SensorSync:
     ) -> None:
         self.joints = joints
         self.imu = next((sensor for sensor in others if isinstance(sensor, ImuInput)), None)
+        self.estimate = next((sensor for sensor in others if isinstance(sensor, EstimatedOdometry)), None)
         self.sensors = [joints, *others]
         self.inputs = [*self.sensors, command] if command else self.sensors
         self.command = command
@@ -94,6 +96,8 @@ class SensorSync:
 
     def receive(self, source: Input, data: bytes) -> bool:
         """Take a serialised message that came at the time last told. A malformed one is counted and dropped."""
+        if not source.is_listening:
+            return False
         try:
             stamp = source.store(data) / NANOSECONDS
         except MalformedMessageError as error:
@@ -122,6 +126,11 @@ class SensorSync:
         if clock > self.now:
             self.now = clock
 
+    def lock_sources(self, is_locked: bool) -> None:
+        """While the robot moves, a topic that appears must not replace an estimate."""
+        if self.estimate:
+            self.estimate.is_locked = is_locked
+
     def restart(self) -> None:
         """Let the next complete sample start a new grid of deadlines."""
         self.schedule.restart()
@@ -142,6 +151,7 @@ class SensorSync:
         if not self.is_due or self.awaits_clock or not self._has_complete_sample():
             return False
         for sensor in self.sensors:
+            sensor.prepare(self.now)
             if sensor.arrived == -math.inf:
                 return False
             sensor.fill(self.state)
@@ -164,7 +174,7 @@ class SensorSync:
         # Before the first step, whose frame fills the history, a sensor's rate may be unknown.
         is_first = self.schedule.last_step == -math.inf
         for sensor in self.sensors[1:]:
-            if is_first or sensor.period <= _SAME_RATE * period:
+            if (is_first or sensor.period <= _SAME_RATE * period) and not sensor.is_estimated:
                 oldest = min(oldest, sensor.arrived)
         if self.now - oldest <= _SAME_SAMPLE * period:
             return True

@@ -22,11 +22,11 @@ from thrust_rl_ros.ros import loopback
 from thrust_rl_ros.ros.diagnostics import by_status
 from thrust_rl_ros.ros.nodes.sim import SimNode
 from thrust_rl_ros.ros.parameter_file import node_arguments
-from thrust_rl_ros.ros.process import POLICY_NODE, UNITREE_NODE, child_process, ros_context, spin
+from thrust_rl_ros.ros.process import POLICY_NODE, UNITREE_NODE, child_process, require_running, ros_context, spin
 from thrust_rl_ros.ros.topics import EVERY_QOS, NEWEST_QOS
 from thrust_rl_ros.unitree.catalogue import LOOPBACK
 from thrust_rl_ros.unitree.model import load_model
-from thrust_rl_ros.utils.errors import InputError, NodeExitedError, error_context
+from thrust_rl_ros.utils.errors import InputError, error_context
 
 SPEED = 0.5
 _COMMAND_PERIOD = 0.05
@@ -142,9 +142,7 @@ class _Operator:
         sim.create_timer(_COMMAND_PERIOD, self._tick)
 
     def _tick(self) -> None:
-        for child in self._children:
-            if child.poll() is not None:
-                raise NodeExitedError(child.returncode)
+        require_running(self._children)
         if self._sim.robot.is_held and (
             self._reports > _REPORTS_BEFORE_GIVING_UP or time.monotonic() > self._give_up_at
         ):

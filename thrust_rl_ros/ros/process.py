@@ -4,7 +4,7 @@ import ctypes
 import signal
 import subprocess
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,7 @@ from rclpy.node import Node
 from rclpy.signals import SignalHandlerOptions
 
 from thrust_rl_ros.ros.executor import LeanExecutor
-from thrust_rl_ros.utils.errors import InputError, one_line
+from thrust_rl_ros.utils.errors import InputError, NodeExitedError, one_line
 
 # SIGHUP comes when an ssh connection drops, unless nohup has asked to go on.
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, *[signal.SIGHUP] * (signal.getsignal(signal.SIGHUP) != signal.SIG_IGN))
@@ -81,3 +81,10 @@ def child_process(module_and_arguments: Sequence[str]) -> Iterator["subprocess.P
         except subprocess.TimeoutExpired:
             child.kill()
             child.wait()
+
+
+def require_running(children: Iterable["subprocess.Popen[bytes]"]) -> None:
+    """Raise NodeExitedError if any has ended."""
+    for child in children:
+        if child.poll() is not None:
+            raise NodeExitedError(child.returncode)

@@ -25,7 +25,7 @@ from thrust_rl_ros.utils.validation import validate
 _RECORDED = (
     *(topics.JOINT_STATES_TOPIC, topics.JOINT_COMMANDS_TOPIC, topics.JOINT_GAINS_TOPIC),
     *(topics.IMU_TOPIC, topics.ODOMETRY_TOPIC, topics.CMD_VEL_TOPIC),
-    *(topics.STEP_TOPIC, topics.MODE_TOPIC, topics.DIAGNOSTICS_TOPIC),
+    *(topics.STEP_TOPIC, topics.MODE_TOPIC, topics.DIAGNOSTICS_TOPIC, topics.ESTIMATE_TOPIC),
 )
 _TYPES = {topic: topics.TOPIC_TYPES[topic] for topic in _RECORDED}
 _LATCHED = (topics.JOINT_GAINS_TOPIC, topics.MODE_TOPIC)

@@ -56,12 +56,20 @@ def body_from_imu(robot: RobotModel, name: str) -> Body | None:
     return _way_to(robot, body, np.zeros(3), np.eye(3))
 
 
+def hinge_axes(robot: RobotModel, spec: PolicySpec) -> dict[str, list[float]]:
+    """Return the axis of each of a policy's hinges in its default pose, in the frame of the base."""
+    data = Stance(robot, None, "", [], dict(zip(spec.joint_names, spec.default_position, strict=True))).data
+    base = data.xmat[robot.base or 0].reshape(3, 3)
+    hinges = [name for name in spec.joint_names if _are_hinges(robot, [robot.model.joint(name).id])]
+    return {name: (data.joint(name).xaxis @ base).tolist() for name in hinges}
+
+
 def _support(robot: RobotModel, stance: Stance, policy_names: dict[str, str]) -> dict[str, Any]:
     model, data = robot.model, stance.data
     geoms = stance.lowest_geoms(_SHARE_OF_HEIGHT * abs(data.site(IMU_SITE).xpos[2]))
     chains = {body: _joints_to(robot, body) for body in model.geom_bodyid[geoms].tolist()}
     limbs = {tuple(joints[:1]) for joints in chains.values()}
-    feet = {}
+    feet, radii = {}, {}
     for body, joints in chains.items():
         is_inner = any(len(other) > len(joints) and other[: len(joints)] == joints for other in chains.values())
         is_measured = all(model.joint(joint).name in policy_names for joint in joints)
@@ -69,10 +77,16 @@ def _support(robot: RobotModel, stance: Stance, policy_names: dict[str, str]) ->
             return {"balances": len(limbs) < _LIMBS_TO_REST_ON}
         if not is_inner:
             axes = data.xmat[body].reshape(3, 3)
-            centre = data.geom_xpos[[geom for geom in geoms if model.geom_bodyid[geom] == body]].mean(axis=0)
+            own = [geom for geom in geoms if model.geom_bodyid[geom] == body]
+            centre = data.geom_xpos[own].mean(axis=0)
+            radii[tuple(joints)] = round(max(float(centre[2]) - stance.lowest_height(own), 0.0), 6)
             foot = _way_to(robot, body, (centre - data.xpos[body]) @ axes, axes.T)
             feet[tuple(joints)] = foot.renamed(policy_names.__getitem__)
-    return {"balances": len(limbs) < _LIMBS_TO_REST_ON, "feet": list(feet.values())[:_MOST_FEET]}
+    return {
+        "balances": len(limbs) < _LIMBS_TO_REST_ON,
+        "feet": list(feet.values())[:_MOST_FEET],
+        "foot_radii": list(radii.values())[:_MOST_FEET],
+    }
 
 
 def _sags(robot: RobotModel, stance: Stance, names: tuple[str, ...], limits: JointLimits) -> bool:

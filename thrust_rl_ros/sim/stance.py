@@ -87,13 +87,22 @@ class Stance:
             if all(near[geom] < near[other] + _LEVEL for other in near if bodies[other] == bodies[geom])
         ]
 
+    def lowest_height(self, geoms: list[int]) -> float:
+        """Return how high in the world the lowest point of these geoms is (m)."""
+        heights, ends = [], np.zeros(6)
+        for geom in geoms:
+            for ground in self._ground:
+                gap = mujoco.mj_geomDistance(self._model, self.data, geom, ground, _FAR, ends)
+                heights.append((gap, float(ends[2])))
+        return min(heights)[1]
+
     def _gaps_to_ground(self, base: int) -> dict[int, float]:
         """Return the distance of each of the robot's geoms that can collide."""
         model = self._model
         solid = (model.geom_contype | model.geom_conaffinity).astype(bool)
         solid[np.concatenate([model.pair_geom1, model.pair_geom2])] = True
         is_fixed = (model.body_weldid == 0) | (model.body_mocapid >= 0)
-        ground = np.flatnonzero(solid & is_fixed[model.geom_bodyid])
+        self._ground = ground = np.flatnonzero(solid & is_fixed[model.geom_bodyid])
         own = np.flatnonzero(solid & (model.body_rootid[model.geom_bodyid] == base)).tolist()
         return {
             geom: min(

@@ -55,7 +55,7 @@ class PolicySlot:
         robot_limits = replaced.joint_limits.stated if replaced else driver.robot_limits()
         limits = JointLimits(driver.fitted(spec), joints.names, margin, self.simulation, robot_limits)
         self.joint_limits: JointLimits = limits
-        own = self.simulation.robot if self.simulation else None
+        own = policy.robot
         self._robot: RobotFacts | None = own or (replaced._robot if replaced else None)
         self.posture = Posture(spec, limits, joints.names, self._robot, sync.imu is not None)
         self.safe = Damping(joints, limits)

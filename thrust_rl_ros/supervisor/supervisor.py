@@ -13,7 +13,7 @@ from thrust_rl_ros.inference.loading import LoadedPolicy
 from thrust_rl_ros.inputs.sensors import Fault, Input
 from thrust_rl_ros.messages.cdr import NANOSECONDS
 from thrust_rl_ros.messages.encode import encode_string
-from thrust_rl_ros.messages.topics import DRIVER_REQUEST_TOPIC, MODE_TOPIC, STEP_TOPIC, TAKE_OVER
+from thrust_rl_ros.messages.topics import DRIVER_REQUEST_TOPIC, ESTIMATE_TOPIC, MODE_TOPIC, STEP_TOPIC, TAKE_OVER
 from thrust_rl_ros.supervisor.diagnostics.setup_checks import SetupChecks
 from thrust_rl_ros.supervisor.diagnostics.timing import Timing
 from thrust_rl_ros.supervisor.gamepad import Gamepad
@@ -63,7 +63,8 @@ class Supervisor:
     ) -> None:
         self.driver, self.parameters, self.clocks, self._send = driver, parameters, clocks, send
         tables = [policy.runner.tables for policy in policies.values()]
-        self.sync = sync = build_sync(tables, parameters, clocks.simulated, deserialisers)
+        record = next(iter(policies.values())).simulation
+        self.sync = sync = build_sync(tables, parameters, clocks.simulated, deserialisers, record)
         period = sync.schedule.period
         self.watch_period = period if period < _SHORT_PERIOD else period / 2
         self.gamepad = Gamepad(parameters) if parameters.gamepad else None
@@ -295,6 +296,7 @@ class Supervisor:
         if not self.is_moving and self.mode is not Mode.PASSIVE:
             self.is_moving, self._last_step = True, self.sync.now
             self._joint_command = self.safe_command()
+            self.sync.lock_sources(True)
             self.driver.restart()
             self.timing.restart()
 
@@ -381,6 +383,8 @@ class Supervisor:
 
     def _record_step(self, share: float) -> None:
         self.sync.stamps[0] = self.clocks.ros()
+        if (estimate := self.sync.estimate) and estimate.is_estimated:
+            self._send(ESTIMATE_TOPIC, estimate.message)
         for record in self.switcher.step_records(share):
             self._send(STEP_TOPIC, record)
 
@@ -388,6 +392,7 @@ class Supervisor:
         if self.is_moving:
             self._heard_at = self.clocks.steady()
         self.is_moving = False
+        self.sync.lock_sources(False)
         self._drop_waiting_start()
         self.switcher.drop_incoming(f"{reason} while it was blended in")
         self._modes.rest()

@@ -6,10 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from thrust_rl_ros.contract.evidence import SimulationRecord
+from thrust_rl_ros.contract.leg_odometry import LegOdometry
 from thrust_rl_ros.contract.limits import KD, JointLimits
 from thrust_rl_ros.contract.observation import ObservationTables
 from thrust_rl_ros.contract.signals import signals_from
 from thrust_rl_ros.contract.terms.base import Signal
+from thrust_rl_ros.inputs.estimated_odometry import EstimatedOdometry
 from thrust_rl_ros.inputs.joints import JointInput
 from thrust_rl_ros.inputs.sensors import CommandInput, ImuInput, Input, OdometryInput, SignalInput
 from thrust_rl_ros.inputs.sync import SensorSync
@@ -24,17 +27,34 @@ Needs = Mapping[str, str]  # Each signal that is read, and the part of a contrac
 RECONFIGURE = "Clean up and configure the node to load it."
 
 
-def _imu_input(needs: Needs, parameters: PolicyParameters) -> Input:
-    mounting = (parameters.imu_roll, parameters.imu_pitch, parameters.imu_yaw)
-    return ImuInput(needs, next(iter(needs.values())), parameters.sensor_timeout, mounting)
+def _body_sensors(
+    needs: Needs, parameters: PolicyParameters, joints: JointInput, record: SimulationRecord | None
+) -> list[Input]:
+    timeout, mounting = parameters.sensor_timeout, (parameters.imu_roll, parameters.imu_pitch, parameters.imu_yaw)
+    of_imu = {name: needs[name] for name in signals_from("imu") if name in needs}
+    imu = ImuInput(of_imu, next(iter(of_imu.values())), timeout, mounting) if of_imu else None
+    sensors: list[Input] = [imu] if imu else []
+    if not (reader := needs.get("linear_velocity")):
+        return sensors
+    obstacle = _why_not_the_legs(of_imu, record, parameters.odometry == "legs")
+    if obstacle and parameters.odometry == "legs":
+        raise InputError(f"the legs cannot give the base's velocity: {obstacle}.")
+    if obstacle or parameters.odometry == "topic":
+        return [*sensors, OdometryInput(reader, timeout, f"The legs cannot stand in: {obstacle}" * bool(obstacle))]
+    assert imu is not None
+    assert record is not None
+    legs = LegOdometry(record.robot, joints.names)
+    return [imu, EstimatedOdometry(reader, timeout, legs, joints, imu, parameters.odometry == "auto")]
 
 
-def _odometry_input(needs: Needs, parameters: PolicyParameters) -> Input:
-    return OdometryInput(needs["linear_velocity"], parameters.sensor_timeout)
-
-
-# The input for each sensor, other than the joints, that contract/signals.py names as a source.
-_BODY_SENSORS = {"imu": _imu_input, "odom": _odometry_input}
+def _why_not_the_legs(of_imu: Needs, record: SimulationRecord | None, is_asked_for: bool) -> str:
+    if not of_imu.keys() >= {"orientation", "angular_velocity"}:
+        return "the policy does not read both the IMU's orientation and its gyro"
+    if not record:
+        return "they are not known. `thrust-rl check FILE --robot XML` records them"
+    if not record.robot.feet:
+        return f"{record.model} does not stand on legs of hinges that the policy knows"
+    return "the policy has failed `thrust-rl check --no-odometry`" if record.needs_odometry and not is_asked_for else ""
 
 
 def build_sync(
@@ -42,19 +62,20 @@ def build_sync(
     parameters: PolicyParameters,
     simulated_time: bool,
     deserialisers: Deserialisers | None,
+    record: SimulationRecord | None = None,
 ) -> SensorSync:
     """Return inputs for all that any of the policies needs. The first policy sets the joints' order and the period.
 
-    `deserialisers` serves the message types of users' terms.
+    `deserialisers` serves the message types of users' terms, and `record` has the robot's legs.
     """
     spec, timeout = policies[0].spec, parameters.sensor_timeout
     if not spec.joint_names:
         raise InputError("this policy has no joints, so it cannot drive a robot. Run it with Controller in Python.")
     needs = {name: reader for tables in reversed(policies) for name, reader in _needs_of(tables).items()}
-    others: list[Input] = []
-    for sensor, make_input in _BODY_SENSORS.items():
-        if measured := {name: needs[name] for name in signals_from(sensor) if name in needs}:
-            others.append(make_input(measured, parameters))
+    for tables in policies[1:]:
+        _require_joints(tables, spec.joint_names)
+    joints = JointInput(spec, timeout, needed_joints(policies, spec.joint_names, parameters))
+    others = _body_sensors(needs, parameters, joints, record)
     extras = {name: tables for tables in policies for name in tables.extras}
     for name, tables in extras.items():
         signal = tables.extras[name]
@@ -65,9 +86,6 @@ def build_sync(
     if "command" in needs:
         decoder = TwistStampedDecoder() if parameters.cmd_vel_stamped else TwistDecoder()
         command = CommandInput(decoder, parameters.cmd_vel_timeout or math.inf)
-    for tables in policies[1:]:
-        _require_joints(tables, spec.joint_names)
-    joints = JointInput(spec, timeout, needed_joints(policies, spec.joint_names, parameters))
     return SensorSync(spec.control_dt, joints, others, command, simulated_time)
 
 

@@ -7,11 +7,12 @@ from pathlib import Path
 import numpy as np
 
 from thrust_rl_ros.bags.align.alignment import Aligned, align
-from thrust_rl_ros.bags.align.recording import Recording
+from thrust_rl_ros.bags.align.recording import Purpose, Recording
 from thrust_rl_ros.bags.align.selection import fetch
 from thrust_rl_ros.bags.align.steps import run_starts
 from thrust_rl_ros.bags.align.topics import named_topic, what_it_has
 from thrust_rl_ros.bags.settings import BagSettings
+from thrust_rl_ros.contract.evidence import RobotFacts
 from thrust_rl_ros.contract.observation import ObservationTables
 from thrust_rl_ros.contract.signals import recordable_signals, sensed_signals
 from thrust_rl_ros.messages.cdr import NANOSECONDS
@@ -73,15 +74,19 @@ def read_bag_dataset(
     tables: ObservationTables,
     task: TaskSpec | None,
     reward_topic: str | None = None,
+    robot: RobotFacts | None = None,
 ) -> BagDataset:
-    """Align and score the bags. Without a task there are no rewards, which is enough for cloning."""
+    """Align and score the bags. Without a task there are no rewards, which is enough for cloning.
+
+    The legs of `robot` give the base's velocity where a bag has no odometry.
+    """
     # Rewards that come from a topic need no signals.
     scored = task.model_copy(update={"rewards": {}}) if task and reward_topic else task
     reward_manager = RewardManager(scored, tables.spec) if scored else None
     columns: list[dict[str, Array]] = []
     notes: list[str] = []
     for path in bags:
-        recording = Recording(path, settings)
+        recording = Recording(path, settings, purpose=Purpose(tables.spec, robot))
         alignment = align(recording, tables)
         for part in alignment.parts:
             with error_context(path):

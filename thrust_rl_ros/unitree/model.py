@@ -7,6 +7,7 @@ from typing import Any, Literal
 import numpy as np
 from pydantic import Field
 
+from thrust_rl_ros.contract.spec import PolicySpec
 from thrust_rl_ros.unitree.catalogue import model_files, model_name
 from thrust_rl_ros.utils import rotation
 from thrust_rl_ros.utils.errors import InputError, did_you_mean, error_context
@@ -52,6 +53,11 @@ class UnitreeModel(Section):
     def can_lie(self) -> bool:
         """Whether it has a pose in which it rests on the ground."""
         return all(motor.lie is not None for motor in self.motors if motor)
+
+    def is_waist_undone_by(self, spec: PolicySpec) -> bool:
+        """Return whether a policy takes the IMU where it is, in the torso, and works out the base's motion itself."""
+        waists = [term.params.get("joint") for term in spec.observation if term.term.startswith("base_")]
+        return self.imu_beyond is not None and self.imu_beyond in waists
 
     def lying_pose(self, joints: Sequence[str]) -> dict[str, float]:
         """Return that pose for those of these joints that it has, or nothing."""

@@ -4,6 +4,8 @@ import math
 import struct
 
 _FIELDS = struct.Struct("<2xH3f4xf")
+# The offset and the sign of the axes that Unitree's programs read as forward, left and yaw.
+STICKS = {20: 1.0, 4: -1.0, 8: -1.0}
 _KEYS = "R1 L1 start select R2 L2 F1 F2 A B X Y up right down left".split()  # noqa: SIM905
 # That node's guide button and its two stick buttons have no match, so F1 and F2 stand for the latter.
 _BUTTONS = "A B X Y select - start F1 F2 L1 R1 up down left right".split()  # noqa: SIM905

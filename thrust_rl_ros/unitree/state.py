@@ -107,7 +107,7 @@ class LowState:
 
     def _hotter_than(self, margin: int) -> str:
         readings = self.temperatures()
-        return self._named((readings >= np.subtract(_HOTTEST[: readings.shape[1]], margin)).any(axis=1))
+        return self._named((readings - _HOTTEST[: readings.shape[1]]).max(axis=1) >= -margin)
 
     def _named(self, by_slot: Array) -> str:
         return listed([name for name, slot in self.slots.items() if by_slot[slot]])

@@ -37,7 +37,9 @@ class Wire:
             self._kinds[path] = kind
             offsets.setdefault(path, []).append(self.size)
             self.size += kind.itemsize
-        self._places = {path: np.array(own) // self._kinds[path].itemsize for path, own in offsets.items()}
+        self._places: dict[str, Array] = {
+            path: np.array(own) // self._kinds[path].itemsize for path, own in offsets.items()
+        }
         self.joints = np.array([self._places[path] for path in JOINT_FIELDS[struct]])
         motors = JOINT_FIELDS[struct][0].partition(".")[0]
         self._first_mode, self._first_position = offsets[f"{motors}.mode"][0], offsets[f"{motors}.q"][0]

@@ -8,10 +8,11 @@ import numpy as np
 
 from thrust_rl_ros.bags.align.alignment import Alignment, align, lacks_for
 from thrust_rl_ros.bags.align.clock import Series
-from thrust_rl_ros.bags.align.recording import Recording
+from thrust_rl_ros.bags.align.recording import Purpose, Recording
 from thrust_rl_ros.bags.align.topics import ROLES
 from thrust_rl_ros.bags.read.contents import Messages
 from thrust_rl_ros.bags.settings import BagSettings
+from thrust_rl_ros.contract.evidence import RobotFacts
 from thrust_rl_ros.contract.observation import ObservationTables
 from thrust_rl_ros.messages.cdr import NANOSECONDS
 from thrust_rl_ros.tasks.bag_dataset import methods_allowed, recorded_signals
@@ -72,10 +73,14 @@ class BagReport:
 
 
 def inspect_bag(
-    path: Path, settings: BagSettings, tables: ObservationTables | None = None, on_progress: OnProgress = unreported
+    path: Path,
+    settings: BagSettings,
+    tables: ObservationTables | None = None,
+    on_progress: OnProgress = unreported,
+    robot: RobotFacts | None = None,
 ) -> BagReport:
     """Describe any bag. With `tables`, also align it as training would."""
-    recording = Recording(path, settings, on_progress)
+    recording = Recording(path, settings, on_progress, Purpose(tables.spec, robot) if tables else None)
     bag, (roles, doubts) = recording.bag, _roles(recording)
     training, notes = _training(recording, tables) if tables else (None, [])
     if training and not training.can_train:
@@ -85,7 +90,7 @@ def inspect_bag(
     received = [topic.received for topic in bag.topics.values() if len(topic.received)]
     ends = [int(end) for times in received for end in (times[0], times[-1])] or [0]
     topics = sorted(bag.topics.items())
-    joints = [name for _, topic in topics if roles.get(topic.name) == "joint_states" for name in topic.joint_names]
+    joints = recording.joint_names if "joint_states" in roles.values() else []
     return BagReport(
         storage=bag.storage,
         files=[file.name for file in bag.files],
@@ -102,11 +107,11 @@ def inspect_bag(
 
 def _roles(recording: Recording) -> tuple[dict[str, str], list[str]]:
     """Return each topic's job, and the jobs that several could have. A topic that the user named must be there."""
-    roles, doubts = {}, []
+    roles, doubts = dict[str, str](), []
     for role in ROLES:
         try:
             if topic := recording.topic(role):
-                roles[topic.name] = role
+                roles.setdefault(topic.name, role)  # A LowState has several.
         except InputError as error:
             if getattr(recording.settings, f"{role}_topic"):
                 raise
@@ -118,7 +123,7 @@ def _date_sensors(recording: Recording, roles: dict[str, str]) -> None:
     """The clock notes what is wrong with their stamps."""
     for name, role in roles.items():
         if role == "joint_states":
-            recording.publishers(recording.bag.topics[name])
+            recording.publishers(recording.require_topic(role, "a recording"))
         elif role in ("imu", "odom"):
             recording.series(recording.bag.topics[name])
 

@@ -5,18 +5,26 @@ import math
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from thrust_rl_ros.bags.align.clock import ABSENT, Clock, Series
-from thrust_rl_ros.bags.align.selection import JointSelection, Publishers, fetch, publishers_of
+from thrust_rl_ros.bags.align.leg_velocity import estimate_velocity, means_between
+from thrust_rl_ros.bags.align.selection import Fetched, JointSelection, Publishers, fetch, publishers_of
 from thrust_rl_ros.bags.align.topics import ROLES, find_topic, topic_lack, what_it_has
+from thrust_rl_ros.bags.align.unitree_topics import UnitreeTopics
 from thrust_rl_ros.bags.read.contents import Messages
 from thrust_rl_ros.bags.read.reader import read_bag
+from thrust_rl_ros.bags.read.unitree import UNITREE_TYPES
 from thrust_rl_ros.bags.settings import KEPT_IN_A_BAG, BagSettings
+from thrust_rl_ros.contract.evidence import RobotFacts
+from thrust_rl_ros.contract.leg_odometry import LegOdometry
 from thrust_rl_ros.contract.signals import SIGNALS, signals_from
+from thrust_rl_ros.contract.spec import PolicySpec
 from thrust_rl_ros.messages.cdr import NANOSECONDS
-from thrust_rl_ros.messages.topics import DIAGNOSTIC_ARRAY, INTERFACES, SENSOR_TOPICS, STRING
+from thrust_rl_ros.messages.topics import DIAGNOSTIC_ARRAY, INTERFACES, PD_INTERFACES, SENSOR_TOPICS, STRING
+from thrust_rl_ros.unitree.model import Imu, before_joint
 from thrust_rl_ros.utils import rotation
 from thrust_rl_ros.utils.errors import InputError, error_context, listed, one_line
 from thrust_rl_ros.utils.types import Array, OnProgress, unreported
@@ -29,7 +37,16 @@ NO_COMMANDS = (
     "Record them, or name them with joint_commands_topic or position_commands_topic."
 )
 _MOST_NAMES = 30
+_SAMPLES_AT_ONCE = 250_000
+_IMU_FIELDS = ("orientation", "angular_velocity", "linear_acceleration")
 _SMALL_TYPES = (*ROLES["cmd_vel"].types, STRING, DIAGNOSTIC_ARRAY)
+
+
+class Purpose(NamedTuple):
+    """The policy for which a recording is read, and what is known of its robot."""
+
+    spec: PolicySpec
+    robot: RobotFacts | None = None
 
 
 class Recording:
@@ -38,11 +55,22 @@ class Recording:
     It holds the times of all messages. Their values are read when they are asked for, and only those.
     """
 
-    def __init__(self, path: Path, settings: BagSettings | None = None, on_progress: OnProgress = unreported) -> None:
+    def __init__(
+        self,
+        path: Path,
+        settings: BagSettings | None = None,
+        on_progress: OnProgress = unreported,
+        purpose: Purpose | None = None,
+    ) -> None:
         self.path, self.bag = path, read_bag(path, _is_kept_whole, on_progress=on_progress)
         with error_context(path):
             given = settings.model_dump(exclude_none=True) if settings else {}
             self.settings = validate(BagSettings, _kept_settings(self.bag.facts) | given)
+            self._unitree = UnitreeTopics(self.bag, self.settings)
+        self._purpose = purpose
+        if purpose:
+            self._unitree.narrow_to(purpose.spec.joint_names)
+        self._assumed: dict[str, None] = {}
         self.max_gap = round(self.settings.max_gap * NANOSECONDS)
         self._series: dict[str, Series] = {}
         self._publishers: dict[str, Publishers] = {}
@@ -51,7 +79,7 @@ class Recording:
     def notes(self) -> list[str]:
         """What was lost, and what had to be assumed."""
         dated = [f"{note[0].upper()}{note[1:]}." for note in self.clock.notes] if "clock" in vars(self) else []
-        return [*self.bag.losses, *dated]
+        return [*self.bag.losses, *dated, *self._assumed]
 
     @property
     def joint_names(self) -> list[str]:
@@ -68,7 +96,9 @@ class Recording:
     def topic(self, role: str) -> Messages | None:
         """Return the topic that has one of ROLES, if it has a message that can be read."""
         with error_context(self.path):
-            topic = find_topic(self.bag, self.settings, role)
+            # The remote's sticks count only where no topic has the command.
+            topic = find_topic(self.bag, self.settings, role) if role == "cmd_vel" else None
+            topic = topic or self._unitree.topic(role) or find_topic(self.bag, self.settings, role)
         return topic if topic and (topic.layout >= 0).any() else None
 
     def require_topic(self, role: str, reader: str) -> Messages:
@@ -92,6 +122,9 @@ class Recording:
             SIGNALS[name].source: f"{reader}, for its {name}," for name, reader in reversed(list(sensors.items()))
         }
         readers["joint_states"] = "a robot's recording"
+        self._unitree.narrow_to(joint_names)
+        if self._legs:
+            readers.pop("odom", None)
         lacks = [topic_lack(role, readers[role]) for role in ROLES if role in readers and not self.topic(role)]
         joints = self.topic("joint_states")
         if joints and (missing := [name for name in joint_names if name not in joints.joint_names]):
@@ -100,6 +133,10 @@ class Recording:
                 f"{listed(joints.joint_names, _MOST_NAMES) or 'none'}. Use a recording of this robot."
             )
         return lacks
+
+    def note(self, assumption: str) -> None:
+        """Add to `notes`."""
+        self._assumed[assumption] = None
 
     def series(self, topic: Messages, is_sensor: bool = True) -> Series:
         """Return the readable messages of a topic without joint names, dated."""
@@ -139,19 +176,53 @@ class Recording:
         others = {role: topic for role in BODY_SENSOR_TOPICS if (topic := self.topic(role))}
         chosen = {role: self.series(topic).newest(times, self.max_gap)[0] for role, topic in others.items()}
         chosen |= rows or {}
-        wanted = {joints.topic.name: joints.rows} | {topic.name: chosen[role] for role, topic in others.items()}
+        wanted = {joints.topic.name: joints.rows.ravel()}
+        for role, topic in others.items():  # A LowState is both the joints and the IMU.
+            wanted[topic.name] = np.append(wanted.get(topic.name, chosen[role]), chosen[role])
         fetched = fetch(self.bag, wanted)
         sensors = {name: joints.values(fetched, field) for name, field in JOINT_FIELDS.items()}
         for role, topic in others.items():
             sensors |= {name: fetched[topic.name].values(name, chosen[role]) for name in signals_from(role)}
-        mounting = (self.settings.imu_roll or 0.0, self.settings.imu_pitch or 0.0, self.settings.imu_yaw or 0.0)
-        if "imu" in others and any(mounting):
-            turn = rotation.from_roll_pitch_yaw(*mounting)
-            body = rotation.multiply(list(sensors["orientation"].T), rotation.inverse(turn))
-            sensors["orientation"] = np.stack(body, axis=1)
-            for name in ("angular_velocity", "linear_acceleration"):
-                sensors[name] = np.stack(rotation.rotate(turn, list(sensors[name].T)), axis=1)
+        if "imu" in others:
+            sensors |= self._imu_in_the_body(fetched[others["imu"].name], chosen["imu"])
         return sensors
+
+    def with_leg_velocity(self, times: Array, sensors: dict[str, Array]) -> dict[str, Array]:
+        """Return the sensors of consecutive steps, with the base's velocity from the legs where no odometry has it."""
+        if not (self._legs and (imu := self.topic("imu")) and len(times)):
+            return sensors
+        sample_times, rows = self.series(imu)
+        blocks = np.array_split(rows, math.ceil(len(rows) / _SAMPLES_AT_ONCE))
+        read = (self._imu_in_the_body(fetch(self.bag, {imu.name: block})[imu.name], block) for block in blocks)
+        samples = np.nan_to_num(np.concatenate([block["linear_acceleration"] for block in read]))
+        accelerations = means_between(sample_times, samples, np.maximum.accumulate(times))
+        velocity = estimate_velocity(self._legs, times, sensors, accelerations)
+        if np.isnan(velocity).all():
+            self.note("There is no odometry, and the legs cannot stand in: the accelerometer does not read gravity.")
+        else:
+            self.note("There is no odometry, so the base's velocity is estimated from the legs and the IMU.")
+        return sensors | {"linear_velocity": velocity}
+
+    @cached_property
+    def _legs(self) -> LegOdometry | None:
+        robot = self._purpose and self._purpose.robot
+        if not (self._purpose and robot and robot.feet and self.topic("imu")) or self.topic("odom"):
+            return None
+        return LegOdometry(robot, self._purpose.spec.joint_names)
+
+    def _imu_in_the_body(self, fetched: Fetched, rows: Array) -> dict[str, Array]:
+        orientation, gyro, acceleration = (list(fetched.values(name, rows).T) for name in _IMU_FIELDS)
+        imu: Imu = orientation, gyro, acceleration
+        model = self._unitree.model if fetched.topic.message_type in UNITREE_TYPES else None
+        if model and model.imu_beyond and not (self._purpose and model.is_waist_undone_by(self._purpose.spec)):
+            slot = model.slots()[model.imu_beyond]
+            imu = before_joint(imu, *(fetched.values(field, rows)[:, slot] for field in ("position", "velocity")))
+        mounting = (self.settings.imu_roll or 0.0, self.settings.imu_pitch or 0.0, self.settings.imu_yaw or 0.0)
+        if any(mounting):
+            turn = rotation.from_roll_pitch_yaw(*mounting)
+            body = rotation.multiply(imu[0], rotation.inverse(turn))
+            imu = body, rotation.rotate(turn, imu[1]), rotation.rotate(turn, imu[2])
+        return {name: np.stack(parts, axis=1) for name, parts in zip(_IMU_FIELDS, imu, strict=True)}
 
     @property
     def has_commands(self) -> bool:
@@ -178,7 +249,12 @@ class Recording:
         """Return the joint command (moments, 5, joints) in force at each time. What is not known is NaN."""
         commands = np.full((len(times), 5, len(joint_names)), math.nan)
         if targets := self.topic("joint_commands"):
-            sources = [(0, targets, self.max_gap, INTERFACES), (3, self.topic("joint_gains"), math.inf, INTERFACES[:2])]
+            sources: list[tuple[int, Messages | None, float, Sequence[str]]] = [
+                (0, targets, self.max_gap, INTERFACES),
+                (3, self.topic("joint_gains"), math.inf, INTERFACES[:2]),
+            ]
+            if targets.message_type in UNITREE_TYPES:
+                sources = [(0, targets, self.max_gap, PD_INTERFACES)]
             selected = [
                 (first, JointSelection.newest(topic, self.publishers(topic, False), joint_names, times, age), fields)
                 for first, topic, age, fields in sources
@@ -206,13 +282,16 @@ class Recording:
     def _controllers(self) -> list[tuple[int, Messages, list[str]]]:
         """Return each forward controller's row in a command, its topic and its joints."""
         found = []
-        for row, interface in enumerate(INTERFACES):
+        for row, interface in enumerate(PD_INTERFACES):
             if topic := self.topic(f"{interface}_commands"):
-                names = getattr(self.settings, f"{interface}_joints") or []
+                parameter = (
+                    "pd_joints" if self.settings.pd_joints or self.topic("kp_commands") else f"{interface}_joints"
+                )
+                names = getattr(self.settings, parameter, None) or []
                 if len(names) not in (lengths := [layout.sizes[-1] for layout in topic.layouts]) or not names:
                     raise InputError(
                         f"{self.path}: {topic.name} has {max(lengths)} values and no names. Give its joints in the "
-                        f"controller's order, as {interface}_joints=[...]. The joint states have "
+                        f"controller's order, as {parameter}=[...]. The joint states have "
                         f"{listed(self.joint_names, _MOST_NAMES)}."
                     )
                 found.append((row, topic, names))

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import count
 
 import numpy as np
 
@@ -97,6 +98,6 @@ class JointSelection:
 
     def values(self, fetched: Mapping[str, Fetched], field: str) -> Array:
         """Return the position, velocity or effort (moments, joints) of the selected messages."""
-        indices = {name: column for column, name in enumerate(self.topic.joint_names)}
+        indices = dict(zip(self.topic.joint_names, self.topic.joint_columns or count(), strict=False))
         columns = np.array([indices.get(name, 0) for name in self.names], dtype=np.intp)
         return fetched[self.topic.name].values(field, self.rows, columns)

@@ -85,7 +85,7 @@ def from_records(recording: Recording, records: Records, tables: ObservationTabl
     """Return the steps that the policy node recorded, with the inputs that it used."""
     spec, fields = tables.spec, records.fields
     times, sensors = sensors_used(recording, records, spec.joint_names)
-    sensors |= _extras(recording, tables, times, records)
+    sensors = recording.with_leg_velocity(times, sensors) | _extras(recording, tables, times, records)
     taken = fields["action"]
     if spec.action.table:
         taken = taken if taken.shape[1] == 1 else taken.argmax(axis=1)[:, None].astype(np.float64)
@@ -114,7 +114,8 @@ def from_commands(recording: Recording, tables: ObservationTables, heeds_modes: 
     is_kept = runs[np.searchsorted(sent, times, side="right") - 1]
     times, pauses = times[is_kept], pauses[is_kept]
     begins = np.append(True, (np.diff(times) > LONGEST_STEP * period) | (np.diff(pauses) > 0))
-    sensors = recording.sensors_at(times, spec.joint_names) | _extras(recording, tables, times, None)
+    sensors = recording.with_leg_velocity(times, recording.sensors_at(times, spec.joint_names))
+    sensors |= _extras(recording, tables, times, None)
     taken, is_rounded = actions_behind(commands_of(recording, spec, times), sensors, spec, begins)
     index = np.arange(len(times)) - run_starts(begins)
     command = _velocity_command(recording, tables, times)
@@ -188,9 +189,12 @@ def _velocity_command(recording: Recording, tables: ObservationTables, times: Ar
     timeout = recording.settings.cmd_vel_timeout * NANOSECONDS or math.inf
     rows = recording.series(topic).newest(times, timeout)[0]
     fetched = fetch(recording.bag, {topic.name: rows})[topic.name]
-    command = np.column_stack(
-        [fetched.values("linear_velocity", rows)[:, :2], fetched.values("angular_velocity", rows)[:, 2]]
-    )
+    if "sticks" in fetched.topic.values:
+        recording.note("There is no cmd_vel, so the command is that of the remote's sticks, with 1 at full travel.")
+        command = fetched.values("sticks", rows)
+    else:
+        linear, angular = fetched.values("linear_velocity", rows), fetched.values("angular_velocity", rows)
+        command = np.column_stack([linear[:, :2], angular[:, 2]])
     return np.where(np.isfinite(command).all(axis=1, keepdims=True), command, tables.command.rest)
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from thrust_rl_ros.bags.read.batches import Batch, Catalogue, Channel, counted
 from thrust_rl_ros.bags.read.compression import unpacked_messages
 from thrust_rl_ros.bags.read.contents import Bag, Messages
+from thrust_rl_ros.bags.read.unitree import UNITREE_TYPES, UnitreeDecoder
 from thrust_rl_ros.messages.bulk import (
     JOINT_STATE,
     KINDS,
@@ -31,13 +32,19 @@ FREELY_PADDED_BYTES = 256 * MIB
 _CHANGED = "the bag changed while it was read, or is damaged. Wait until the recording has ended, or copy it again."
 
 
+def _decoder_of(channel: Channel, layouts: list[Layout]) -> BulkDecoder | UnitreeDecoder | None:
+    if channel.message_type in KINDS and channel.encoding in ("cdr", "ros1"):
+        return BulkDecoder(channel.message_type, channel.encoding == "ros1", layouts)
+    is_unitree = channel.message_type in UNITREE_TYPES and channel.encoding == "cdr"
+    return UnitreeDecoder(channel.message_type) if is_unitree else None
+
+
 class _Topic:
     """The values or payloads of the messages that it is given, in the order of the files."""
 
     def __init__(self, channel: Channel, keeps: bool, layouts: list[Layout], as_payloads: bool = False) -> None:
         self.channel, self.keeps = channel, keeps
-        is_bulk = channel.message_type in KINDS and channel.encoding in ("cdr", "ros1") and not as_payloads
-        self.decoder = BulkDecoder(channel.message_type, channel.encoding == "ros1", layouts) if is_bulk else None
+        self.decoder = None if as_payloads else _decoder_of(channel, layouts)
         self.count = self.not_unpacked = 0
         self._pieces: list[Piece] = []
         self._payloads: list[bytes] = []

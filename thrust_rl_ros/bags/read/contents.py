@@ -27,6 +27,7 @@ class Messages:
     payloads: list[bytes]  # In place of `values`, for a type that is not decoded in bulk.
     encoding: str = "cdr"
     stored_at: Array | None = None  # Each message's place among the topic's in the files. None if that is its row.
+    joint_columns: list[int] | None = None  # The column of each of `joint_names`. None if that is its place.
 
     def deserialise(self, payload: bytes) -> Any:
         """Return one of `payloads` as an object with the fields of its type."""

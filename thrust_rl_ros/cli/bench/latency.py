@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from thrust_rl_ros.cli.bench.step import add_rounds, ratio_text
-from thrust_rl_ros.cli.common import Outcome, Table, add_subcommand, progress, seconds
+from thrust_rl_ros.cli.common import Outcome, Table, add_subcommand, count, progress, seconds, seed
 from thrust_rl_ros.utils.errors import InputError
 from thrust_rl_ros.utils.files import expand_path, write_atomically
 from thrust_rl_ros.utils.interrupts import uninterrupted
@@ -40,6 +40,31 @@ def register(benchmarks: Any) -> None:
     advice = "give the policy node, and only that, realtime_priority 50 and lock_memory"
     parser.add_argument("--realtime", action="store_true", help=advice)
     add_rounds(parser, None, "7, or 2 with --rate")
+
+    summary = "time the policy node alone and behind the Unitree driver, on loopback"
+    driver = add_subcommand(benchmarks, "driver", summary, "bench driver --rate 50", _driver)
+    advice = "the policy's rate; the states come at 500 Hz; default: 500"
+    driver.add_argument(
+        "--rate", type=float, choices=(50.0, 100.0, 250.0, 500.0), default=500.0, metavar="HZ", help=advice
+    )
+    driver.add_argument("--seconds", type=seconds, default=4.0, metavar="N", help="of each turn; default: 4")
+    driver.add_argument("--rounds", type=count, default=5, metavar="N", help="default: 5")
+    driver.add_argument("--seed", type=seed, default=0, metavar="N", help="of the weights and the readings; default: 0")
+
+
+def _driver(arguments: argparse.Namespace) -> Outcome:
+    with uninterrupted():
+        from thrust_rl_ros.bench.driver import bench_driver
+
+    with progress("timing", arguments.rounds) as advance:
+        result = bench_driver(arguments.rate, arguments.seconds, arguments.rounds, arguments.seed, advance)
+    text = (
+        f"At {result['control_hz']:g} Hz the policy node answers in {result['alone_ms']:.2f} ms at the median, "
+        f"and behind the driver in {result['behind_driver_ms']:.2f} ms. "
+        f"The driver adds {ratio_text(result['added'])} times the node's own latency, against a target of 0.5. "
+        f"It takes {result['driver_cpu']:.0%} of a core."
+    )
+    return Outcome(result, [text])
 
 
 def _run(arguments: argparse.Namespace) -> Outcome:

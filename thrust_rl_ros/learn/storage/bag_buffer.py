@@ -134,8 +134,9 @@ def open_bags(
     settings = recipe.from_bags
     described = BagSettings(**{name: getattr(settings, name) for name in BagSettings.model_fields})
     task = recipe.task if recipe.scores_bags else None
+    robot = factory.describe_robot(factory.tables.spec).robot if factory.describe_robot else None
     dataset = read_bag_dataset(
-        find_bags(map(Path, recipe.bags)), described, factory.tables, task, settings.reward_topic
+        find_bags(map(Path, recipe.bags)), described, factory.tables, task, settings.reward_topic, robot
     )
     valid, notes = dataset.valid, dataset.notes
     if needs_probabilities:

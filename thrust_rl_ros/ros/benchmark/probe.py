@@ -71,19 +71,17 @@ class Probe(Node):
         self._orientations /= np.linalg.norm(self._orientations, axis=1, keepdims=True)
         self._encode_joints, self._encode_imu = JointStateEncoder(spec.joint_names), ImuEncoder("imu")
         self._velocity_command = serialize_message(Twist(linear=Vector3(x=0.5)))
-        self._joints = self.create_publisher(JointState, JOINT_STATES_TOPIC, NEWEST_QOS)
-        self._imu = self.create_publisher(Imu, IMU_TOPIC, NEWEST_QOS)
         self._cmd_vel = self.create_publisher(Twist, CMD_VEL_TOPIC, NEWEST_QOS)
-        self._commands = self.create_subscription(JointState, JOINT_COMMANDS_TOPIC, lambda _: None, INPUT_QOS)
         self._reports = self.create_subscription(DiagnosticArray, DIAGNOSTICS_TOPIC, lambda _: None, EVERY_QOS)
         self._rate, self._period = rate, _SLOWNESS / rate
         self._samples, self._next_sample = 0, -math.inf
         self._answered_at: dict[int, int] = {}
+        self._connect()
 
     def measure(self, pid: int, seconds: float, is_supervised: bool, keep_waiting: Callable[[], None]) -> Measurement:
         """Time the node in a process, once it has answered for a while. `keep_waiting` raises to end a run early."""
         give_up_at = time.monotonic() + _LONGEST_START
-        while not (self._joints.get_subscription_count() and self._latencies(self._run(0.1, keep_waiting))):
+        while not (self._is_heard() and self._latencies(self._run(0.1, keep_waiting))):
             if is_supervised:
                 self._require_no_fault()
             if time.monotonic() > give_up_at:
@@ -105,10 +103,25 @@ class Probe(Node):
         rate = (len(stamps) - 1) * NANOSECONDS / (stamps[-1] - stamps[0])
         return Measurement(len(stamps), rate, latencies, cpu, report)
 
+    def _connect(self) -> None:
+        self._joints = self.create_publisher(JointState, JOINT_STATES_TOPIC, NEWEST_QOS)
+        self._imu = self.create_publisher(Imu, IMU_TOPIC, NEWEST_QOS)
+        self._commands = self.create_subscription(JointState, JOINT_COMMANDS_TOPIC, lambda _: None, INPUT_QOS)
+
+    def _is_heard(self) -> bool:
+        return bool(self._joints.get_subscription_count())
+
+    def _take_answers(self) -> None:
+        for data, arrival in _queued(self._commands):
+            self._answered_at.setdefault(stamp_of(data), arrival)
+
+    def _policy_reports(self) -> list[dict[str, dict[str, str]]]:
+        reports = [by_status(deserialize_message(data, DiagnosticArray)) for data, _ in _queued(self._reports)]
+        return [report for report in reports if "Policy" in report]
+
     def _require_no_fault(self) -> None:
         """A node that stops before its first answer would otherwise be waited for."""
-        for data, _ in _queued(self._reports):
-            report = by_status(deserialize_message(data, DiagnosticArray))
+        for report in self._policy_reports():
             if report["Policy"].get("mode") == "damping":
                 raise _void_run(report)
 
@@ -116,11 +129,11 @@ class Probe(Node):
         """A report after the turn shows any fault in it. The sensors go on until then, or they would cause one."""
         list(_queued(self._reports))
         give_up_at = time.monotonic() + _LONGEST_REPORT
-        while not (reports := list(_queued(self._reports))):
+        while not (reports := self._policy_reports()):
             if time.monotonic() > give_up_at:
                 raise InputError(f"the node sent no diagnostics for {_LONGEST_REPORT:g} s. See its messages above.")
             self._run(0.05, keep_waiting)
-        return by_status(deserialize_message(reports[0][0], DiagnosticArray))
+        return reports[0]
 
     def _latencies(self, stamps: list[int]) -> list[float]:
         """A command repeats the stamp of its joint state. A safe command has the node's own time, and answers none."""
@@ -132,9 +145,9 @@ class Probe(Node):
         for _ in range(math.ceil(seconds * self._rate)):
             self._await_next_sample()
             # Between a sample and its answer, the node has both cores to itself.
-            for data, arrival in _queued(self._commands):
-                self._answered_at.setdefault(stamp_of(data), arrival)
-            stamps.append(self._publish_sample())
+            self._take_answers()
+            self._samples += 1
+            stamps.append(self._publish_sample(self._samples % _READINGS))
             if self._samples % round(self._rate / _COMMAND_RATE) == 0:
                 time.sleep(self._period / 2)
                 self._cmd_vel.publish(self._velocity_command)
@@ -148,9 +161,7 @@ class Probe(Node):
         if (now := time.monotonic()) > self._next_sample + self._period:
             self._next_sample = now
 
-    def _publish_sample(self) -> int:
-        self._samples += 1
-        row = self._samples % _READINGS
+    def _publish_sample(self, row: int) -> int:
         self._imu.publish(self._encode_imu(time.time_ns(), self._orientations[row], self._gyros[row], (0, 0, 9.81)))
         stamp = time.time_ns()
         self._joints.publish(self._encode_joints(stamp, self._positions[row], self._velocities[row], 0.0))

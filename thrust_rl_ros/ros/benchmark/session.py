@@ -3,52 +3,68 @@
 import itertools
 import os
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
-
-from rclpy.utilities import get_rmw_implementation_identifier
 
 from thrust_rl_ros.contract.policy_file import read_policy
 from thrust_rl_ros.ros import loopback
 from thrust_rl_ros.ros.benchmark.probe import Measurement, Probe
 from thrust_rl_ros.ros.parameter_file import node_arguments
-from thrust_rl_ros.ros.process import POLICY_NODE, child_process, ros_context
-from thrust_rl_ros.utils.errors import NodeExitedError
+from thrust_rl_ros.ros.process import POLICY_NODE, UNITREE_NODE, child_process, require_running, ros_context
+from thrust_rl_ros.unitree.catalogue import LOOPBACK
 
 
 @contextmanager
 def node_timers(
-    policy: Path, sensor_rate: float, settings: Mapping[str, object], seconds: float, seed: int
+    policy: Path,
+    sensor_rate: float,
+    settings: Mapping[str, object],
+    seconds: float,
+    seed: int,
+    through_driver: bool = False,
 ) -> Iterator[dict[str, Callable[[], Measurement]]]:
-    """Yield, for each node, a function that starts and times it. `settings` are parameters of the policy node."""
+    """Yield, for each node, a function that starts and times it. `settings` are parameters of the policy node.
+
+    With `through_driver`, the two sides are the policy node alone, and behind the Unitree driver.
+    """
     spec, runs = read_policy(policy).spec, itertools.count()
     faults = TemporaryDirectory()
     parameters = {"policy": str(policy), "start_mode": "run", "fault_folder": faults.name, **settings}
+    policy_node = [*POLICY_NODE, *node_arguments("policy", parameters)]
     programs = {
-        "floor": [f"{__package__}.echo_node", str(policy), str(sensor_rate), "--ros-args"],
-        "plain": [f"{__package__}.plain_node", str(policy), "--ros-args"],
-        "policy": [*POLICY_NODE, *node_arguments("policy", parameters)],
+        "floor": [[f"{__package__}.echo_node", str(policy), str(sensor_rate), "--ros-args"]],
+        "plain": [[f"{__package__}.plain_node", str(policy), "--ros-args"]],
+        "policy": [policy_node],
     }
+    probes: dict[str, type[Probe]] = {}
     loopback.confine()
+    if through_driver:
+        from thrust_rl_ros.ros.benchmark.unitree_probe import MODEL, UnitreeProbe  # It needs an extra.
+
+        robot = {"driver": MODEL, "interface": LOOPBACK, "robot_domain": loopback.robot_domain()}
+        behind = [*POLICY_NODE, *node_arguments("policy", parameters | {"driver": MODEL})]
+        programs = {"policy": [policy_node], "driver": [behind, [*UNITREE_NODE, *node_arguments("unitree", robot)]]}
+        probes["driver"] = UnitreeProbe
     with faults, ros_context([]) as stop_signals:
 
         def measure(name: str) -> Measurement:
             # A namespace of its own keeps a run from the messages of the last.
             namespace = f"/bench_{os.getpid()}_{next(runs)}"
-            probe = Probe(spec, sensor_rate, seed, namespace)
+            loopback.verify_with_a_node()
+            probe = probes.get(name, Probe)(spec, sensor_rate, seed, namespace)
 
             def keep_waiting() -> None:
                 if stop_signals:
                     raise KeyboardInterrupt
-                if child.poll() is not None:
-                    raise NodeExitedError(child.returncode)
+                require_running(children)
 
             try:
-                loopback.verify(get_rmw_implementation_identifier())
-                with child_process([*programs[name], "-r", f"__ns:={namespace}"]) as child:
-                    return probe.measure(child.pid, seconds, name == "policy", keep_waiting)
+                with ExitStack() as running:
+                    commands = [[*program, "-r", f"__ns:={namespace}"] for program in programs[name]]
+                    children = [running.enter_context(child_process(command)) for command in commands]
+                    return probe.measure(children[-1].pid, seconds, name in ("policy", "driver"), keep_waiting)
             finally:
                 probe.destroy_node()
 

@@ -21,6 +21,7 @@ from thrust_rl_ros.inputs.sensors import Fault, Input
 from thrust_rl_ros.messages.topics import (
     DIAGNOSTIC_ARRAY,
     DIAGNOSTICS_TOPIC,
+    ESTIMATE_TOPIC,
     FLOAT64_ARRAY,
     IMU_TOPIC,
     MODE_TOPIC,
@@ -110,7 +111,8 @@ class PolicyIo:
         self._inputs: list[tuple[Input, Any]] = []
         self._only_recorded: list[Any] = []
         inputs = {source.topic: source.message_type for source in supervisor.inputs}
-        outputs = supervisor.command_topics | {topic: TOPIC_TYPES[topic] for topic in (STEP_TOPIC, MODE_TOPIC)}
+        own = [STEP_TOPIC, MODE_TOPIC, *[ESTIMATE_TOPIC] * bool(self._sync.estimate)]
+        outputs = supervisor.command_topics | {topic: TOPIC_TYPES[topic] for topic in own}
         latched = [topic for topic in outputs if topic in (supervisor.driver.gains_topic, MODE_TOPIC)]
         only_recorded = {
             topic: TOPIC_TYPES[topic] for topic in _WORTH_RECORDING if parameters.record and topic not in inputs

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from thrust_rl_ros.inputs.sensors import CommandInput, Input
+from thrust_rl_ros.inputs.sensors import CommandInput, Input, OdometryInput
 from thrust_rl_ros.messages.encode import encode_diagnostics
 from thrust_rl_ros.messages.topics import DRIVER_STATE_TOPIC
 from thrust_rl_ros.supervisor.modes import Mode
@@ -124,6 +124,8 @@ class SupervisorReport:
             self._standing_faults.pop(source, None)
         if level == Level.OK and isinstance(source, CommandInput) and not source.is_live(now):
             message = f"no recent {source.message_type}: the command is zero"
+        if level == Level.OK and source.is_estimated:
+            message = "estimated from the legs and the IMU"
         self._reported_malformed[source] = source.malformed
         age = now - source.oldest_arrival()
         values: dict[str, object] = {
@@ -132,5 +134,12 @@ class SupervisorReport:
             "received": source.received,
             "malformed": source.malformed,
         }
-        worth_logging = source.received + source.malformed > 0 or self._reports > _REPORTS_FOR_DISCOVERY
-        return Status(f"Input {source.topic.replace('/', ' ').strip()}", level, message, values, worth_logging)
+        if isinstance(source, OdometryInput):
+            values |= dict(zip(("vx", "vy", "vz"), source.velocity, strict=False))
+        # A message from before /clock was first heard looks old.
+        worth_logging = (
+            source.malformed > 0
+            or (source.received and age <= source.timeout)
+            or self._reports > _REPORTS_FOR_DISCOVERY
+        )
+        return Status(f"Input {source.topic.replace('/', ' ').strip()}", level, message, values, bool(worth_logging))

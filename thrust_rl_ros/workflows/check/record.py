@@ -56,6 +56,8 @@ def store(subject: Subject, record: SimulationRecord | None, statistics: Statist
     has_passed_elsewhere = (
         earlier and earlier.outcome == "passed" and earlier.model_digest != subject.record.model_digest
     )
+    if record and subject.reads_velocity:
+        record = _with_odometry_verdict(record, earlier, subject.odometry)
     if record is None or (record.outcome != "passed" and has_passed_elsewhere):
         record = earlier
     if statistics:
@@ -68,6 +70,17 @@ def store(subject: Subject, record: SimulationRecord | None, statistics: Statist
             write_atomically(path, data)
             path.chmod(mode)
     return decode_policy(data).digest
+
+
+def _with_odometry_verdict(
+    record: SimulationRecord, earlier: SimulationRecord | None, had_it: bool
+) -> SimulationRecord:
+    """A failure without odometry says nothing against a robot that has it, and a pass with it nothing for the legs."""
+    if had_it:
+        return record.model_copy(update={"needs_odometry": bool(earlier and earlier.needs_odometry)})
+    if record.outcome == "passed":
+        return record
+    return (earlier or record.model_copy(update={"outcome": "untried"})).model_copy(update={"needs_odometry": True})
 
 
 def _briskest(subject: Subject, on_progress: OnProgress) -> tuple[float, list[Trial]]:

@@ -34,12 +34,13 @@ def check(
     sweeps: bool = True,
     plot: Path | None = None,
     store_statistics: bool = False,
+    odometry: bool = True,
     on_progress: OnProgress = unreported,
 ) -> Check:
     """Judge the policy by its nominal runs and, if it passes, find its margins. `seconds` is the length of a run."""
     if not _SECONDS[0] <= seconds <= _SECONDS[1]:
         raise InputError(f"give runs of {_SECONDS[0]:g} to {_SECONDS[1]:g} seconds.")
-    subject = load_subject(policy, robot)
+    subject = load_subject(policy, robot, odometry)
     chosen, plot = choose_commands(subject, commands), plot or default_plot(Path(policy.stem[:60]), "check")
     require_plot_file(plot, "check")
     if store_statistics:

@@ -19,11 +19,12 @@ from thrust_rl_ros.utils.errors import InputError, error_context, listed
 
 @dataclass(frozen=True)
 class Subject:
-    """The policy and the robot under check."""
+    """The policy and the robot under check. Without `odometry`, the policy gets the velocity from the legs."""
 
     policy: LoadedPolicy
     path: Path
     robot: RobotModel
+    odometry: bool = True
 
     @property
     def spec(self) -> PolicySpec:
@@ -39,6 +40,11 @@ class Subject:
     def reads_command(self) -> bool:
         """Whether the policy can be told where to go."""
         return "command" in self.policy.runner.tables.needed_by
+
+    @property
+    def reads_velocity(self) -> bool:
+        """Whether the policy reads the base's linear velocity."""
+        return "linear_velocity" in self.policy.runner.tables.needed_by
 
     @property
     def record(self) -> SimulationRecord:
@@ -67,6 +73,8 @@ class Subject:
             notes.append("The model has no keyframe, so the robot starts in the policy's default pose.")
         if limp := [name for name in robot.joint_names[: robot.actuated] if name not in self.spec.joint_names]:
             notes.append(f"The policy does not know these joints, so they are limp: {listed(limp)}.")
+        if self.reads_velocity and self.record.robot.feet and self.odometry:
+            notes.append("It was given the true velocity of its base. For a robot without odometry, add --no-odometry.")
         if self.missing_limits:
             notes.append(
                 "The policy node will not move the robot, because neither the policy nor the model has torque limits. "
@@ -75,9 +83,9 @@ class Subject:
         return notes
 
 
-def load_subject(policy: Path, robot: Path) -> Subject:
+def load_subject(policy: Path, robot: Path, odometry: bool = True) -> Subject:
     """Load both, and refuse a pair that cannot be simulated."""
-    subject = Subject(load_policy(policy, "cpu"), policy, load_robot(robot))
+    subject = Subject(load_policy(policy, "cpu"), policy, load_robot(robot), odometry)
     spec, tables = subject.spec, subject.policy.runner.tables
     with error_context(policy):
         if not spec.joint_names:

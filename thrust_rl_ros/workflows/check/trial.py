@@ -96,10 +96,9 @@ class _Attempt:
         self._robot = robot = robot_under(conditions, subject)
         robot.model.opt.timestep = min(robot.model.opt.timestep, self._sensor_period)
         robot.fallen_tilt = max(robot.fallen_tilt, subject.spec.limits.tilt or 0.0)  # A handstand is no fall.
-        parameters = validate(
-            PolicyParameters, {"start_mode": "run", "guards_off": ["limits"] * bool(subject.missing_limits)}
-        )
-        self._loop = ClosedLoop(subject.policy, robot, parameters)
+        settings = {"start_mode": "run", "guards_off": ["limits"] * bool(subject.missing_limits)}
+        parameters = validate(PolicyParameters, settings | {"odometry": "topic" if subject.odometry else "legs"})
+        self._loop = ClosedLoop(subject.policy, robot, parameters, odometry=subject.odometry)
         self._health = SupervisorReport(self._loop.supervisor)
         if robot.robot.base is not None:
             _, self._gyro, _, self._velocity = (robot.data.sensor(name).data for name in IMU_SENSORS)

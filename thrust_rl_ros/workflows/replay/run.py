@@ -10,7 +10,7 @@ import numpy as np
 
 from thrust_rl_ros.bags.align.faults import read_faults
 from thrust_rl_ros.bags.align.joint_commands import ACTION_TOLERANCE
-from thrust_rl_ros.bags.align.recording import Recording
+from thrust_rl_ros.bags.align.recording import Purpose, Recording
 from thrust_rl_ros.bags.align.step_records import read_states
 from thrust_rl_ros.bags.settings import BagSettings
 from thrust_rl_ros.inference.loading import load_policy
@@ -51,7 +51,9 @@ def replay(
     if isinstance(plot, Path):
         require_outside(plot, bag)
         require_plot_file(plot, "replay")
-    loaded, recording = load_policy(policy, device), Recording(bag, settings, on_progress)
+    loaded = load_policy(policy, device)
+    robot = loaded.robot if "linear_velocity" in loaded.runner.tables.needed_by else None
+    recording = Recording(bag, settings, on_progress, Purpose(loaded.runner.spec, robot))
     runner, (source, parts, notes) = loaded.runner, choose_steps(recording, loaded)
     samples = recording.sample_times(runner.spec.joint_names)
     start, length = int(samples[0]), float(np.ptp(samples)) / NANOSECONDS

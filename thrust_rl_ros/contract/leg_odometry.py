@@ -1,0 +1,105 @@
+"""The base's linear velocity, from the IMU and the feet that are on the ground.
+
+The accelerometer predicts it, and each foot measures it. A foot counts by how near it is to being the lowest, and by
+how well it agrees with the prediction, so neither efforts nor contact sensors are needed. Vectors are in SI units.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from thrust_rl_ros.contract.evidence import RobotFacts
+from thrust_rl_ros.contract.kinematics import cross_matrices, matrices
+from thrust_rl_ros.utils.types import Array
+
+_GRAVITY = 9.81
+_LONGEST_STEP = 0.25
+_FIRST_VARIANCE = 1.0
+_DRIFT = 0.025  # The variance that a second adds, in (m/s)^2.
+_FOOT_VARIANCE = 0.06
+_LIFT = 0.06  # m. A foot that is this far above the lowest counts for 1 / e.
+_AGREEMENT = 0.2  # m/s. A foot that is this far off counts for half.
+_SUPPORT, _LEAST_SUPPORT = 0.3, 0.1  # Under the first share of its weight, a robot is taken to be leaving the ground.
+_GRAVITY_TOLERANCE = 0.3
+
+
+def reads_gravity(upwards: float) -> bool:
+    """Return whether an accelerometer is of use, given the mean of what it reads along the world's z axis."""
+    return abs(upwards / _GRAVITY - 1) < _GRAVITY_TOLERANCE
+
+
+class LegOdometry:
+    """A Kalman filter of one robot's velocity. It keeps that in the body frame, so a jump in heading does no harm."""
+
+    def __init__(self, robot: RobotFacts, names: Sequence[str]) -> None:
+        """`names` are the joints in the order of the readings."""
+        shape = (len(robot.feet), max(len(foot.chain) for foot in robot.feet))
+        # A shorter leg is padded with hinges that have no axis.
+        self._joints, axes, points = np.zeros(shape, dtype=np.intp), np.zeros((*shape, 3)), np.zeros((*shape, 3))
+        for leg, foot in enumerate(robot.feet):
+            for place, hinge in enumerate(foot.chain):
+                self._joints[leg, place], axes[leg, place], points[leg, place] = (
+                    names.index(hinge.joint),
+                    hinge.axis,
+                    hinge.point,
+                )
+        self.joints = np.unique(self._joints[axes.any(axis=2)])
+        # A turn about a hinge is the exponential of its twist, a 4 x 4 matrix.
+        self._twists = np.zeros((*shape, 4, 4))
+        self._twists[..., :3, :3], self._twists[..., :3, 3] = cross_matrices(axes), np.cross(points, axes)
+        self._squares = self._twists @ self._twists
+        self._feet = np.array([(*foot.position, 1.0) for foot in robot.feet])[..., None]
+        self._radii = np.array(robot.foot_radii or [0.0] * len(robot.feet))
+        self._axes = np.concatenate([axes, np.zeros((*shape, 1))], axis=2)[..., None]
+        self.reset()
+
+    def reset(self) -> None:
+        """Forget the velocity."""
+        self.velocity: Array = np.zeros(3)
+        self._variance, self._gyro = _FIRST_VARIANCE, np.zeros(3)
+
+    def update(
+        self, seconds: float, readings: Array, orientation: Sequence[float], gyro: Sequence[float], acceleration: Array
+    ) -> Array:
+        """Return the velocity at the IMU, `seconds` after the last call.
+
+        `readings` (2, joints) are positions and velocities. `acceleration` is the accelerometer's mean since that call.
+        """
+        if not 0 <= seconds <= _LONGEST_STEP:
+            self.reset()
+            seconds = 0.0
+        up, spin = matrices(np.array([orientation]))[0, 2], np.array(gyro)
+        self._predict(seconds, up, spin, acceleration)
+        heights, measured = self._measure(readings, up, spin)
+        errors = measured - self.velocity
+        surprise = np.square(errors).sum(axis=1) / (_AGREEMENT**2 + self._variance)
+        support = min(max(acceleration.dot(up) / (_SUPPORT * _GRAVITY), _LEAST_SUPPORT), 1.0) ** 2
+        weights = support / _FOOT_VARIANCE * np.exp((heights.min() - heights) / _LIFT) / (1 + surprise)
+        self._variance = 1 / (1 / self._variance + weights.sum())
+        velocity: Array = self.velocity + self._variance * (weights @ errors)
+        self.velocity = velocity
+        return velocity
+
+    def _predict(self, seconds: float, up: Array, spin: Array, acceleration: Array) -> None:
+        half_turn = cross_matrices((spin + self._gyro) * (seconds / 4))
+        halfway = (
+            self.velocity - half_turn @ self.velocity + (acceleration - _GRAVITY * (up + half_turn @ up)) * seconds
+        )
+        self.velocity, self._gyro = halfway - half_turn @ halfway, spin
+        self._variance += seconds * _DRIFT
+
+    def _measure(self, readings: Array, up: Array, spin: Array) -> tuple[Array, Array]:
+        """Return the height of each foot's lowest point, and the velocity (feet, 3) at which that stands still."""
+        angles, speeds = readings[:, self._joints, None, None]
+        turns = np.eye(4) + np.sin(angles) * self._twists + (1 - np.cos(angles)) * self._squares
+        twists, axes = speeds * self._twists, speeds * self._axes
+        # From the foot inwards, as three columns: its place, its velocity, and its angular velocity.
+        foot = np.concatenate([self._feet, np.zeros((len(self._feet), 4, 2))], axis=2)
+        for hinge in reversed(range(turns.shape[1])):
+            foot[..., 1:2] += twists[:, hinge] @ foot[..., :1]
+            foot[..., 2:] += axes[:, hinge]
+            foot = turns[:, hinge] @ foot
+        place, velocity, turning = foot[:, :3].transpose(2, 0, 1)
+        # A round foot, or a wheel, rolls.
+        rolling = self._radii[:, None] * ((turning + spin) @ cross_matrices(up))
+        return place @ up - self._radii, rolling - velocity + place @ cross_matrices(spin)
