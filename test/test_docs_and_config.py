@@ -75,7 +75,7 @@ def flags_by_subcommand(capsys, *names):
     return {subcommand: flags for each in below for subcommand, flags in each.items()}
 
 
-@pytest.mark.parametrize("node", ["policy", "sim", "trainer"])
+@pytest.mark.parametrize("node", ["policy", "sim", "unitree", "trainer"])
 def test_the_config_file_and_the_reference_have_every_parameter_as_it_is_declared(node):
     pytest.importorskip("rclpy")
     from thrust_rl_ros.ros import parameters

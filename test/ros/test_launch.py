@@ -5,11 +5,13 @@ import subprocess
 
 import pytest
 
-from support import ROVER
+from support import DOG, ROVER
 from support.policies import WHEELS, echo, limited, write_rover_policy
 from support.recordings import messages_of
 from support.slider import Slider
+from support.unitree import go2_walker
 from thrust_rl_ros import Controller, write_policy
+from thrust_rl_ros.ros.loopback import robot_domain
 from thrust_rl_ros.utils.yaml_io import read_yaml
 
 pytest.importorskip("launch_pytest", reason="needs ROS 2's launch_pytest, and a colcon install")
@@ -202,3 +204,39 @@ def test_without_arguments_the_shipped_robot_is_simulated_where_no_driver_hears_
             launch.popen.wait(15)
         graph.spin(0.3)
         assert (len(own[-1].name), heard) == (12, [[], [], []])
+
+
+def launched(graph, name, *arguments):
+    command = ["ros2", "launch", "--noninteractive", "thrust_rl_ros", name, f"namespace:={graph.namespace}"]
+    return graph.spawn([*command, "use_sim_time:=true", "watchdog_timeout:=5", "clock_timeout:=5", *arguments])
+
+
+def reaches_run_and_ends(graph, launch):
+    try:
+        graph.status("Policy", "running")
+    finally:
+        launch.popen.send_signal(signal.SIGINT)
+    return launch.exit_status() == 0
+
+
+@pytest.mark.parametrize("name", ["policy.launch.py", "sim.launch.py"])
+def test_one_parameter_file_runs_a_go2_under_both_launch_files(graph, name):
+    policy, domain = go2_walker(graph.folder), robot_domain()
+    # In simulation the robot's interface is replaced by loopback.
+    interface = "lo" if name == "policy.launch.py" else "absent0"
+    settings = f"driver: go2, policy: {policy}, start_mode: run, sensor_timeout: 2"
+    (graph.folder / "go2.yaml").write_text(f"/**/policy: {{ros__parameters: {{{settings}}}}}")
+    arguments = ["params:=go2.yaml", f"interface:={interface}", f"robot_domain:={domain}", "command_timeout:=5"]
+    if name == "policy.launch.py":
+        graph.start("sim", driver="go2", robot=DOG, robot_domain=domain, publish_clock=True)
+    assert reaches_run_and_ends(
+        graph, launched(graph, name, *arguments, *[f"robot:={DOG}"] * (name == "sim.launch.py"))
+    )
+
+
+def test_the_ros2_control_examples_parameters_serve_the_simulator(graph):
+    example = get_package_share_path("thrust_rl_ros") / "examples" / "ros2_control"
+    arguments = [f"params:={example}/policy.yaml", f"policy:={go2_walker(graph.folder)}", f"robot:={DOG}"]
+    joints = graph.listen(JointState, "joint_states", 1)
+    assert reaches_run_and_ends(graph, launched(graph, "sim.launch.py", *arguments, "start_mode:=run"))
+    assert any(any(each.effort) for each in joints)

@@ -5,6 +5,7 @@ TEST_FOLDER = Path(__file__).parents[1]
 ROOT = TEST_FOLDER.parent
 ROVER = TEST_FOLDER / "data" / "rover.xml"
 CART_POLE = TEST_FOLDER / "data" / "cart_pole.xml"
+DOG = TEST_FOLDER / "data" / "dog_description" / "urdf" / "dog.urdf.xacro"
 MODELS = ROOT / "models"
 THRUST_RL = [sys.executable, "-m", "thrust_rl_ros"]
 

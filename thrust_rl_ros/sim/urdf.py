@@ -40,6 +40,7 @@ class Urdf:
         joints = [joint for joint in robot.findall("joint") if joint.get("type") in _MOVING]
         speeds = {joint.get("name", ""): _limit(joint, "velocity") for joint in joints}
         self.velocity_limits = {name: speed for name, speed in speeds.items() if speed < math.inf}
+        efforts = {joint.get("name", ""): _limit(joint, "effort") for joint in joints if joint.find("mimic") is None}
         hulls = self._read_meshes(robot, path)
         self._mend_inertias(robot)
         self.spec = spec = mujoco.MjSpec.from_string(ElementTree.tostring(robot, encoding="unicode"))
@@ -49,7 +50,7 @@ class Urdf:
         spec.compiler.fusestatic = spec.compiler.discardvisual = False
         spec.compiler.inertiafromgeom = mujoco.mjtInertiaFromGeom.mjINERTIAFROMGEOM_FALSE
         self._free_base(robot)
-        self._add_motors([joint for joint in joints if joint.find("mimic") is None])
+        self._add_motors(efforts)
         self._add_masses()
         for body in spec.bodies[1:]:
             body.add_site(name=body.name, group=5)  # One of them may be the IMU's.
@@ -79,18 +80,18 @@ class Urdf:
             f"The base, '{base.name}', is free. To bolt it down, join it to a link named 'world' by a fixed joint."
         )
 
-    def _add_motors(self, joints: list[Element]) -> None:
-        for element in joints:
-            joint, effort = self.spec.joint(element.get("name")), _limit(element, "effort")
+    def _add_motors(self, efforts: dict[str, float]) -> None:
+        for name, effort in efforts.items():
+            joint = self.spec.joint(name)
             motor = self.spec.add_actuator(name=joint.name, target=joint.name, trntype=mujoco.mjtTrn.mjTRN_JOINT)
             joint.armature = max(_ARMATURE_PER_EFFORT * effort, _LEAST_ARMATURE)
             if effort < math.inf:
                 motor.forcerange = [-effort, effort]
             else:
                 joint.armature, joint.actfrclimited = _USUAL_ARMATURE, mujoco.mjtLimited.mjLIMITED_FALSE
-        if armatures := [self.spec.joint(joint.get("name")).armature for joint in joints]:
+        if armatures := [self.spec.joint(name).armature for name in efforts]:
             self.assumptions.append(
-                f"Each of {len(joints)} joints has a motor as strong as its effort limit, with a rotor inertia of "
+                f"Each of {len(efforts)} joints has a motor as strong as its effort limit, with a rotor inertia of "
                 f"{min(armatures):.2g} to {max(armatures):.2g} kg m^2. `thrust-rl calibrate` measures the true one."
             )
 

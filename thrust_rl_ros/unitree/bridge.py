@@ -15,7 +15,7 @@ from thrust_rl_ros.unitree.command import LowCommand
 from thrust_rl_ros.unitree.model import UnitreeModel
 from thrust_rl_ros.unitree.motion_switcher import MotionSwitcher
 from thrust_rl_ros.unitree.network import Network
-from thrust_rl_ros.unitree.senders import SECONDS_HEARD, OtherSenders
+from thrust_rl_ros.unitree.senders import OtherSenders
 from thrust_rl_ros.unitree.state import LowState
 from thrust_rl_ros.utils.errors import InputError
 
@@ -24,7 +24,7 @@ _SECONDS_TO_DISCOVER = 1.0  # A rival or the motion switcher may be found later 
 _SECONDS_AT_REST = 0.5
 _SECONDS_TO_RELEASE = 8.0
 _SECONDS_FOR_FIRST_COMMAND = 2.0
-_SECONDS_OF_DAMPING, _SECONDS_ON_EXIT = 1.0, 0.2
+_SECONDS_OF_DAMPING, _REPEATS_ON_EXIT = 1.0, 10
 _SECONDS_TO_TELL = 1.0
 _REPEAT_SHARE = 0.75
 _RESTART_TICKS = 1000
@@ -58,8 +58,14 @@ class Bridge:
     """
 
     def __init__(
-        self, model: UnitreeModel, network: Network, settings: BridgeSettings, on_state: Callable[[LowState], None]
+        self,
+        model: UnitreeModel,
+        network: Network,
+        settings: BridgeSettings,
+        on_state: Callable[[LowState], None],
+        clock: Callable[[], float] = time.monotonic,
     ) -> None:
+        self._clock = clock
         self._model, self._network, self._settings, self._on_state = model, network, settings, on_state
         self.state, self.phase = LowState(model), Phase.SILENT
         self._command, self._others = LowCommand(model, self.state), OtherSenders(network)
@@ -79,7 +85,7 @@ class Bridge:
     def request(self) -> None:
         """Take over the robot, unless `update` says why not."""
         with self._lock:
-            now = time.monotonic()
+            now = self._clock()
             if self._switcher and self.phase in (Phase.SILENT, Phase.DAMPING) and not self._obstacle(now):
                 self._switcher.forget()
                 self.phase, self._deadline, self.last_stop = Phase.RELEASING, now + _SECONDS_TO_RELEASE, ""
@@ -90,12 +96,12 @@ class Bridge:
             try:
                 self._command.set_gains(gains)
             except InputError as error:
-                self._stop(f"bad gains came: {error}".rstrip("."), time.monotonic())
+                self._stop(f"bad gains came: {error}".rstrip("."), self._clock())
 
     def set_targets(self, targets: JointSample) -> None:
         """Send targets on, if the robot has been taken over."""
         with self._lock:
-            now = time.monotonic()
+            now = self._clock()
             self._check_deadlines(now)
             if self.phase is Phase.COMMANDING:
                 try:
@@ -111,7 +117,7 @@ class Bridge:
         if self._error:
             raise self._error
         with self._lock:
-            now = time.monotonic()
+            now = self._clock()
             self._check_deadlines(now)
             self._others.listen(now)
             if self.phase is Phase.COMMANDING:
@@ -128,25 +134,24 @@ class Bridge:
             return self._status(now)
 
     def is_linked(self, now: float) -> bool:
-        """Return whether states come."""
+        """Return whether states come, as of that time on its clock."""
         return now - self._heard_at <= self._settings.sensor_timeout
 
     def close(self) -> None:
         """Leave the motors damped, and the network."""
         with self._lock:
-            self._stop("the driver has ended", time.monotonic())
-        end = time.monotonic() + _SECONDS_ON_EXIT
-        while self.phase is Phase.DAMPING and time.monotonic() < end:
+            self._stop("the driver has ended", self._clock())
+        for _ in range(_REPEATS_ON_EXIT if self.phase is Phase.DAMPING else 0):  # Any one may be lost.
+            time.sleep(UPDATE_PERIOD)
             with self._lock:
-                self._repeat(time.monotonic())
-            time.sleep(self._spacing)
+                self._write(self._clock())
         self._network.close()
 
     def _take_state(self) -> None:
         try:
             with self._lock:
                 for sample in self._reader.take(1):
-                    self._store(sample, time.monotonic())
+                    self._store(sample, self._clock())
         except Exception as error:  # The library would swallow it.
             self._error = error
 
@@ -171,7 +176,8 @@ class Bridge:
         self._linked_since, self._at_rest_since = now, math.inf
         if self.phase is Phase.DAMPING:
             # The robot may still hold the last command that it got. After a restart, its own controller is back.
-            self._deadline = now + _SECONDS_OF_DAMPING * (self.state.tick > self._tick - _RESTART_TICKS)
+            has_restarted = self.state.tick < self._tick - _RESTART_TICKS
+            self._deadline = -math.inf if has_restarted else now + _SECONDS_OF_DAMPING
 
     def _check_deadlines(self, now: float) -> None:
         if self.phase is Phase.SILENT:
@@ -218,7 +224,7 @@ class Bridge:
             return "this is a dry run. Start without dry_run to move"
         if cause := self.state.failure() or self._low_battery():
             return cause
-        if now - self._linked_since < max(_SECONDS_TO_DISCOVER, SECONDS_HEARD):
+        if now - self._linked_since < _SECONDS_TO_DISCOVER:
             return "it is still listening to the robot's network. Ask again in a second"
         controller = self._controller(now)
         if self._others and not (controller and self._others.may_be_the_makers(self._reader.sender_of(self._newest))):

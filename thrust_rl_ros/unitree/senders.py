@@ -5,7 +5,7 @@ from typing import Any
 
 from thrust_rl_ros.unitree.network import Network
 
-SECONDS_HEARD = 0.5
+_SECONDS_HEARD = 0.5
 
 
 class OtherSenders:
@@ -17,7 +17,7 @@ class OtherSenders:
 
     def listen(self, now: float) -> None:
         """Note those that have sent anything since the last call."""
-        self._heard = {writer: heard for writer, heard in self._heard.items() if now - heard[0] < SECONDS_HEARD}
+        self._heard = {writer: heard for writer, heard in self._heard.items() if now - heard[0] < _SECONDS_HEARD}
         self._heard |= {sample.sample_info.publication_handle: (now, sample) for sample in self._reader.take()}
 
     def __bool__(self) -> bool:

@@ -48,6 +48,12 @@ def register(subcommands: Any) -> None:
     stops.add_argument("--seconds", type=seconds, default=1800.0, metavar="N", help="simulated time; default: 1800")
     stops.add_argument("--seed", type=seed, default=0, metavar="N", help="seed of the run; default: 0")
 
+    summary = "measure the error of the base's velocity from the legs"
+    legs = add_subcommand(benchmarks, "legs", summary, "bench legs --policy policy.onnx --robot robot.xml", _legs)
+    add_policy_and_robot(legs)
+    legs.add_argument("--seconds", type=seconds, default=10.0, metavar="N", help="of each command; default: 10")
+    legs.add_argument("--seed", type=seed, default=0, metavar="N", help="seed of the noise; default: 0")
+
     learning.register(benchmarks)
 
 
@@ -72,6 +78,15 @@ def _stops(arguments: argparse.Namespace) -> Outcome:
     text = f"{result['seconds']:.0f} s: {result['false_stops']} false stops, and {result['true_stops']} true ones."
     causes = [f"{kind}, {times} times: {cause}" for kind, of in result["causes"].items() for cause, times in of.items()]
     return Outcome(result, [text, *causes], passed=not result["false_stops"])
+
+
+def _legs(arguments: argparse.Namespace) -> Outcome:
+    with uninterrupted():
+        from thrust_rl_ros.bench.leg_odometry import bench_leg_odometry
+
+    result = bench_leg_odometry(*policy_and_robot(arguments), arguments.seconds, arguments.seed)
+    columns = ("vx, vy, yaw rate", "speed (m/s)", "planar RMS error", "vertical RMS error")
+    return Outcome(result, [Table(columns, [list(run.values()) for run in result["runs"]])])
 
 
 def _memory(arguments: argparse.Namespace) -> Outcome:

@@ -80,7 +80,7 @@ class JointCheck:
             yield f"What the policy calls {name} reads as {seen}. {advice}."
         if name in self.axes and move[most] * direction < 0:
             yield f"{seen} counts the wrong way. Reverse its readings and its commands in the driver."
-        if cause := _velocity_flaw(float(samples.integral(samples.values[:, 1, most], peak)) / move[most]):
+        if cause := _velocity_flaw(float(samples.integral(samples.values[:, 1, most], peak) / move[most])):
             yield f"The velocity of {seen} {cause}. Make the driver publish the rate of its position, in rad/s."
 
     def _instruction(self, name: str, direction: float) -> str:

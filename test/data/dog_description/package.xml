@@ -1,0 +1,1 @@
+<package format="3"><name>dog_description</name></package>
