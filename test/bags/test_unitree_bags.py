@@ -109,7 +109,7 @@ def test_calibrate_finds_the_delay_and_writes_a_urdfs_robot_as_mjcf(walk, tmp_pa
 @pytest.mark.usefixtures("no_pictures")
 def test_train_clones_the_controller(walk, tmp_path):
     changes = [*DOG_TASK, f"bags={walk[1]}", "algorithm=bc", "steps=2000", "from_bags.driver=go2", "threads=1"]
-    changes += ["validation={times: 1, episodes: 2, test_episodes: 2}", "task.episode_seconds=0.2", "ppo={}"]
+    changes += ["validation={times: 1, episodes: 2, test_episodes: 2}", "task.episode_seconds=0.2", "ppo=null"]
     result = train("quadruped_ppo", changes, out=tmp_path / "run")
     assert (result["finished"], any("from the legs" in note for note in result["notes"])) == (True, True)
 

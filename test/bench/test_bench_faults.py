@@ -72,7 +72,13 @@ def test_a_violation_gives_status_1_and_a_seed_gives_the_same_result():
     assert command("--guards-off", "stail")[0] == command("--runs", "0")[0] == 2
 
 
-@pytest.mark.parametrize("guard", GUARDS)
+def test_a_wild_action_that_passes_its_limit_is_a_cause_to_stop(tmp_path):
+    campaign.write_fault_policies(tmp_path)
+    assert campaign._play_batch(tmp_path, 26, {}, range(3261, 3262)).violations == []
+
+
+# That one asks another node, and has a test over DDS.
+@pytest.mark.parametrize("guard", [guard for guard in GUARDS if guard != "clamping"])
 def test_without_any_one_guard_there_is_a_violation(guard):
     assert SYMPTOMS[guard] in violations(guards_off=guard)
 

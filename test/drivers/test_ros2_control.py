@@ -55,7 +55,7 @@ def test_an_effort_controllers_further_joint_is_held_by_its_own_gains_while_it_i
 
 
 def test_a_further_joint_needs_gains_and_a_position(tmp_path):
-    with pytest.raises(InputError, match="has no joint 'neck'.*set hold_kp and hold_kd"):
+    with pytest.raises(InputError, match=r"has no joint 'neck'.*set hold_kp and hold_kd"):
         Rig(small_policy(tmp_path), effort_joints=WITH_A_NECK)
     rig = Rig(small_policy(tmp_path), position_joints=WITH_A_NECK)
     rig.run(0.1, position=wobble())

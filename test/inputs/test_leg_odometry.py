@@ -93,7 +93,7 @@ def test_an_accelerometer_that_does_not_read_gravity_refuses_the_start(tmp_path,
     rig = Unaided(stander(tmp_path))
     rig.alter = lambda readings: readings.update(acceleration=factor * readings["acceleration"])
     rig.run(1.2)
-    with pytest.raises(InputError, match="accelerometer does not read 9.8"):
+    with pytest.raises(InputError, match="accelerometer does not read 9"):
         rig.supervisor.ask("run")
 
 

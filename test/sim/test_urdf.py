@@ -23,7 +23,8 @@ from thrust_rl_ros.utils.errors import InputError
 from thrust_rl_ros.workflows.check import check
 
 MASS = '<inertial><mass value="2"/><inertia ixx="0.1" iyy="0.1" izz="0.1" ixy="0" ixz="0" iyz="0"/></inertial>'
-HINGE = '<joint name="j" type="revolute"><parent link="a"/><child link="b"/><limit lower="-1" upper="2" effort="5" velocity="3"/></joint>'
+LIMIT = '<limit lower="-1" upper="2" effort="5" velocity="3"/>'
+HINGE = f'<joint name="j" type="revolute"><parent link="a"/><child link="b"/>{LIMIT}</joint>'
 BOLT = '<link name="world"/><joint name="bolt" type="fixed"><parent link="world"/><child link="a"/></joint>'
 
 
@@ -108,7 +109,7 @@ def test_a_package_is_found_beside_another_or_where_it_is_installed(tmp_path, mo
     shutil.copytree(DOG.parents[1], tmp_path / "install" / "share" / "dog_description")
     (tmp_path / "src" / "mine").mkdir(parents=True)
     mine = shutil.copy(DOG, tmp_path / "src" / "mine" / "dog.xacro")
-    with pytest.raises(InputError, match="package 'dog_description' was not found. Source its workspace"):
+    with pytest.raises(InputError, match=r"package 'dog_description' was not found\. Source its workspace"):
         load_robot(mine)
     with monkeypatch.context() as patch:
         patch.setenv("AMENT_PREFIX_PATH", str(tmp_path / "install"))
@@ -157,7 +158,8 @@ def test_a_bad_urdf_gets_one_message(tmp_path, parts, message):
 
 def test_macros_that_grow_without_end_are_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(ros_packages, "_SECONDS_TO_EXPAND", 1)
-    macro = '<xacro:macro name="m" params="n"><xacro:if value="${n}"><xacro:m n="${n-1}"/><xacro:m n="${n-1}"/></xacro:if></xacro:macro>'
+    twice = '<xacro:if value="${n}"><xacro:m n="${n-1}"/><xacro:m n="${n-1}"/></xacro:if>'
+    macro = f'<xacro:macro name="m" params="n">{twice}</xacro:macro>'
     (tmp_path / "r.xacro").write_text(
         f'<robot xmlns:xacro="http://ros.org/wiki/xacro">{macro}<xacro:m n="50"/></robot>'
     )
@@ -191,7 +193,7 @@ def mjcf(folder, actuators, option=""):
         '<dcmotor joint="j" motorconst="0.1" resistance="0.5" ctrlrange="-24 24" gear="6"/>',
         '<dcmotor joint="j" nominal="24 3 100" ctrlrange="-24 24"/>',
         '<dcmotor joint="j" motorconst="0.1" resistance="0.5" saturation="2 0 0" ctrlrange="-24 24" gear="6"/>',
-        '<dcmotor joint="j" motorconst="0.1" resistance="0.5" input="pos" controller="99 0 0 0 0 24" ctrlrange="-3 3"/>',
+        '<dcmotor joint="j" motorconst="0.1" resistance="2" input="pos" controller="99 0 0 0 0 24" ctrlrange="-3 3"/>',
         '<motor joint="j" ctrlrange="-2 2"/><motor joint="j" ctrlrange="-7 7" group="2"/>',
     ],
 )

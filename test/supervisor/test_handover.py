@@ -92,7 +92,7 @@ def test_the_robots_limits_bound_the_policys_and_its_poses_fill_in(tmp_path):
 
 
 def test_a_policy_of_another_robot_is_refused(tmp_path):
-    with pytest.raises(InputError, match="the g1 has no joint 'FR_hip_joint'.*--rename"):
+    with pytest.raises(InputError, match=r"the g1 has no joint 'FR_hip_joint'.*--rename"):
         DrivenRig(tmp_path, "g1")
 
 

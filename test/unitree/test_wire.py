@@ -173,7 +173,8 @@ def commanded(name, names, mode_machine=0):
 
     def at(time):
         command.set_targets(targets, time)
-        return lambda path, data=command.encode(): wire_of(model.family, "LowCmd").read(data, path).tolist()
+        data = command.encode()
+        return lambda path: wire_of(model.family, "LowCmd").read(data, path).tolist()
 
     return at
 

@@ -4,7 +4,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from thrust_rl_ros.contract.limits import EFFORT, KD, KP, POSITION, ROWS
+from thrust_rl_ros.contract.limits import EFFORT, KD, KP, POSITION, ROWS, VELOCITY
 from thrust_rl_ros.messages.decode import JointSample
 from thrust_rl_ros.unitree.model import UnitreeModel
 from thrust_rl_ros.unitree.state import LowState
@@ -13,7 +13,7 @@ from thrust_rl_ros.utils.errors import InputError
 from thrust_rl_ros.utils.types import Array
 
 _SECONDS_TO_POSE = 2.0
-_LARGEST = 1e4  # No target or gain is larger, and firmware reads some large values as "no target".
+_LARGEST = 1.5e4  # For all values of a message together. Firmware reads some larger ones as "no target".
 
 
 class LowCommand:
@@ -23,7 +23,6 @@ class LowCommand:
         self._model, self._state, self._wire = model, state, wire_of(model.family, "LowCmd")
         self._message = self._wire.blank()
         self._floats = np.frombuffer(self._message, "<f4")
-        self._places = self._wire.joints[:, : len(model.motors)]
         rows = [(each.stand, each.kp, each.kd, each.damping) if each else (0, 0, 0, 0) for each in model.motors]
         self._pose, self._pose_kp, self._pose_kd, damping = np.array(rows, dtype=np.float64).T
         self._damping = np.zeros((ROWS, len(model.motors)))
@@ -53,7 +52,7 @@ class LowCommand:
         command, was_driving = self._command, self.is_driving
         command[KP:] = self._gains
         command[:KP, slots] = values
-        self.is_driving = bool(command[KP, slots].any() or values[POSITION + 1 :].any())
+        self.is_driving = np.count_nonzero(command[KP].take(slots)) > 0 or np.count_nonzero(values[VELOCITY:]) > 0
         if self._holds_any:
             if not was_driving:
                 self._held_from, self._held_since = np.nan_to_num(self._state.joints[POSITION]), now
@@ -67,7 +66,7 @@ class LowCommand:
         """Return the standing command as a LowCmd."""
         if self._state.mode_machine != self._build:
             self._lay_out()
-        self._floats[self._places] = self._command * self._is_present + self._unused
+        self._floats[self._present_places] = self._command.take(self._present, axis=1)
         return self._wire.sealed(self._message)
 
     def _holding(self, now: float) -> Array:
@@ -80,7 +79,8 @@ class LowCommand:
     def _lay_out(self) -> None:
         """Set what stays the same: each motor's mode, the build, and the slots that are not in use."""
         model, wire, self._build = self._model, self._wire, self._state.mode_machine
-        self._is_present = np.isin(np.arange(len(model.motors)), list(self._state.slots.values()))
+        self._present = np.unique(list(self._state.slots.values()))
+        self._present_places, self._floats[wire.joints] = wire.joints[:, self._present], 0.0
         modes = np.full(wire.joints.shape[1], model.mode)
         modes[: len(model.motors)] = [motor.mode if motor and motor.mode else model.mode for motor in model.motors]
         wire.write(self._message, "motor_cmd.mode", modes)
@@ -88,7 +88,6 @@ class LowCommand:
             self._floats[wire.joints[:EFFORT]] = [[NO_POSITION], [NO_VELOCITY]]
         else:
             wire.write(self._message, "mode_machine", self._build)
-        self._unused = self._floats[self._places] * ~self._is_present * (model.family == "go")
 
     def _find_slots(self, names: tuple[str, ...]) -> Array:
         self._model.motors_of(names)
@@ -99,6 +98,6 @@ def _checked(*rows: Array) -> Array:
     if not all(map(len, rows)):
         raise InputError("an array is empty. Give a value for every joint.")
     values = np.array(rows)
-    if not np.abs(values).max() < _LARGEST:
+    if not np.vdot(values, values) < _LARGEST**2:
         raise InputError("a value is not finite, or far too large. Check its publisher.")
     return values

@@ -172,6 +172,11 @@ class Judge:
         if max(self._odometry) > BREAKS_NETWORK or self._slow_steps >= 3 or seconds > self._setup.sensor_timeout:
             self._cause("a failed step", self._now)
 
+    def network_gave(self, largest: float) -> None:
+        """Take the size of the network's largest output."""
+        if largest > ACTION_LIMIT:
+            self._cause("a failed step", self._now)
+
     def request(self, name: str) -> None:
         """Take a request, "deactivate", or "forbid" for a policy that no request may start."""
         if name in ("stop", "forbid"):

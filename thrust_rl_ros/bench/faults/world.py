@@ -168,7 +168,9 @@ class World:
         if self.network_seconds:
             self.pass_time(self.network_seconds)
         self.judge.network_ran(self.network_seconds)
-        return PolicyRunner.infer(self._runner, *arguments)
+        output = PolicyRunner.infer(self._runner, *arguments)
+        self.judge.network_gave(float(abs(output).max()))
+        return output
 
     def _tell_judge(self, topic: str, sample: Sample) -> None:
         judge = self.judge
