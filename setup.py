@@ -46,7 +46,11 @@ setup(
             "ros-std-srvs==5.5.1",
             *(f"ros-{name}-msgs==5.5.1" for name in ("diagnostic", "geometry", "nav", "sensor", "std")),
         ],
-        "test": ["hypothesis", "psutil", "pytest>=7", "pytest-timeout", "pytest-xdist"],
+        "test": [
+            *("hypothesis", "psutil", "pytest>=7", "pytest-timeout", "pytest-xdist"),
+            # Elsewhere it has no wheel, and its tests skip.
+            'cyclonedds; python_version < "3.14" and platform_machine == "x86_64"',
+        ],
         "lint": ["import-linter", "mypy", "pre-commit", "ruff", "types-protobuf", "types-psutil", "types-PyYAML"],
     },
     entry_points={
