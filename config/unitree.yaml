@@ -9,6 +9,8 @@
     robot_domain: -1
     # Listen, and send nothing to the robot.
     dry_run: false
+    # Publish a Unitree robot's remote on joy. Unset it for another gamepad.
+    remote: true
     # About the most states to publish in a second. Range: 50 to 2,000.
     state_rate: 500.0
     # Without a state for this long, the link is lost (s). Range: above 0, at most 10.

@@ -138,3 +138,14 @@ def test_legs_that_two_humanoids_have_in_other_slots_leave_the_model_open(tmp_pa
     with pytest.raises(InputError, match="driver=g1, driver=h1_2"):
         Recording(bag).require(["left_hip_yaw_joint"], {})
     assert Recording(bag).lacks(["left_hip_yaw_joint", "waist_yaw_joint"], {}) == []
+
+
+def test_a_motor_that_is_off_has_no_gains_and_ankles_by_motor_have_no_position(tmp_path):
+    types = {"/lowstate": "unitree_hg/msg/LowState", "/lowcmd": "unitree_hg/msg/LowCmd"}
+    state, command = message("hg", "LowState", mode_pr=1), message("hg", "LowCmd", motor_cmd__mode=[1], motor_cmd__kp=9)
+    bag = write_db3(
+        tmp_path / "b.db3", [Stored("/lowstate", START, state), Stored("/lowcmd", START + 1, command)], types
+    )
+    recording, when = Recording(bag, BagSettings(driver="g1")), np.array([START + 9])
+    assert recording.commands_at(when, ["left_hip_pitch_joint", "left_hip_roll_joint"])[0, 3].tolist() == [9, 0]
+    assert np.isnan(recording.sensors_at(when, ["left_ankle_pitch_joint"])["joint_position"]).all()

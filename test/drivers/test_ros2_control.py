@@ -50,7 +50,7 @@ def test_an_effort_controllers_further_joint_is_held_by_its_own_gains_while_it_i
     rig.run(0.1, names=WITH_A_NECK, position=wobble([0, 0, 0, 0.7]))
     rig.run(0.1, names=WITH_A_NECK, position=wobble([0, 0, 0, 0.6]), velocity=[0, 0, 0, 0.5])
     assert rig.rows("effort_commands")[-1, 3] == pytest.approx(40 * 0.1 - 2 * 0.5)
-    rig.run(0.05, position=wobble())
+    rig.run(0.11, position=wobble())
     assert rig.rows("effort_commands")[-1, 3] == 0
 
 
@@ -87,3 +87,13 @@ def test_the_examples_files_agree_on_joints_and_interfaces(tmp_path):
     for interface in PD_INTERFACES:
         assert sections[f"{interface}_controller"] == {"interface_name": interface, "joints": joints}
         assert "type" in sections["controller_manager"][f"{interface}_controller"]
+
+
+def test_a_held_joint_that_comes_back_later_than_the_others_is_not_pulled_to_its_old_place(tmp_path):
+    rig = Rig(small_policy(tmp_path), position_joints=WITH_A_NECK, start_mode="run")
+    rig.run(0.2, names=WITH_A_NECK, position=wobble([0, 0, 0, 0.7]))
+    rig.run(2, joints=False)
+    rig.sent.clear()
+    rig.run(0.2, position=wobble())
+    rig.run(0.2, names=WITH_A_NECK, position=wobble([0, 0, 0, -1]))
+    assert rig.rows("position_commands")[:, 3] == pytest.approx(-1)

@@ -137,7 +137,7 @@ def test_an_effort_of_zero_is_no_limit_and_a_mimic_joint_has_no_motor(tmp_path):
     unlimited = HINGE.replace('effort="5" velocity="3"', 'effort="0" velocity="0"')
     robot = load_robot(urdf(tmp_path, joint=unlimited, more=f'<link name="c">{MASS}</link>{mimic}'))
     assert (robot.joint_names, robot.torque_limits.tolist()) == (["j", "k"], [math.inf, 0])
-    assert robot.velocity_limits(["j"]) is None
+    assert (robot.velocity_limits(["j"]), "have no limit: j." in " ".join(robot.notes)) == (None, True)
 
 
 @pytest.mark.parametrize(

@@ -67,7 +67,15 @@ def test_a_waiting_request_can_be_taken_back(tmp_path, request_):
     rig.supervisor.ask("run")
     rig.supervisor.ask(request_)
     rig.hear("ready", 1)
-    assert "run" not in rig.modes
+    assert ("run" in rig.modes, rig.sent["driver/request"][-1][1]) == (False, encode_string("cancel"))
+
+
+@pytest.mark.parametrize(("state", "mode"), [("starting: no state yet", "run"), ("blocked: lay it down", "passive")])
+def test_start_mode_does_not_start_the_robot_in_the_hands_of_whoever_sets_it_right(tmp_path, state, mode):
+    rig = DrivenRig(tmp_path, start_mode="run")
+    for said in (state, "idle", "ready"):
+        rig.hear(said)
+    assert rig.mode == mode
 
 
 def test_a_driver_that_lets_go_is_a_fault_with_its_reason(tmp_path):
@@ -101,3 +109,5 @@ def test_only_a_policy_that_undoes_the_waist_gets_the_torsos_imu(tmp_path):
     through_waist = {"term": "base_projected_gravity", "params": {"joint": "torso_joint"}}
     drivers = [DrivenRig(tmp_path, "h1", term, h1).supervisor.driver for term in (None, through_waist)]
     assert [driver.source_of("imu/data") for driver in drivers] == ["imu/data", "imu/torso"]
+    with pytest.raises(InputError, match="expects the IMU beyond 'left_knee_joint'"):
+        DrivenRig(tmp_path, "h1", through_waist | {"params": {"joint": "left_knee_joint"}}, h1)

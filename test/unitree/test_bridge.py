@@ -91,11 +91,6 @@ class Bench:
         self.run(0.1)
         assert self.sent[-1] == [0.5, 0, 0, 20, 0.5]
 
-    def is_only_damping_from_now_on(self):
-        self.sent.clear()
-        self.run(3)
-        return {tuple(command[2:]) for command in self.sent} == {(0, 0, 3)}
-
     def close(self):
         for each in reversed(self._networks):
             each.close()
@@ -130,7 +125,8 @@ def test_a_request_releases_the_controller_and_commands_follow_only_when_it_is_s
 @pytest.mark.parametrize(
     ("name", "fields", "reason"),
     [
-        ("go2", {"motor_state__q": STANDING}, "would fall without Unitree's controller. Lay it down"),
+        ("go2", {"motor_state__q": STANDING}, "would fall. Lay it down"),
+        ("go2", {"motor_state__q": [0, 1.1, -2.3] * 4}, "would fall"),
         ("go2", {"motor_state__dq": 2.0}, "would fall"),
         ("g1", {"motor_state__tau_est": [0, 0, 0, 12]}, "Hang it in its harness"),
         ("go2", {"bms_state__soc": 19}, "battery is under 20%"),
@@ -212,23 +208,38 @@ def test_it_damps_says_why_and_does_not_resume_until_it_is_asked(bench, cause):
     assert (state, cause in reason, robot.sent[-1][2:]) == ("blocked", True, [0, 0, 3])
     robot.fields, robot.rival, robot.is_linked = fields, None, True
     robot.command()
-    assert robot.is_only_damping_from_now_on()
+    robot.sent.clear()
+    robot.run(3)
+    assert {tuple(command[2:]) for command in robot.sent} <= {(0, 0, 3)}
     robot.take_over()
 
 
-def test_a_robot_that_comes_back_is_damped_unless_it_has_restarted(bench):
+@pytest.mark.parametrize(("controller", "sent"), [("", {(0, 0, 3)}), ("normal", set())])
+def test_a_robot_that_comes_back_is_damped_unless_it_has_its_own_controller_again(bench, controller, sent):
     robot = bench()
     robot.take_over()
     robot.is_linked = False
     robot.run(5)
-    robot.is_linked = True
-    assert robot.is_only_damping_from_now_on()
-    robot.take_over()
-    robot.is_linked = False
-    robot.run(5)
-    robot.is_linked, robot.fields["tick"], robot.sent = True, 3000, []
+    robot.is_linked, robot.controller, robot.sent = True, controller, []
+    robot.run(3)
+    assert {tuple(command[2:]) for command in robot.sent} == sent
+
+
+def test_a_robot_that_stands_on_another_programs_last_command_is_not_dropped(bench):
+    robot = bench()
+    robot.controller, robot.fields["motor_state__q"] = "", STANDING
+    robot.run(1.5)
+    robot.bridge.request()
+    assert (robot.run(1)[0], robot.sent) == ("blocked", [])
+
+
+def test_a_request_that_is_taken_back_releases_nothing(bench):
+    robot = bench()
+    assert robot.run(0.5)[0] == "starting"
     robot.run(1)
-    assert robot.sent == []
+    robot.bridge.request()
+    robot.bridge.cancel()
+    assert (robot.run(2), RELEASE in robot.calls) == (("idle", ""), False)
 
 
 def test_the_last_command_is_damping(bench):

@@ -69,12 +69,12 @@ class Hand:
                 )
 
 
-def diagnosis(fault=lambda sent: None, joints=LEG, policy=WALK, model=QUADRUPED, robot=None, rate=100):
+def diagnosis(fault=lambda sent: None, joints=LEG, policy=WALK, model=QUADRUPED, robot=None, rate=100, given=(0, 0, 0)):
     loaded = load_policy(policy, "cpu")
     hand = Hand(loaded, model, fault, rate)
     doctor = Doctor(loaded, robot, hand.readings, hand.ask)
     doctor.look(lambda sensor: "Start it.")
-    doctor.examine(joints)
+    doctor.examine(joints, given)
     return doctor.diagnosis
 
 
@@ -147,6 +147,11 @@ def test_the_parameters_undo_the_imus_mounting(angles):
     assert [finding.partition(":=")[0][:-4].rpartition(" ")[0] for finding in found.findings] == [
         "The IMU is turned against the body. Start the policy node with"
     ]
+
+
+def test_a_mounting_that_has_been_set_is_no_finding_unless_it_is_wrong():
+    assert diagnosis(mounted(math.pi, 0, 0), joints=[], given=(3.14, 0, 0)).findings == []
+    assert diagnosis(joints=[], given=(3.14, 0, 0)).parameters == {"imu_roll": 0}
 
 
 def test_slow_sensors_are_named():

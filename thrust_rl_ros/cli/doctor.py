@@ -3,7 +3,6 @@
 import argparse
 import math
 import sys
-from contextlib import suppress
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
@@ -34,8 +33,22 @@ def register(subcommands: Any) -> None:
     add("--interface", default="", metavar="NAME", help="the network interface that it is plugged into")
     add("--joint-states-topic", default=JOINT_STATES_TOPIC, metavar="TOPIC", help=f"default: {JOINT_STATES_TOPIC}")
     add("--imu-topic", default=IMU_TOPIC, metavar="TOPIC", help=f"default: {IMU_TOPIC}")
+    for axis in ("roll", "pitch", "yaw"):
+        add(
+            f"--imu-{axis}",
+            type=_angle,
+            default=0.0,
+            metavar="RAD",
+            help=f"the imu_{axis} that you have set; default: 0",
+        )
     add("--joints", type=joint_names, metavar="A,B,...", help="move only these joints; default: all")
     add("--look", action="store_true", help="show the readings, and ask for no motion")
+
+
+def _angle(text: str) -> float:
+    if not abs(angle := float(text)) <= math.tau:
+        raise argparse.ArgumentTypeError(f"give an angle in radians, not {text}")
+    return angle
 
 
 def _run(arguments: argparse.Namespace) -> Outcome:
@@ -59,8 +72,10 @@ def _run(arguments: argparse.Namespace) -> Outcome:
             Outcome(
                 None, [*_readings(found), *found.findings, "With the motors limp, make each motion. Ctrl-C ends it."]
             ).show()
-            with suppress(KeyboardInterrupt):  # What was found so far is worth telling.
-                doctor.examine(arguments.joints)
+            try:
+                doctor.examine(arguments.joints, (arguments.imu_roll, arguments.imu_pitch, arguments.imu_yaw))
+            except KeyboardInterrupt:  # What was found so far is worth telling.
+                found.findings.append("The motions were not finished. Run it again, with --joints for the rest.")
     text = [*(_readings(found) if arguments.look else [""]), *(f"- {finding}" for finding in found.findings)]
     text += [f"Not tested: {listed(found.untested, 12)}."] * bool(found.untested)
     return Outcome(asdict(found), [*text, *["Nothing wrong was found."] * (not found.findings)], not found.findings)

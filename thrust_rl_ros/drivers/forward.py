@@ -113,9 +113,7 @@ class ForwardDriver(Driver):
             # A joint that is only held may have a slow driver of its own.
             is_known = joints.arrivals >= np.where(joint_limits.is_driven, oldest, now - joints.timeout)
         is_known &= (joints.is_finite | ~joints.needed).all(axis=0)
-        return [
-            self._attached["effort"].message(self.held.extend_torque(np.where(is_known, torque, 0.0), now, self.period))
-        ]
+        return [self._attached["effort"].message(self.held.extend_torque(np.where(is_known, torque, 0.0), now))]
 
     def restart(self) -> None:
         self._trusts_velocity = True

@@ -23,6 +23,7 @@ class HeldJoints:
         self._command[KP], self._command[KD] = self._gains = gains
         self.targets = self._command[POSITION]
         self._readings, self._arrivals = np.zeros((2, len(names))), np.full(len(names), -math.inf)
+        self._is_awaited, self.lacks_targets = np.zeros(len(names), dtype=bool), False
         self._decode = JointStateDecoder()
 
     def require_gains(self, names: list[str], parameter: str, known: Sequence[str]) -> None:
@@ -43,8 +44,11 @@ class HeldJoints:
                 if abs(reading[0]) < LARGEST_VALUE:
                     self._readings[:, column] = reading[0], reading[1] if abs(reading[1]) < LARGEST_VALUE else 0.0
                     self._arrivals[column] = now
-        if not is_commanding:
-            self.targets[:] = self._readings[POSITION]
+        # After a pause, a joint with a publisher of its own may come back later than the others, and elsewhere.
+        self._is_awaited |= not is_commanding
+        np.copyto(self.targets, self._readings[POSITION], where=self._is_awaited)
+        self._is_awaited &= now - self._arrivals > self._timeout
+        self.lacks_targets = bool(self._is_awaited.any())
 
     def unreadiness(self, now: float) -> Fault | None:
         """Return why they could not be held, if so."""
@@ -58,10 +62,10 @@ class HeldJoints:
         """Return a joint command (5, joints) with a further column for each."""
         return np.hstack([joint_command, self._command]) if self.names else joint_command
 
-    def extend_torque(self, torque: Array, now: float, period: float) -> Array:
-        """Likewise for torques. A joint that has not been heard for a `period` gets none."""
+    def extend_torque(self, torque: Array, now: float) -> Array:
+        """Likewise for torques. A joint that is stale gets none."""
         if not self.names:
             return torque
         (position, velocity), (kp, kd) = self._readings, self._gains
         own = kp * np.clip(self.targets - position, -_LARGEST_ERROR, _LARGEST_ERROR) - kd * velocity
-        return np.concatenate([torque, np.where(now - self._arrivals <= period, own, 0.0)])
+        return np.concatenate([torque, np.where(now - self._arrivals <= self._timeout, own, 0.0)])

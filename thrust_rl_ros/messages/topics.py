@@ -31,7 +31,8 @@ DIAGNOSTICS_TOPIC = "/diagnostics"
 
 # A driver that must take the robot over says one of these, and then a colon and any reason.
 DRIVER_IDLE, DRIVER_TAKING_OVER, DRIVER_READY, DRIVER_BLOCKED = "idle", "taking over", "ready", "blocked"
-TAKE_OVER = "take over"
+DRIVER_STARTING = "starting"  # Unlike with `blocked`, nobody has to put anything right.
+TAKE_OVER, CANCEL = "take over", "cancel"
 
 # The command interfaces of ros2_control, and the topic of the forward controller for each.
 INTERFACES = ("position", "velocity", "effort")

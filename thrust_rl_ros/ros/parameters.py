@@ -85,6 +85,7 @@ class UnitreeParameters(Settings):
     interface: str = Field("", description="The network interface that a Unitree robot is plugged into.")
     robot_domain: int = _robot_domain()
     dry_run: bool = Field(False, description="Listen, and send nothing to the robot.")
+    remote: bool = Field(True, description="Publish a Unitree robot's remote on joy. Unset it for another gamepad.")
     state_rate: float = Field(500.0, ge=50, le=2000, description="About the most states to publish in a second.")
     sensor_timeout: float = Field(0.1, gt=0, le=10, description="Without a state for this long, the link is lost (s).")
     command_timeout: float = Field(0.25, gt=0, le=10, description="Without a command for this long, it damps (s).")

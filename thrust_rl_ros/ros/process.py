@@ -6,7 +6,6 @@ import subprocess
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 import rclpy
@@ -15,6 +14,7 @@ from rclpy.signals import SignalHandlerOptions
 
 from thrust_rl_ros.ros.executor import LeanExecutor
 from thrust_rl_ros.utils.errors import InputError, NodeExitedError, one_line
+from thrust_rl_ros.utils.files import MODULE_FOLDER
 
 # SIGHUP comes when an ssh connection drops, unless nohup has asked to go on.
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, *[signal.SIGHUP] * (signal.getsignal(signal.SIGHUP) != signal.SIG_IGN))
@@ -56,7 +56,6 @@ def spin(node: Node, should_stop: Callable[[], Any], executor: Any = None) -> No
 
 POLICY_NODE = ("thrust_rl_ros.ros.main", "policy")
 UNITREE_NODE = ("thrust_rl_ros.ros.main", "unitree")
-MODULE_FOLDER = Path(__file__).parents[2]  # `python -m` imports from its folder, which must not be the user's.
 _SECONDS_TO_STOP = 15.0
 _PR_SET_PDEATHSIG = 1
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from thrust_rl_ros.utils.errors import InputError, explaining_missing_extras, one_line
-from thrust_rl_ros.utils.files import MIB
+from thrust_rl_ros.utils.files import MIB, MODULE_FOLDER
 
 _SECONDS_TO_EXPAND = 20
 _BYTES_TO_EXPAND = 1024 * MIB
@@ -29,7 +29,7 @@ def expand_xacro(path: Path) -> tuple[str, list[Path]]:
     """Return a xacro file's URDF, and the files that it includes. Macros can grow without end, so a child does it."""
     command = [sys.executable, "-m", __name__, str(path.resolve())]
     try:
-        child = subprocess.run(command, capture_output=True, text=True, timeout=_SECONDS_TO_EXPAND)
+        child = subprocess.run(command, capture_output=True, text=True, timeout=_SECONDS_TO_EXPAND, cwd=MODULE_FOLDER)
     except subprocess.TimeoutExpired:
         raise InputError(
             f"xacro did not finish within the limit of {_SECONDS_TO_EXPAND} s. Check its macros."

@@ -94,6 +94,10 @@ class Urdf:
                 f"Each of {len(efforts)} joints has a motor as strong as its effort limit, with a rotor inertia of "
                 f"{min(armatures):.2g} to {max(armatures):.2g} kg m^2. `thrust-rl calibrate` measures the true one."
             )
+        if unlimited := [name for name, effort in efforts.items() if effort == math.inf]:
+            self.assumptions.append(
+                f"These joints state no effort, so their motors have no limit: {listed(unlimited)}."
+            )
 
     def _mend_inertias(self, robot: Element) -> None:
         impossible = []

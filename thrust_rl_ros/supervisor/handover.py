@@ -4,7 +4,14 @@ import math
 
 from thrust_rl_ros.inputs.sensors import Fault, Input
 from thrust_rl_ros.messages.cdr import Reader
-from thrust_rl_ros.messages.topics import DRIVER_BLOCKED, DRIVER_IDLE, DRIVER_READY, DRIVER_STATE_TOPIC, STRING
+from thrust_rl_ros.messages.topics import (
+    DRIVER_BLOCKED,
+    DRIVER_IDLE,
+    DRIVER_READY,
+    DRIVER_STARTING,
+    DRIVER_STATE_TOPIC,
+    STRING,
+)
 
 _LEAST_TIMEOUT = 0.5
 _SECONDS_TO_TAKE_OVER = 10.0
@@ -20,7 +27,8 @@ class Handover(Input):
 
     def store(self, data: bytes) -> int:
         self._state, _, self._reason = Reader(data).string("data").partition(": ")
-        self.flaw = None if self.is_ready else Fault("driver", self._reason or "it has let the robot go. Ask again")
+        guard = "absent" if self._state == DRIVER_STARTING else "driver"
+        self.flaw = None if self.is_ready else Fault(guard, self._reason or "it has let the robot go. Ask again")
         return 0
 
     @property
@@ -38,9 +46,10 @@ class Handover(Input):
         self._asked_at = min(self._asked_at, now)
         return self._state == DRIVER_IDLE
 
-    def end_wait(self) -> None:
-        """Note that no request waits."""
-        self._asked_at = math.inf
+    def end_wait(self) -> bool:
+        """Note that no request waits, and return whether the driver must be told to give up."""
+        was_awaited, self._asked_at = self.is_awaited, math.inf
+        return was_awaited and not self.is_ready
 
     def problem(self, now: float) -> Fault | None:
         if now - self.arrived > self.timeout:
@@ -49,7 +58,9 @@ class Handover(Input):
 
     def fault(self, now: float, is_moving: bool) -> Fault | None:
         """Return why the robot cannot move, or start to."""
-        fault = self.problem(now) or (self.flaw if is_moving or self._state == DRIVER_BLOCKED else None)
+        fault = self.problem(now) or (
+            self.flaw if is_moving or self._state in (DRIVER_BLOCKED, DRIVER_STARTING) else None
+        )
         if not fault and now - self._asked_at > _SECONDS_TO_TAKE_OVER:
             fault = Fault("driver", "the driver did not take the robot over. See its log")
         return fault and fault._replace(message=f"{self.topic}: {fault.message}")

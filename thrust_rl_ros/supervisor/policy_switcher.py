@@ -161,7 +161,8 @@ class PolicySwitcher:
             raise InputError(f"its control_dt is not {period:g} s. {RECONFIGURE}")
         require_sources(policy.runner.tables, self._sync, self._parameters)
         estimate, record = self._sync.estimate, policy.simulation
-        if replaced and estimate and estimate.is_estimated and record and record.needs_odometry:
+        is_on_legs = estimate and estimate.is_estimated and self._parameters.odometry == "auto"
+        if is_on_legs and record and record.needs_odometry:
             raise InputError("it has failed `thrust-rl check --no-odometry`, and no odometry comes. Publish that.")
         slot = PolicySlot(name, policy, self._sync, self._parameters, self._driver, replaced)
         self._driver.require_fit(slot.joint_limits)

@@ -13,7 +13,14 @@ from thrust_rl_ros.inference.loading import LoadedPolicy
 from thrust_rl_ros.inputs.sensors import Fault, Input
 from thrust_rl_ros.messages.cdr import NANOSECONDS
 from thrust_rl_ros.messages.encode import encode_string
-from thrust_rl_ros.messages.topics import DRIVER_REQUEST_TOPIC, ESTIMATE_TOPIC, MODE_TOPIC, STEP_TOPIC, TAKE_OVER
+from thrust_rl_ros.messages.topics import (
+    CANCEL,
+    DRIVER_REQUEST_TOPIC,
+    ESTIMATE_TOPIC,
+    MODE_TOPIC,
+    STEP_TOPIC,
+    TAKE_OVER,
+)
 from thrust_rl_ros.supervisor.diagnostics.setup_checks import SetupChecks
 from thrust_rl_ros.supervisor.diagnostics.timing import Timing
 from thrust_rl_ros.supervisor.gamepad import Gamepad
@@ -32,7 +39,7 @@ MAIN_POLICY = "main"  # The slot of the parameter `policy`.
 REQUESTS = ("stand", "run", "lie", "stop", "clear")
 _SECONDS_UNHEARD = 1.0
 # After one of these, start_mode would start the robot in the hands of whoever sets it right.
-_SET_RIGHT_BY_HAND = ("tilt", "position", "velocity", "imu", "rival", "limits", "evidence", "clamping")
+_SET_RIGHT_BY_HAND = ("tilt", "position", "velocity", "imu", "rival", "limits", "evidence", "clamping", "driver")
 _SHORT_PERIOD = 0.01  # A look between two steps that are closer than this costs more than it gains.
 
 
@@ -153,8 +160,9 @@ class Supervisor:
         joint_command = self._joint_command if self.is_moving and not self.parameters.dry_run else None
         slot = self.switcher.active
         fault = None if self.is_moving or self.parameters.dry_run else self.guards.policy(slot)
-        fault = fault or (self.handover.fault(now, self.is_moving) if self.handover else None)
         fault = fault or self.guards.robot(slot, joint_command, slot.index if self.is_running else None)
+        if self.handover and (not fault or fault.guard in ("absent", "stale")):  # The driver knows why.
+            fault = self.handover.fault(now, self.is_moving) or fault
         if not fault and gamepad and self.parameters.deadman_action == "stop":
             fault = gamepad.release(now)
         if fault or self.is_moving:
@@ -302,8 +310,8 @@ class Supervisor:
 
     def _drop_waiting_start(self) -> None:
         self._start_mode = Mode.PASSIVE
-        if self.handover:
-            self.handover.end_wait()
+        if self.handover and self.handover.end_wait():
+            self._publish([(DRIVER_REQUEST_TOPIC, encode_string(CANCEL))])
 
     def _check_robot(self) -> None:
         if fault := self.blocking_fault() or self.guards.lateness(self._last_step):
@@ -401,7 +409,7 @@ class Supervisor:
         self._announce()
 
     def _send_safe(self) -> None:
-        if self.is_heard:
+        if self.is_heard and not self.driver.held.lacks_targets:
             self._joint_command = self.safe_command()
             self._send_joint_command(self.clocks.ros())
 

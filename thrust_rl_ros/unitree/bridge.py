@@ -10,7 +10,7 @@ from typing import Any
 
 from thrust_rl_ros.messages.cdr import MalformedMessageError
 from thrust_rl_ros.messages.decode import JointSample
-from thrust_rl_ros.messages.topics import DRIVER_BLOCKED, DRIVER_IDLE, DRIVER_READY, DRIVER_TAKING_OVER
+from thrust_rl_ros.messages.topics import DRIVER_BLOCKED, DRIVER_IDLE, DRIVER_READY, DRIVER_STARTING, DRIVER_TAKING_OVER
 from thrust_rl_ros.unitree.command import LowCommand
 from thrust_rl_ros.unitree.model import UnitreeModel
 from thrust_rl_ros.unitree.motion_switcher import MotionSwitcher
@@ -27,7 +27,7 @@ _SECONDS_FOR_FIRST_COMMAND = 2.0
 _SECONDS_OF_DAMPING, _REPEATS_ON_EXIT = 1.0, 10
 _SECONDS_TO_TELL = 1.0
 _REPEAT_SHARE = 0.75
-_RESTART_TICKS = 1000
+_EMPTY_BATTERY = 5
 _RIVAL = "another program sends commands on rt/lowcmd. End it"
 
 
@@ -71,7 +71,8 @@ class Bridge:
         self._command, self._others = LowCommand(model, self.state), OtherSenders(network)
         self._writer = None if settings.dry_run else network.writer("LowCmd")
         self._switcher = None if settings.dry_run else MotionSwitcher(network)
-        self.received = self.malformed = self._tick = 0
+        self.received = self.malformed = 0
+        self._owes_damping = False
         self.last_malformed = self.last_stop = ""
         self._heard_at = self._published_at = self._written_at = self._deadline = self._stopped_at = -math.inf
         self._linked_since = self._at_rest_since = math.inf
@@ -86,9 +87,19 @@ class Bridge:
         """Take over the robot, unless `update` says why not."""
         with self._lock:
             now = self._clock()
-            if self._switcher and self.phase in (Phase.SILENT, Phase.DAMPING) and not self._obstacle(now):
+            if (
+                self._switcher
+                and self.phase in (Phase.SILENT, Phase.DAMPING)
+                and not (self._wait(now) or self._obstacle(now))
+            ):
                 self._switcher.forget()
                 self.phase, self._deadline, self.last_stop = Phase.RELEASING, now + _SECONDS_TO_RELEASE, ""
+
+    def cancel(self) -> None:
+        """Give up taking the robot over."""
+        with self._lock:
+            if self.phase is Phase.RELEASING:
+                self._stop("", self._clock())
 
     def set_gains(self, gains: JointSample) -> None:
         """Take gains, for the targets that follow."""
@@ -121,7 +132,7 @@ class Bridge:
             self._check_deadlines(now)
             self._others.listen(now)
             if self.phase is Phase.COMMANDING:
-                if cause := _RIVAL if self._others else self.state.failure():
+                if cause := _RIVAL if self._others else self._failure():
                     self._stop(cause, now)
             else:
                 self._at_rest_since = min(self._at_rest_since, now) if self.state.is_at_rest() else math.inf
@@ -129,7 +140,7 @@ class Bridge:
                 self._go_on_releasing(now)
             elif self._switcher and self.phase is not Phase.COMMANDING and self.is_linked(now):
                 self._switcher.update(now, may_release=False)
-            self._tick = self.state.tick
+            self._damp_only_a_free_robot(now)
             self._repeat(now)
             return self._status(now)
 
@@ -164,28 +175,31 @@ class Bridge:
             self.malformed, self.last_malformed = self.malformed + 1, str(error)
             return
         if not self.is_linked(now):
-            self._on_link(now)
+            self._check_deadlines(now)
+            self._linked_since, self._at_rest_since = now, math.inf
         self._heard_at = self._published_at = now
         self._newest, self.received = sample, self.received + 1
         self._on_state(self.state)
         self._check_deadlines(now)
         self._repeat(now)
 
-    def _on_link(self, now: float) -> None:
-        self._check_deadlines(now)
-        self._linked_since, self._at_rest_since = now, math.inf
-        if self.phase is Phase.DAMPING:
-            # The robot may still hold the last command that it got. After a restart, its own controller is back.
-            has_restarted = self.state.tick < self._tick - _RESTART_TICKS
-            self._deadline = -math.inf if has_restarted else now + _SECONDS_OF_DAMPING
+    def _damp_only_a_free_robot(self, now: float) -> None:
+        """After a lost link the robot may still hold our last command, or have its own controller back."""
+        if self.phase is Phase.DAMPING and (self._others or self._controller(now)):
+            self.phase = Phase.SILENT
+        if self._owes_damping and self.phase is Phase.SILENT and self.is_linked(now) and not self._wait(now):
+            self._owes_damping = False
+            if not (self._others or self._controller(now)):
+                self.phase, self._deadline = Phase.DAMPING, now + _SECONDS_OF_DAMPING
 
     def _check_deadlines(self, now: float) -> None:
         if self.phase is Phase.SILENT:
             return
-        if not self.is_linked(now):
+        if self.phase is Phase.DAMPING:
+            self.phase = Phase.SILENT if now > self._deadline else Phase.DAMPING
+        elif not self.is_linked(now):
+            self._owes_damping = self.phase is Phase.COMMANDING
             self._stop(self._lost_link(), now)
-        elif now > self._deadline and self.phase is Phase.DAMPING:
-            self.phase = Phase.SILENT
         elif now > self._deadline and self.phase is Phase.RELEASING:
             cause = _RIVAL if self._others and not self._controller(now) else "Unitree's controller did not let go"
             self._stop(f"{cause}. See docs/unitree.md", now)
@@ -216,35 +230,46 @@ class Bridge:
     def _controller(self, now: float) -> str | None:
         return self._switcher.controller(now) if self._switcher else None
 
+    def _wait(self, now: float) -> str:
+        """Return what must first be known of the robot, if anything."""
+        if not self.received:
+            where = f"on {self._network.interface}, domain {self._network.domain}"
+            return f"no LowState of a {self._model.name} comes {where}. Check the cable, the address and the model"
+        if not self.is_linked(now):
+            return ""
+        if now - self._linked_since < _SECONDS_TO_DISCOVER:
+            return "it is still listening to the robot's network. Ask again in a second"
+        if self._switcher and self._switcher.exists and self._controller(now) is None:
+            return "the robot does not say whether Unitree's controller runs. Wait until it has started up"
+        return ""
+
     def _obstacle(self, now: float) -> str:
-        """Return why the robot must not be taken over now, if so."""
+        """Return what someone must put right before the robot is taken over, if anything."""
         if not self.is_linked(now):
             return self._lost_link()
         if self._settings.dry_run:
             return "this is a dry run. Start without dry_run to move"
-        if cause := self.state.failure() or self._low_battery():
+        if cause := self._failure() or self._low_battery():
             return cause
-        if now - self._linked_since < _SECONDS_TO_DISCOVER:
-            return "it is still listening to the robot's network. Ask again in a second"
-        controller = self._controller(now)
-        if self._others and not (controller and self._others.may_be_the_makers(self._reader.sender_of(self._newest))):
+        robot = self._reader.sender_of(self._newest) if self._others else None
+        if self._others and not (self._controller(now) and self._others.may_be_the_makers(robot)):
             return _RIVAL
-        if self._switcher and self._switcher.exists and controller is None:
-            return "the robot does not say whether Unitree's controller runs. Wait until it has started up"
-        if controller != "" and now - self._at_rest_since < _SECONDS_AT_REST:
+        if now - self._at_rest_since < _SECONDS_AT_REST:
             how = "Lay it down" if self._model.can_lie else "Hang it in its harness, and put it into damping"
-            return f"the robot would fall without Unitree's controller. {how} with the remote"
+            return f"the robot is not at rest, and would fall. {how} with the remote"
         return ""
+
+    def _failure(self) -> str:
+        charge = self.state.battery
+        is_empty = charge is not None and charge < min(_EMPTY_BATTERY, self._settings.least_battery)
+        return "the battery is empty. Charge it" if is_empty else self.state.failure()
 
     def _low_battery(self) -> str:
         charge, least = self.state.battery, self._settings.least_battery
         return f"the battery is under {least}%. Charge it" if charge is not None and charge < least else ""
 
     def _lost_link(self) -> str:
-        if self.received:
-            return f"the link is lost: no LowState came for {self._settings.sensor_timeout:g} s. Check the cable"
-        where = f"on {self._network.interface}, domain {self._network.domain}"
-        return f"no LowState of a {self._model.name} comes {where}. Check the cable, the address and the model"
+        return f"the link is lost: no LowState came for {self._settings.sensor_timeout:g} s. Check the cable"
 
     def _status(self, now: float) -> tuple[str, str]:
         if self.phase is Phase.RELEASING:
@@ -252,7 +277,11 @@ class Bridge:
         if self.phase is Phase.COMMANDING:
             obstacle = "" if self._command.is_driving else self._low_battery()
             return (DRIVER_BLOCKED, obstacle) if obstacle else (DRIVER_READY, "")
-        obstacle = (self.last_stop if now - self._stopped_at < _SECONDS_TO_TELL else "") or self._obstacle(now)
+        if self.last_stop and now - self._stopped_at < _SECONDS_TO_TELL:
+            return DRIVER_BLOCKED, self.last_stop
+        if wait := self._wait(now):
+            return DRIVER_STARTING, wait
+        obstacle = self._obstacle(now)
         return (DRIVER_BLOCKED, obstacle) if obstacle else (DRIVER_IDLE, self.last_stop)
 
     def _repeat(self, now: float) -> None:

@@ -52,7 +52,7 @@ class LowCommand:
         command, was_driving = self._command, self.is_driving
         command[KP:] = self._gains
         command[:KP, slots] = values
-        self.is_driving = np.count_nonzero(command[KP].take(slots)) > 0 or np.count_nonzero(values[VELOCITY:]) > 0
+        self.is_driving = bool(np.count_nonzero(command[KP].take(slots)) or np.count_nonzero(values[VELOCITY:]))
         if self._holds_any:
             if not was_driving:
                 self._held_from, self._held_since = np.nan_to_num(self._state.joints[POSITION]), now

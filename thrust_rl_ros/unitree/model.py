@@ -57,6 +57,11 @@ class UnitreeModel(Section):
     def is_waist_undone_by(self, spec: PolicySpec) -> bool:
         """Return whether a policy takes the IMU where it is, in the torso, and works out the base's motion itself."""
         waists = [term.params.get("joint") for term in spec.observation if term.term.startswith("base_")]
+        if others := set(waists) - {self.imu_beyond, None}:
+            raise InputError(
+                f"the policy expects the IMU beyond '{others.pop()}', where that of a {self.name} is not. "
+                "Give it angular_velocity and projected_gravity in place of its base_ terms."
+            )
         return self.imu_beyond is not None and self.imu_beyond in waists
 
     def lying_pose(self, joints: Sequence[str]) -> dict[str, float]:

@@ -2,7 +2,7 @@
 
 import time
 
-from thrust_rl_ros.messages.topics import DRIVER_BLOCKED, DRIVER_IDLE, DRIVER_READY, DRIVER_TAKING_OVER
+from thrust_rl_ros.messages.topics import DRIVER_BLOCKED, DRIVER_IDLE, DRIVER_READY, DRIVER_STARTING, DRIVER_TAKING_OVER
 from thrust_rl_ros.unitree.bridge import Bridge, BridgeSettings
 from thrust_rl_ros.utils.status import Level, Status, warning_or
 
@@ -10,6 +10,7 @@ _DOING = {
     DRIVER_IDLE: "sending no commands until a request to move",
     DRIVER_TAKING_OVER: "releasing Unitree's controller",
     DRIVER_READY: "in charge of the motors",
+    DRIVER_STARTING: "cannot take the robot over yet",
     DRIVER_BLOCKED: "cannot take the robot over",
 }
 _REPORTS_FOR_DISCOVERY = 2

@@ -13,8 +13,8 @@ from thrust_rl_ros.utils.types import Array
 
 # Where Unitree advises stopping, in degrees Celsius: a motor's casing, and the winding where that is measured.
 _HOTTEST, _NEARLY_HOT = (85, 120), 10
-_EMPTY_BATTERY = 5
-_NEAR_LYING = 0.5  # rad, at the thighs and the calves. The hips splay as they like.
+# rad. A robot lies if the joints that its lie pose folds this far, its knees, are nearly that folded.
+_FOLDED, _NEARLY = 2.0, 0.2
 _STILL = 1.0  # rad/s
 _IDLE_SHARE, _IDLE_TORQUE = 0.03, 1.0
 
@@ -60,11 +60,6 @@ class LowState:
         return read_remote(self._read("wireless_remote").tobytes())
 
     @property
-    def tick(self) -> int:
-        """The robot's own clock (ms)."""
-        return int(self._read("tick")[0])
-
-    @property
     def battery(self) -> int | None:
         """The charge in percent, where the robot reports it."""
         if "bms_state.soc" not in self._wire:
@@ -87,8 +82,6 @@ class LowState:
             return f"the motor of {names} reports a fault. See its code in Unitree's app"
         if names := self._hotter_than(0):
             return f"the motor of {names} is too hot. Let it cool"
-        if (charge := self.battery) is not None and charge < _EMPTY_BATTERY:
-            return "the battery is empty. Charge it"
         return ""
 
     def nearly_too_hot(self) -> str:
@@ -100,8 +93,8 @@ class LowState:
         slots = list(self.slots.values())
         motors, (position, velocity, effort) = self._model.motors_of(list(self.slots)), self.joints[:, slots]
         lying = np.array([motor.lie or math.nan for motor in motors])
-        is_folded = np.abs(lying) > 2 * _NEAR_LYING
-        lies = is_folded.any() and (np.abs(position - lying)[is_folded] < _NEAR_LYING).all()
+        is_folded = np.abs(lying) > _FOLDED
+        lies = is_folded.any() and (position * np.sign(lying) > np.abs(lying) - _NEARLY)[is_folded].all()
         is_limp = (np.abs(effort) < [max(_IDLE_SHARE * motor.torque, _IDLE_TORQUE) for motor in motors]).all()
         return bool((lies or is_limp) and (np.abs(velocity) < _STILL).all())
 

@@ -51,4 +51,11 @@ class UnitreeDecoder:
             else:
                 fields["position"][fields["position"] >= 0.99 * NO_POSITION] = np.nan
                 fields["velocity"][fields["velocity"] >= NO_VELOCITY] = np.nan
+        as_bytes, wire = floats.view(np.uint8), self._wire
+        if wire.struct == "LowCmd":  # A motor of mode 0 is off. A program for a simulator may set no mode at all.
+            modes = as_bytes[:, wire.places("motor_cmd.mode")]
+            for name in ("effort", "kp", "kd"):
+                fields[name][(modes == 0) & modes.any(axis=1, keepdims=True)] = 0.0
+        if "mode_pr" in wire:  # The ankles' slots then hold the angles of their two motors.
+            fields["position"][as_bytes[:, wire.places("mode_pr")[0]] != 0] = np.nan
         return fields

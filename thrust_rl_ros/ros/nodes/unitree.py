@@ -44,7 +44,7 @@ class UnitreeNode(Node):
         self._publish_joints = self._advertise(topics.JOINT_STATES_TOPIC, topics.JOINT_STATE)
         self._publish_imu = self._advertise(topics.IMU_TOPIC, topics.IMU)
         self._publish_torso_imu = self._advertise(topics.TORSO_IMU_TOPIC, topics.IMU) if model.imu_beyond else None
-        self._publish_joy = self._advertise(topics.JOY_TOPIC, topics.JOY)
+        self._publish_joy = self._advertise(topics.JOY_TOPIC, topics.JOY) if settings.remote else None
         self._publish_status = self._advertise(topics.DRIVER_STATE_TOPIC, topics.STRING)
         self._encode_imu, self._encode_torso_imu = ImuEncoder("base"), ImuEncoder("torso_link")
         self._decode_targets, self._decode_gains = JointStateDecoder(), JointStateDecoder()
@@ -92,8 +92,11 @@ class UnitreeNode(Node):
 
     def _on_request(self, data: bytes) -> None:
         with suppress(MalformedMessageError):
-            if Reader(data).string("data") == topics.TAKE_OVER:
+            request = Reader(data).string("data")
+            if request == topics.TAKE_OVER:
                 self.bridge.request()
+            elif request == topics.CANCEL:
+                self.bridge.cancel()
 
     def _update(self) -> None:
         status, now = self.bridge.update(), time.monotonic()
@@ -102,7 +105,7 @@ class UnitreeNode(Node):
             if status[0] == topics.DRIVER_READY != self._status[0]:
                 self.get_logger().info("has taken the robot over")
             self._status, self._status_sent_at = status, now
-        if self.bridge.is_linked(now) and (remote := self.bridge.state.remote()):
+        if self._publish_joy and self.bridge.is_linked(now) and (remote := self.bridge.state.remote()):
             self._publish_joy(encode_joy(self._stamp(), *remote))
 
     def _publish_report(self) -> None:

@@ -10,9 +10,9 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from thrust_rl_ros.inputs.sensors import Fault
-from thrust_rl_ros.ros.process import MODULE_FOLDER
 from thrust_rl_ros.ros.watchdog.protocol import HEARTBEAT, READY, Duty, WatchdogSetup
 from thrust_rl_ros.utils.errors import InputError
+from thrust_rl_ros.utils.files import MODULE_FOLDER
 from thrust_rl_ros.utils.types import Array
 
 _SECONDS_TO_START = 60.0

@@ -11,13 +11,15 @@ from thrust_rl_ros.contract.kinematics import matrices
 from thrust_rl_ros.contract.limits import JointLimits
 from thrust_rl_ros.contract.signals import signals_from
 from thrust_rl_ros.inference.loading import LoadedPolicy
-from thrust_rl_ros.utils.errors import error_context, listed
+from thrust_rl_ros.utils.errors import error_context
+from thrust_rl_ros.utils.rotation import from_roll_pitch_yaw
 from thrust_rl_ros.workflows.doctor.imu import ImuCheck, roll_pitch_yaw
 from thrust_rl_ros.workflows.doctor.joints import JointCheck
 from thrust_rl_ros.workflows.doctor.readings import Readings
 
 _SECONDS_TO_LOOK, _LOOKS = 2.0, 5
 _SLOWEST_SHARE = 0.9
+_SAME_MOUNTING = 0.2  # rad. A hand is no more exact.
 
 
 @dataclass
@@ -81,8 +83,8 @@ class Doctor:
                 found.findings.append(f"The {sensor} topic comes at {rate:.0f} Hz, {needed}. Raise the driver's rate.")
         found.untested = [*readings.names, *["the IMU's mounting"] * self._needs_imu]
 
-    def examine(self, joints: Sequence[str] | None = None) -> None:
-        """Have each of these joints moved, by default all, and then the body."""
+    def examine(self, joints: Sequence[str] | None = None, given: Sequence[float] = (0.0, 0.0, 0.0)) -> None:
+        """Have each of these joints moved, by default all, and then the body. `given` is the IMU's known mounting."""
         found = self.diagnosis
         for name in self._readings.names if joints is None else joints:
             if found.joints and name in self._readings.names_heard:
@@ -93,13 +95,15 @@ class Doctor:
             found.findings += self._imu.moved()
             if mounting := self._imu.mounting:
                 found.untested.remove("the IMU's mounting")
-                angles = zip(("imu_roll", "imu_pitch", "imu_yaw"), mounting, strict=True)
-                found.parameters = {name: angle for name, angle in angles if angle}
-                if found.parameters:
-                    arguments = listed([f"{name}:={angle:g}" for name, angle in found.parameters.items()]).replace(
-                        ",", ""
-                    )
-                    found.findings.append(f"The IMU is turned against the body. Start the policy node with {arguments}")
+                self._compare_mounting(mounting, given)
+
+    def _compare_mounting(self, mounting: Sequence[float], given: Sequence[float]) -> None:
+        found, cosine = self.diagnosis, np.dot(from_roll_pitch_yaw(*mounting), from_roll_pitch_yaw(*given))
+        if abs(cosine) < math.cos(_SAME_MOUNTING / 2):
+            angles = zip(("imu_roll", "imu_pitch", "imu_yaw"), mounting, given, strict=True)
+            found.parameters = {name: angle for name, angle, before in angles if angle or before}
+            arguments = " ".join(f"{name}:={angle:g}" for name, angle in found.parameters.items())
+            found.findings.append(f"The IMU is turned against the body. Start the policy node with {arguments}")
 
 
 def _axes(policy: LoadedPolicy, robot: Path | None) -> Mapping[str, Sequence[float]]:
