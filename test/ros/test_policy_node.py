@@ -185,6 +185,7 @@ def test_bad_messages_are_named_once_command_nothing_and_never_end_the_node(grap
     commands, driver = graph.listen(JointState, "joint_commands"), Driver(graph, imu=False)
     driver.names = ["hip", "knee_joint", "ankle"]
     node = start(graph, policy=policy(graph))
+    graph.wait_for(lambda: "missing joint knee" in node.log)
     for _ in range(2):
         assert graph.status("Input joint_states", "missing joint knee;").level == DiagnosticStatus.ERROR
     driver.names, driver.is_broken = JOINTS, True

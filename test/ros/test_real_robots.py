@@ -22,7 +22,7 @@ from thrust_rl_ros.unitree.wire import wire_of
 pytest.importorskip("mujoco")
 pytest.importorskip("cyclonedds")
 
-from thrust_rl_ros.unitree.network import Network
+from thrust_rl_ros.unitree.network import RobotNetwork
 
 PATIENT = {"sensor_timeout": 5, "command_timeout": 5}
 
@@ -59,7 +59,7 @@ def test_a_go2_is_left_damped(graph, ending):
     graph.status("Safety", "no fault")
     assert graph.ask("stand").message == "the driver takes the robot over, and then the mode is stand"
     graph.wait_for(lambda: modes[-1].data == "stand")
-    network, gains = Network("go", "lo", robot_domain()), []
+    network, gains = RobotNetwork("go", "lo", robot_domain()), []
     reader, wire = network.reader("LowCmd"), wire_of("go", "LowCmd")
 
     def newest_gains():
@@ -82,7 +82,7 @@ def test_a_go2_is_left_damped(graph, ending):
 
 
 def test_an_h1s_states_and_remote_come_as_standard_messages(graph):
-    network = Network("go", "lo", robot_domain())
+    network = RobotNetwork("go", "lo", robot_domain())
     try:
         graph.start("unitree", driver="h1", interface="lo", robot_domain=robot_domain(), dry_run=True, **PATIENT)
         joints, joy = graph.listen(JointState, "joint_states", INPUT_QOS), graph.listen(Joy, "joy", INPUT_QOS)

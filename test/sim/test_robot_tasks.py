@@ -282,7 +282,6 @@ def test_without_a_keyframe_a_robot_starts_on_the_ground_in_its_default_position
 @pytest.mark.parametrize(
     "replacement",
     [
-        ('<motor ctrlrange="-24 24"/>', '<motor ctrlrange="-24 24" delay="0.1" nsample="30"/>'),
         (
             '<motor ctrlrange="-24 24"/>',
             '<general ctrlrange="-24 24" dyntype="filter" actlimited="true" actrange="-1 1"/>',
@@ -303,6 +302,17 @@ def test_a_model_that_says_the_same_in_other_words_moves_the_same(replacement, t
     other = after(started(QUADRUPED, 1, *EXACT, changed(tmp_path, "quadruped.xml", replacement, *more)), actions)
     for name, values in plain.items():
         assert other[name] == pytest.approx(values, abs=1e-6)
+
+
+def test_an_actuators_delay_acts_once_as_a_measured_one_does(tmp_path):
+    motor = '<motor ctrlrange="-24 24"/>', '<motor ctrlrange="-24 24" delay="0.1" nsample="30"/>'
+    numeric = "<worldbody>", '<custom><numeric name="thrust_rl_ros/delay" data="0.1"/></custom><worldbody>'
+    own, measured, plain = (
+        after(started(QUADRUPED, 1, *EXACT, changed(tmp_path, "quadruped.xml", *changes)), [np.ones(12)] * 10)
+        for changes in ([motor], [numeric], [])
+    )
+    assert own["joint_position"] == pytest.approx(measured["joint_position"], abs=1e-6)
+    assert own["joint_position"] != pytest.approx(plain["joint_position"], abs=0.01)
 
 
 def test_the_torque_limit_is_the_least_of_motor_joint_and_contract_times_the_strength(tmp_path):

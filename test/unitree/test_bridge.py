@@ -28,7 +28,7 @@ class Bench:
 
     def __init__(self, monkeypatch, name="go2", has_switcher=True, **settings):
         self.model, self.now, self.published = load_model(name), 100.0, 0
-        self._networks = [network.Network(self.model.family, "lo", robot_domain())]
+        self._networks = [network.RobotNetwork(self.model.family, "lo", robot_domain())]
         # Further participants share the first one's domain.
         monkeypatch.setattr(network, "Domain", lambda *_: SimpleNamespace(__del__=lambda: None))
         robot, self.settings = self._networks[0], BridgeSettings(**settings)
@@ -45,7 +45,7 @@ class Bench:
         self.bridge = Bridge(self.model, self.join(), self.settings, self._count, lambda: self.now)
 
     def join(self):
-        self._networks.append(network.Network(self.model.family, "lo", robot_domain()))
+        self._networks.append(network.RobotNetwork(self.model.family, "lo", robot_domain()))
         return self._networks[-1]
 
     def _count(self, state):

@@ -118,7 +118,7 @@ def test_a_type_that_is_described_otherwise_is_refused_before_any_network_is_joi
     idl.idl_type.cache_clear()
     try:
         with pytest.raises(InputError, match="could crash the robot's own programs"):
-            network.Network("go", "lo")
+            network.RobotNetwork("go", "lo")
     finally:
         idl.idl_type.cache_clear()
 
@@ -129,7 +129,7 @@ def test_a_type_that_is_described_otherwise_is_refused_before_any_network_is_joi
 def test_the_interface_has_no_default(interface, cause):
     network = pytest.importorskip("thrust_rl_ros.unitree.network")
     with pytest.raises(InputError, match=f"{cause}.* There are: .*lo"):
-        network.Network("go", interface)
+        network.RobotNetwork("go", interface)
 
 
 def test_the_remote_has_the_buttons_and_the_signs_of_a_game_controller():

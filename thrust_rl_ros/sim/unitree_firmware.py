@@ -11,7 +11,7 @@ from thrust_rl_ros.sim.robot import SimulatedRobot
 from thrust_rl_ros.unitree.catalogue import LOOPBACK
 from thrust_rl_ros.unitree.model import Imu, UnitreeModel, before_joint
 from thrust_rl_ros.unitree.motion_switcher import RELEASE, make_response
-from thrust_rl_ros.unitree.network import Network
+from thrust_rl_ros.unitree.network import RobotNetwork
 from thrust_rl_ros.unitree.wire import NO_POSITION, NO_VELOCITY, wire_of
 from thrust_rl_ros.utils.errors import InputError, listed
 
@@ -41,7 +41,7 @@ class UnitreeFirmware:
         for path, value in (facts | {"bms_state.soc": _CHARGE, "power_v": _VOLTS}).items():
             if path in self.wire:
                 self.wire.write(self.state, path, value)
-        self._network = network = Network(model.family, LOOPBACK, domain)
+        self._network = network = RobotNetwork(model.family, LOOPBACK, domain)
         self._states, self._commands = network.writer("LowState"), network.reader("LowCmd")
         self._requests, self._responses = network.reader("Request", depth=16), network.writer("Response")
         self._own_commands = network.writer("LowCmd")

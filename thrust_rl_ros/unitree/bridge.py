@@ -14,7 +14,7 @@ from thrust_rl_ros.messages.topics import DRIVER_BLOCKED, DRIVER_IDLE, DRIVER_RE
 from thrust_rl_ros.unitree.command import LowCommand
 from thrust_rl_ros.unitree.model import UnitreeModel
 from thrust_rl_ros.unitree.motion_switcher import MotionSwitcher
-from thrust_rl_ros.unitree.network import Network
+from thrust_rl_ros.unitree.network import RobotNetwork
 from thrust_rl_ros.unitree.senders import OtherSenders
 from thrust_rl_ros.unitree.state import LowState
 from thrust_rl_ros.utils.errors import InputError
@@ -31,7 +31,7 @@ _EMPTY_BATTERY = 5
 _RIVAL = "another program sends commands on rt/lowcmd. End it"
 
 
-class Phase(Enum):
+class BridgePhase(Enum):
     """What the driver sends: nothing, calls of the motion switcher, the joint commands, or damping for a while."""
 
     SILENT = "silent"
@@ -60,14 +60,14 @@ class Bridge:
     def __init__(
         self,
         model: UnitreeModel,
-        network: Network,
+        network: RobotNetwork,
         settings: BridgeSettings,
         on_state: Callable[[LowState], None],
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
         self._clock = clock
         self._model, self._network, self._settings, self._on_state = model, network, settings, on_state
-        self.state, self.phase = LowState(model), Phase.SILENT
+        self.state, self.phase = LowState(model), BridgePhase.SILENT
         self._command, self._others = LowCommand(model, self.state), OtherSenders(network)
         self._writer = None if settings.dry_run else network.writer("LowCmd")
         self._switcher = None if settings.dry_run else MotionSwitcher(network)
@@ -89,16 +89,16 @@ class Bridge:
             now = self._clock()
             if (
                 self._switcher
-                and self.phase in (Phase.SILENT, Phase.DAMPING)
+                and self.phase in (BridgePhase.SILENT, BridgePhase.DAMPING)
                 and not (self._wait(now) or self._obstacle(now))
             ):
                 self._switcher.forget()
-                self.phase, self._deadline, self.last_stop = Phase.RELEASING, now + _SECONDS_TO_RELEASE, ""
+                self.phase, self._deadline, self.last_stop = BridgePhase.RELEASING, now + _SECONDS_TO_RELEASE, ""
 
     def cancel(self) -> None:
         """Give up taking the robot over."""
         with self._lock:
-            if self.phase is Phase.RELEASING:
+            if self.phase is BridgePhase.RELEASING:
                 self._stop("", self._clock())
 
     def set_gains(self, gains: JointSample) -> None:
@@ -114,7 +114,7 @@ class Bridge:
         with self._lock:
             now = self._clock()
             self._check_deadlines(now)
-            if self.phase is Phase.COMMANDING:
+            if self.phase is BridgePhase.COMMANDING:
                 try:
                     self._command.set_targets(targets, now)
                 except InputError as error:
@@ -131,14 +131,14 @@ class Bridge:
             now = self._clock()
             self._check_deadlines(now)
             self._others.listen(now)
-            if self.phase is Phase.COMMANDING:
+            if self.phase is BridgePhase.COMMANDING:
                 if cause := _RIVAL if self._others else self._failure():
                     self._stop(cause, now)
             else:
                 self._at_rest_since = min(self._at_rest_since, now) if self.state.is_at_rest() else math.inf
-            if self.phase is Phase.RELEASING:
+            if self.phase is BridgePhase.RELEASING:
                 self._go_on_releasing(now)
-            elif self._switcher and self.phase is not Phase.COMMANDING and self.is_linked(now):
+            elif self._switcher and self.phase is not BridgePhase.COMMANDING and self.is_linked(now):
                 self._switcher.update(now, may_release=False)
             self._damp_only_a_free_robot(now)
             self._repeat(now)
@@ -152,7 +152,7 @@ class Bridge:
         """Leave the motors damped, and the network."""
         with self._lock:
             self._stop("the driver has ended", self._clock())
-        for _ in range(_REPEATS_ON_EXIT if self.phase is Phase.DAMPING else 0):  # Any one may be lost.
+        for _ in range(_REPEATS_ON_EXIT if self.phase is BridgePhase.DAMPING else 0):  # Any one may be lost.
             time.sleep(UPDATE_PERIOD)
             with self._lock:
                 self._write(self._clock())
@@ -185,22 +185,22 @@ class Bridge:
 
     def _damp_only_a_free_robot(self, now: float) -> None:
         """After a lost link the robot may still hold our last command, or have its own controller back."""
-        if self.phase is Phase.DAMPING and (self._others or self._controller(now)):
-            self.phase = Phase.SILENT
-        if self._owes_damping and self.phase is Phase.SILENT and self.is_linked(now) and not self._wait(now):
+        if self.phase is BridgePhase.DAMPING and (self._others or self._controller(now)):
+            self.phase = BridgePhase.SILENT
+        if self._owes_damping and self.phase is BridgePhase.SILENT and self.is_linked(now) and not self._wait(now):
             self._owes_damping = False
             if not (self._others or self._controller(now)):
-                self.phase, self._deadline = Phase.DAMPING, now + _SECONDS_OF_DAMPING
+                self.phase, self._deadline = BridgePhase.DAMPING, now + _SECONDS_OF_DAMPING
 
     def _check_deadlines(self, now: float) -> None:
-        if self.phase is Phase.SILENT:
+        if self.phase is BridgePhase.SILENT:
             return
-        if self.phase is Phase.DAMPING:
-            self.phase = Phase.SILENT if now > self._deadline else Phase.DAMPING
+        if self.phase is BridgePhase.DAMPING:
+            self.phase = BridgePhase.SILENT if now > self._deadline else BridgePhase.DAMPING
         elif not self.is_linked(now):
-            self._owes_damping = self.phase is Phase.COMMANDING
+            self._owes_damping = self.phase is BridgePhase.COMMANDING
             self._stop(self._lost_link(), now)
-        elif now > self._deadline and self.phase is Phase.RELEASING:
+        elif now > self._deadline and self.phase is BridgePhase.RELEASING:
             cause = _RIVAL if self._others and not self._controller(now) else "Unitree's controller did not let go"
             self._stop(f"{cause}. See docs/unitree.md", now)
         elif now > self._deadline:
@@ -209,8 +209,8 @@ class Bridge:
 
     def _stop(self, cause: str, now: float) -> None:
         """Nothing but a new request leads back from here."""
-        if self.phase in (Phase.COMMANDING, Phase.RELEASING):
-            self.phase = Phase.DAMPING if self.phase is Phase.COMMANDING else Phase.SILENT
+        if self.phase in (BridgePhase.COMMANDING, BridgePhase.RELEASING):
+            self.phase = BridgePhase.DAMPING if self.phase is BridgePhase.COMMANDING else BridgePhase.SILENT
             self.last_stop, self._stopped_at, self._deadline = cause, now, now + _SECONDS_OF_DAMPING
             self._command.damp()
             self._written_at, self._at_rest_since = -math.inf, math.inf
@@ -222,7 +222,7 @@ class Bridge:
         if self._controller(now) and (obstacle := self._obstacle(now)):
             self._stop(obstacle, now)
         elif is_free and not self._others:
-            self.phase, self._deadline = Phase.COMMANDING, now + _SECONDS_FOR_FIRST_COMMAND
+            self.phase, self._deadline = BridgePhase.COMMANDING, now + _SECONDS_FOR_FIRST_COMMAND
             self._command.damp()
         else:
             self._switcher.update(now, may_release=True)
@@ -272,9 +272,9 @@ class Bridge:
         return f"the link is lost: no LowState came for {self._settings.sensor_timeout:g} s. Check the cable"
 
     def _status(self, now: float) -> tuple[str, str]:
-        if self.phase is Phase.RELEASING:
+        if self.phase is BridgePhase.RELEASING:
             return DRIVER_TAKING_OVER, ""
-        if self.phase is Phase.COMMANDING:
+        if self.phase is BridgePhase.COMMANDING:
             obstacle = "" if self._command.is_driving else self._low_battery()
             return (DRIVER_BLOCKED, obstacle) if obstacle else (DRIVER_READY, "")
         if self.last_stop and now - self._stopped_at < _SECONDS_TO_TELL:
@@ -286,7 +286,7 @@ class Bridge:
 
     def _repeat(self, now: float) -> None:
         """Unitree's own programs command at 500 Hz, and its simulator runs the PD law only when a command comes."""
-        if self.phase in (Phase.COMMANDING, Phase.DAMPING) and now - self._written_at >= self._spacing:
+        if self.phase in (BridgePhase.COMMANDING, BridgePhase.DAMPING) and now - self._written_at >= self._spacing:
             self._write(now)
 
     def _write(self, now: float) -> None:

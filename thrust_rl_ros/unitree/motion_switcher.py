@@ -6,7 +6,7 @@ import time
 from typing import Any
 
 from thrust_rl_ros.unitree.idl import idl_type
-from thrust_rl_ros.unitree.network import Network
+from thrust_rl_ros.unitree.network import RobotNetwork
 
 CHECK, RELEASE = 1001, 1003
 _SECONDS_BETWEEN_CALLS = 0.25
@@ -29,7 +29,7 @@ def make_response(request: Any, data: str) -> Any:
 class MotionSwitcher:
     """A client that never waits. Times are in steady seconds."""
 
-    def __init__(self, network: Network) -> None:
+    def __init__(self, network: RobotNetwork) -> None:
         self._requests, self._responses = network.writer("Request"), network.reader("Response", depth=16)
         self._first_number = self._number = time.time_ns()  # Answers to every client come on one topic.
         self._called_at = self._answered_at = -math.inf

@@ -32,7 +32,7 @@ _ON_LOOPBACK = (
 _MOST_TAKEN = 16
 
 
-class Network:
+class RobotNetwork:
     """The participant. It writes only through the writers that it is asked for."""
 
     def __init__(self, family: str, interface: str, domain: int = -1) -> None:
@@ -57,18 +57,18 @@ class Network:
         self._topics: dict[str, Any] = {}
         self._endpoints: list[Any] = []
 
-    def reader(self, struct: str, depth: int = 1, on_data: Callable[[], None] | None = None) -> "Reader":
+    def reader(self, struct: str, depth: int = 1, on_data: Callable[[], None] | None = None) -> "TopicReader":
         """Return a reader of others' samples. `on_data` is called on a thread of the library's own."""
         qos = Qos(Policy.Reliability.BestEffort, Policy.History.KeepLast(depth), Policy.IgnoreLocal.Participant)
         listener = Listener(on_data_available=lambda _: on_data()) if on_data else None
         self._endpoints.append(DataReader(self._participant, self._topic(struct), qos, listener))
-        return Reader(self._endpoints[-1])
+        return TopicReader(self._endpoints[-1])
 
-    def writer(self, struct: str) -> "Writer":
+    def writer(self, struct: str) -> "TopicWriter":
         """Return a writer, which fits both kinds of reader and never waits for one."""
         qos = Qos(Policy.Reliability.Reliable(0), Policy.History.KeepLast(1))
         self._endpoints.append(DataWriter(self._participant, self._topic(struct), qos))
-        return Writer(self._endpoints[-1])
+        return TopicWriter(self._endpoints[-1])
 
     def host_of(self, participant: Any) -> str:
         """Return the computer on which a participant runs, if it is one of Cyclone DDS and says so."""
@@ -87,7 +87,7 @@ class Network:
         return self._topics[struct]
 
 
-class Reader:
+class TopicReader:
     """Samples of one topic."""
 
     def __init__(self, reader: Any) -> None:
@@ -108,7 +108,7 @@ class Reader:
         return bool(self._reader.get_matched_publications())
 
 
-class Writer:
+class TopicWriter:
     """Sends samples of one topic."""
 
     def __init__(self, writer: Any) -> None:

@@ -3,7 +3,7 @@
 import socket
 from typing import Any
 
-from thrust_rl_ros.unitree.network import Network
+from thrust_rl_ros.unitree.network import RobotNetwork
 
 _SECONDS_HEARD = 0.5
 
@@ -11,7 +11,7 @@ _SECONDS_HEARD = 0.5
 class OtherSenders:
     """Listens on the command topic. Times are in steady seconds."""
 
-    def __init__(self, network: Network) -> None:
+    def __init__(self, network: RobotNetwork) -> None:
         self._network, self._reader = network, network.reader("LowCmd", depth=8)
         self._heard: dict[int, tuple[float, Any]] = {}
 

@@ -7,7 +7,7 @@ import numpy as np
 from thrust_rl_ros.ros import loopback
 from thrust_rl_ros.ros.benchmark.probe import Probe
 from thrust_rl_ros.unitree.catalogue import LOOPBACK
-from thrust_rl_ros.unitree.network import Network
+from thrust_rl_ros.unitree.network import RobotNetwork
 from thrust_rl_ros.unitree.wire import wire_of
 
 MODEL = "g1"
@@ -34,7 +34,7 @@ class UnitreeProbe(Probe):
             wire.write(message, "imu_state.accelerometer", (0, 0, 9.81))
             self._states.append(wire.sealed(message))
         self._tag_at, self._arrivals = wire_of("hg", "LowCmd").joints[0, joints - 1], list[int]()
-        self._network = Network("hg", LOOPBACK, loopback.robot_domain())
+        self._network = RobotNetwork("hg", LOOPBACK, loopback.robot_domain())
         self._writer = self._network.writer("LowState")
         self._reader = self._network.reader("LowCmd", 64, lambda: self._arrivals.append(time.time_ns()))
 

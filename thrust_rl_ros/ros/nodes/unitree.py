@@ -21,7 +21,7 @@ from thrust_rl_ros.ros.realtime import prepare_process, settle_memory
 from thrust_rl_ros.ros.topics import INPUT_QOS, LATCHED_QOS, NEWEST_QOS, message_class
 from thrust_rl_ros.unitree.bridge import UPDATE_PERIOD, Bridge, BridgeSettings
 from thrust_rl_ros.unitree.model import load_model
-from thrust_rl_ros.unitree.network import Network
+from thrust_rl_ros.unitree.network import RobotNetwork
 from thrust_rl_ros.unitree.report import BridgeReport
 from thrust_rl_ros.unitree.state import LowState
 
@@ -38,7 +38,7 @@ class UnitreeNode(Node):
         settings = parameters.read_once(self, UnitreeParameters)
         with locating_parameter_errors(self.get_fully_qualified_name(), settings.model_dump()):
             model = load_model(settings.driver)
-            network = Network(model.family, settings.interface, settings.robot_domain)
+            network = RobotNetwork(model.family, settings.interface, settings.robot_domain)
         # The robot's own clock starts anew with it. A stamp of zero is taken as "now" in any time.
         self._stamp = int if self.get_parameter("use_sim_time").value else time.time_ns
         self._publish_joints = self._advertise(topics.JOINT_STATES_TOPIC, topics.JOINT_STATE)

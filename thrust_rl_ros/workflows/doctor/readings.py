@@ -18,7 +18,7 @@ _SECONDS_TO_SETTLE, _SECONDS_FOR_A_MOTION = 1.0, 30.0
 _RETURNED_SHARE = 0.4
 
 
-class Samples(NamedTuple):
+class SensorSamples(NamedTuple):
     """`values` has a row for each of `times` (s)."""
 
     times: Array
@@ -65,11 +65,11 @@ class Readings:
             stamp, values = self._decode_imu(data)
             self._imu.append((now, stamp, np.array(values)))
 
-    def joints(self) -> Samples:
+    def joints(self) -> SensorSamples:
         """Return positions, velocities and efforts (samples, 3, joints) since the last `listen`."""
         return _as_samples(self._joints)
 
-    def imu(self) -> Samples:
+    def imu(self) -> SensorSamples:
         """Likewise the values of ImuDecoder."""
         return _as_samples(self._imu)
 
@@ -93,10 +93,10 @@ class Readings:
         return int(path.argmax()) if path.max(initial=0.0) > least else None
 
 
-def _as_samples(messages: "deque[tuple[float, int, Array]]") -> Samples:
+def _as_samples(messages: "deque[tuple[float, int, Array]]") -> SensorSamples:
     """Stamps say when a value was measured, if the driver sets them."""
     if not messages:
-        return Samples(np.zeros(0), np.zeros(0))
+        return SensorSamples(np.zeros(0), np.zeros(0))
     arrivals, stamps, values = map(np.array, zip(*messages, strict=True))
     is_stamped = stamps.all() and stamps[-1] > stamps[0]
-    return Samples((stamps - stamps[0]) / NANOSECONDS if is_stamped else arrivals - arrivals[0], values)
+    return SensorSamples((stamps - stamps[0]) / NANOSECONDS if is_stamped else arrivals - arrivals[0], values)
