@@ -181,6 +181,12 @@ def test_ros2_launch_fails_with_the_cause_of_a_bad_start(arguments, message, tmp
     assert finished.returncode != 0
 
 
+def interrupt(graph, launch):
+    graph.spin(0.5)  # `ros2 launch` can lose a SIGINT that comes while it passes output on.
+    launch.popen.send_signal(signal.SIGINT)
+    return launch.exit_status()
+
+
 def test_without_arguments_the_shipped_robot_is_simulated_where_no_driver_hears_it(graph):
     heard = [graph.listen(JointState, topic) for topic in ("/joint_commands", "/legs/commands", "/joint_states")]
     own = graph.listen(JointState, "/sim/legs/commands")
@@ -200,8 +206,7 @@ def test_without_arguments_the_shipped_robot_is_simulated_where_no_driver_hears_
             graph.forget_clients()
             assert graph.call(Trigger, "/sim/policy/stop").success
         finally:
-            launch.popen.send_signal(signal.SIGINT)
-            launch.popen.wait(15)
+            interrupt(graph, launch)
         graph.spin(0.3)
         assert (len(own[-1].name), heard) == (12, [[], [], []])
 
@@ -215,8 +220,8 @@ def reaches_run_and_ends(graph, launch):
     try:
         graph.status("Policy", "running")
     finally:
-        launch.popen.send_signal(signal.SIGINT)
-    return launch.exit_status() == 0
+        status = interrupt(graph, launch)
+    return status == 0
 
 
 @pytest.mark.parametrize("name", ["policy.launch.py", "sim.launch.py"])
