@@ -47,7 +47,7 @@ def test_a_xacro_keeps_its_mass_and_gets_a_free_base_motors_and_its_imu():
 
 def test_a_policy_imports_with_the_velocity_limits_and_passes_its_check(tmp_path):
     policy = go2_walker(tmp_path, changes=["limits.velocity=null"])
-    assert read_policy(policy).spec.limits.velocity == [30] * 12
+    assert read_policy(policy).spec.limits.velocity == [2 * 30] * 12
     result = check(policy, DOG, seconds=3, sweeps=False, plot=tmp_path / "p.png")
     assert result.passed
     assert any("is free" in note for note in result.notes)
@@ -170,6 +170,13 @@ def test_macros_that_grow_without_end_are_refused(tmp_path, monkeypatch):
 def test_a_urdf_gives_the_motors_an_order_only_if_it_is_a_unitree_robots(tmp_path):
     assert ImportOptions(load_robot(urdf(tmp_path))).actuators() is None
     assert ImportOptions(load_robot(DOG)).actuators()[::3] == [f"{leg}_hip_joint" for leg in ("FR", "FL", "RR", "RL")]
+
+
+@pytest.mark.parametrize(("kind", "limit"), [("revolute", 6), ("continuous", 3)])
+def test_on_a_free_base_a_limb_may_pass_its_motors_top_speed_and_a_wheel_may_not(kind, limit, tmp_path):
+    path = urdf(tmp_path)
+    path.write_text(path.read_text().replace("revolute", kind))
+    assert load_robot(path).velocity_limits(["j"]) == [limit]
 
 
 def test_a_check_records_the_velocity_limits_that_a_contract_lacks(tmp_path):

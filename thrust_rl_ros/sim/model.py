@@ -29,6 +29,8 @@ VERSION_NUMERIC, DELAY_NUMERIC, STRENGTH_NUMERIC = NUMERICS = (
 )
 VERSION = 1
 LONGEST_DELAY = 1.0
+# In a sound trot, the ground throws a Go2's knee to 1.4 times its motor's top speed. A stop would drop the robot.
+_BACK_DRIVEN = 2.0
 _NAMED_LIKE_AN_IMU = re.compile(r"(?<![A-Za-z])(?i:imu)|(?<=[a-z])I(?i:mu)")  # As imu_link or baseImu, not maximum.
 _SINGLE_AXIS = (mujoco.mjtJoint.mjJNT_HINGE, mujoco.mjtJoint.mjJNT_SLIDE)
 
@@ -61,9 +63,12 @@ class RobotModel:
         return [f"Assumed of {self.path.name}: {text}" for text in self.source.assumptions]
 
     def velocity_limits(self, names: list[str]) -> list[float] | None:
-        """Return the top speeds of these joints, if the file states them all."""
+        """Return how fast these joints may move, if the file states the top speed of all their motors."""
         stated = self.source.velocity_limits
-        return [stated[name] for name in names] if stated.keys() >= set(names) else None
+        if not stated.keys() >= set(names):
+            return None
+        has_range = dict(zip(self.joint_names, np.isfinite(self.position_limits).all(axis=1), strict=True))
+        return [stated[name] * (_BACK_DRIVEN if self.base is not None and has_range[name] else 1) for name in names]
 
     def keyframe(self, name: str = "") -> int | None:
         """Return the id of the named keyframe; by default `home`, `start`, the first, or none."""
