@@ -2,6 +2,7 @@ PYTHON ?= python3
 # `gpu` also runs on the CPU. Choose `cpu` where there is no such wheel.
 RUNTIME ?= gpu
 REPORT ?= gpu-report.md
+FUZZ_SECONDS ?= 600
 BIN := .venv/bin
 
 # With ROS sourced, its own rclpy is used and the wheels stay out.
@@ -13,7 +14,7 @@ VENV_FLAGS := --system-site-packages
 ROS_PINS := --requirement requirements-ros.txt 'pytest<8'
 endif
 
-.PHONY: setup demo test lint endurance gpu-report
+.PHONY: setup demo test lint endurance fuzz gpu-report
 
 setup: .venv/installed
 
@@ -34,6 +35,10 @@ test: setup
 
 endurance: setup
 	$(BIN)/python -m pytest -s test/ros/endurance.py
+
+fuzz: setup
+	$(BIN)/python -m pip install --quiet 'atheris>=3'
+	for parser in lowstate cdr mcap ros1 sqlite; do $(BIN)/python test/fuzz.py $$parser $(FUZZ_SECONDS) .fuzz || exit; done
 
 # It installs nothing: a GPU machine's own builds of torch and ONNX Runtime are what is to be tested.
 gpu-report:

@@ -67,7 +67,9 @@ class RobotModel:
         stated = self.source.velocity_limits
         if not stated.keys() >= set(names):
             return None
-        has_range = dict(zip(self.joint_names, np.isfinite(self.position_limits).all(axis=1), strict=True))
+        has_range = {
+            name: np.isfinite(ends).all() for name, ends in zip(self.joint_names, self.position_limits, strict=True)
+        }
         return [stated[name] * (_BACK_DRIVEN if self.base is not None and has_range[name] else 1) for name in names]
 
     def keyframe(self, name: str = "") -> int | None:
