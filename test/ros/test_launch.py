@@ -182,9 +182,9 @@ def test_ros2_launch_fails_with_the_cause_of_a_bad_start(arguments, message, tmp
 
 
 def interrupt(graph, launch):
-    graph.spin(0.5)  # `ros2 launch` can lose a SIGINT that comes while it passes output on.
+    graph.spin(0.5)  # `ros2 launch` has hung on a SIGINT that came just as a node logged. The cause is unknown.
     launch.popen.send_signal(signal.SIGINT)
-    return launch.exit_status()
+    return launch.popen.wait(15)
 
 
 def test_without_arguments_the_shipped_robot_is_simulated_where_no_driver_hears_it(graph):

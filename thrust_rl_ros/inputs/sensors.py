@@ -183,8 +183,7 @@ class ImuInput(FixedInput):
         rates = [values[ImuDecoder.ANGULAR_VELOCITY] for values in self._recent]
         self._recent.clear()
         self._recent.append(self._values)
-        mean = [sum(axis) / len(rates) for axis in zip(*rates, strict=True)]
-        return rotation.rotate(self._mounting, mean) if self._mounting else mean
+        return self._mean_in_body_frame(rates)
 
     def gyro(self) -> Sequence[float]:
         """Return the body's angular velocity."""
@@ -197,10 +196,9 @@ class ImuInput(FixedInput):
     def take_mean_acceleration(self) -> Array:
         """Return the accelerometer's mean since the last call, in the body frame."""
         assert self._accelerations is not None
-        samples = self._accelerations or [self._values[ImuDecoder.LINEAR_ACCELERATION]]
-        mean = [sum(axis) / len(samples) for axis in zip(*samples, strict=True)]
+        mean = self._mean_in_body_frame(self._accelerations or [self._values[ImuDecoder.LINEAR_ACCELERATION]])
         self._accelerations.clear()
-        return np.array(rotation.rotate(self._mounting, mean) if self._mounting else mean)
+        return np.array(mean)
 
     def as_published(self) -> tuple[Sequence[float], Sequence[float]]:
         """Return the orientation and the acceleration, in the IMU's own frame."""
@@ -214,6 +212,10 @@ class ImuInput(FixedInput):
     @property
     def claims_motion(self) -> bool:
         return self.orientation_and_speed()[1] > self._LEAST_NOISE
+
+    def _mean_in_body_frame(self, vectors: Sequence[Sequence[float]]) -> Sequence[float]:
+        mean = [sum(axis) / len(vectors) for axis in zip(*vectors, strict=True)]
+        return rotation.rotate(self._mounting, mean) if self._mounting else mean
 
     def _in_body_frame(self, name: str) -> Sequence[float]:
         values = self._values[self.fields[name]]

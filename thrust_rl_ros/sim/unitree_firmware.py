@@ -62,9 +62,8 @@ class UnitreeFirmware:
         imu: Imu = (body.orientation.tolist(), body.angular_velocity.tolist(), body.linear_acceleration.tolist())
         if self._waist is not None:
             imu = before_joint(imu, *-floats[wire.joints[:EFFORT, self._waist]])
-        (x, y, z, w), gyro, acceleration = imu
-        for name, values in (("quaternion", (w, x, y, z)), ("gyroscope", gyro), ("accelerometer", acceleration)):
-            floats[wire.places(f"imu_state.{name}")] = values
+        for places, values in zip(wire.imu.values(), imu, strict=True):
+            floats[places] = values
         wire.write(self.state, "tick", round(1000 * self._robot.time))
         self._states.write_raw(wire.sealed(self.state))
 

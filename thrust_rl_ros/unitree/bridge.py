@@ -74,7 +74,7 @@ class Bridge:
         self.received = self.malformed = 0
         self._owes_damping = False
         self.last_malformed = self.last_stop = ""
-        self._heard_at = self._published_at = self._written_at = self._deadline = self._stopped_at = -math.inf
+        self._heard_at = self._written_at = self._deadline = self._stopped_at = -math.inf
         self._linked_since = self._at_rest_since = math.inf
         self._spacing = _REPEAT_SHARE / settings.state_rate
         self._newest: Any = None
@@ -167,7 +167,7 @@ class Bridge:
             self._error = error
 
     def _store(self, sample: Any, now: float) -> None:
-        if now - self._published_at < self._spacing:
+        if now - self._heard_at < self._spacing:
             return
         try:
             self.state.store(sample.data)
@@ -177,7 +177,7 @@ class Bridge:
         if not self.is_linked(now):
             self._check_deadlines(now)
             self._linked_since, self._at_rest_since = now, math.inf
-        self._heard_at = self._published_at = now
+        self._heard_at = now
         self._newest, self.received = sample, self.received + 1
         self._on_state(self.state)
         self._check_deadlines(now)

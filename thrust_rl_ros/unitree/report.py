@@ -45,9 +45,8 @@ class BridgeReport:
 
     def _motors(self) -> Status:
         state = self._bridge.state
-        values: dict[str, object] = {
-            f"{name}_celsius": state.temperatures()[slot].max() for name, slot in state.slots.items()
-        }
+        hottest = state.temperatures().max(axis=1)
+        values: dict[str, object] = {f"{name}_celsius": hottest[slot] for name, slot in state.slots.items()}
         lost_before, self._lost_frames = self._lost_frames, state.lost_frames()
         if failure := state.failure():
             return Status("Motors", Level.ERROR, failure, values, worth_logging=False)

@@ -25,10 +25,7 @@ class LowState:
     def __init__(self, model: UnitreeModel) -> None:
         self._model, self._wire = model, wire_of(model.family, "LowState")
         wire, count = self._wire, len(model.motors)
-        quaternion, gyro, accelerometer = (
-            wire.places(f"imu_state.{name}") for name in ("quaternion", "gyroscope", "accelerometer")
-        )
-        self._places = np.concatenate([wire.joints[:, :count].ravel(), np.roll(quaternion, -1), gyro, accelerometer])
+        self._places = np.concatenate([wire.joints[:, :count].ravel(), *wire.imu.values()])
         self._values = np.zeros(len(self._places))
         self.joints: Array = self._values[: 3 * count].reshape(3, count)
         orientation, gyro, accelerometer = np.split(self._values[3 * count :], [4, 7])

@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, cached_property
 
 import numpy as np
 
@@ -50,6 +50,15 @@ class Wire:
     def places(self, path: str) -> Array:
         """Return where a field's values lie, counted in its own size: those of all motors, for a motor's field."""
         return self._places[path]
+
+    @cached_property
+    def imu(self) -> dict[str, Array]:
+        """The places of a LowState's IMU among its float32, with the names and the quaternion's order of ROS."""
+        return {
+            "orientation": np.roll(self.places("imu_state.quaternion"), -1),
+            "angular_velocity": self.places("imu_state.gyroscope"),
+            "linear_acceleration": self.places("imu_state.accelerometer"),
+        }
 
     def blank(self) -> bytearray:
         """Return a message of zeros, but for the marks that every one has."""

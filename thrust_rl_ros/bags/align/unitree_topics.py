@@ -27,10 +27,10 @@ class UnitreeTopics:
             for topic in bag.topics.values()
         )
         self._state = self._find("joint_states") if settings.driver or not has_ours else None
-        self._models = [load_model(settings.driver)] if settings.driver else [*map(load_model, model_files())]
+        self._models = [load_model(settings.driver)] if settings.driver else []
         if self._state:
             family = UNITREE_TYPES[self._state.message_type][0]
-            self._models = [model for model in self._models if model.family == family]
+            self._models = [model for model in self._models or map(load_model, model_files()) if model.family == family]
             if not self._models:
                 raise InputError(
                     f"{self._state.name} is of unitree_{family}, which no {settings.driver} sends. Check driver."

@@ -23,12 +23,7 @@ class UnitreeDecoder:
         self.layouts = {Layout((), ()): 0}
         self._places = dict(zip(PD_INTERFACES, wire.joints, strict=False))
         if wire.struct == "LowState":
-            self._places |= {
-                "orientation": np.roll(wire.places("imu_state.quaternion"), -1),
-                "angular_velocity": wire.places("imu_state.gyroscope"),
-                "linear_acceleration": wire.places("imu_state.accelerometer"),
-                "sticks": (wire.places("wireless_remote")[0] + np.array(list(STICKS))) // 4,
-            }
+            self._places |= wire.imu | {"sticks": (wire.places("wireless_remote")[0] + np.array(list(STICKS))) // 4}
 
     def __call__(self, data: bytes, starts: Array, ends: Array, with_values: bool) -> tuple[Array, Array, list[Piece]]:
         size = self._wire.size

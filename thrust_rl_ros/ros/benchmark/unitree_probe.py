@@ -29,9 +29,9 @@ class UnitreeProbe(Probe):
         for row, position in enumerate(self._positions):
             floats = np.frombuffer(message := wire.blank(), "<f4")
             floats[wire.joints[:2, :joints]] = position, self._velocities[row]
-            wire.write(message, "imu_state.quaternion", np.roll(self._orientations[row], 1))
-            wire.write(message, "imu_state.gyroscope", self._gyros[row])
-            wire.write(message, "imu_state.accelerometer", (0, 0, 9.81))
+            floats[wire.imu["orientation"]] = self._orientations[row]
+            floats[wire.imu["angular_velocity"]] = self._gyros[row]
+            floats[wire.imu["linear_acceleration"]] = 0, 0, 9.81
             self._states.append(wire.sealed(message))
         self._tag_at, self._arrivals = wire_of("hg", "LowCmd").joints[0, joints - 1], list[int]()
         self._network = RobotNetwork("hg", LOOPBACK, loopback.robot_domain())
