@@ -12,7 +12,7 @@ from thrust_rl_ros.contract.evidence import RobotFacts
 from thrust_rl_ros.contract.kinematics import cross_matrices, matrices
 from thrust_rl_ros.utils.types import Array
 
-_GRAVITY = 9.81
+GRAVITY = 9.81
 _LONGEST_STEP = 0.25
 _FIRST_VARIANCE = 1.0
 _DRIFT = 0.025  # The variance that a second adds, in (m/s)^2.
@@ -25,7 +25,7 @@ _GRAVITY_TOLERANCE = 0.3
 
 def reads_gravity(upwards: float) -> bool:
     """Return whether an accelerometer is of use, given the mean of what it reads along the world's z axis."""
-    return abs(upwards / _GRAVITY - 1) < _GRAVITY_TOLERANCE
+    return abs(upwards / GRAVITY - 1) < _GRAVITY_TOLERANCE
 
 
 class LegOdometry:
@@ -73,7 +73,7 @@ class LegOdometry:
         heights, measured = self._measure(readings, up, spin)
         errors = measured - self.velocity
         surprise = np.square(errors).sum(axis=1) / (_AGREEMENT**2 + self._variance)
-        support = min(max(acceleration.dot(up) / (_SUPPORT * _GRAVITY), _LEAST_SUPPORT), 1.0) ** 2
+        support = min(max(acceleration.dot(up) / (_SUPPORT * GRAVITY), _LEAST_SUPPORT), 1.0) ** 2
         weights = support / _FOOT_VARIANCE * np.exp((heights.min() - heights) / _LIFT) / (1 + surprise)
         self._variance = 1 / (1 / self._variance + weights.sum())
         velocity: Array = self.velocity + self._variance * (weights @ errors)
@@ -82,9 +82,7 @@ class LegOdometry:
 
     def _predict(self, seconds: float, up: Array, spin: Array, acceleration: Array) -> None:
         half_turn = cross_matrices((spin + self._gyro) * (seconds / 4))
-        halfway = (
-            self.velocity - half_turn @ self.velocity + (acceleration - _GRAVITY * (up + half_turn @ up)) * seconds
-        )
+        halfway = self.velocity - half_turn @ self.velocity + (acceleration - GRAVITY * (up + half_turn @ up)) * seconds
         self.velocity, self._gyro = halfway - half_turn @ halfway, spin
         self._variance += seconds * _DRIFT
 

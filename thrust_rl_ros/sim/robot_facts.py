@@ -46,6 +46,14 @@ def untried_record(robot: RobotModel, spec: PolicySpec, names: Sequence[str] = (
     return SimulationRecord(model=robot.path.name, model_digest=digest, robot=validate(RobotFacts, facts))
 
 
+def leg_facts(robot: RobotModel, pose: Sequence[float]) -> RobotFacts:
+    """Return the feet on which a robot with a floating base stands in a pose of all its joints."""
+    names = robot.joint_names
+    stance = Stance(robot, None, "", [], dict(zip(names, pose, strict=True)))
+    support = _support(robot, stance, {name: name for name in names})
+    return validate(RobotFacts, {"position": robot.position_limits, **support})
+
+
 def body_from_imu(robot: RobotModel, name: str) -> Body | None:
     """Return the way from the IMU to a body, or None if there is no such body on the floating base."""
     body = mujoco.mj_name2id(robot.model, mujoco.mjtObj.mjOBJ_BODY, name)

@@ -6,9 +6,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from thrust_rl_ros.bags.align.leg_velocity import estimate_velocity
 from thrust_rl_ros.bags.align.recording import Recording
+from thrust_rl_ros.contract.kinematics import matrices
+from thrust_rl_ros.contract.leg_odometry import GRAVITY, LegOdometry
 from thrust_rl_ros.messages.cdr import NANOSECONDS
 from thrust_rl_ros.sim.model import RobotModel
+from thrust_rl_ros.sim.robot_facts import leg_facts
 from thrust_rl_ros.utils import rotation
 from thrust_rl_ros.utils.errors import InputError, error_context
 from thrust_rl_ros.utils.types import Array
@@ -37,11 +41,13 @@ class Clip:
     """A short stretch of a recording, for the simulator to reproduce.
 
     `start` is in seconds of the recording, and the other times count from it. `commands` are completed ones.
+    `guide` has the sensors and, without odometry, the base's velocity from the legs, which no prediction is judged by.
     """
 
     start: float
     times: Array
     sensors: dict[str, Array]
+    guide: dict[str, Array]
     command_times: Array
     commands: Array
 
@@ -64,12 +70,15 @@ def choose_clips(
     with error_context(recording.path):
         sensors = _sensors(read, needed, windows.shape)
         commands = complete(recorded, robot, gains, stand_ins)
+        legs = _legs(robot, sensors) if states.floats and "linear_velocity" not in sensors else None
+        accelerations = read["linear_acceleration"].reshape(*windows.shape, 3) if legs else np.zeros(0)
         clips: list[Clip] = []
         for index, (times, (first, last)) in enumerate(zip(windows, spans, strict=True)):
             clip = Clip(
                 (times[0] - samples[0]) / NANOSECONDS,
                 (times - times[0]) / NANOSECONDS,
                 {name: values[index] for name, values in sensors.items()},
+                {},
                 (commanded[first:last] - times[0]) / NANOSECONDS,
                 commands[np.searchsorted(command_times, commanded[first:last])],
             )
@@ -78,7 +87,10 @@ def choose_clips(
                 continue
             # A joint that turns without end may report its angle within one turn.
             unwrapped = np.unwrap(clip.sensors["joint_position"], axis=0)
-            clips.append(replace(clip, sensors=clip.sensors | {"joint_position": unwrapped}))
+            guide = measured = clip.sensors | {"joint_position": unwrapped}
+            if legs:
+                guide = guide | {"linear_velocity": _leg_velocity(legs, times, measured, accelerations[index])}
+            clips.append(replace(clip, sensors=measured, guide=guide))
             if len(clips) == wanted:
                 break
         _require_enough(len(clips), passed_over, samples)
@@ -121,6 +133,19 @@ def _sensors(read: dict[str, Array], needed: list[str], shape: tuple[int, ...]) 
     if odometry is not None and odometry.any() and np.isfinite(odometry).all(axis=(1, 2)).mean() > 0.5:
         needed = [*needed, "linear_velocity"]
     return {name: sensors[name] for name in needed}
+
+
+def _legs(robot: RobotModel, sensors: dict[str, Array]) -> LegOdometry | None:
+    facts = leg_facts(robot, np.nanmedian(sensors["joint_position"], axis=(0, 1)).tolist())
+    return LegOdometry(facts, robot.joint_names) if facts.feet else None
+
+
+def _leg_velocity(legs: LegOdometry, times: Array, sensors: dict[str, Array], accelerations: Array) -> Array:
+    velocity = estimate_velocity(legs, times, sensors, accelerations)
+    if np.isfinite(velocity).all():
+        return velocity
+    # Without an accelerometer, the feet alone change the estimate.
+    return estimate_velocity(legs, times, sensors, GRAVITY * matrices(sensors["orientation"])[:, 2])
 
 
 def _flaw(clip: Clip, states: States) -> str:

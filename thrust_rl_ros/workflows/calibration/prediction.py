@@ -58,7 +58,7 @@ class Predictor:
 
     def _lead_in(self, clip: Clip, samples: int) -> Array:
         """Return the measured state at each physics step of the lead-in."""
-        states = self._states.measured({name: values[:samples] for name, values in clip.sensors.items()})
+        states = self._states.measured({name: values[:samples] for name, values in clip.guide.items()})
         steps = np.minimum(self._grid[self._grid <= LEAD_IN], clip.times[samples - 1])
         guide: Array = make_interp_spline(clip.times[:samples], states, 1)(steps)
         return guide
@@ -71,7 +71,9 @@ class Predictor:
         batch.set_const()
         batch.reset()
         qpos, qvel, applied = (batch.bind(field) for field in ("qpos", "qvel", "qfrc_applied"))
-        pulled = np.concatenate([states.positions, states.speeds, states.attitude, states.angular, states.linear])
+        pulled = np.concatenate([states.positions, states.speeds, states.attitude, states.angular])
+        if "linear_velocity" in self.clips[0].guide:
+            pulled = np.concatenate([pulled, states.linear])
         servo = np.stack([self._commands_by_step(clip, physics.delay) for clip in self.clips], axis=2)
         guide = self._guide.copy()
         guide[..., states.height] -= self._depth

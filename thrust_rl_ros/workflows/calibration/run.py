@@ -74,7 +74,8 @@ def calibrate(
         write_atomically(plot, picture)
     notes = [*given.notes, *recording.notes]
     if given.base is not None and "linear_velocity" not in errors:
-        notes.append("There is no usable odometry, so the base's velocity comes from the stance legs.")
+        source = "the legs and the IMU" if "linear_velocity" in chosen[0].guide else "the simulated contacts"
+        notes.append(f"There is no usable odometry, so the base's velocity comes from {source}.")
     if not found.converged:
         notes.append("The fit stopped before it had settled. Calibrate the result again to go on.")
     return Calibration(

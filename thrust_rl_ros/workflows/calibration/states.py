@@ -1,4 +1,4 @@
-"""Between a robot's sensors and MuJoCo's state. What no sensor gives comes from the legs, on level ground."""
+"""Between a robot's sensors and MuJoCo's state. The base's height is that at which it touches the ground."""
 
 import mujoco
 import numpy as np
@@ -9,7 +9,6 @@ from thrust_rl_ros.utils.errors import InputError
 from thrust_rl_ros.utils.types import Array
 
 _FAR = 10.0
-_NEAR = 0.005  # A part that is this far above the lowest one counts 1/e as much towards the base's velocity.
 
 
 class States:
@@ -37,9 +36,9 @@ class States:
         ground = np.flatnonzero(solid & (model.body_weldid[model.geom_bodyid] == 0))
         parts = np.flatnonzero(solid & (model.body_rootid[model.geom_bodyid] == robot.base))
         self._pairs = [(part, floor) for part in parts for floor in ground]
-        if not (self._gaps(self._rest)[0] < _FAR).any():
+        if not (self._gaps(self._rest) < _FAR).any():
             raise InputError("no part of the robot can touch the ground. Give it feet that collide, and a plane.")
-        self.standing_height = self._base_motion(self._rest)[0]
+        self.standing_height = self._height(self._rest)
 
     def measured(self, sensors: dict[str, Array]) -> Array:
         """Return a state for each of a short run of samples."""
@@ -52,17 +51,14 @@ class States:
         attitude = attitude / np.copysign(np.linalg.norm(attitude, axis=1), attitude @ attitude[0])[:, None]
         states[:, self.attitude], states[:, self.angular] = attitude, spin
         for state in states:
-            state[self.height], state[self.linear] = self._base_motion(state)
+            state[self.height] = self._height(state)
         if "linear_velocity" in sensors:
             states[:, self.linear] = _rotated(attitude, sensors["linear_velocity"] - np.cross(spin, self._imu))
-        else:
-            # While feet land and lift, they say little about the base.
-            states[:, self.linear] = np.median(states[:, self.linear], axis=0)
         return states
 
     def depth(self, states: Array) -> float:
         """Return how far the lowest part is typically sunk into the ground."""
-        return max(0.0, -float(np.median([self._gaps(state)[0].min() for state in states]))) if self.floats else 0.0
+        return max(0.0, -float(np.median([self._gaps(state).min() for state in states]))) if self.floats else 0.0
 
     def sensed(self, states: Array) -> dict[str, Array]:
         """Return what the sensors would read, by clip and sample."""
@@ -73,25 +69,15 @@ class States:
             sensors |= {"orientation": attitude, "angular_velocity": spin, "linear_velocity": velocity}
         return sensors
 
-    def _gaps(self, state: Array) -> tuple[Array, Array]:
-        """Return each part's distance from the ground, and its nearest point."""
-        model, data, ends = self._model, self._data, np.zeros((len(self._pairs), 6))
+    def _gaps(self, state: Array) -> Array:
+        """Return each part's distance from the ground."""
+        model, data = self._model, self._data
         data.qpos[:] = state[: model.nq]
         mujoco.mj_kinematics(model, data)
-        mujoco.mj_comPos(model, data)
-        gaps = [mujoco.mj_geomDistance(model, data, *pair, _FAR, ends[row]) for row, pair in enumerate(self._pairs)]
-        return np.array(gaps), ends[:, :3]
+        return np.array([mujoco.mj_geomDistance(model, data, *pair, _FAR, None) for pair in self._pairs])
 
-    def _base_motion(self, state: Array) -> tuple[float, Array]:
-        """Return the height at which the robot touches the ground, and the velocity at which it does not slip."""
-        model, (gaps, points) = self._model, self._gaps(state)
-        weights = np.exp((gaps.min() - gaps) / _NEAR)
-        touching, jacobian, slips = np.flatnonzero(weights > 0.01), np.zeros((3, model.nv)), []
-        for row in touching:
-            mujoco.mj_jac(model, self._data, jacobian, None, points[row], model.geom_bodyid[self._pairs[row][0]])
-            slips.append(jacobian @ state[model.nq :])
-        slip = np.average(slips, axis=0, weights=weights[touching])
-        return float(state[self.height[0]] - gaps.min()), state[self.linear] - slip
+    def _height(self, state: Array) -> float:
+        return float(state[self.height[0]] - self._gaps(state).min())
 
 
 def _rotated(attitude: Array, vectors: Array) -> Array:
