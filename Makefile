@@ -2,7 +2,7 @@ PYTHON ?= python3
 # `gpu` also runs on the CPU. Choose `cpu` where there is no such wheel.
 RUNTIME ?= gpu
 REPORT ?= gpu-report.md
-FUZZ_SECONDS ?= 600
+FUZZ_MINUTES ?= 10
 BIN := .venv/bin
 
 # With ROS sourced, its own rclpy is used and the wheels stay out.
@@ -36,9 +36,11 @@ test: setup
 endurance: setup
 	$(BIN)/python -m pytest -s test/ros/endurance.py
 
+# A process a minute, because atheris keeps the result of every comparison of arrays, and would itself run out of memory.
 fuzz: setup
 	$(BIN)/python -m pip install --quiet 'atheris>=3'
-	for parser in lowstate cdr mcap ros1 sqlite; do $(BIN)/python test/fuzz.py $$parser $(FUZZ_SECONDS) .fuzz || exit; done
+	for parser in lowstate cdr mcap ros1 sqlite; do for minute in $$(seq $(FUZZ_MINUTES)); do \
+		$(BIN)/python test/fuzz.py $$parser 60 .fuzz || exit; done; done
 
 # It installs nothing: a GPU machine's own builds of torch and ONNX Runtime are what is to be tested.
 gpu-report:

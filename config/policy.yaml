@@ -1,7 +1,7 @@
 # The policy node's parameters, at their defaults.
 /**:
   ros__parameters:
-    # The policy file. Setting it later swaps the policy.
+    # The policy file, or a set of them in YAML. Setting it later swaps the policy.
     policy: ""
     # Where the network runs. Range: auto, cuda or cpu.
     device: "auto"
@@ -19,10 +19,14 @@
     clock_timeout: 0.5
     # How long the node may hang before the watchdog stops the robot (s); 0 for none. Range: 0 to 10.
     watchdog_timeout: 0.08
-    # After this long the command is zero (s); 0 for never. Range: at least 0.
+    # After this long the command is at rest (s); 0 for never. Range: at least 0.
     cmd_vel_timeout: 0.5
     # Take TwistStamped on cmd_vel, in place of Twist.
     cmd_vel_stamped: false
+    # The name of the robot's base, in whose frame a goal must be.
+    goal_frame: "base_link"
+    # How long emergency_stop may be silent (s); 0 if it need not be heard. Range: 0 to 10.
+    emergency_stop_timeout: 0.0
     # The source of the base's velocity; auto takes the legs if nothing comes on odom. Range: auto, topic or legs.
     odometry: "auto"
     # The IMU's roll in the body frame, as in URDF (rad). Range: -6.28319 to 6.28319.
@@ -59,7 +63,7 @@
     hold_kd: 0.0
     # The node of ros2_control, to ask whether it clamps.
     controller_manager: "controller_manager"
-    # Take requests from the buttons on joy.
+    # Take requests from the buttons on joy, and the command from its sticks.
     gamepad: false
     # After this long without joy, the dead-man switch counts as released (s). Range: above 0, at most 10.
     gamepad_timeout: 0.5
@@ -77,6 +81,18 @@
     button_deadman: 9
     # What releasing it does: stop is an emergency stop, and halt zeroes the command. Range: stop or halt.
     deadman_action: "stop"
+    # The stick's axis that gives the forward speed; -1 for none. Range: -1 to 255.
+    axis_forward: 1
+    # The stick's axis that gives the sideways speed; -1 for none. Range: -1 to 255.
+    axis_left: 0
+    # The stick's axis that gives the yaw rate; -1 for none. Range: -1 to 255.
+    axis_turn: 2
+    # The stick's axis that gives the height; -1 for none. Range: -1 to 255.
+    axis_height: 3
+    # The share of a stick's travel that asks for nothing. Range: 0 to 0.9.
+    dead_zone: 0.1
+    # How fast the sticks change a speed (m/s^2). A yaw rate changes twice as fast. Range: above 0, at most 100.
+    acceleration: 1.5
     # Where a fault is kept until it is cleared; by default $ROS_HOME/faults.
     fault_folder: ""
     # The folder for black boxes; by default $ROS_HOME/black_box.

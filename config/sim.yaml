@@ -3,7 +3,7 @@
   ros__parameters:
     # The MJCF, URDF or xacro file.
     robot: ""
-    # A policy file, for its default pose and its gains.
+    # A policy file or a set, for its default pose and its gains.
     policy: ""
     # The keyframe to start in; by default home, start or the first.
     keyframe: ""

@@ -9,15 +9,18 @@ import pytest
 from support import THRUST_RL
 from thrust_rl_ros.bench.faults import campaign
 from thrust_rl_ros.bench.faults.campaign import NAMES, bench_faults
+from thrust_rl_ros.bench.faults.judge import ACTION_LIMIT, Judge, Setup
 from thrust_rl_ros.bench.faults.kinds import KINDS
 from thrust_rl_ros.drivers.base import Driver
 from thrust_rl_ros.drivers.forward import ForwardDriver
+from thrust_rl_ros.messages.encode import encode_string
 from thrust_rl_ros.supervisor.frozen import FrozenSensors
 from thrust_rl_ros.supervisor.guards import Guards
 from thrust_rl_ros.supervisor.parameters import GUARDS
 from thrust_rl_ros.supervisor.policy_switcher import PolicySwitcher
 from thrust_rl_ros.supervisor.rivals import Rivals
 from thrust_rl_ros.supervisor.supervisor import Supervisor
+from thrust_rl_ros.supervisor.transitions import Transitions
 
 LATE = "no safe command within a period of "
 SYMPTOMS = {
@@ -58,7 +61,7 @@ def violations(**changes):
 
 
 def test_every_kind_of_fault_strikes_and_none_gets_through():
-    status, result = command("--runs", "400", "--seed", "7")
+    status, result = command("--runs", "440", "--seed", "7")
     assert (status, result["runs"], result["examples"], result["violations"]) == (0, 400, [], 0)
     assert min(result["faults"].values()) >= 8
     # One that shows only over time may always be found before the judge is sure of it.
@@ -72,9 +75,13 @@ def test_a_violation_gives_status_1_and_a_seed_gives_the_same_result():
     assert command("--guards-off", "stail")[0] == command("--runs", "0")[0] == 2
 
 
-def test_a_wild_action_that_passes_its_limit_is_a_cause_to_stop(tmp_path):
-    campaign.write_fault_policies(tmp_path)
-    assert campaign._play_batch(tmp_path, 26, {}, range(3261, 3262)).violations == []
+@pytest.mark.parametrize(("largest", "count"), [(ACTION_LIMIT - 1, 1), (ACTION_LIMIT + 1, 0)])
+def test_a_wild_action_that_passes_its_limit_is_a_cause_to_stop(largest, count):
+    judge = Judge(Setup(*[0.1] * 5, topics={}))
+    judge.update_time(1.0, 1.0)
+    judge.network_gave(largest)
+    judge.message("~/mode", encode_string("damping"))
+    assert len(judge.violations) == count
 
 
 # That one asks another node, and has a test over DDS.
@@ -97,7 +104,7 @@ def test_other_wrong_settings_are_violations_too(changes, symptom):
 
 
 def clearing_first(ask):
-    return lambda self, request: (ask(self, "clear"), ask(self, request))
+    return lambda self, request, *_: (setattr(self, "fault", None), ask(self, request))
 
 
 def clearing_on_activation(activate):
@@ -106,6 +113,10 @@ def clearing_on_activation(activate):
 
 def with_own_limits(make_slot):
     return lambda self, name, policy, replaced=None: make_slot(self, name, policy)
+
+
+def only_on_request(after_step):
+    return lambda self: after_step(self) if self.waiting else None
 
 
 def only_on_new_joints(encode):
@@ -127,7 +138,9 @@ def scaling(row, factor):
         (Rivals, "note_joints", lambda _: lambda *_: None, LATE + "a rival's joint states"),
         (Guards, "policy", lambda _: lambda *_: None, "(a policy that fell): "),
         (PolicySwitcher, "_make_slot", with_own_limits, "(swap to wider limits): "),
-        (Supervisor, "trip", lambda _: lambda self, fault: self._rest(""), "without latching"),
+        (Transitions, "require_free", lambda _: lambda *_: None, "a clip was left half-way"),
+        (Transitions, "after_step", only_on_request, "a clip did not hand over"),
+        (Supervisor, "trip", lambda _: lambda self, *_: self._rest(""), "without latching"),
         (Supervisor, "deactivate", lambda _: lambda self: None, "the last message is not the safe command"),
         (Supervisor, "watch", lambda watch: lambda self: self.is_moving and watch(self), "commands stopped"),
         (ForwardDriver, "encode_torque", only_on_new_joints, "a torque is held"),

@@ -137,7 +137,7 @@ def test_many_robots_get_the_frames_that_each_would_get_alone():
         ({"term": "joint_position", "histroy_length": 2}, "Did you mean 'history_length'"),
         ({"term": "joint_position", "history_length": 2, "ages": [0]}, "either history_length or ages"),
         ({"term": "joint_position", "history_length": 10**6}, "history_length.*1000"),
-        ({"term": "command", "params": {"joints": ["hip"]}}, "takes no params"),
+        ({"term": "projected_gravity", "params": {"joints": ["hip"]}}, "takes no params"),
         ({"term": "gait_phase"}, "term 'gait_phase': period: this is missing"),
         ({"term": "extra", "params": {"key": "orientation", "size": 4}}, "'orientation' is taken"),
         ({"term": "extra", "params": {"key": "scan", "size": 10**12}}, "under 1000000"),

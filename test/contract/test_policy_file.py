@@ -89,7 +89,7 @@ def test_an_oversized_file_is_refused_unread(tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda stored: stored.update(version=2, novelty=1), "version 2 is newer.*Upgrade"),
+        (lambda stored: stored.update(version=3, novelty=1), "version 3 is newer.*Upgrade"),
         (lambda stored: stored.pop("version"), "no version"),
         (lambda stored: stored["spec"].pop("kp"), "kp: this is missing"),
         (lambda stored: stored["spec"].update(kd=[1, 2]), "kd has 2 values"),

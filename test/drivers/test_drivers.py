@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from support.policies import limited, linear
-from support.rigs import DRIVERS, Rig, SimRig, small_policy, wobble
+from support.rigs import ANNOUNCEMENTS, DRIVERS, Rig, SimRig, small_policy, wobble
 from thrust_rl_ros import write_policy
 from thrust_rl_ros.utils.errors import InputError
 
@@ -22,7 +22,7 @@ def running(folder, **controllers):
 
 def test_position_and_velocity_come_in_the_controllers_order_and_end_at_the_measured_pose_and_zero(tmp_path):
     rig = running(tmp_path, position_joints="knee, hip", velocity_joints=["ankle"])
-    assert set(rig.sent) == {"position_commands", "velocity_commands", "~/step", "~/mode"}
+    assert set(rig.sent) == {"position_commands", "velocity_commands", "~/step", *ANNOUNCEMENTS}
     assert rig.rows("position_commands")[-1] == pytest.approx([0.4, 0.2])
     assert rig.rows("velocity_commands")[-1] == pytest.approx([0.6])
     rig.supervisor.deactivate()

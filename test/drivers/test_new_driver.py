@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from support.rigs import LEGS, SimRig
+from support.rigs import ANNOUNCEMENTS, LEGS, SimRig
 from thrust_rl_ros.contract.limits import KP, ROWS
 from thrust_rl_ros.drivers.base import Driver, MotorUpdate
 from thrust_rl_ros.drivers.registry import DRIVERS
@@ -31,7 +31,7 @@ def test_the_quadruped_walks_and_stops_behind_a_new_driver(monkeypatch):
     monkeypatch.setitem(DRIVERS, "packed", PackedDriver)
     rig = SimRig(driver=({"driver": "packed"}, {}), start_mode="run")
     rig.run(3, (0.5, 0, 0))
-    assert (set(rig.sent), rig.robot.fell) == ({"motors", "~/step", "~/mode"}, False)
+    assert (set(rig.sent), rig.robot.fell) == ({"motors", "~/step", *ANNOUNCEMENTS}, False)
     assert 1 < rig.robot.distance() < 2
     rig.supervisor.ask("stop")
     assert not rig.rows("motors")[-1].reshape(ROWS, -1)[KP].any()

@@ -160,7 +160,7 @@ def test_wheels_take_velocities_and_their_angle_is_not_seen(tmp_path):
         ("scale: 0.2,", "scale: 0.2, modifiers: [{func: a:b}],", "gyro: its modifiers"),
         ("actuator_pd:DCMotor", "actuator_net:ActuatorNetLSTM", "have no stiffness.*--set kp="),
         ("JointPositionAction", "DifferentialInverseKinematicsAction", "unknown action"),
-        ("UniformVelocityCommand", "UniformPoseCommand", "no velocity.*--extra velocity_commands=SIZE"),
+        ("UniformVelocityCommand", "UniformPose2dCommand", "no velocity.*--extra velocity_commands=SIZE"),
         ("{dt: 5e-3}", "{dt: 5e-3, newton_cfg: {solver: mujoco}}", "order of its joints cannot be known.*--joints"),
         ("[waist.*]", "[waist(]", "no regular expression"),
         ("  policy:", "  actor:", "no observations.policy"),

@@ -106,7 +106,7 @@ def test_odometry_and_twists_decode_as_in_rclpy(header, child, twist):
 
 @given(HEADERS, st.lists(st.floats(width=32), max_size=5), st.lists(st.integers(-(2**31), 2**31 - 1), max_size=5))
 def test_joy_decodes_as_in_rclpy(header, axes, buttons):
-    assert list(decode.JoyDecoder()(serialize_message(Joy(header=header, axes=axes, buttons=buttons)))) == buttons
+    assert list(decode.JoyDecoder()(serialize_message(Joy(header=header, axes=axes, buttons=buttons)))[1]) == buttons
 
 
 @given(st.lists(TEXT, max_size=3), st.lists(st.floats(), max_size=5), TEXT)

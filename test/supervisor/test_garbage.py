@@ -5,12 +5,12 @@ import sys
 
 import pytest
 
-from support.rigs import RecordedRig, small_policy, wobble
+from support.rigs import ANNOUNCEMENTS, RecordedRig, small_policy, wobble
 from thrust_rl_ros.bags.write import recorder as recorder_module
 from thrust_rl_ros.bags.write.recorder import Recorder
 from thrust_rl_ros.bags.write.writer import Topic
 
-TOPICS = ("joint_states", "imu/data", "joint_commands", "joint_gains", "~/step", "~/state", "~/mode")
+TOPICS = ("joint_states", "imu/data", "joint_commands", "joint_gains", "~/step", "~/state", *ANNOUNCEMENTS)
 
 
 @pytest.fixture

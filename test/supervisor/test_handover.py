@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from support.policies import limited, linear
-from support.rigs import Rig, wobble
+from support.rigs import ANNOUNCEMENTS, Rig, wobble
 from thrust_rl_ros import write_policy
 from thrust_rl_ros.contract.limits import KD, KP, POSITION
 from thrust_rl_ros.messages.encode import encode_string
@@ -89,7 +89,7 @@ def test_a_driver_that_lets_go_is_a_fault_with_its_reason(tmp_path):
 def test_a_dry_run_never_asks(tmp_path):
     rig = DrivenRig(tmp_path, dry_run=True)
     rig.hear("idle", 1)
-    assert set(rig.sent) == {"~/step", "~/mode"}
+    assert set(rig.sent) == {"~/step", *ANNOUNCEMENTS}
 
 
 def test_the_robots_limits_bound_the_policys_and_its_poses_fill_in(tmp_path):

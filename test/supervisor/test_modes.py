@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from support.policies import remembering
-from support.rigs import DRIVERS, Rig, SimRig, small_policy, twist, wobble
+from support.rigs import ANNOUNCEMENTS, DRIVERS, Rig, SimRig, small_policy, twist, wobble
 from thrust_rl_ros import write_policy
 from thrust_rl_ros.utils.errors import InputError
 
@@ -24,7 +24,7 @@ def test_nothing_is_sent_until_it_is_asked_for(rig):
     rig.supervisor.ask("clear")
     rig.run(1, position=UPRIGHT)
     rig.supervisor.deactivate()
-    assert (set(rig.sent), rig.modes) == ({"~/mode"}, ["passive"])
+    assert (set(rig.sent), rig.modes) == ({*ANNOUNCEMENTS}, ["passive"])
 
 
 def test_stand_starts_at_the_measured_pose_with_no_stiffness_and_moves_smoothly(rig):
@@ -144,7 +144,7 @@ def test_a_dry_run_runs_unasked_and_commands_nothing_even_on_a_fault(tmp_path):
     assert (len(rig.steps), {step["commanded"][0] for step in rig.steps}) == (50, {0})
     rig.run(0.2, imu=False)
     rig.supervisor.deactivate()
-    assert (rig.mode, set(rig.sent)) == ("damping", {"~/mode", "~/step"})
+    assert (rig.mode, set(rig.sent)) == ("damping", {*ANNOUNCEMENTS, "~/step"})
 
 
 @pytest.mark.parametrize("driver", DRIVERS)

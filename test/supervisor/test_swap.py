@@ -97,31 +97,6 @@ def test_a_stop_of_the_node_ends_a_swap_and_a_slow_policy_never_gets_to_one(rig,
     assert "a step takes 11 ms, over half of the control period" in swap(rig, path, None).message
 
 
-def test_inputs_serve_every_slot_and_a_slot_starts_afresh_each_time_it_is_switched_to(tmp_path):
-    plain = tmp_path / "plain.onnx"
-    write_policy(echo(3), limited(default_position=0), plain)
-    other = small_policy(tmp_path, action={"scale": 2})
-    assert list(Rig(plain).inputs) == ["joint_states"]
-    rig = Rig(plain, other_policies={"other": other}, start_mode="run")
-    assert list(rig.inputs) == ["joint_states", "imu/data", "cmd_vel"]
-    switcher = rig.supervisor.switcher
-    rig.run(0.3, position=POSITION)
-    for name, scale, steps in (("other", 2, 25), ("main", 1, 25), ("main", 1, 50)):
-        switcher.switch_to(switcher.slots[name], is_running=True)
-        rig.run(0.5, position=POSITION)
-        assert (switcher.active.name, switcher.active.index + 1) == (name, steps)
-        assert rig.rows("joint_commands")[-1, 0] == pytest.approx(scale * np.array([0.1, 0.2, 0.3]))
-
-
-@pytest.mark.parametrize(
-    ("changes", "message"),
-    [({"control_dt": 0.01}, "control_dt is not 0.02 s"), ({"joint_names": ["hip", "knee", "toe"]}, "joint 'ankle'")],
-)
-def test_slots_that_differ_in_rate_or_joints_are_refused(tmp_path, changes, message):
-    with pytest.raises(InputError, match=message):
-        Rig(small_policy(tmp_path), other_policies={"other": small_policy(tmp_path, name="other.onnx", **changes)})
-
-
 def test_outside_run_a_swap_is_at_once_and_moves_nothing(tmp_path):
     rig = Rig(small_policy(tmp_path))
     rig.run(0.1)

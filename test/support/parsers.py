@@ -28,6 +28,7 @@ SINGLE_DECODERS = {
     "nav_msgs/msg/Odometry": decode.OdometryDecoder,
     "geometry_msgs/msg/Twist": decode.TwistDecoder,
     "geometry_msgs/msg/TwistStamped": decode.TwistStampedDecoder,
+    "geometry_msgs/msg/PoseStamped": decode.PoseStampedDecoder,
     "std_msgs/msg/Float64MultiArray": decode.ArrayDecoder,
 }
 TYPES = sorted({*KINDS, *SINGLE_DECODERS})

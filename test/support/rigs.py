@@ -10,17 +10,18 @@ from support.policies import ARM_JOINTS, limited, linear
 from thrust_rl_ros import write_policy
 from thrust_rl_ros.contract.policy_file import read_policy
 from thrust_rl_ros.drivers.registry import make_driver
-from thrust_rl_ros.inference.loading import load_policy
-from thrust_rl_ros.messages.cdr import Reader, Template
+from thrust_rl_ros.inference.loading import load_policies
+from thrust_rl_ros.messages.cdr import Reader
 from thrust_rl_ros.messages.decode import ArrayDecoder, JointStateDecoder
-from thrust_rl_ros.messages.encode import ImuEncoder, JointStateEncoder, OdometryEncoder
+from thrust_rl_ros.messages.encode import ImuEncoder, JointStateEncoder, OdometryEncoder, encode_joy
 from thrust_rl_ros.supervisor.diagnostics.report import SupervisorReport
 from thrust_rl_ros.supervisor.parameters import PolicyParameters
-from thrust_rl_ros.supervisor.supervisor import MAIN_POLICY, Clocks, Supervisor
+from thrust_rl_ros.supervisor.supervisor import Clocks, Supervisor
 from thrust_rl_ros.utils.validation import validate
 
 WALK, QUADRUPED = MODELS / "quadruped_walk.onnx", MODELS / "quadruped.xml"
 ARM = TEST_FOLDER / "data" / "arm.xml"
+ANNOUNCEMENTS = ("~/mode", "~/active_policy", "~/events")
 LEGS = [
     f"{end}_{side}_{part}"
     for end in ("front", "rear")
@@ -69,12 +70,8 @@ def twist(vx, vy=0.0, yaw_rate=0.0):
     return b"\0\1\0\0" + struct.pack("<6d", vx, vy, 0, 0, 0, yaw_rate)
 
 
-def joy(*pressed, buttons=11):
-    template = Template()
-    template.header()
-    for value in (0, buttons, *(int(button in pressed) for button in range(buttons))):
-        template.integer(value)
-    return template.finish()
+def joy(*pressed, buttons=11, axes=()):
+    return encode_joy(0, axes, [int(button in pressed) for button in range(buttons)])
 
 
 def fields_of(record):
@@ -90,13 +87,12 @@ def fields_of(record):
 class Rig:
     """`sent` has the time and bytes of each message, by topic."""
 
-    def __init__(self, policy, simulated=False, other_policies=None, **parameters):
+    def __init__(self, policy, simulated=False, **parameters):
         self.now, self.clock_offset = 1.0, 0.0
         self.sent, self.in_order = defaultdict(list), []
         self.parameters = validate(PolicyParameters, parameters)
         clocks = Clocks(lambda: self.now, lambda: round((self.now + self.clock_offset) * 1e9), simulated)
-        files = {MAIN_POLICY: policy, **(other_policies or {})}
-        loaded = {name: load_policy(path, parameters.get("device", "cpu")) for name, path in files.items()}
+        loaded = load_policies(policy, parameters.get("device", "cpu"))
         self.supervisor = Supervisor(loaded, make_driver(self.parameters), self.parameters, clocks, self.on_sent)
         self.reporter = SupervisorReport(self.supervisor)
         self.inputs = {source.topic: source for source in self.supervisor.inputs}
@@ -150,6 +146,14 @@ class Rig:
         return [Reader(data).string("data") for _, data in self.sent["~/mode"]]
 
     @property
+    def events(self):
+        return [Reader(data).string("data") for _, data in self.sent["~/events"]]
+
+    @property
+    def policy(self):
+        return self.supervisor.switcher.active.name
+
+    @property
     def steps(self):
         return [fields_of(data) for _, data in self.sent["~/step"]]
 
@@ -182,7 +186,7 @@ class SimRig(Rig):
         self._motors = None
         super().__init__(policy, **driver[0] | settings)
         model = load_robot(model)
-        start = starting_state(model, keyframe, self.supervisor.switcher.active.spec)
+        start = starting_state(model, keyframe, self.supervisor.switcher.active.whole_spec)
         self.robot = SimulatedRobot(model, delay=delay, noise=noise, start=start)
         gains = (driver[1].get("driver_kp", 0), driver[1].get("driver_kd", 0))
         self._motors = EmulatedDriver(self.robot, make_driver(self.parameters), gains, "ignore_gains" in driver[1])

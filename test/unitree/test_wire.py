@@ -207,7 +207,17 @@ def test_a_state_with_a_wrong_crc_is_dropped_and_one_without_any_is_not():
     assert state.joints[0, 0] == 1
 
 
-@pytest.mark.filterwarnings("ignore:invalid value")
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("word", [b"\x01\x00\x80\x7f", b"\x00\x00\x80\x7f"], ids=["signalling NaN", "infinity"])
+@pytest.mark.parametrize("name", sorted(model_files()))
+def test_a_state_that_is_not_finite_is_passed_on_without_a_warning(name, word):
+    model = load_model(name)
+    state, size = LowState(model), wire_of(model.family, "LowState").size
+    state.store(b"\0\1\0\0" + word * (size // 4 - 2) + bytes(4))
+    assert (np.isfinite(np.hstack(state.base_imu())).any(), state.is_at_rest()) == (False, False)
+
+
+@pytest.mark.filterwarnings("error")
 @given(st.sampled_from(sorted(model_files())), st.integers(0, 2**32), st.integers(-2, 20))
 def test_any_bytes_are_a_state_or_malformed(name, seed, extra):
     model = load_model(name)

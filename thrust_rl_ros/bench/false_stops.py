@@ -94,6 +94,8 @@ def bench_false_stops(
     """Return the stops by their cause. One is true if the robot itself was at the limit that the guard names."""
     subject, random = load_subject(policy, robot), np.random.default_rng(seed)
     subject = subject.under(load_policy(policy, "cpu").simulation or subject.record)
+    if subject.takes_goal:
+        raise InputError(f"{policy}: it takes a goal, and this benchmark drives about. Give a policy that walks.")
     motion, done, starts = subject.spec.motion, 0.0, 0
     longest = motion.frames * subject.spec.control_dt + _SECONDS_AFTER_CLIP if motion else math.inf
     stops = {"true": Counter[str](), "false": Counter[str]()}

@@ -2,10 +2,12 @@
 
 import argparse
 import math
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from thrust_rl_ros.cli.common import Outcome, Table, add_no_odometry, add_subcommand, progress, seconds, seed
-from thrust_rl_ros.utils.files import expand_path
+from thrust_rl_ros.utils.errors import InputError
+from thrust_rl_ros.utils.files import YAML_SUFFIXES, expand_path
 from thrust_rl_ros.utils.interrupts import uninterrupted
 
 if TYPE_CHECKING:
@@ -19,18 +21,18 @@ def register(subcommands: Any) -> None:
     """Add the subcommand."""
     summary = "try a policy in MuJoCo under the supervisor, and find its margins"
     parser = add_subcommand(subcommands, "check", summary, "check policy.onnx --robot my.xml", _run)
-    parser.add_argument("policy", type=expand_path, help="a policy file")
+    parser.add_argument("policy", type=expand_path, help="a policy file, or a set of them")
     parser.add_argument(
         "--robot", type=expand_path, required=True, metavar="XML", help="its robot's MJCF or URDF model"
     )
     parser.add_argument(
         "--command",
         type=float,
-        nargs=3,
+        nargs="+",
         action="append",
         dest="commands",
-        metavar=("VX", "VY", "YAW"),
-        help="try this in place of the usual commands; may be repeated",
+        metavar="VALUE",
+        help="try this in place of the usual commands: VX VY YAW, or a goal's X Y Z; may be repeated",
     )
     parser.add_argument(
         "--seconds", type=seconds, default=6.0, help="the length of each run; default: 6, or a motion clip's"
@@ -46,15 +48,30 @@ def register(subcommands: Any) -> None:
 
 def _run(arguments: argparse.Namespace) -> Outcome:
     with uninterrupted():
+        from thrust_rl_ros.inference.loading import load_policies
+
+    if arguments.policy.suffix.lower() not in YAML_SUFFIXES:
+        return _check(arguments, arguments.policy)
+    if arguments.commands or arguments.plot:
+        raise InputError("--command and --plot are for one policy. Give its file in place of the set.")
+    policies = load_policies(arguments.policy, "cpu").policies
+    outcomes = {name: _check(arguments, policy.path) for name, policy in policies.items()}
+    failed = [name for name, outcome in outcomes.items() if not outcome.passed]
+    text = [line for name, outcome in outcomes.items() for line in (f"{name}:", *outcome.text, "")]
+    verdict = f"FAILED: {', '.join(failed)}." if failed else "PASSED: every policy of the set."
+    data = {"passed": not failed, "verdict": verdict, "policies": {name: it.data for name, it in outcomes.items()}}
+    return Outcome(data, [*text, verdict], passed=not failed)
+
+
+def _check(arguments: argparse.Namespace, policy: Path) -> Outcome:
+    with uninterrupted():
         from thrust_rl_ros.workflows.check import check
 
     options = {
         name: getattr(arguments, name) for name in ("seconds", "seed", "sweeps", "plot", "store_statistics", "odometry")
     }
     with progress("Checking") as show:
-        result = check(
-            arguments.policy, arguments.robot, commands=arguments.commands or (), on_progress=show, **options
-        )
+        result = check(policy, arguments.robot, commands=arguments.commands or (), on_progress=show, **options)
     text: list[str | Table] = [
         _runs(result),
         *(f"In '{run.name}', {run.reason}." for run in result.runs if run.reason),
@@ -64,13 +81,13 @@ def _run(arguments: argparse.Namespace) -> Outcome:
         f"Wrote {result.plot}.",
     ]
     if result.record and result.passed:
-        text.append(f"Recorded the pass in {arguments.policy}.")
+        text.append(f"Recorded the pass in {policy}.")
         if limits := result.record["command_limits"]:
             ranges = ", ".join(f"{low:g} to {high:g}" for low, high in limits)
             text.append(f"Its contract leaves the command open, so the node keeps vx, vy and yaw rate within {ranges}.")
     if result.stored_as:
         text.append(
-            f"Stored the statistics in {arguments.policy}. Its sha256, by which recordings name it, "
+            f"Stored the statistics in {policy}. Its sha256, by which recordings name it, "
             f"was {result.policy} and is now {result.stored_as}."
         )
     text += ["", result.verdict]
@@ -83,6 +100,12 @@ def _runs(result: "Check") -> Table:
     def velocities(values: list[float] | None) -> str | None:
         return None if values is None else " ".join(f"{round(value, 2) + 0.0:5.2f}" for value in values)
 
+    if any(run.distance is not None for run in result.runs):
+        goals = [
+            (run.name, velocities((run.command or [])[:3]), run.distance and round(100 * run.distance, 1), run.outcome)
+            for run in result.runs
+        ]
+        return Table(("run", "goal", "distance (cm)", "result"), goals)
     rows = [
         (
             run.name,
@@ -93,7 +116,7 @@ def _runs(result: "Check") -> Table:
         )
         for run in result.runs
     ]
-    return Table(("run", "vx, vy, yaw rate", "achieved", "tilt (deg)", "result"), rows)
+    return Table(("run", "command", "achieved vx, vy, yaw rate", "tilt (deg)", "result"), rows)
 
 
 def _margins(result: "Check") -> list[str]:

@@ -1,6 +1,7 @@
 """`thrust-rl demo`."""
 
 import argparse
+import sys
 from dataclasses import asdict
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -27,7 +28,7 @@ def register(subcommands: Any) -> None:
     parser = add_subcommand(subcommands, "demo", summary, "demo --policy policy.onnx --robot robot.xml", _run)
     add_policy_and_robot(parser)
     parser.add_argument("--seconds", type=seconds, default=10.0, metavar="N", help="simulated time; default: 10")
-    parser.add_argument("--viewer", action="store_true", help="watch in MuJoCo's viewer")
+    parser.add_argument("--viewer", action="store_true", help="watch in MuJoCo's viewer, and drive with its arrow keys")
     parser.add_argument("--record", type=expand_path, metavar="BAG", help="record the run: a new folder or .mcap file")
     advice = "play this Unitree robot, such as go2, behind its own protocol and our driver node"
     parser.add_argument("--driver", default="", metavar="MODEL", help=advice)
@@ -37,9 +38,11 @@ def register(subcommands: Any) -> None:
 
 def _run(arguments: argparse.Namespace) -> Outcome:
     with uninterrupted():
-        from thrust_rl_ros.ros.demo import as_a_go2, run_demo
+        from thrust_rl_ros.ros.demo import VIEWER_KEYS, as_a_go2, run_demo
         from thrust_rl_ros.unitree.model import load_model
 
+    if arguments.viewer:
+        print(VIEWER_KEYS, file=sys.stderr)
     with TemporaryDirectory() as folder, progress("walking", arguments.seconds) as advance:
         files = policy_and_robot(arguments)
         if arguments.driver and not (arguments.policy or arguments.robot):

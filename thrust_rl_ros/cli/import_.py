@@ -3,12 +3,19 @@
 import argparse
 import sys
 import textwrap
-from typing import Any
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-from thrust_rl_ros.cli.common import Outcome, add_subcommand, count, joint_names, printable, progress, seconds
+from thrust_rl_ros.cli.common import Outcome, Table, add_subcommand, count, joint_names, printable, progress, seconds
 from thrust_rl_ros.importers.registry import readable_formats
-from thrust_rl_ros.utils.files import expand_path
+from thrust_rl_ros.utils.errors import InputError
+from thrust_rl_ros.utils.files import YAML_SUFFIXES, expand_path
 from thrust_rl_ros.utils.interrupts import uninterrupted
+
+if TYPE_CHECKING:
+    from thrust_rl_ros.importers.convert import Imported
 
 
 def register(subcommands: Any) -> None:
@@ -22,7 +29,14 @@ def register(subcommands: Any) -> None:
     )
     add = parser.add_argument
     add("source", type=expand_path, help="the policy's main file, or a folder above it")
-    add("-o", "--output", type=expand_path, required=True, metavar="FILE", help="the policy file to write")
+    add(
+        "-o",
+        "--output",
+        type=expand_path,
+        required=True,
+        metavar="FILE",
+        help="the policy file to write, or a set in YAML",
+    )
     add("--robot", type=expand_path, metavar="XML", help="an MJCF or URDF model, for joint names and limits")
     add("--control-dt", type=seconds, metavar="SECONDS", help="the control period used in training")
     add("--joints", type=joint_names, metavar="A,B,...", help="the joints in order, where the files leave that open")
@@ -51,15 +65,15 @@ def _term(text: str) -> tuple[str, int]:
 
 def _run(arguments: argparse.Namespace) -> Outcome:
     with uninterrupted():
-        from thrust_rl_ros.contract.policy_file import read_policy
         from thrust_rl_ros.importers.convert import import_policy
+        from thrust_rl_ros.importers.unitree_states import import_states, lists_states
 
+    source, output = arguments.source, arguments.output
     with progress("Importing") as advance:
-        imported = import_policy(
-            arguments.source,
-            arguments.output,
-            arguments.robot,
-            arguments.control_dt,
+        import_one = partial(
+            import_policy,
+            robot_path=arguments.robot,
+            control_dt=arguments.control_dt,
             contract=arguments.contract,
             preset=arguments.preset,
             joints=arguments.joints,
@@ -70,10 +84,28 @@ def _run(arguments: argparse.Namespace) -> Outcome:
             announce=lambda text: print(printable(text), file=sys.stderr, flush=True),
             advance=advance,
         )
+        advice = "with `thrust-rl check` before the robot moves."
+        if output.suffix.lower() not in YAML_SUFFIXES:
+            if lists_states(source):
+                raise InputError(f"{source} lists states, which become a set of policies. Give -o policies.yaml.")
+            one = _outcome(import_one(source, output), output)
+            return replace(one, text=[*one.text, f"Try it {advice}"])
+        written = import_states(source, output, import_one)
+    each = {name: _outcome(it, output.with_name(f"{name}.onnx")) for name, it in written.policies.items()}
+    rows = [(name, entry.get("button"), entry.get("then")) for name, entry in written.document.items()]
+    data = {"output": str(output), "policies": {name: it.data for name, it in each.items()}, "notes": written.notes}
+    text = [line for outcome in each.values() for line in outcome.text]
+    table = Table(("policy", "button", "then"), rows)
+    return Outcome(data, [*text, table, *written.notes, f"Wrote {output}. Try all of its policies {advice}"])
+
+
+def _outcome(imported: "Imported", output: Path) -> Outcome:
+    from thrust_rl_ros.contract.policy_file import read_policy
+
     spec, source, comparison = imported.spec, imported.source, imported.comparison
     data = {
-        "output": str(arguments.output),
-        "sha256": read_policy(arguments.output).digest,
+        "output": str(output),
+        "sha256": read_policy(output).digest,
         "network": str(source.network),
         "torchscript": source.is_torchscript,
         "compared_steps": comparison.steps,
@@ -82,12 +114,11 @@ def _run(arguments: argparse.Namespace) -> Outcome:
     }
     size = f"{len(spec.joint_names)} joints at {1 / spec.control_dt:g} Hz"
     text = [
-        f"Wrote {arguments.output} from {source.main}: {spec.origin.framework}, {size}.",
+        f"Wrote {output} from {source.main}: {spec.origin.framework}, {size}.",
         f"Over {comparison.steps} steps its actions are within {comparison.difference:.1g} of those of "
         f"{source.network.name}{', a TorchScript program that was run' * source.is_torchscript}.",
         *(f"Assumed: {assumption}" for assumption in spec.origin.assumptions),
         *imported.robot_notes,
         *(f"Warning: {warning}" for warning in imported.warnings),
-        "Try it with `thrust-rl check` before the robot moves.",
     ]
     return Outcome(data | spec.origin.model_dump(), text)

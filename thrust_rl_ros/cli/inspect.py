@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from thrust_rl_ros.cli.common import Outcome, Table, add_bag_settings, add_subcommand, bag_settings, progress
 from thrust_rl_ros.utils.errors import InputError
-from thrust_rl_ros.utils.files import expand_path
+from thrust_rl_ros.utils.files import YAML_SUFFIXES, expand_path
 from thrust_rl_ros.utils.interrupts import uninterrupted
 
 if TYPE_CHECKING:
@@ -23,7 +23,7 @@ def register(subcommands: Any) -> None:
     """Add the subcommand."""
     summary = "check a policy file and show its contract, or show a bag's health"
     parser = add_subcommand(subcommands, "inspect", summary, "inspect walk.mcap --policy policy.onnx", _run)
-    parser.add_argument("path", type=expand_path, help="a policy file, or a bag")
+    parser.add_argument("path", type=expand_path, help="a policy file, a set of them, or a bag")
     parser.add_argument("--policy", type=expand_path, help="with a bag: say whether it can train this policy")
     advice = "write a policy's contract to this file, to be edited and imported again"
     parser.add_argument("--contract", type=expand_path, metavar="YAML", help=advice)
@@ -40,7 +40,24 @@ def _run(arguments: argparse.Namespace) -> Outcome:
         if arguments.contract:
             raise InputError("--contract writes the contract of a policy file. Give only that file, or leave it out.")
         return _bag(arguments)
-    return _policy(arguments)
+    return _policy_set(arguments) if path.suffix.lower() in YAML_SUFFIXES else _policy(arguments)
+
+
+def _policy_set(arguments: argparse.Namespace) -> Outcome:
+    with uninterrupted():
+        from thrust_rl_ros.inference.loading import load_policies
+
+    if arguments.contract:
+        raise InputError("--contract writes the contract of a policy file. Give one, in place of the set.")
+    listing, policies = load_policies(arguments.path, "cpu")
+    rows = {
+        name: listing.entries[name].model_dump()
+        | {"sha256": policy.digest, "rate_hz": 1 / policy.runner.spec.control_dt}
+        | {"joints": len(policy.runner.spec.joint_names), "check": policy.simulation and policy.simulation.outcome}
+        for name, policy in policies.items()
+    }
+    table = Table(("policy", *next(iter(rows.values()))), [(name, *row.values()) for name, row in rows.items()])
+    return Outcome({"policies": rows}, [f"Each policy of {arguments.path} reproduces its reference.", table])
 
 
 def _bag(arguments: argparse.Namespace) -> Outcome:

@@ -22,7 +22,7 @@ Each subcommand has a --help of its own."""
 def make_parser() -> argparse.ArgumentParser:
     """Return the parser of the program and all its subcommands."""
     # Imported here, where `main` catches Ctrl-C.
-    from thrust_rl_ros.cli import bench, calibrate, check, demo, doctor, import_, inspect, replay, train
+    from thrust_rl_ros.cli import bench, calibrate, check, demo, doctor, import_, inspect, replay, teleop, train
 
     parser = argparse.ArgumentParser(
         prog="thrust-rl",
@@ -32,7 +32,7 @@ def make_parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--json", action="store_true", help="print one JSON object, and nothing else")
     subcommands = parser.add_subparsers(title="subcommands", metavar="SUBCOMMAND", required=True)
-    for module in (demo, import_, inspect, check, doctor, replay, train, calibrate, bench):
+    for module in (demo, import_, inspect, check, doctor, teleop, replay, train, calibrate, bench):
         module.register(subcommands)
     return parser
 

@@ -19,7 +19,7 @@ from thrust_rl_ros.utils.interrupts import uninterrupted
 if TYPE_CHECKING:
     from thrust_rl_ros.workflows.replay.result import Replay
 
-_MOST_FAULTS = 10
+_MOST_LINES = 30
 
 
 def register(subcommands: Any) -> None:
@@ -27,7 +27,7 @@ def register(subcommands: Any) -> None:
     summary = "run a recording through a policy, and show what differs and what led to a fault"
     parser = add_subcommand(subcommands, "replay", summary, "replay black_box.mcap --policy policy.onnx", _run)
     parser.add_argument("bag", type=expand_path, help="a recording or a black box")
-    parser.add_argument("--policy", type=expand_path, required=True, help="a policy file")
+    parser.add_argument("--policy", type=expand_path, required=True, help="a policy file, or a set of them")
     add_device(parser, "auto")
     parser.add_argument(
         "--tolerance", type=float, help="how far an action may be off; default: 1e-6, or 1e-3 without step records"
@@ -57,7 +57,7 @@ def _run(arguments: argparse.Namespace) -> Outcome:
         f"{result.steps} steps in {result.runs} run{'s' * (result.runs != 1)}.",
         *_differences(result),
         *_ranges(result),
-        *_faults(result),
+        *_timeline(result),
         *([f"Wrote {result.plot}."] if result.plot else []),
     ]
     return Outcome(result.to_json(), text, passed=result.reproduced)
@@ -102,10 +102,12 @@ def _ranges(result: "Replay") -> list[str]:
     return lines or ["No term was far outside its training range."]
 
 
-def _faults(result: "Replay") -> list[str]:
-    lines = [f"Fault at {fault.time:.2f} s ({fault.guard}): {fault.message}" for fault in result.faults]
-    earlier = len(lines) - _MOST_FAULTS
-    return [f"{earlier} earlier faults are listed by --json.", *lines[earlier:]] if earlier > 0 else lines
+def _timeline(result: "Replay") -> list[str]:
+    dated = [(event.time, f"At {event.time:.2f} s, {event.text}.") for event in result.events]
+    dated += [(each.time, f"Fault at {each.time:.2f} s ({each.guard}): {each.message}") for each in result.faults]
+    lines = [line for _, line in sorted(dated, key=lambda each: each[0])]
+    earlier = len(lines) - _MOST_LINES
+    return [f"{earlier} earlier events and faults are listed by --json.", *lines[earlier:]] if earlier > 0 else lines
 
 
 def _digits(value: float | None) -> str:

@@ -89,6 +89,7 @@ class JointLimits:
         self.stand = self._joint_command_of(spec.stand or held)
         self.lie = self._joint_command_of(spec.lie) if spec.lie else None
         self.is_stiff: Array = self.kp + self.stand[KP] + (0 if self.lie is None else self.lie[KP]) > 0
+        self._period = spec.control_dt
         self._longest_move = np.where(self.takes_position | self.is_stiff, rate * spec.control_dt, math.inf)
         self._reach = Bounds([-self._longest_move, -self.velocity], [self._longest_move, self.velocity])
         self._lowest_target, self._highest_target = self._reach.low[POSITION], self._reach.high[POSITION]
@@ -101,10 +102,11 @@ class JointLimits:
         if spec.damping_kd is None and not self.damping[self.is_driven].all():
             self.unknown.append("damping_kd")
 
-    def bound_rates(self, joint_command: Array, last_position: Array) -> None:
-        """Keep position targets within one step of the last, and velocity targets within the joints' limits."""
-        np.subtract(last_position, self._longest_move, self._lowest_target)
-        np.add(last_position, self._longest_move, self._highest_target)
+    def bound_rates(self, joint_command: Array, last_position: Array, period: float) -> None:
+        """Keep position targets within a `period` of the last, and velocity targets within the joints' limits."""
+        longest_move = self._longest_move if period == self._period else self._longest_move * (period / self._period)
+        np.subtract(last_position, longest_move, self._lowest_target)
+        np.add(last_position, longest_move, self._highest_target)
         targets, reach = joint_command[:EFFORT], self._reach
         if not reach.contains(targets):
             np.maximum(np.minimum(targets, reach.high), reach.low, out=targets)

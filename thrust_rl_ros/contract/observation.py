@@ -103,7 +103,8 @@ class ObservationTables:
         if term.order == "clip_then_scale":
             low, high = _scaled(low, high, scale)
         if lookup.signal == "command":
-            slowest, fastest = _scaled(*self.command.limits, scale)
+            least, most = self.command.limits
+            slowest, fastest = _scaled(least[lookup.columns], most[lookup.columns], scale)
             low, high = np.clip(slowest, low, high), np.clip(fastest, low, high)
         columns = self.slots[lookup.signal].start + np.array(lookup.columns)
         gather = np.where(scale == 0, self.slots["zero"].start, columns)

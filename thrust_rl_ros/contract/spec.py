@@ -18,7 +18,7 @@ from pydantic import (
 
 from thrust_rl_ros.utils.errors import InputError, did_you_mean, wrong_value
 from thrust_rl_ros.utils.types import Array
-from thrust_rl_ros.utils.validation import Section, require_unique
+from thrust_rl_ros.utils.validation import Section, fits_a_topic, require_unique
 
 
 def as_list(value: Any) -> Any:
@@ -84,10 +84,11 @@ def bounds(ranges: Ranges | None, count: int, what: str) -> tuple[Array, Array]:
     )
 
 
-VERSION = 1
+VERSION = 2  # Version 1 has no `command`.
 MAX_JOINTS = 512
 MAX_HISTORY = 1000
 MAX_CLIP_FRAMES = 30_000
+MAX_COMMAND_VALUES = 32
 
 Layout = Literal["frame_major", "term_major"]
 Fill = Literal["first_frame", "zeros"]
@@ -219,6 +220,29 @@ class Motion(Section):
         return self
 
 
+class CommandSection(Section):
+    """What the operator asks of the policy. `rest` asks for nothing, and `body` is the part that reaches a goal."""
+
+    kind: Literal["velocity", "pose", "height", "values"] = "velocity"
+    names: list[Name] | None = Field(default=None, min_length=1, max_length=MAX_COMMAND_VALUES)
+    rest: Numbers | None = None
+    body: Name | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> "CommandSection":
+        if (self.kind == "values") != (self.names is not None):
+            raise InputError("the kind `values` needs `names`, and no other kind takes them.", "names")
+        if self.body and self.kind != "pose":
+            raise wrong_value("body", "is only for the kind `pose`. Remove it.")
+        if self.kind in ("pose", "height") and self.rest is None:
+            raise InputError(f"a {self.kind} needs `rest`. Give a usual one of its training.", "rest")
+        require_unique(self.names or (), "names")
+        for index, name in enumerate(self.names or ()):
+            if not fits_a_topic(name):
+                raise InputError(f"'{name}' cannot name a topic. Use letters, digits and single _.", f"names.{index}")
+        return self
+
+
 class Origin(Section):
     """Where the policy came from, and which facts were assumed and not read."""
 
@@ -237,6 +261,7 @@ class PolicySpec(Section):
     kd: JointArray
     observation: list[TermSpec] = Field(min_length=1, max_length=256)
     history: HistorySpec = HistorySpec()
+    command: CommandSection = CommandSection()
     command_limits: Ranges | None = None
     action: ActionSpec = ActionSpec()
     network: NetworkSpec = NetworkSpec()

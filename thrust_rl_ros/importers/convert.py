@@ -63,6 +63,7 @@ def import_policy(
     extra: Mapping[str, int] | None = None,
     changes: Sequence[str] = (),
     float32: bool = False,
+    state: tuple[Path, str] | None = None,
     announce: Callable[[str], None] = lambda text: None,
     advance: OnProgress = unreported,
 ) -> Imported:
@@ -79,7 +80,7 @@ def import_policy(
     imported_from = hashlib.sha256(b"\0".join(origins)).hexdigest()[:16]
     replaced = _policy_at(output)
     advance(0.1, "reading its contract")
-    options = ImportOptions(None, joints, preset, extra or {}, Renaming(rename))
+    options = ImportOptions(None, joints, preset, extra or {}, Renaming(rename), state)
     if robot_path is not None:
         from thrust_rl_ros.sim.model import load_robot  # MuJoCo is needed only with a robot.
 

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from thrust_rl_ros.importers.frameworks import contract_yaml, playground
 from thrust_rl_ros.importers.registry import FRAMEWORKS, Framework, Importer, readable_formats
-from thrust_rl_ros.importers.source import NETWORK_SUFFIXES, YAML_SUFFIXES, Candidate, SourceFiles
+from thrust_rl_ros.importers.source import NETWORK_SUFFIXES, Candidate, SourceFiles
 from thrust_rl_ros.utils.errors import InputError, error_context, listed
-from thrust_rl_ros.utils.files import check_readable
+from thrust_rl_ros.utils.files import YAML_SUFFIXES, check_readable
 from thrust_rl_ros.utils.yaml_io import MAX_BYTES
 
 MAX_ENTRIES_SEARCHED = 50_000

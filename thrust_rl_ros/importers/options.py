@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from thrust_rl_ros.contract.state import STATE_FIELDS
@@ -64,6 +65,7 @@ class ImportOptions:
     preset: str | None = None
     extra: Mapping[str, int] = field(default_factory=dict)
     renaming: Renaming = field(default_factory=Renaming)
+    state: tuple[Path, str] | None = None  # Unitree's config.yaml, and the state of it that this policy is.
     _used: set[str] = field(default_factory=set)
 
     def given_joints(self) -> list[str] | None:

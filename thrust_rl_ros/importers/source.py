@@ -19,11 +19,10 @@ from thrust_rl_ros.contract.policy_file import (
     read_policy,
 )
 from thrust_rl_ros.utils.errors import InputError, error_context, listed
-from thrust_rl_ros.utils.files import check_readable, read_bytes
+from thrust_rl_ros.utils.files import YAML_SUFFIXES, check_readable, read_bytes
 from thrust_rl_ros.utils.yaml_io import MAX_BYTES, read_yaml
 
 NETWORK_SUFFIXES = (".onnx", ".pt", ".pth", ".jit")
-YAML_SUFFIXES = (".yaml", ".yml")
 
 
 @dataclass(frozen=True)

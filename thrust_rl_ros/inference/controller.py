@@ -3,6 +3,7 @@
 import logging
 import os
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from thrust_rl_ros.contract.spec import PolicySpec
@@ -45,11 +46,16 @@ class Controller:
     def step(self, state: RobotState, command: ArrayLike | None = None) -> Targets:
         """Run the policy once; call it every `spec.control_dt` seconds.
 
-        `command` is vx, vy (m/s) and yaw rate (rad/s) in the body frame, and zero if it is left out. Raises ValueError,
-        and stays as it was, if an input that it reads is missing or not finite.
+        `command` is what `spec.command` says: by default vx, vy (m/s) and yaw rate (rad/s) in the body frame. It is at
+        rest if it is left out. Raises ValueError, and stays as it was, if an input that it reads is missing or not
+        finite, or if a goal is outside its limits.
         """
-        runner = self._runner
-        return runner.apply(runner.infer(state, runner.tables.command.rest if command is None else command), state)
+        runner, taken = self._runner, self._runner.tables.command
+        if command is None:
+            command = taken.rest
+        elif taken.kind == "pose":
+            command = taken.checked_goal(np.asarray(command))
+        return runner.apply(runner.infer(state, command), state)
 
     def reset(self) -> None:
         """Start again as after loading."""

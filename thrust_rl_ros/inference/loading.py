@@ -4,10 +4,13 @@ import statistics
 import time
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from thrust_rl_ros.contract.evidence import RobotFacts, SimulationRecord
+from thrust_rl_ros.contract.joint_union import Described, with_joints_of
 from thrust_rl_ros.contract.network import CompiledPolicy
 from thrust_rl_ros.contract.policy_file import PolicyFile, read_policy
+from thrust_rl_ros.contract.policy_set import MAIN_POLICY, PolicySet, alone, read_policy_set
 from thrust_rl_ros.inference.policy_runner import PolicyRunner
 from thrust_rl_ros.inference.reference import as_arguments, replay_reference
 from thrust_rl_ros.inference.session import Backend, CudaUnavailableError, prepare_cuda
@@ -36,6 +39,38 @@ class LoadedPolicy:
     def robot(self) -> RobotFacts | None:
         """What its file knows of the robot."""
         return self.simulation.robot if self.simulation else None
+
+
+class LoadedSet(NamedTuple):
+    """A policy set, and each of its policies by name."""
+
+    listing: PolicySet
+    policies: dict[str, LoadedPolicy]
+
+    @classmethod
+    def of(cls, policy: LoadedPolicy) -> "LoadedSet":
+        """Return the set of one policy."""
+        return cls(alone(policy.path), {MAIN_POLICY: policy})
+
+    @property
+    def first(self) -> LoadedPolicy:
+        """The policy that `run` starts."""
+        return next(iter(self.policies.values()))
+
+    @property
+    def whole(self) -> Described:
+        """The first policy's contract, with the joints of all."""
+        every = [Described(policy.runner.spec, policy.simulation) for policy in self.policies.values()]
+        return with_joints_of(every[0], every)
+
+
+def load_policies(path: Path, device: str) -> LoadedSet:
+    """Load every policy of a set, or a policy file as a set of one."""
+    listing, policies = read_policy_set(path), {}
+    for name in listing.entries:
+        with listing.blaming(name):
+            policies[name] = load_policy(listing.file_of(name), device)
+    return LoadedSet(listing, policies)
 
 
 def load_policy(path: Path, device: str, beside_another: bool = False) -> LoadedPolicy:

@@ -26,6 +26,7 @@ TOLERANCE = 1e-4
 def plausible_inputs(tables: ObservationTables, generator: random.Random) -> dict[str, list[float]]:
     """Draw every input that a policy reads, near a robot that stands in its default pose."""
     centres = {
+        "command": list(tables.command.rest),
         "joint_position": tables.spec.default_position.tolist(),
         "orientation": [0.0, 0.0, 0.0, 1.0],
         "linear_acceleration": [0.0, 0.0, 9.81],

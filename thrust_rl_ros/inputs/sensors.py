@@ -13,7 +13,7 @@ from thrust_rl_ros.contract.state import RobotState
 from thrust_rl_ros.contract.terms.base import Signal
 from thrust_rl_ros.messages.cdr import MalformedMessageError, stamp_of
 from thrust_rl_ros.messages.decode import FixedDecoder, ImuDecoder, OdometryDecoder
-from thrust_rl_ros.messages.topics import CMD_VEL_TOPIC, IMU, IMU_TOPIC, ODOMETRY, ODOMETRY_TOPIC, TWIST, TWIST_STAMPED
+from thrust_rl_ros.messages.topics import IMU, IMU_TOPIC, ODOMETRY, ODOMETRY_TOPIC
 from thrust_rl_ros.utils import rotation
 from thrust_rl_ros.utils.errors import one_line
 from thrust_rl_ros.utils.types import Array
@@ -40,6 +40,7 @@ class Input:
     """
 
     provides: tuple[str, ...] = ()
+    is_latched = False  # Its last message holds for good, and may be older than the node.
     is_estimated = False  # It is worked out from other sensors, in `prepare`.
 
     def __init__(self, topic: str, message_type: str, needed_by: str, timeout: float, stamps: int = 1) -> None:
@@ -91,6 +92,10 @@ class Input:
         if now - self.arrived > self.timeout:
             return Fault("stale", f"no valid message for over {self.timeout:g} s. Check its driver")
         return self.flaw
+
+    def remark(self, now: float) -> str:
+        """Return what to say of a topic that has no problem."""
+        return "estimated from the legs and the IMU" if self.is_estimated else "fresh"
 
     def prepare(self, now: float) -> None:
         """Get ready for a step on the other sensors' newest samples."""
@@ -272,32 +277,6 @@ class OdometryInput(FixedInput):
         if math.hypot(*self._values) < LARGEST_VALUE:
             return None
         return Fault("values", "its velocity is not finite. Check the estimator")
-
-
-class CommandInput(FixedInput):
-    """The operator's command. It never holds the policy up: without a good message, the command is at rest."""
-
-    provides = ("command",)
-
-    def __init__(self, decode: FixedDecoder, timeout: float) -> None:
-        super().__init__(CMD_VEL_TOPIC, TWIST_STAMPED if decode.has_header else TWIST, "the command", timeout)
-        self._decode = decode
-
-    def value(self, now: float) -> tuple[float, ...] | None:
-        """Return vx, vy (m/s) and yaw rate (rad/s) in the body frame, if a good message stands."""
-        return self._values if self.is_live(now) and not self.flaw else None
-
-    def is_live(self, now: float) -> bool:
-        """Return whether a recent message stands."""
-        return now - self.arrived < self.timeout
-
-    def problem(self, now: float) -> Fault | None:
-        return self.flaw if self.is_live(now) else None
-
-    def _find_flaw(self) -> Fault | None:
-        if math.hypot(*self._values) < LARGEST_VALUE:
-            return None
-        return Fault("values", "it is not finite, so zero is used. Check its source")
 
 
 class SignalInput(Input):

@@ -8,7 +8,7 @@ import numpy as np
 from thrust_rl_ros.contract.state import RobotState
 from thrust_rl_ros.inputs.estimated_odometry import EstimatedOdometry
 from thrust_rl_ros.inputs.joints import JointInput
-from thrust_rl_ros.inputs.sensors import CommandInput, ImuInput, Input
+from thrust_rl_ros.inputs.sensors import ImuInput, Input
 from thrust_rl_ros.messages.cdr import NANOSECONDS, MalformedMessageError
 from thrust_rl_ros.utils.types import Array
 
@@ -38,6 +38,13 @@ class Schedule:
         self._deadline: float | None = None
         self.last_step = -math.inf
         self.next_step = -math.inf
+
+    def change_period(self, period: float) -> None:
+        """Let the next step follow the last by another period."""
+        change, self.period = period - self.period, period
+        if self._deadline is not None:
+            self._deadline += change
+            self.next_step += change
 
     def advance(self, now: float, sensor_period: float) -> None:
         """Note a step taken at `now`, and set `next_step`, and `just_missed` to the deadlines passed over."""
@@ -72,15 +79,14 @@ class SensorSync:
         period: float,
         joints: JointInput,
         others: Sequence[Input] = (),
-        command: CommandInput | None = None,
+        commands: Sequence[Input] = (),
         simulated_time: bool = False,
     ) -> None:
         self.joints = joints
         self.imu = next((sensor for sensor in others if isinstance(sensor, ImuInput)), None)
         self.estimate = next((sensor for sensor in others if isinstance(sensor, EstimatedOdometry)), None)
         self.sensors = [joints, *others]
-        self.inputs = [*self.sensors, command] if command else self.sensors
-        self.command = command
+        self.inputs = [*self.sensors, *commands]
         self.schedule = Schedule(period)
         self.simulated_time = simulated_time
         self.now = self._clock = self._sensed_at = -math.inf

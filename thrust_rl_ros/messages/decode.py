@@ -1,4 +1,4 @@
-"""JointState, Imu, Odometry, Twist and Joy, read by offset. Each decoder remembers the layouts that it has seen."""
+"""The messages that the nodes take, read by offset. Each decoder remembers the layouts that it has seen."""
 
 import struct
 from collections import deque
@@ -120,19 +120,33 @@ class TwistDecoder(TwistStampedDecoder):
     has_header = False
 
 
-class JoyDecoder(_Decoder[tuple[struct.Struct, int]]):
-    """A decoder of sensor_msgs/Joy: the buttons."""
+class PoseStampedDecoder(FixedDecoder):
+    """A decoder of geometry_msgs/PoseStamped: the position, and the orientation as x, y, z, w."""
 
-    def __call__(self, data: bytes) -> tuple[int, ...]:
-        buttons, start = self.layout(data)
-        return buttons.unpack_from(data, start)
+    _format = "7d"
 
-    def _walk(self, reader: Reader) -> tuple[struct.Struct, int]:
+
+class Float64Decoder(FixedDecoder):
+    """A decoder of std_msgs/Float64."""
+
+    has_header = False
+    _format = "d"
+
+
+class JoyDecoder(_Decoder[list[tuple[struct.Struct, int]]]):
+    """A decoder of sensor_msgs/Joy: the axes, and the buttons."""
+
+    def __call__(self, data: bytes) -> tuple[tuple[float, ...], tuple[int, ...]]:
+        axes, buttons = (values.unpack_from(data, start) for values, start in self.layout(data))
+        return axes, buttons
+
+    def _walk(self, reader: Reader) -> list[tuple[struct.Struct, int]]:
         reader.header()
-        reader.skip(4 * reader.length("axes"), 4, "axes")
-        count = reader.length("buttons")
-        start = reader.skip(4 * count, 4, "buttons")
-        return struct.Struct(f"{reader.order}{count}i"), start
+        arrays = []
+        for field, code in (("axes", "f"), ("buttons", "i")):
+            count = reader.length(field)
+            arrays.append((struct.Struct(f"{reader.order}{count}{code}"), reader.skip(4 * count, 4, field)))
+        return arrays
 
 
 class ArrayDecoder(_Decoder[tuple[np.dtype, int, int]]):

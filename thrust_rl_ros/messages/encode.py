@@ -98,6 +98,29 @@ def encode_string(text: str) -> bytes:
     return template.finish()
 
 
+def encode_float(value: float) -> bytes:
+    """Return a std_msgs/Float64."""
+    return _of_doubles([value])
+
+
+def encode_twist(vx: float, vy: float, yaw_rate: float, stamp: int | None = None) -> bytes:
+    """Return a geometry_msgs/Twist or, with a stamp, a TwistStamped."""
+    return _of_doubles([vx, vy, 0.0, 0.0, 0.0, yaw_rate], stamp)
+
+
+def encode_pose(stamp: int, pose: Sequence[float], frame_id: str = "") -> bytes:
+    """Return a geometry_msgs/PoseStamped of a position and a quaternion."""
+    return _of_doubles(pose, stamp, frame_id)
+
+
+def _of_doubles(values: Sequence[float], stamp: int | None = None, frame_id: str = "") -> bytes:
+    template = Template()
+    if stamp is not None:
+        template.header(frame_id)
+    template.views([template.doubles(len(values))])[0][:] = values
+    return template.finish() if stamp is None else template.finish(stamp)
+
+
 def encode_joy(stamp: int, axes: Sequence[float], buttons: Sequence[int]) -> bytes:
     """Return a sensor_msgs/Joy."""
     template = Template()

@@ -1,5 +1,6 @@
 """The simulator node in this process and the policy node in another, over DDS on loopback."""
 
+import math
 import os
 import subprocess
 import time
@@ -7,29 +8,45 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
+from queue import SimpleQueue
 from tempfile import TemporaryDirectory
 
 from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus
-from geometry_msgs.msg import Twist, Vector3
+from geometry_msgs.msg import PoseStamped, Twist, Vector3
 
 from thrust_rl_ros.bags.write.writer import refuse_existing
-from thrust_rl_ros.contract.network import CompiledPolicy
+from thrust_rl_ros.contract.commands import CommandSpec
 from thrust_rl_ros.contract.observation import ObservationTables
 from thrust_rl_ros.contract.policy_file import read_policy
 from thrust_rl_ros.importers.convert import import_policy
-from thrust_rl_ros.messages.topics import CMD_VEL_TOPIC, DIAGNOSTICS_TOPIC
+from thrust_rl_ros.inference.loading import load_policies
+from thrust_rl_ros.messages.encode import encode_pose
+from thrust_rl_ros.messages.topics import CMD_VEL_TOPIC, DIAGNOSTICS_TOPIC, GOAL_TOPIC
 from thrust_rl_ros.ros import loopback
 from thrust_rl_ros.ros.diagnostics import by_status
+from thrust_rl_ros.ros.keyboard import PERIOD, KeyboardDriver
 from thrust_rl_ros.ros.nodes.sim import SimNode
 from thrust_rl_ros.ros.parameter_file import node_arguments
 from thrust_rl_ros.ros.process import POLICY_NODE, UNITREE_NODE, child_process, require_running, ros_context, spin
-from thrust_rl_ros.ros.topics import EVERY_QOS, NEWEST_QOS
+from thrust_rl_ros.ros.topics import EVERY_QOS, LATCHED_QOS, NEWEST_QOS
 from thrust_rl_ros.unitree.catalogue import LOOPBACK
 from thrust_rl_ros.unitree.model import load_model
 from thrust_rl_ros.utils.errors import InputError, error_context
 
 SPEED = 0.5
-_COMMAND_PERIOD = 0.05
+VIEWER_KEYS = (
+    "Drive with the arrow keys, and sideways with Insert and Delete. End halts, and Enter takes the next policy."
+)
+# GLFW's codes. The viewer has its own uses for the letters and the digits.
+_PUSHES = {
+    265: ("vx", 1),
+    264: ("vx", -1),
+    263: ("yaw_rate", 1),
+    262: ("yaw_rate", -1),
+    260: ("vy", 1),
+    261: ("vy", -1),
+}
+_HALT, _NEXT_POLICY = 269, 257
 _LONGEST_START = 60.0
 _LONGEST_PAUSE = 10.0
 _REPORTS_BEFORE_GIVING_UP = 8
@@ -64,9 +81,8 @@ def run_demo(
 
     With a `driver`, the simulator plays that Unitree robot, and the driver node runs between the two.
     """
-    file = read_policy(policy)
-    with error_context(policy):
-        tables = CompiledPolicy(file.network, file.spec).tables
+    policies = load_policies(policy, "cpu").policies.values()
+    every = [each.runner.tables for each in policies]
     if record:
         refuse_existing(record)
     loopback.confine()
@@ -87,8 +103,8 @@ def run_demo(
         programs.append(
             [*UNITREE_NODE, *node_arguments("unitree", unitree | {"interface": LOOPBACK, "use_sim_time": True})]
         )
-    if file.evidence.simulation and file.evidence.simulation.outcome == "fell":
-        policy_settings["guards_off"] = "evidence"  # Here it may be watched.
+    if len(every) > 1 or any(each.simulation and each.simulation.outcome == "fell" for each in policies):
+        policy_settings["guards_off"] = "evidence"  # Here they may be watched.
     with (
         TemporaryDirectory() as faults,
         ros_context([*node_arguments("sim", sim_settings), *namespace]) as stop_signals,
@@ -96,15 +112,16 @@ def run_demo(
         policy_settings["fault_folder"] = faults
         programs.append([*POLICY_NODE, *node_arguments("policy", policy_settings)])
         loopback.verify_with_a_node()
-        sim = SimNode()
+        keys: SimpleQueue[int] = SimpleQueue()
+        sim = SimNode(keys.put)
         try:
             with error_context(robot):
-                sim.robot.robot.require_joints(file.spec.joint_names)
-                sim.robot.robot.require_actuators(file.spec.action_joints)
-                _require_sources(tables, has_imu=sim.robot.robot.base is not None)
+                for tables in every:
+                    sim.robot.robot.require_actuators(tables.spec.action_joints)
+                    _require_sources(tables, has_imu=sim.robot.robot.base is not None)
             with ExitStack() as running:
                 children = [running.enter_context(child_process([*program, *namespace])) for program in programs]
-                operator = _Operator(sim, children, on_progress)
+                operator = _Operator(sim, children, on_progress, every[0].command, keys)
                 spin(sim, lambda: stop_signals or sim.is_finished)
         finally:
             sim.destroy_node()
@@ -126,20 +143,29 @@ def as_a_go2(policy: Path, robot: Path, folder: Path) -> tuple[Path, Path]:
 
 
 class _Operator:
-    """Asks for forward speed, and watches the policy node."""
+    """Asks for forward speed or the usual goal, until a key is pressed in the viewer. It watches the policy node."""
 
     def __init__(
-        self, sim: SimNode, children: "list[subprocess.Popen[bytes]]", on_progress: Callable[[float, int], None]
+        self,
+        sim: SimNode,
+        children: "list[subprocess.Popen[bytes]]",
+        on_progress: Callable[[float, int], None],
+        command: CommandSpec,
+        keys: "SimpleQueue[int]",
     ) -> None:
+        self._keys, self._is_driven = keys, False
+        self._driver = KeyboardDriver(sim, "policy", math.inf, lambda reply: None)  # The node logs each.
+        if command.kind == "pose":
+            sim.create_publisher(PoseStamped, GOAL_TOPIC, LATCHED_QOS).publish(encode_pose(0, command.rest))
         self.diagnostics: dict[str, dict[str, str]] = {}
         self._sim, self._children, self._on_progress = sim, children, on_progress
         self._give_up_at = time.monotonic() + _LONGEST_START
         self.error = ""
-        self._reports = 0
+        self._reports = self._presses = 0
         self._complaint = "it sent no diagnostics"
         self._commands = sim.create_publisher(Twist, CMD_VEL_TOPIC, NEWEST_QOS)
         sim.create_subscription(DiagnosticArray, DIAGNOSTICS_TOPIC, self._on_diagnostics, EVERY_QOS)
-        sim.create_timer(_COMMAND_PERIOD, self._tick)
+        sim.create_timer(PERIOD, self._tick)
 
     def _tick(self) -> None:
         require_running(self._children)
@@ -147,8 +173,26 @@ class _Operator:
             self._reports > _REPORTS_BEFORE_GIVING_UP or time.monotonic() > self._give_up_at
         ):
             raise InputError(f"the policy node never commanded the robot: {self._complaint}.")
-        self._commands.publish(Twist(linear=Vector3(x=SPEED)))
+        while not self._keys.empty():
+            self._press(self._keys.get())
+        if self._is_driven:
+            self._driver.tick()
+        else:
+            self._commands.publish(Twist(linear=Vector3(x=SPEED)))
         self._on_progress(self._sim.seconds_run, self._children[-1].pid)
+
+    def _press(self, key: int) -> None:
+        driver = self._driver
+        if key in (*_PUSHES, _HALT, _NEXT_POLICY) and not self._is_driven:
+            self._is_driven, self._sim.duration = True, 0.0
+            driver.take_over({"vx": SPEED})
+        if key in _PUSHES:
+            driver.push(*_PUSHES[key])
+        elif key == _HALT:
+            driver.let_go()
+        elif key == _NEXT_POLICY and driver.policies:
+            self._presses += 1
+            driver.ask(driver.policies[self._presses % len(driver.policies)])
 
     def _on_diagnostics(self, report: DiagnosticArray) -> None:
         self._reports += "Safety" in by_status(report)

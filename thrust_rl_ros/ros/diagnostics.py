@@ -28,7 +28,7 @@ class Diagnostics:
 
     def __init__(self, node: Node, metrics: Iterable[str]) -> None:
         self._node = node
-        self._prefix = f"{node.get_namespace()}/{node.get_name()}".lstrip("/").replace("/", " ")
+        self._prefix = status_prefix(node.get_fully_qualified_name())
         self._host = socket.gethostname()
         self._publisher = node.create_publisher(DiagnosticArray, DIAGNOSTICS_TOPIC, EVERY_QOS)
         self._metrics = {name: node.create_publisher(Float64, f"~/metrics/{name}", NEWEST_QOS) for name in metrics}
@@ -63,12 +63,21 @@ class Diagnostics:
             if status.worth_logging:
                 self._log_change(status)
 
+    def log_event(self, text: str) -> None:
+        """Log something that has happened."""
+        log_line(self._node.get_logger().name, LoggingSeverity.INFO, text)
+
     def _log_change(self, status: Status) -> None:
         problem = "" if status.level == Level.OK else status.message
         if problem == self._logged.get(status.name, ""):
             return
         self._logged[status.name] = problem
         log_line(self._node.get_logger().name, _SEVERITIES[status.level], f"{status.name}: {status.message}")
+
+
+def status_prefix(node: str) -> str:
+    """Return how the statuses of the node with that full name begin."""
+    return node.lstrip("/").replace("/", " ")
 
 
 def by_status(report: DiagnosticArray) -> dict[str, dict[str, str]]:

@@ -6,16 +6,17 @@ import shlex
 import shutil
 import sys
 import tempfile
+import time
 from collections.abc import Mapping
-from itertools import pairwise
+from itertools import count, pairwise
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from launch.actions import DeclareLaunchArgument, Shutdown
+from launch.actions import DeclareLaunchArgument, LogInfo, Shutdown, TimerAction
 from launch_ros.actions import Node
 from launch_ros.parameter_descriptions import ParameterValue
 
-from thrust_rl_ros.messages.topics import CMD_VEL_TOPIC, JOY_TOPIC, ROBOT_TOPIC_TYPES
+from thrust_rl_ros.messages.topics import OPERATOR_TOPIC_TYPES, ROBOT_TOPIC_TYPES
 from thrust_rl_ros.ros.parameter_file import (
     FILE_VARIABLE,
     names_node,
@@ -36,6 +37,9 @@ _LAUNCHED_TOGETHER = {**dict.fromkeys(_ON_A_ROBOT, _ON_A_ROBOT), "trainer": ("tr
 _RECIPE_KEYS = ("seed", "device", "steps", "bags", "start")
 _SECONDS_TO_SAVE = "60"
 _SIM_NAMESPACE = "sim"
+_BAD_INPUT = 2
+_SECONDS_TO_RESPAWN = 2.0  # The watchdog of a node that has died damps the robot for a second.
+_MOST_DEATHS, _SECONDS_OF_DEATHS = 5, 120.0
 
 
 def declare_arguments(*nodes: str) -> list[Any]:
@@ -49,6 +53,9 @@ def declare_arguments(*nodes: str) -> list[Any]:
         further = [(key, "", f"Short for overrides:={key}=VALUE.") for key in _RECIPE_KEYS]
     else:
         further = [(_argument_of(topic), topic, "A topic's name.") for topic in ROBOT_TOPIC_TYPES]
+        further.append(
+            ("respawn", "false", "Start the policy node or the driver again if it dies. It is then passive.")
+        )
     arguments += [DeclareLaunchArgument(name, default_value=value, description=text) for name, value, text in further]
     # A name that several nodes have is one argument.
     descriptions = {
@@ -96,7 +103,7 @@ def make_simulation(given: Mapping[str, str]) -> list[Any]:
     # With a leading slash, a name would leave the namespace. Only the operator's topics may.
     confined = {
         name: given[name].lstrip("/")
-        for name in map(_argument_of, ROBOT_TOPIC_TYPES.keys() - {CMD_VEL_TOPIC, JOY_TOPIC})
+        for name in map(_argument_of, ROBOT_TOPIC_TYPES.keys() - OPERATOR_TOPIC_TYPES.keys())
     }
     faults = tempfile.mkdtemp(prefix="thrust-rl-")  # Each launch has a new robot.
     atexit.register(shutil.rmtree, faults, ignore_errors=True)
@@ -110,14 +117,34 @@ def make_simulation(given: Mapping[str, str]) -> list[Any]:
 
 
 def make_node(
-    name: str, given: Mapping[str, str], fallbacks: Mapping[str, str] | None = None, namespace: str = ""
+    name: str,
+    given: Mapping[str, str],
+    fallbacks: Mapping[str, str] | None = None,
+    namespace: str = "",
+    deaths: tuple[float, ...] = (),
 ) -> Any:
     """Return the action that starts a node. Arguments override the user's file, which overrides the shipped one.
 
-    `fallbacks` and `namespace` stand in for what all of those leave empty.
+    `fallbacks` and `namespace` stand in for what all of those leave empty. `deaths` are the times of the node's.
     """
     values = _values(name, given, namespace)
     values |= {key: value for key, value in (fallbacks or {}).items() if not values[key]}
+    if deaths and name == "policy":
+        values |= {"start_mode": "passive", "record": values["record"] and _unused_name(str(values["record"]))}
+    respawns = name in ("policy", "unitree") and _like(False, "respawn", given["respawn"] or "false")
+
+    def on_exit(event: Any, context: Any) -> Any:
+        """launch's own respawn would repeat bad input for ever, and start the robot again if start_mode says so."""
+        times = (*deaths, time.monotonic())
+        keeps_dying = len(times) >= _MOST_DEATHS and times[-1] - times[-_MOST_DEATHS] < _SECONDS_OF_DEATHS
+        if not respawns or event.returncode in (0, _BAD_INPUT) or context.is_shutdown or keeps_dying:
+            return _end_launch(event, context)
+        again = make_node(name, given, fallbacks, namespace, times)
+        return [
+            LogInfo(msg=f"starting the {name} node again"),
+            TimerAction(period=_SECONDS_TO_RESPAWN, actions=[again]),
+        ]
+
     if name == "trainer":
         pairs = [shlex.quote(f"{key}={given[key]}") for key in _RECIPE_KEYS if given[key]]
         values["overrides"] = " ".join([str(values["overrides"]), *pairs]).strip()
@@ -137,7 +164,7 @@ def make_node(
         parameters=[parameters],
         additional_env={FILE_VARIABLE: str(expand_path(given["params"])) if given["params"] else ""},
         output="screen",
-        on_exit=_end_launch,
+        on_exit=on_exit,
         **particular,
     )
 
@@ -151,6 +178,12 @@ def _values(name: str, given: Mapping[str, str], namespace: str) -> dict[str, An
     # The simulator keeps its own time, and the driver takes that of the policy node.
     shared = {key: value for key, value in of_policy.items() if key in (packaged if name == "sim" else defaults)}
     return packaged | shared | _users_parameters(name, given, namespace) | arguments
+
+
+def _unused_name(recording: str) -> str:
+    path = expand_path(recording)
+    stem, suffix = (path.stem, path.suffix) if path.suffix == ".mcap" else (path.name, "")
+    return str(next(new for number in count(2) if not (new := path.with_name(f"{stem}_{number}{suffix}")).exists()))
 
 
 def _end_launch(event: Any, context: Any) -> Any:

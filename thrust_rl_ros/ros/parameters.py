@@ -36,7 +36,7 @@ class SimParameters(Settings):
     """Parameters of the simulator node. They are read at start-up."""
 
     robot: str = Field("", description="The MJCF, URDF or xacro file.")
-    policy: str = Field("", description="A policy file, for its default pose and its gains.")
+    policy: str = Field("", description="A policy file or a set, for its default pose and its gains.")
     keyframe: str = Field("", description="The keyframe to start in; by default home, start or the first.")
     sensor_rate: float = Field(500.0, ge=1, le=500, description="How often the sensors are published (Hz).")
     publish_clock: bool = Field(False, description="Publish /clock, and stamp with simulated time.")

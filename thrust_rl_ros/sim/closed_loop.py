@@ -1,17 +1,31 @@
 """The supervisor on a simulated robot, without ROS and faster than real time. They talk in serialised messages."""
 
-import struct
 from collections.abc import Callable, Iterable
 
+from thrust_rl_ros.contract.commands import VELOCITY_NAMES
 from thrust_rl_ros.drivers.registry import make_driver
-from thrust_rl_ros.inference.loading import LoadedPolicy
+from thrust_rl_ros.inference.loading import LoadedPolicy, LoadedSet
 from thrust_rl_ros.messages.cdr import NANOSECONDS
-from thrust_rl_ros.messages.encode import ImuEncoder, JointStateEncoder, OdometryEncoder
-from thrust_rl_ros.messages.topics import CMD_VEL_TOPIC, IMU_TOPIC, JOINT_STATES_TOPIC, ODOMETRY_TOPIC
+from thrust_rl_ros.messages.encode import (
+    ImuEncoder,
+    JointStateEncoder,
+    OdometryEncoder,
+    encode_float,
+    encode_pose,
+    encode_twist,
+)
+from thrust_rl_ros.messages.topics import (
+    CMD_VEL_TOPIC,
+    GOAL_TOPIC,
+    IMU_TOPIC,
+    JOINT_STATES_TOPIC,
+    ODOMETRY_TOPIC,
+    VALUE_TOPIC,
+)
 from thrust_rl_ros.sim.emulated_driver import EmulatedDriver
 from thrust_rl_ros.sim.robot import SimulatedRobot
 from thrust_rl_ros.supervisor.parameters import PolicyParameters
-from thrust_rl_ros.supervisor.supervisor import MAIN_POLICY, Clocks, Supervisor
+from thrust_rl_ros.supervisor.supervisor import Clocks, Supervisor
 
 
 class ClosedLoop:
@@ -36,15 +50,22 @@ class ClosedLoop:
         driver = make_driver(parameters)
         self._motors = EmulatedDriver(robot, driver)
         clocks = Clocks(lambda: self.now / NANOSECONDS, lambda: self.now)
-        self.supervisor = Supervisor({MAIN_POLICY: policy}, driver, parameters, clocks, self._send)
+        self.supervisor = Supervisor(LoadedSet.of(policy), driver, parameters, clocks, self._send)
         self._inputs = {source.topic: source for source in self.supervisor.inputs}
         self.supervisor.activate()
 
-    def command(self, velocities: Iterable[float]) -> None:
-        """Publish vx, vy and yaw rate, if the policy reads them. They last for `cmd_vel_timeout`."""
+    def command(self, command: Iterable[float]) -> None:
+        """Publish the policy's command, if it reads one. All but a goal lasts for `cmd_vel_timeout`."""
+        tables = self.supervisor.switcher.active.tables
+        values = dict(zip(tables.command.names, command, strict=True))
+        if GOAL_TOPIC in self._inputs:
+            self._receive(GOAL_TOPIC, encode_pose(self.now, list(values.values())))
         if CMD_VEL_TOPIC in self._inputs:
-            vx, vy, yaw_rate = velocities
-            self._receive(CMD_VEL_TOPIC, b"\0\1\0\0" + struct.pack("<6d", vx, vy, 0, 0, 0, yaw_rate))
+            vx, vy, yaw_rate = (values.get(name, 0.0) for name in VELOCITY_NAMES)
+            self._receive(CMD_VEL_TOPIC, encode_twist(vx, vy, yaw_rate))
+        for name, value in values.items():
+            if (topic := VALUE_TOPIC.format(name=name)) in self._inputs:
+                self._receive(topic, encode_float(value))
 
     def sample(self, seconds: float) -> None:
         """Let time pass, publish the sensors, and let the supervisor step if that is due."""

@@ -25,10 +25,11 @@ from thrust_rl_ros.utils.validation import validate
 _RECORDED = (
     *(topics.JOINT_STATES_TOPIC, topics.JOINT_COMMANDS_TOPIC, topics.JOINT_GAINS_TOPIC),
     *(topics.IMU_TOPIC, topics.ODOMETRY_TOPIC, topics.CMD_VEL_TOPIC),
+    *(topics.ACTIVE_POLICY_TOPIC, topics.EVENTS_TOPIC),
     *(topics.STEP_TOPIC, topics.MODE_TOPIC, topics.DIAGNOSTICS_TOPIC, topics.ESTIMATE_TOPIC),
 )
 _TYPES = {topic: topics.TOPIC_TYPES[topic] for topic in _RECORDED}
-_LATCHED = (topics.JOINT_GAINS_TOPIC, topics.MODE_TOPIC)
+_LATCHED = (topics.JOINT_GAINS_TOPIC, topics.MODE_TOPIC, topics.ACTIVE_POLICY_TOPIC)
 _SENSOR_PERIOD = 0.005
 _SAMPLES_PER_COMMAND = 10
 _SECONDS_PER_COMMAND = (2.0, 6.0)
@@ -125,8 +126,12 @@ class _SimulatedRun:
 
     def _draw_command(self) -> Array:
         command = self._policy.runner.tables.command
-        drawn = self._random.uniform(*safe_command_limits(command, self._policy.simulation))
+        low, high = safe_command_limits(command, self._policy.simulation)
+        if command.kind == "pose":
+            return np.append(self._random.uniform(low[:3], high[:3]), command.rest[3:])
+        drawn = self._random.uniform(low, high)
         return np.where(self._random.random(command.size) < _ZERO_SHARE, command.rest, drawn)
 
     def _record(self, topic: str, time: int, data: bytes) -> None:
-        self._writer.add(self._indices[topic], time, data)
+        if topic in self._indices:  # The step records have any other command than a velocity.
+            self._writer.add(self._indices[topic], time, data)

@@ -1,5 +1,6 @@
 """A simulated robot with a motor driver: PD at the physics rate, delayed commands and noisy sensors."""
 
+import copy
 import math
 from collections import deque
 from collections.abc import Iterator
@@ -21,6 +22,7 @@ from thrust_rl_ros.utils.types import Array
 LONGEST_PHYSICS_STEP = 0.002
 FALLEN_TILT = math.radians(60)
 FALLEN_HEIGHT_SHARE = 0.35
+_SHARE_THAT_PUSHES, _USUAL_TORQUE = 0.02, 50.0
 _GAINS = 3  # The row of kp in the servo table.
 
 
@@ -77,6 +79,7 @@ class SimulatedRobot:
         self.model = model = robot.model
         model.opt.timestep = min(model.opt.timestep, LONGEST_PHYSICS_STEP)
         self.data = starting_state(robot, keyframe) if start is None else start
+        self._start_data, self._awaits_push, self._deaf_until = copy.copy(self.data), False, 0.0
         self.time = 0.0
         self.is_held = True
         self.fell = False
@@ -108,6 +111,13 @@ class SimulatedRobot:
     def set_gains(self, gains: JointSample) -> None:
         """Send gains on their way: kp as the position, kd as the velocity."""
         self._send(_GAINS, gains.names, [gains.position, gains.velocity])
+
+    def reset(self, deaf_seconds: float = 0.0) -> None:
+        """Go back to the start, and hold still there until a command pushes a joint, after `deaf_seconds`."""
+        time = self.data.time
+        mujoco.mj_copyData(self.data, self.model, self._start_data)
+        self.data.time, self.fell, self._deaf_until = time, False, time + deaf_seconds
+        self.is_held = self._awaits_push = True
 
     def advance(self, duration: float) -> None:
         """Let `duration` seconds pass."""
@@ -186,7 +196,14 @@ class SimulatedRobot:
             if first_row != _GAINS:
                 self._commanded_at = now
             self._rows_set.add(first_row)
-            self.is_held = len(self._rows_set) < 2
+            # A node that has stopped the robot goes on damping it, under which it would fall again at once.
+            self._awaits_push = self._awaits_push and not (now > self._deaf_until and self._is_pushed())
+            self.is_held = len(self._rows_set) < 2 or self._awaits_push
+
+    def _is_pushed(self) -> bool:
+        position, velocity, effort, kp, kd = self._servo
+        torque = kp * (position - self.data.qpos[self._qpos]) + kd * velocity + effort
+        return bool((np.abs(torque) > _SHARE_THAT_PUSHES * np.minimum(self.robot.torque_limits, _USUAL_TORQUE)).any())
 
     def _noisy(self, values: Array, deviation: float) -> Array:
         return values + self._random.normal(0.0, deviation, len(values)) if deviation else values.copy()

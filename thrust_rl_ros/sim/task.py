@@ -54,6 +54,8 @@ class RobotTask:
             if key in given:
                 raise InputError(f"the trainer writes `{key}` itself. Remove it.")
         partial = validate(PolicySpec, {"joint_names": robot.joint_names, "default_position": 0.0} | given)
+        if partial.command.kind != "velocity":
+            raise InputError("a task gives only velocities as commands. Remove this.", "command")
         robot.require_joints(partial.joint_names)
         if any(term.input for term in partial.observation):
             raise InputError("the trained network has one input. Remove `input` from the terms.")

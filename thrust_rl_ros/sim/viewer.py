@@ -2,6 +2,7 @@
 
 import os
 import threading
+from collections.abc import Callable
 
 import mujoco
 
@@ -14,13 +15,15 @@ _LONGEST_CLOSE = 4.0
 class Viewer:
     """A window whose camera follows the robot."""
 
-    def __init__(self, robot: SimulatedRobot) -> None:
+    def __init__(self, robot: SimulatedRobot, on_key: Callable[[int], None] | None = None) -> None:
         if not (os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")):
             raise InputError("the viewer needs a display, and DISPLAY is not set. Run without the viewer.")
         from mujoco.viewer import launch_passive  # Loads OpenGL.
 
         before = set(threading.enumerate())
-        self._handle = launch_passive(robot.model, robot.data, show_left_ui=False, show_right_ui=False)
+        self._handle = launch_passive(
+            robot.model, robot.data, key_callback=on_key, show_left_ui=False, show_right_ui=False
+        )
         self._threads = set(threading.enumerate()) - before
         with self._handle.lock():
             # A model stripped of its meshes has only collision shapes, whose group is hidden by default.

@@ -31,12 +31,11 @@ class Guards:
     """
 
     def __init__(self, sync: SensorSync, parameters: PolicyParameters, period: float) -> None:
+        """`period` is that of the fastest policy."""
         self._sync = sync
         self._parameters = parameters
         self._period = period
         self.off = frozenset(parameters.guards_off)
-        # Longer than a sensor's timeout, so that a sensor that stops gets the blame.
-        self._longest_gap = parameters.sensor_timeout + 2 * period
         self._frozen = FrozenSensors(sync, parameters.frozen_timeout)
         self.lag, self.rivals = LaggingSensors(sync), Rivals(sync.joints)
         self.imu = ImuChecks(sync.imu) if sync.imu and "orientation" in sync.imu.fields else None
@@ -102,7 +101,7 @@ class Guards:
         since_look = sync.now - self._looked_at
         if 0 <= since_look < _SECONDS_BETWEEN_LOOKS:
             return None
-        if not 0 <= since_look < 2 * max(_SECONDS_BETWEEN_LOOKS, self._period):
+        if not 0 <= since_look < 2 * max(_SECONDS_BETWEEN_LOOKS, slot.spec.control_dt):
             self._looks_down = 0
         is_down = slot.posture.has_collapsed(sync.joints.position, sync.imu.up() if sync.imu else UP, step)
         self._looked_at, self._looks_down = sync.now, self._looks_down + 1 if is_down else 0
@@ -137,7 +136,7 @@ class Guards:
 
     def policy_step(self, slot: PolicySlot) -> Fault | None:
         """Judge the step that a policy has just taken."""
-        is_slow = min(slot.durations) > self._period or slot.durations[-1] > self._parameters.sensor_timeout
+        is_slow = min(slot.durations) > slot.spec.control_dt or slot.durations[-1] > self._parameters.sensor_timeout
         if not is_slow and slot.sane_outputs.contains(slot.output):
             return None
         return self.on(self._step_faults(slot, is_slow))
@@ -164,6 +163,11 @@ class Guards:
             fault = self.on([Fault("time", message)])
             stalled = waited if fault else 0.0
         return fault, stalled
+
+    @property
+    def _longest_gap(self) -> float:
+        """Longer than a sensor's timeout, so that a sensor that stops gets the blame."""
+        return self._parameters.sensor_timeout + 2 * self._sync.schedule.period
 
     def _broken_limits(self, joint_limits: JointLimits, tilt: float, limit: float) -> Iterator[Fault]:
         joints = self._sync.joints

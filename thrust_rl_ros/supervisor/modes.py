@@ -110,11 +110,32 @@ class ModeMachine:
         elif run and (mode is Mode.PASSIVE or not limits.can_stand):
             self._plan([policy])
         elif not limits.can_stand:
-            if posture.is_fixed or not slot.reads_command:
+            if posture.is_fixed or not slot.can_halt:
                 raise InputError("this policy has no gains to hold a pose. Give it a stand pose, or ask for run.")
             self._plan([policy])
         else:
             self._plan([replace(stand, bow=posture.bow), *run])
+
+    def run_at_once(self) -> None:
+        """Let the policy take over however the robot lies."""
+        self._plan([Phase(Mode.RUN, self._parameters.blend_seconds, by_policy=True)])
+
+    def keep_policy(self, now: float) -> None:
+        """Let no pose take over until a policy that is yet to come has had its time to halt the robot."""
+        self._not_before = max(self._not_before, now + self._parameters.settle_seconds)
+
+    def outlook(self, policy: str) -> list[str]:
+        """Return what will happen, in words and in order. `policy` is the name to give that."""
+        words = {
+            Mode.STAND: "the robot moves to its stand pose",
+            Mode.LIE: "it is lowered",
+            Mode.PASSIVE: "it is passive",
+        }
+        of_policy = {Mode.RUN: f"{policy} runs", Mode.STAND: f"{policy} keeps the robot up where it is"}
+        steps = [(of_policy if phase.by_policy else words)[phase.mode] for phase in (self.phase, *self._next)]
+        if self.phase.by_policy and self._next:
+            steps[0] = f"{policy} brings the robot to a halt"
+        return list(dict.fromkeys(steps))
 
     def hand_to_policy(self) -> None:
         """Let the policy take over at once from a pose that does not keep the robot up, unless it is to lie down."""

@@ -77,6 +77,10 @@ def _button(default: int, job: str) -> Any:
     return Field(default, ge=-1, le=255, description=f"The button {job}; -1 for none.")
 
 
+def _axis(default: int, what: str) -> Any:
+    return Field(default, ge=-1, le=255, description=f"The stick's axis that gives the {what}; -1 for none.")
+
+
 def driver_field() -> Any:
     """Return the parameter that names the robot's interface."""
     return Field(
@@ -98,7 +102,7 @@ def pd_joints_field() -> Any:
 class PolicyParameters(Settings):
     """Parameters of the policy node. They are read when it is configured."""
 
-    policy: str = Field("", description="The policy file. Setting it later swaps the policy.")
+    policy: str = Field("", description="The policy file, or a set of them in YAML. Setting it later swaps the policy.")
     device: Literal["auto", "cuda", "cpu"] = Field("auto", description="Where the network runs.")
     dry_run: bool = Field(False, description="Run the policy unasked, record everything, and command nothing.")
     autostart: bool = Field(True, description="Configure and activate at start-up, without a lifecycle manager.")
@@ -111,8 +115,12 @@ class PolicyParameters(Settings):
     watchdog_timeout: float = Field(
         0.08, ge=0, le=10, description="How long the node may hang before the watchdog stops the robot (s); 0 for none."
     )
-    cmd_vel_timeout: float = Field(0.5, ge=0, description="After this long the command is zero (s); 0 for never.")
+    cmd_vel_timeout: float = Field(0.5, ge=0, description="After this long the command is at rest (s); 0 for never.")
     cmd_vel_stamped: bool = Field(False, description="Take TwistStamped on cmd_vel, in place of Twist.")
+    goal_frame: str = Field("base_link", description="The name of the robot's base, in whose frame a goal must be.")
+    emergency_stop_timeout: float = Field(
+        0.0, ge=0, le=10, description="How long emergency_stop may be silent (s); 0 if it need not be heard."
+    )
     odometry: Literal["auto", "topic", "legs"] = Field(
         "auto", description="The source of the base's velocity; auto takes the legs if nothing comes on odom."
     )
@@ -139,7 +147,7 @@ class PolicyParameters(Settings):
     controller_manager: str = Field(
         "controller_manager", description="The node of ros2_control, to ask whether it clamps."
     )
-    gamepad: bool = Field(False, description="Take requests from the buttons on joy.")
+    gamepad: bool = Field(False, description="Take requests from the buttons on joy, and the command from its sticks.")
     gamepad_timeout: float = _seconds(0.5, "After this long without joy, the dead-man switch counts as released")
     button_stand: int = _button(3, "that asks for stand")
     button_run: int = _button(0, "that asks for run")
@@ -149,6 +157,14 @@ class PolicyParameters(Settings):
     button_deadman: int = _button(9, "that must be held")
     deadman_action: Literal["stop", "halt"] = Field(
         "stop", description="What releasing it does: stop is an emergency stop, and halt zeroes the command."
+    )
+    axis_forward: int = _axis(1, "forward speed")
+    axis_left: int = _axis(0, "sideways speed")
+    axis_turn: int = _axis(2, "yaw rate")
+    axis_height: int = _axis(3, "height")
+    dead_zone: float = Field(0.1, ge=0, le=0.9, description="The share of a stick's travel that asks for nothing.")
+    acceleration: float = Field(
+        1.5, gt=0, le=100, description="How fast the sticks change a speed (m/s^2). A yaw rate changes twice as fast."
     )
     fault_folder: str = Field("", description="Where a fault is kept until it is cleared; by default $ROS_HOME/faults.")
     black_box: str = Field("", description="The folder for black boxes; by default $ROS_HOME/black_box.")
@@ -175,6 +191,12 @@ class PolicyParameters(Settings):
     def buttons(self) -> dict[str, int]:
         """The buttons in use, by their job."""
         return {job: button for job in BUTTONS if (button := getattr(self, f"button_{job}")) >= 0}
+
+    @property
+    def axes(self) -> dict[str, int]:
+        """The sticks' axes in use, by the value of the command that each gives."""
+        axes = {"vx": self.axis_forward, "vy": self.axis_left, "yaw_rate": self.axis_turn, "height": self.axis_height}
+        return {name: axis for name, axis in axes.items() if axis >= 0}
 
     @field_validator("guards_off")
     @classmethod

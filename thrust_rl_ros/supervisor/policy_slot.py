@@ -9,7 +9,8 @@ import numpy as np
 
 from thrust_rl_ros.contract.commands import safe_command_limits
 from thrust_rl_ros.contract.evidence import RobotFacts
-from thrust_rl_ros.contract.limits import ROWS, JointLimits
+from thrust_rl_ros.contract.joint_union import Described, with_joints_of
+from thrust_rl_ros.contract.limits import KP, POSITION, ROWS, JointLimits
 from thrust_rl_ros.contract.state import RobotState
 from thrust_rl_ros.drivers.base import Driver
 from thrust_rl_ros.inference.exploration import Exploration
@@ -17,6 +18,7 @@ from thrust_rl_ros.inference.loading import LoadedPolicy
 from thrust_rl_ros.inference.reference import as_arguments, plausible_inputs
 from thrust_rl_ros.inputs.sync import SensorSync
 from thrust_rl_ros.messages.step_record import StepEncoder, encode_state
+from thrust_rl_ros.supervisor.driving import Span
 from thrust_rl_ros.supervisor.parameters import PolicyParameters
 from thrust_rl_ros.supervisor.posture import Posture
 from thrust_rl_ros.supervisor.safe_command import Damping, Hold
@@ -41,10 +43,18 @@ class PolicySlot:
         sync: SensorSync,
         parameters: PolicyParameters,
         driver: Driver,
+        *,
+        others: Sequence[Described] = (),
+        first: "PolicySlot | None" = None,
         replaced: "PolicySlot | None" = None,
+        gets_up: bool = False,
     ) -> None:
-        """What was known of the robot under a `replaced` policy holds for this one too."""
+        """It holds the joints that only the `others` have. What the `first` knows of the robot holds for it too.
+
+        So do the limits of a `replaced` policy. One that `gets_up` may lie in any way.
+        """
         self.name, self.path, self.digest, self.warning = name, policy.path, policy.digest, policy.warning
+        self.cause = ""  # Why it last became the active policy.
         self._runner = runner = policy.runner
         self.spec = spec = runner.spec
         self.tables, self.backend = runner.tables, runner.backend
@@ -52,31 +62,36 @@ class PolicySlot:
         self.frame = runner.frame
         margin = math.inf if "position" in parameters.guards_off else parameters.position_margin
         joints, self.simulation = sync.joints, policy.simulation
+        self.whole_spec, record = with_joints_of(Described(driver.fitted(spec), self.simulation), others)
         robot_limits = replaced.joint_limits.stated if replaced else driver.robot_limits()
-        limits = JointLimits(driver.fitted(spec), joints.names, margin, self.simulation, robot_limits)
+        limits = JointLimits(self.whole_spec, joints.names, margin, record, robot_limits)
         self.joint_limits: JointLimits = limits
-        own = policy.robot
-        self._robot: RobotFacts | None = own or (replaced._robot if replaced else None)
-        self.posture = Posture(spec, limits, joints.names, self._robot, sync.imu is not None)
+        own, known = record.robot if record else None, replaced or first
+        self._robot: RobotFacts | None = own or (known._robot if known else None)
+        self.posture = Posture(self.whole_spec, limits, joints.names, self._robot, sync.imu is not None, gets_up)
         self.safe = Damping(joints, limits)
-        if replaced and replaced.safe.holds:
-            self.safe = replaced.safe
+        if known and known.safe.holds:
+            self.safe = known.safe
         elif self.posture.is_fixed:
             self.safe = Hold(joints, limits, own.hold if own else None)
-        self.reads_command = "command" in self.tables.needed_by
+        command, reads_command = self.tables.command, "command" in self.tables.needed_by
+        self.takes_goal = reads_command and command.kind == "pose"
+        self.can_halt = reads_command and not self.takes_goal  # At rest, its command asks for nothing.
+        low, high = safe_command_limits(command, self.simulation).tolist()
+        self.spans = dict(zip(command.names, map(Span, low, command.rest, high), strict=True)) if self.can_halt else {}
         # The tables apply the contract's own limits, so only an open end needs one here.
-        self._command_limits: list[list[float]] = []
-        if self.reads_command and not np.isfinite(self.tables.command.limits).all():
-            self._command_limits = safe_command_limits(self.tables.command, self.simulation).T.tolist()
+        self._is_command_open = self.can_halt and not np.isfinite(command.limits).all()
         limit = np.full(runner.output_size, self.joint_limits.action)
         self.sane_outputs = Bounds(-limit, limit)
         self._gains = np.concatenate([spec.kp, spec.kd])
-        self._to_own_order = None if spec.joint_names == sync.joints.names else np.argsort(self.joint_limits.order)
-        self._stamp_order = np.arange(len(sync.stamps))
-        self._stamp_order[1 : 1 + len(spec.joint_names)] = 1 + np.argsort(self.joint_limits.order)
+        columns = np.array([joints.names.index(joint) for joint in spec.joint_names])
+        self._columns = None if spec.joint_names == joints.names else columns
+        self._held = np.zeros((ROWS, len(joints.names)))
+        self._held[POSITION], self._held[KP:] = self.whole_spec.default_position[limits.order], (limits.kp, limits.kd)
+        self._stamp_order = np.concatenate([[0], 1 + columns, np.arange(1 + len(joints.names), len(sync.stamps))])
         std, epsilon = parameters.exploration_std, parameters.exploration_epsilon
         self.exploration = Exploration(spec, std, epsilon) if std or epsilon else None
-        stamp_counts = {source.label: len(source.stamps) for source in sync.inputs}
+        stamp_counts = {source.label: len(source.stamps) for source in sync.inputs} | {joints.label: len(columns)}
         self._encode = StepEncoder(
             policy.digest,
             stamp_counts,
@@ -94,6 +109,11 @@ class PolicySlot:
         """How long its motion clip goes on, if it has one."""
         return max(self.spec.motion.frames - self.index, 0) * self.spec.control_dt if self.spec.motion else 0.0
 
+    @property
+    def seconds_run(self) -> float:
+        """How long it has run since its reset."""
+        return (self.index + 1) * self.spec.control_dt
+
     def reset(self) -> None:
         """Forget the history, the recurrent state and the last action."""
         self._runner.reset()
@@ -103,12 +123,11 @@ class PolicySlot:
     def step(self, state: RobotState, command: Sequence[float], stopwatch: Callable[[], float]) -> Array:
         """Run the policy, and return its joint command (5, joints). Both sides have the joints in the node's order."""
         started = stopwatch()
-        if self._to_own_order is not None:
+        if self._columns is not None:
             state = self._in_own_order(state)
-        if self._command_limits:
-            command = [
-                min(max(value, low), high) for value, (low, high) in zip(command, self._command_limits, strict=True)
-            ]
+        if self._is_command_open:
+            spans = zip(command, self.spans.values(), strict=True)
+            command = [min(max(value, span.low), span.high) for value, span in spans]
         self._command = command
         self.output = self._action = self._runner.infer(state, command)
         if self.exploration:
@@ -117,7 +136,11 @@ class PolicySlot:
         self.index += 1
         self.durations = (*self.durations[1:], stopwatch() - started)
         joint_command = np.concatenate((targets, self._gains)).reshape(ROWS, -1)
-        return joint_command if self._to_own_order is None else joint_command[:, self.joint_limits.order]
+        if self._columns is None:
+            return joint_command
+        whole = self._held.copy()
+        whole[:, self._columns] = joint_command
+        return whole
 
     def preview(self, state: RobotState) -> Array:
         """Return the frame that a state would give under the command at rest, without running the network."""
@@ -148,7 +171,7 @@ class PolicySlot:
 
     def _in_own_order(self, state: RobotState) -> RobotState:
         """Return a state with its joints in the order of this policy's contract."""
-        if self._to_own_order is None:
+        if self._columns is None:
             return state
-        position, velocity = np.array([state.joint_position, state.joint_velocity])[:, self._to_own_order]
+        position, velocity = np.array([state.joint_position, state.joint_velocity])[:, self._columns]
         return replace(state, joint_position=position, joint_velocity=velocity)

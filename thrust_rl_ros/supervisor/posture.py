@@ -33,14 +33,21 @@ class Posture:
     """
 
     def __init__(
-        self, spec: PolicySpec, limits: JointLimits, names: Sequence[str], robot: RobotFacts | None, has_imu: bool
+        self,
+        spec: PolicySpec,
+        limits: JointLimits,
+        names: Sequence[str],
+        robot: RobotFacts | None,
+        has_imu: bool,
+        gets_up: bool = False,
     ) -> None:
         self._limits = limits
         self.is_fixed = robot.fixed_base if robot else not has_imu
         self.balances = bool(robot and robot.balances)
         is_steady = not (robot.balances or robot.sags) if robot else self.is_fixed or limits.lie is not None
         self.holds_pose = is_steady and limits.can_stand
-        self._gets_up = limits.tilt > _GETTING_UP_TILT and spec.motion is None
+        self._tilt = math.pi if gets_up and spec.motion is None else limits.tilt
+        self._gets_up = self._tilt > _GETTING_UP_TILT and spec.motion is None
         self._clip_tilts, self._is_clip_upright = (
             _clip_posture(spec.motion, spec.control_dt) if spec.motion else ([], [])
         )
@@ -56,7 +63,7 @@ class Posture:
 
     def tilt_limit(self, step: int | None) -> float:
         """Return the tilt past which the robot has fallen. Only a running policy may lean further than that."""
-        limit = self._limits.tilt
+        limit = self._tilt
         if self._clip_tilts:
             return min(limit, self._clip_tilts[self._frame(step)] + _TILT_BEYOND_CLIP)
         return limit if step is not None or self._gets_up else min(limit, _FALLEN_TILT)

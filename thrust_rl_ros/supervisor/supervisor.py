@@ -1,15 +1,17 @@
 """Decides what the robot is commanded, and stops it when a guard finds a fault. docs/safety.md has the rules."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
 from thrust_rl_ros.contract.limits import POSITION
+from thrust_rl_ros.contract.policy_set import REQUESTS
 from thrust_rl_ros.drivers.base import CommandContext, Driver, Message
-from thrust_rl_ros.inference.loading import LoadedPolicy
+from thrust_rl_ros.inference.loading import LoadedSet
 from thrust_rl_ros.inputs.sensors import Fault, Input
 from thrust_rl_ros.messages.cdr import NANOSECONDS
 from thrust_rl_ros.messages.encode import encode_string
@@ -17,26 +19,28 @@ from thrust_rl_ros.messages.topics import (
     CANCEL,
     DRIVER_REQUEST_TOPIC,
     ESTIMATE_TOPIC,
-    MODE_TOPIC,
     STEP_TOPIC,
     TAKE_OVER,
 )
 from thrust_rl_ros.supervisor.diagnostics.setup_checks import SetupChecks
 from thrust_rl_ros.supervisor.diagnostics.timing import Timing
+from thrust_rl_ros.supervisor.events import Events
 from thrust_rl_ros.supervisor.gamepad import Gamepad
 from thrust_rl_ros.supervisor.guards import Guards
 from thrust_rl_ros.supervisor.handover import Handover
 from thrust_rl_ros.supervisor.modes import Mode, ModeMachine
+from thrust_rl_ros.supervisor.operator import Operator
 from thrust_rl_ros.supervisor.parameters import PolicyParameters
+from thrust_rl_ros.supervisor.policy_slot import PolicySlot
 from thrust_rl_ros.supervisor.policy_switcher import PolicySwitcher
 from thrust_rl_ros.supervisor.posture import UPRIGHT_TILT
+from thrust_rl_ros.supervisor.request_topics import EmergencyStop, SwitchTopic
 from thrust_rl_ros.supervisor.standing import StandWatch
+from thrust_rl_ros.supervisor.transitions import Transitions
 from thrust_rl_ros.supervisor.wiring import Deserialisers, build_sync
-from thrust_rl_ros.utils.errors import InputError
+from thrust_rl_ros.utils.errors import InputError, did_you_mean
 from thrust_rl_ros.utils.types import Array
 
-MAIN_POLICY = "main"  # The slot of the parameter `policy`.
-REQUESTS = ("stand", "run", "lie", "stop", "clear")
 _SECONDS_UNHEARD = 1.0
 # After one of these, start_mode would start the robot in the hands of whoever sets it right.
 _SET_RIGHT_BY_HAND = ("tilt", "position", "velocity", "imu", "rival", "limits", "evidence", "clamping", "driver")
@@ -61,7 +65,7 @@ class Supervisor:
 
     def __init__(
         self,
-        policies: Mapping[str, LoadedPolicy],
+        policies: LoadedSet,
         driver: Driver,
         parameters: PolicyParameters,
         clocks: Clocks,
@@ -69,20 +73,24 @@ class Supervisor:
         deserialisers: Deserialisers | None = None,
     ) -> None:
         self.driver, self.parameters, self.clocks, self._send = driver, parameters, clocks, send
-        tables = [policy.runner.tables for policy in policies.values()]
-        record = next(iter(policies.values())).simulation
-        self.sync = sync = build_sync(tables, parameters, clocks.simulated, deserialisers, record)
-        period = sync.schedule.period
+        self.policy_set, self.events = policies.listing, Events(send)
+        self.sync = sync = build_sync(policies, parameters, clocks.simulated, deserialisers)
+        period = min(policy.runner.spec.control_dt for policy in policies.policies.values())
         self.watch_period = period if period < _SHORT_PERIOD else period / 2
-        self.gamepad = Gamepad(parameters) if parameters.gamepad else None
+        self.gamepad = Gamepad(parameters, self.policy_set) if parameters.gamepad else None
         self.handover = Handover(parameters.sensor_timeout) if driver.takes_over and not parameters.dry_run else None
-        self.inputs = [*sync.inputs, *filter(None, (self.gamepad, self.handover))]
+        self._emergency_stop = EmergencyStop(parameters.emergency_stop_timeout)
+        self._switch_topic = SwitchTopic() if len(policies.policies) > 1 else None
+        self._beside_sync = [*filter(None, (self.gamepad, self.handover, self._emergency_stop, self._switch_topic))]
+        self.inputs = [*sync.inputs, *self._beside_sync]
         self.guards = Guards(sync, parameters, period)
         driver.attach(sync.joints, period)
         # A dry run does not even advertise them.
         self.command_topics = {} if parameters.dry_run else driver.topics
         self.switcher = PolicySwitcher(policies, sync, self.guards, driver, parameters, clocks.steady)
-        self.setup_checks = SetupChecks(sync, period)
+        self._operator = Operator(sync, self.gamepad, parameters.acceleration)
+        self.transitions = Transitions(self.policy_set, self.switcher, self._operator, sync, parameters.settle_seconds)
+        self.setup_checks = SetupChecks(sync)
         self.timing = Timing(period)
         self.fault: Fault | None = None
         self.unreported_fault: Fault | None = None
@@ -94,7 +102,7 @@ class Supervisor:
         self.is_commanding = False
         self._modes, self._stand_watch = ModeMachine(parameters), StandWatch(sync)
         self._start_mode = Mode.PASSIVE
-        self._announced: Mode | None = None
+        self._start_cause = ""
         self._joint_command = self.safe_command()
         self._last_step = self._last_sent = self._heard_at = self._clock = -math.inf
         self._joints_followed = 0
@@ -120,6 +128,8 @@ class Supervisor:
         self.is_active = self._takes_requests = True
         start_mode = Mode.RUN if self.parameters.dry_run else Mode(self.parameters.start_mode)
         self._start_mode = Mode.PASSIVE if self.fault else start_mode
+        self._start_cause = "this is a dry run" if self.parameters.dry_run else "start_mode asked for it"
+        self.events.cause = "an earlier fault is still latched" if self.fault else "the node was activated"
         self._announce()
 
     def wind_down(self) -> None:
@@ -136,34 +146,50 @@ class Supervisor:
             self._publish(self.driver.encode(self._joint_command, context))
         self.is_active = self.is_commanding = False
 
-    def ask(self, request: str) -> None:
-        """Meet one of REQUESTS, or raise InputError with the reason."""
-        self._update_time()
-        if request == "stop":
-            self.trip(Fault("stop", "emergency stop"))
-        elif request == "clear":
-            self.fault = None
-            self.guards.lag.accept_clock_steps()
-        elif not self._takes_requests:
-            raise InputError("the node is not active. Activate it first.")
-        elif self.fault:
-            raise InputError(f"a fault is latched: {describe(self.fault)}. Clear it first.")
-        elif request != "lie" and not self.is_moving and (blocking_fault := self.blocking_fault()):
-            raise InputError(f"{describe(blocking_fault)}.")
-        else:
-            self._request_mode(Mode(request))
-        self._announce()
+    def ask(self, request: str, asker: str = "a caller", is_name: bool = False) -> str:
+        """Meet one of REQUESTS, or run the policy of that name. Return what will follow, or raise InputError.
 
-    def blocking_fault(self) -> Fault | None:
-        """Return why the robot must not move, if so."""
+        With `is_name`, it can only be a policy's.
+        """
+        self._update_time()
+        is_news = not (request == "stop" and self.fault)  # A button that is held asks with every message.
+        try:
+            if request not in (slots := self.switcher.slots) and (is_name or request not in REQUESTS):
+                raise InputError(f"no policy has that name. {did_you_mean(request[:60], slots)}")
+            outlook = self._meet(request, f"{asker} asked for {request}")
+        except InputError as error:
+            self.events.say(f"{asker} asks for {request:.60}, which is refused: {str(error).rstrip('.')}")
+            raise
+        if is_news:
+            self.events.say(f"{asker} asks for {request}: {outlook}")
+        self._announce()
+        return outlook
+
+    def begin_swap(self, path: Path) -> None:
+        """Start to load a policy in place of the active one, or raise InputError."""
+        self.transitions.require_free(self.is_running)
+        if self.is_running and self.transitions.is_under_way:
+            raise InputError("a switch is under way. Try again when it has ended.")
+        self.switcher.begin_swap(path, self.is_moving)
+
+    def poll_swap(self) -> bool:
+        """Move a swap on. Return whether it has just ended, one way or the other."""
+        if has_ended := self.switcher.poll_swap(self.is_moving, self.is_running):
+            self._announce()
+        return has_ended
+
+    def blocking_fault(self, slot: PolicySlot | None = None) -> Fault | None:
+        """Return why the robot must not move, if so: under the active policy, or another."""
         joints, gamepad, now = self.sync.joints, self.gamepad, self.sync.now
         joint_command = self._joint_command if self.is_moving and not self.parameters.dry_run else None
-        slot = self.switcher.active
-        fault = None if self.is_moving or self.parameters.dry_run else self.guards.policy(slot)
+        slot = slot or self.switcher.active
+        fault = None if self.is_moving or self.parameters.dry_run else self._unfit_policy()
         fault = fault or self.guards.robot(slot, joint_command, slot.index if self.is_running else None)
         if self.handover and (not fault or fault.guard in ("absent", "stale")):  # The driver knows why.
             fault = self.handover.fault(now, self.is_moving) or fault
-        if not fault and gamepad and self.parameters.deadman_action == "stop":
+        fault = fault or self._emergency_stop.problem(now)
+        # No goal asks for nothing, so only a stop can halt such a policy.
+        if not fault and gamepad and (self.parameters.deadman_action == "stop" or slot.takes_goal):
             fault = gamepad.release(now)
         if fault or self.is_moving:
             return fault
@@ -179,7 +205,7 @@ class Supervisor:
         """Return the joint command (5, joints) that would stop the robot now."""
         return self.switcher.active.safe.command()
 
-    def trip(self, fault: Fault) -> None:
+    def trip(self, fault: Fault, cause: str = "") -> None:
         """Latch a fault, and send the safe command. Of several faults the first stands."""
         joints = self.sync.joints
         self.trips += 1
@@ -192,7 +218,7 @@ class Supervisor:
         # Whatever holds a fixed robot knows its load, and we do not.
         if self.is_active and is_there and not self.switcher.active.safe.holds:
             self.is_commanding = True
-        self._rest("a fault came")
+        self._rest("a fault came", cause or f"a fault came: {describe(fault).partition('. ')[0]}")
 
     def receive(self, source: Input, data: bytes) -> None:
         """Take a serialised message."""
@@ -207,9 +233,14 @@ class Supervisor:
             self._heard_at = self.clocks.steady()
             if self.guards.rivals.joint_publishers > 1:
                 self.guards.rivals.note_joints(self.sync.now)
-        if isinstance(source, Gamepad):
-            self._on_gamepad(source)
-        elif source.flaw and self.is_moving and source is not self.sync.command:
+        elif source is self.gamepad:
+            self._on_gamepad(self.gamepad)
+        elif source is self._emergency_stop and source.flaw and not self.fault:
+            self.ask("stop", f"the topic {source.topic}")
+        elif source is self._switch_topic and self._switch_topic.request:
+            with suppress(InputError):  # Its event has the reason.
+                self.ask(self._switch_topic.request, f"the topic {source.topic}", is_name=True)
+        if source.flaw and self.is_moving and (source in self.sync.sensors or source is self.handover):
             self._trip_on(self.guards.message(source))
 
     def step(self) -> bool:
@@ -267,24 +298,106 @@ class Supervisor:
             self._last_step = clock
             self._modes.shift(clock - self._clock)
             self.guards.forget()
-            for source in filter(None, (self.gamepad, self.handover)):
+            for source in self._beside_sync:
                 source.forget()
         self._clock = clock
         if fault and self.is_moving:
             self.trip(fault)
 
     def _on_gamepad(self, gamepad: Gamepad) -> None:
-        for request in gamepad.requests:
-            with suppress(InputError):  # The Safety status has the reason.
-                self.ask(request)
+        for request, buttons in gamepad.requests:
+            with suppress(InputError):  # Its event has the reason.
+                self.ask(request, f"the gamepad ({buttons})")
         if self.is_moving and self.parameters.deadman_action == "stop":
             self._trip_on(gamepad.release(self.sync.now))
 
+    def _meet(self, request: str, cause: str) -> str:
+        if request == "stop":
+            self.trip(Fault("stop", "emergency stop"), cause)
+            return "the robot is stopped, until a clear"
+        if request == "clear":
+            if pressed := self._emergency_stop.flaw:
+                raise InputError(f"{pressed.message}.")
+            self.fault, self.events.cause = None, cause
+            self.guards.lag.accept_clock_steps()
+            if self.is_moving or (self.handover and self.handover.is_awaited):
+                return "there is no fault, so nothing changes"
+            self._select(self.switcher.first, cause)
+            return "there is no fault now, and nothing moves until the next request"
+        if not self._takes_requests:
+            raise InputError("the node is not active. Activate it first.")
+        if self.fault:
+            raise InputError(f"a fault is latched: {describe(self.fault)}. Clear it first.")
+        self._request(request, cause)
+        return self._outlook()
+
+    def _request(self, request: str, cause: str) -> None:
+        """A policy's name is a request to run. Without one, the policy stays, unless it is one that ends."""
+        switcher, transitions, is_running = self.switcher, self.transitions, self.is_running
+        named = switcher.slots.get(request)
+        goal = Mode.RUN if named else Mode(request)
+        is_lasting = self.is_moving and not transitions.is_under_way
+        slot = named or (switcher.active if is_running or is_lasting else switcher.first)
+        if goal is not Mode.LIE and not self.is_moving and (blocking_fault := self.blocking_fault(slot)):
+            helpers = [name for name, entry in self.policy_set.entries.items() if entry.when and name != request]
+            advice = f", or ask for {helpers[0]}" if helpers and blocking_fault.guard == "tilt" else ""
+            raise InputError(f"{describe(blocking_fault)}{advice}.")
+        if named or (goal is Mode.RUN and not is_running and not is_lasting):
+            transitions.require_possible(slot, self.is_moving and slot is not switcher.active, is_running)
+        elif goal is Mode.RUN and not is_running and (lack := self._operator.lack_of_goal(slot)):
+            raise InputError(f"{lack}.")
+        if is_running:
+            self._request_mode(goal, cause, transitions.chain_from(named or switcher.incoming or slot)[-1])
+            if slot is not switcher.incoming:
+                slot.cause = cause
+            transitions.begin(slot)
+            return
+        if self.is_moving and slot is not switcher.active and named:
+            if not (slot.can_halt or self._modes.has_arrived(self.sync.now)):
+                raise InputError("the robot is still on its way to a pose. Ask again when it stands.")
+            if fault := self.guards.limits(slot, None):
+                raise InputError(f"under the limits of {slot.name}, {fault.message}.")
+        before = switcher.active
+        self._select(slot, cause)
+        try:
+            self._request_mode(goal, cause, slot)
+        except InputError:
+            switcher.select(before)
+            raise
+
+    def _select(self, slot: PolicySlot, cause: str) -> None:
+        slot.cause = cause
+        self.switcher.select(slot)
+
+    def _outlook(self) -> str:
+        *passing, last = (slot.name for slot in self.transitions.ahead())
+        name = "the policy" if self.policy_set.is_one_file else last
+        steps = [f"{each} runs to its end" for each in passing]
+        if self.handover and self.handover.is_awaited:
+            return f"the driver takes the robot over, and then the mode is {self._start_mode.value}"
+        if not self.is_moving:
+            return "the robot is passive already"
+        plan = self._modes.outlook(name)
+        steps = [*steps, *plan] if self.is_running else [*plan[:-1], *steps, plan[-1]]
+        if (waiting := self.transitions.waiting) and self.transitions.awaits_halt(waiting):
+            steps.insert(0, f"{self.switcher.active.name} brings the robot to a halt")
+        return ", then ".join(steps)
+
+    def _unfit_policy(self) -> Fault | None:
+        for slot in self.switcher.slots.values():
+            if fault := self.guards.policy(slot):
+                return fault if self.policy_set.is_one_file else fault._replace(message=f"{slot.name}: {fault.message}")
+        return None
+
     def _start_unasked(self) -> None:
-        blocking_fault = self.blocking_fault()
+        slot, blocking_fault = self.switcher.active, self.blocking_fault()
         if not blocking_fault:
             try:
-                self._request_mode(self._start_mode)
+                if self._start_mode is Mode.RUN and not (self.handover and self.handover.is_awaited):
+                    if self._operator.lack_of_goal(slot):
+                        return
+                    self.transitions.require_possible(slot, is_moving=False, is_running=False)
+                self._request_mode(self._start_mode, self._start_cause, slot)
             except InputError as error:
                 self.trip(Fault("fall", str(error).rstrip(".")))
         elif self.handover and self.handover.is_awaited:
@@ -292,15 +405,19 @@ class Supervisor:
         elif blocking_fault.guard in _SET_RIGHT_BY_HAND and not self.parameters.dry_run:
             self._start_mode = Mode.PASSIVE
 
-    def _request_mode(self, goal: Mode) -> None:
+    def _request_mode(self, goal: Mode, cause: str, slot: PolicySlot) -> None:
         if self.handover and not (self.handover.is_ready or self.is_moving or goal is Mode.LIE):
             # Targets that set out before the motors follow them would reach those as a jolt.
-            self._start_mode = goal
+            self._start_mode, self._start_cause = goal, cause
             if self.handover.begin_wait(self.sync.now):
                 self._publish([(DRIVER_REQUEST_TOPIC, encode_string(TAKE_OVER))])
             return
         self._drop_waiting_start()
-        self._modes.request(goal, self.switcher.active, self.sync.joints.position, self.sync.now)
+        if self.policy_set.entries[slot.name].when:
+            self._modes.run_at_once()
+        else:
+            self._modes.request(goal, slot, self.sync.joints.position, self.sync.now)
+        self.events.cause = cause
         if not self.is_moving and self.mode is not Mode.PASSIVE:
             self.is_moving, self._last_step = True, self.sync.now
             self._joint_command = self.safe_command()
@@ -324,6 +441,9 @@ class Supervisor:
     def _move(self, started: float) -> None:
         modes, switcher, sync = self._modes, self.switcher, self.sync
         now, joints, last_position = sync.now, sync.joints, self._joint_command[POSITION]
+        period, transitions = sync.schedule.period, self.transitions
+        if modes.phase.by_policy and modes.is_halting and transitions.is_under_way:
+            modes.keep_policy(now + period)
         is_upright = not (modes.is_halting and sync.imu) or sync.imu.tilt() < UPRIGHT_TILT
         if modes.advance(now, self._joint_command, joints.position, is_upright):
             last_position = joints.position
@@ -331,10 +451,14 @@ class Supervisor:
             switcher.change_phase()
         phase, goal = modes.phase, modes.phase.pose
         if phase.mode is Mode.PASSIVE:
-            self._rest("the robot lay down")
+            self._rest("the robot lay down", self.events.cause)
             return
         if phase.by_policy:
-            goal, fault = switcher.infer(self._operator_command())
+            self._operator.advance(switcher.active, modes.is_halting or transitions.wants_halt)
+            incoming = switcher.incoming
+            goal, fault = switcher.infer(self._operator.command_for)
+            if incoming and switcher.refusal:
+                self.events.say(f"the policy stays {switcher.active.name}: {switcher.refusal.rstrip('.')}")
             if goal is None:
                 self._update_time()  # After an overrun, the joints are no longer fresh.
                 self._trip_on(fault)
@@ -344,7 +468,7 @@ class Supervisor:
         joint_limits = switcher.joint_limits
         self.driver.apply_own_gains(joint_command, joint_limits)
         if "target_rate" not in self.guards.off:
-            joint_limits.bound_rates(joint_command, last_position)
+            joint_limits.bound_rates(joint_command, last_position, period)
         if "torque" not in self.guards.off:
             self.setup_checks.note_torque_limit(joint_limits.bound_torque(joint_command, joints.readings))
         self._joint_command, self._last_step = joint_command, now
@@ -361,6 +485,8 @@ class Supervisor:
             self.setup_checks.note_joint_command(joint_command)
         age = sync.sensor_age(self.clocks.ros())
         self.timing.note_step(now, duration, age, sync.schedule.just_missed, sync.just_skipped)
+        if phase.by_policy:
+            self._trip_on(transitions.after_step())
 
     def _watch_posture(self) -> None:
         """This follows a step's command, which it would delay."""
@@ -378,16 +504,10 @@ class Supervisor:
         if is_posing and not is_standing_up and phase.pose is slot.joint_limits.stand and (fault := guards.stand(slot)):
             self.trip(fault)
         # Without a command to zero, the policy would start its task unasked.
-        elif is_posing and watch.is_tipping and not slot.posture.holds_pose and slot.reads_command:
+        elif is_posing and watch.is_tipping and not slot.posture.holds_pose and slot.can_halt:
             modes.hand_to_policy()
         elif (phase.by_policy or (is_posing and modes.has_arrived(now))) and not self.parameters.dry_run:
             self._trip_on(guards.fall(slot, slot.index if phase.by_policy else None))
-
-    def _operator_command(self) -> tuple[float, ...]:
-        now, source, rest = self.sync.now, self.sync.command, self.switcher.active.tables.command.rest
-        if not source or self._modes.is_halting or (self.gamepad and self.gamepad.release(now)):
-            return rest
-        return source.value(now) or rest
 
     def _record_step(self, share: float) -> None:
         self.sync.stamps[0] = self.clocks.ros()
@@ -396,7 +516,8 @@ class Supervisor:
         for record in self.switcher.step_records(share):
             self._send(STEP_TOPIC, record)
 
-    def _rest(self, reason: str) -> None:
+    def _rest(self, reason: str, cause: str = "") -> None:
+        self.events.cause = cause or reason
         if self.is_moving:
             self._heard_at = self.clocks.steady()
         self.is_moving = False
@@ -404,6 +525,10 @@ class Supervisor:
         self._drop_waiting_start()
         self.switcher.drop_incoming(f"{reason} while it was blended in")
         self._modes.rest()
+        self.transitions.cancel()
+        self._operator.reset()
+        if not self.fault:
+            self._select(self.switcher.first, reason)
         self._joint_command = self.safe_command()
         self._send_safe()
         self._announce()
@@ -433,9 +558,7 @@ class Supervisor:
                 self._send(topic, data)
 
     def _announce(self) -> None:
-        if self.mode is not self._announced:
-            self._announced = self.mode
-            self._send(MODE_TOPIC, encode_string(self.mode.value))
+        self.events.announce(self.mode, self.switcher.active)
 
 
 def describe(fault: Fault) -> str:

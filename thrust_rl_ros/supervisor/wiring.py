@@ -6,17 +6,22 @@ from typing import Any
 
 import numpy as np
 
+from thrust_rl_ros.contract.commands import VELOCITY_NAMES, CommandSpec
 from thrust_rl_ros.contract.evidence import SimulationRecord
 from thrust_rl_ros.contract.leg_odometry import LegOdometry
 from thrust_rl_ros.contract.limits import KD, JointLimits
 from thrust_rl_ros.contract.observation import ObservationTables
 from thrust_rl_ros.contract.signals import signals_from
+from thrust_rl_ros.contract.spec import PolicySpec
 from thrust_rl_ros.contract.terms.base import Signal
+from thrust_rl_ros.inference.loading import LoadedSet
+from thrust_rl_ros.inputs.commands import CommandInput, GoalInput
 from thrust_rl_ros.inputs.estimated_odometry import EstimatedOdometry
 from thrust_rl_ros.inputs.joints import JointInput
-from thrust_rl_ros.inputs.sensors import CommandInput, ImuInput, Input, OdometryInput, SignalInput
+from thrust_rl_ros.inputs.sensors import ImuInput, Input, OdometryInput, SignalInput
 from thrust_rl_ros.inputs.sync import SensorSync
-from thrust_rl_ros.messages.decode import TwistDecoder, TwistStampedDecoder
+from thrust_rl_ros.messages.decode import Float64Decoder, TwistDecoder, TwistStampedDecoder
+from thrust_rl_ros.messages.topics import CMD_VEL_TOPIC, FLOAT64, TWIST, TWIST_STAMPED, VALUE_TOPIC
 from thrust_rl_ros.supervisor.parameters import PolicyParameters
 from thrust_rl_ros.utils.errors import InputError
 from thrust_rl_ros.utils.types import Array
@@ -58,41 +63,66 @@ def _why_not_the_legs(of_imu: Needs, record: SimulationRecord | None, is_asked_f
 
 
 def build_sync(
-    policies: Sequence[ObservationTables],
-    parameters: PolicyParameters,
-    simulated_time: bool,
-    deserialisers: Deserialisers | None,
-    record: SimulationRecord | None = None,
+    policies: LoadedSet, parameters: PolicyParameters, simulated_time: bool, deserialisers: Deserialisers | None
 ) -> SensorSync:
-    """Return inputs for all that any of the policies needs. The first policy sets the joints' order and the period.
+    """Return inputs for all that any of the policies needs. The first sets the joints' order and the period.
 
-    `deserialisers` serves the message types of users' terms, and `record` has the robot's legs.
+    `deserialisers` serves the message types of users' terms.
     """
-    spec, timeout = policies[0].spec, parameters.sensor_timeout
-    if not spec.joint_names:
+    timeout, extras = parameters.sensor_timeout, dict[str, Input]()
+    for name, policy in policies.policies.items():
+        with policies.listing.blaming(name):
+            extras = _signal_inputs(policy.runner.tables, timeout, deserialisers) | extras
+    every = [policy.runner.tables for policy in policies.policies.values()]
+    needs = {name: reader for tables in reversed(every) for name, reader in _needs_of(tables).items()}
+    spec = policies.whole.spec
+    joints = JointInput(spec, timeout, needed_joints(every, spec.joint_names, parameters))
+    readers = (policy for policy in policies.policies.values() if "linear_velocity" in policy.runner.tables.needed_by)
+    sensors = _body_sensors(needs, parameters, joints, next(readers, policies.first).simulation)
+    commands = _command_inputs([tables.command for tables in every if "command" in tables.needed_by], parameters)
+    return SensorSync(spec.control_dt, joints, [*sensors, *extras.values()], commands, simulated_time)
+
+
+def _signal_inputs(tables: ObservationTables, timeout: float, deserialisers: Deserialisers | None) -> dict[str, Input]:
+    if not tables.spec.joint_names:
         raise InputError("this policy has no joints, so it cannot drive a robot. Run it with Controller in Python.")
-    needs = {name: reader for tables in reversed(policies) for name, reader in _needs_of(tables).items()}
-    for tables in policies[1:]:
-        _require_joints(tables, spec.joint_names)
-    joints = JointInput(spec, timeout, needed_joints(policies, spec.joint_names, parameters))
-    others = _body_sensors(needs, parameters, joints, record)
-    extras = {name: tables for tables in policies for name in tables.extras}
-    for name, tables in extras.items():
-        signal = tables.extras[name]
+    inputs: dict[str, Input] = {}
+    for name, signal in tables.extras.items():
         if signal.topic is None or deserialisers is None:
             raise InputError(f"{tables.needed_by[name]} has no source: its signal '{name}' has no topic. Give it one.")
-        others.append(SignalInput(name, tables, timeout, deserialisers(signal.message_type)))
-    command = None
-    if "command" in needs:
-        decoder = TwistStampedDecoder() if parameters.cmd_vel_stamped else TwistDecoder()
-        command = CommandInput(decoder, parameters.cmd_vel_timeout or math.inf)
-    return SensorSync(spec.control_dt, joints, others, command, simulated_time)
+        inputs[name] = SignalInput(name, tables, timeout, deserialisers(signal.message_type))
+    return inputs
+
+
+def _command_inputs(commands: Sequence[CommandSpec], parameters: PolicyParameters) -> list[Input]:
+    timeout, inputs = parameters.cmd_vel_timeout or math.inf, list[Input]()
+    names = dict.fromkeys(name for command in commands if command.kind != "pose" for name in command.names)
+    if names.keys() & VELOCITY_NAMES:
+        kind, decode = (TWIST_STAMPED, TwistStampedDecoder()) if parameters.cmd_vel_stamped else (TWIST, TwistDecoder())
+        inputs.append(CommandInput(CMD_VEL_TOPIC, kind, VELOCITY_NAMES, decode, timeout))
+    for name in (name for name in names if name not in VELOCITY_NAMES):
+        inputs.append(CommandInput(VALUE_TOPIC.format(name=name), FLOAT64, (name,), Float64Decoder(), timeout))
+    if any(command.kind == "pose" for command in commands):
+        inputs.append(GoalInput(parameters.goal_frame.lstrip("/")))
+    return inputs
+
+
+def require_likeness(spec: PolicySpec, replaced: PolicySpec) -> None:
+    """Refuse to swap a policy for one with another period, or other joints."""
+    if spec.control_dt != replaced.control_dt:
+        raise InputError(f"its control_dt is not {replaced.control_dt:g} s. {RECONFIGURE}")
+    if differing := set(spec.joint_names) ^ set(replaced.joint_names):
+        raise InputError(f"only one of the two policies has joint '{min(differing)}'. {RECONFIGURE}")
+    if spec.command.kind == "pose" and (spec.command, spec.command_limits) != (
+        replaced.command,
+        replaced.command_limits,
+    ):
+        raise InputError(f"it takes other goals than the policy that it would replace. {RECONFIGURE}")
 
 
 def require_sources(tables: ObservationTables, sync: SensorSync, parameters: PolicyParameters) -> None:
     """Refuse a policy that needs more than the inputs, which may have been built for others, provide."""
     joints = sync.joints
-    _require_joints(tables, joints.names)
     absent = needed_joints([tables], joints.names, parameters) & ~joints.needed & ~joints.is_finite
     for field, row in zip(("position", "velocity"), absent, strict=True):
         if row.any():
@@ -103,32 +133,33 @@ def require_sources(tables: ObservationTables, sync: SensorSync, parameters: Pol
         for name in source.provides
         if not isinstance(source, SignalInput) or _is_same_topic(source.signal, tables.extras.get(name))
     }
-    for name, reader in _needs_of(tables).items():
+    needs = _needs_of(tables)
+    if reader := needs.pop("command", None):
+        is_goal = tables.command.kind == "pose"
+        needs |= dict.fromkeys(
+            ["a goal"] if is_goal else [f"the command's {it}" for it in tables.command.names], reader
+        )
+    for name, reader in needs.items():
         if name not in provided:
-            raise InputError(f"{reader} needs {name}, which the first policy does not read. {RECONFIGURE}")
+            raise InputError(f"{reader} needs {name}, which no other policy reads. {RECONFIGURE}")
 
 
 def needed_joints(policies: Sequence[ObservationTables], names: list[str], parameters: PolicyParameters) -> Array:
     """Return which positions and velocities (2, joints) a policy reads, or a joint command is made from."""
     needed = np.zeros((2, len(names)), dtype=bool)
-    position, velocity = needed
     for tables in policies:
-        joint_limits = JointLimits(tables.spec, names)
+        own = tables.spec.joint_names
+        joint_limits = JointLimits(tables.spec, own)
         is_damped = joint_limits.kd + joint_limits.damping + joint_limits.stand[KD] > 0
-        position |= tables.columns_read("joint_position")[joint_limits.order]
-        position |= joint_limits.is_stiff | [name in parameters.position_joints for name in names]
-        velocity |= tables.columns_read("joint_velocity")[joint_limits.order]
-        velocity |= is_damped & [name in parameters.effort_joints for name in names]
+        needed[:, [names.index(name) for name in own]] |= [
+            tables.columns_read("joint_position") | joint_limits.is_stiff | np.isin(own, parameters.position_joints),
+            tables.columns_read("joint_velocity") | (is_damped & np.isin(own, parameters.effort_joints)),
+        ]
     return needed
 
 
 def _needs_of(tables: ObservationTables) -> dict[str, str]:
     return ({"orientation": "limits.tilt"} if tables.spec.limits.tilt else {}) | tables.needed_by
-
-
-def _require_joints(tables: ObservationTables, names: list[str]) -> None:
-    if differing := set(tables.spec.joint_names) ^ set(names):
-        raise InputError(f"only one of the two policies has joint '{min(differing)}'. {RECONFIGURE}")
 
 
 def _is_same_topic(ours: Signal, theirs: Signal | None) -> bool:

@@ -103,6 +103,7 @@ def models_with(joints: Collection[str]) -> list[UnitreeModel]:
     return [model for model in map(load_model, model_files()) if model.slots().keys() >= set(joints)]
 
 
+@np.errstate(invalid="ignore", over="ignore")  # A value that is not finite is for the guards to refuse.
 def before_joint(imu: Imu, angle: Any, speed: Any) -> Imu:
     """Return what an IMU would read on the near side of a joint about z. Values are floats, or arrays of many.
 

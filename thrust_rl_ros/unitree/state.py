@@ -45,7 +45,8 @@ class LowState:
             if data[self._build_at] != self.mode_machine:
                 self.mode_machine = data[self._build_at]
                 self.slots = self._model.slots(self.mode_machine)
-        self._values[:] = np.frombuffer(data, "<f4", wire.size // 4)[self._places]
+        with np.errstate(invalid="ignore"):  # A signalling NaN.
+            self._values[:] = np.frombuffer(data, "<f4", wire.size // 4)[self._places]
         self._data = data
 
     def base_imu(self) -> Imu:

@@ -12,6 +12,7 @@ from typing import IO
 
 from thrust_rl_ros.utils.errors import InputError
 
+YAML_SUFFIXES = (".yaml", ".yml")
 MIB = 1024 * 1024
 MODULE_FOLDER = Path(__file__).parents[2]  # `python -m` imports from its folder, which must not be the user's.
 PARTIAL_FILES = "." + "[0-9a-f]" * 16 + ".partial"

@@ -1,4 +1,4 @@
-"""The policy node's modes and faults, on the recording's clock."""
+"""The policy node's modes, events and faults, on the recording's clock."""
 
 from contextlib import suppress
 from typing import NamedTuple
@@ -41,18 +41,27 @@ def read_faults(recording: Recording) -> list[RecordedFault]:
     return faults
 
 
+def read_events(recording: Recording) -> list[tuple[int, str]]:
+    """Return the policy node's requests and changes, with their times. An older recording has only its modes."""
+    events = _strings(recording, "events")
+    return events or [(time, f"the mode is {mode}") for time, mode in _strings(recording, "mode") if mode in _MODES]
+
+
+def _strings(recording: Recording, name: str) -> list[tuple[int, str]]:
+    steps, texts = recording.topic("step"), []
+    node = absolute(steps.name).rpartition("/")[0] if steps else ""
+    for time, data in _payloads(recording, f"{node or '/policy'}/{name}", STRING):
+        with suppress(MalformedMessageError):
+            texts.append((time, Reader(data).string("data")))
+    return texts
+
+
 def is_running(recording: Recording, times: Array, lead: float = 0.0) -> Array:
     """Return whether the policy node was in the mode `run` at these sorted times. Without its modes, that is always.
 
     A mode is announced just after its first command, so it holds from the last of `times` that is within `lead`.
     """
-    modes = []
-    steps = recording.topic("step")
-    node = absolute(steps.name).rpartition("/")[0] if steps else ""
-    for time, data in _payloads(recording, f"{node or '/policy'}/mode", STRING):
-        with suppress(MalformedMessageError):
-            if (mode := Reader(data).string("data")) in _MODES:
-                modes.append((time, mode == "run"))
+    modes = [(time, mode == "run") for time, mode in _strings(recording, "mode") if mode in _MODES]
     if not modes or not len(times):
         return np.ones(len(times), dtype=bool)
     announced, running = map(np.array, zip(*sorted(modes, key=lambda mode: mode[0]), strict=True))

@@ -183,6 +183,11 @@ def run_starts(begins: Array) -> Array:
 
 def _velocity_command(recording: Recording, tables: ObservationTables, times: Array) -> Array:
     reader = tables.needed_by.get("command")
+    if tables.command.kind != "velocity":
+        raise InputError(
+            f"{recording.path}: only step records hold a command of the kind '{tables.command.kind}'. "
+            "Record with the policy node."
+        )
     topic = recording.require_topic("cmd_vel", reader) if reader else recording.topic("cmd_vel")
     if topic is None:
         return np.tile(tables.command.rest, (len(times), 1))

@@ -15,8 +15,9 @@ from typing import Any
 from thrust_rl_ros.bench.faults.judge import PERIOD
 from thrust_rl_ros.bench.faults.kinds import KINDS, UNFIT_POLICIES, Course
 from thrust_rl_ros.bench.faults.robot import write_fault_policies
+from thrust_rl_ros.bench.faults.switch_judge import FIRST
 from thrust_rl_ros.bench.faults.world import World
-from thrust_rl_ros.inference.loading import load_policy
+from thrust_rl_ros.inference.loading import load_policies
 from thrust_rl_ros.supervisor.modes import Mode
 from thrust_rl_ros.supervisor.parameters import PolicyParameters
 from thrust_rl_ros.utils.validation import validate
@@ -79,7 +80,8 @@ def bench_faults(
 
 
 def _play_batch(folder: Path, seed: int, changes: Mapping[str, Any], numbers: range) -> Tally:
-    policies = {name: load_policy(folder / f"{name}.onnx", "cpu") for name in ("usual", *UNFIT_POLICIES.values())}
+    policies = {name: load_policies(folder / f"{name}.onnx", "cpu") for name in (FIRST, *UNFIT_POLICIES.values())}
+    policies["set"] = load_policies(folder / "set.yaml", "cpu")
     tally = Tally()
     for number in numbers:
         # The first fault goes round the kinds, so that even a short campaign has them all.
@@ -90,7 +92,8 @@ def _play_batch(folder: Path, seed: int, changes: Mapping[str, Any], numbers: ra
             _ask_in_vain(world)
         else:
             names += [] if KINDS[names[0]].is_last else generator.choices(list(KINDS), k=_FAULTS_IN_A_RUN - 1)
-            world = World(policies["usual"], generator, {need for name in names for need in KINDS[name].needs}, changes)
+            needs = {need for name in names for need in KINDS[name].needs}
+            world = World(policies["set" if "set" in needs else FIRST], generator, needs, changes)
             _play(world, names, tally)
         world.deactivate()
         tally.commands += world.judge.commands

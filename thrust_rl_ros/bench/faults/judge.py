@@ -5,6 +5,8 @@ import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from thrust_rl_ros.bench.faults.switch_judge import SwitchJudge
+
 PERIOD = 0.02
 JOINTS = ("hip", "knee", "wheel", "tail", "neck")
 WHEEL = JOINTS.index("wheel")
@@ -68,6 +70,7 @@ class Judge:
         self._set_back: set[str] = set()
         self._parts: dict[str, tuple[object, float]] = {}
         self._hazard: tuple[str, float] | None = None
+        self._switches = SwitchJudge(self._violation)
 
     def update_time(self, now: float, clock: float) -> None:
         """`now` is steady. `clock` is the node's, which may be simulated."""
@@ -130,7 +133,7 @@ class Judge:
         elif abs(length - 1) > 0.02:
             problem = "no unit quaternion"
         elif 1 - 2 * (orientation[0] ** 2 + orientation[1] ** 2) / length**2 < math.cos(TILT_LIMIT):
-            problem = "tilted"
+            problem = "" if self._switches.is_getting_up else "tilted"
         self._reading("imu", (*orientation, *gyro), problem)
         self._part("the orientation", tuple(orientation), math.hypot(*gyro))
 
@@ -166,8 +169,9 @@ class Judge:
         """Take the state of the dead-man switch."""
         self._reading("joy", self._now, "" if is_held else "released")
 
-    def network_ran(self, seconds: float) -> None:
-        """Note that the network was called, and how long that took."""
+    def network_ran(self, policy: str, seconds: float) -> None:
+        """Note that a policy's network was called, and how long that took."""
+        self._switches.stepped(policy)
         self._slow_steps = self._slow_steps + 1 if seconds > PERIOD else 0
         if max(self._odometry) > BREAKS_NETWORK or self._slow_steps >= 3 or seconds > self._setup.sensor_timeout:
             self._cause("a failed step", self._now)
@@ -178,7 +182,7 @@ class Judge:
             self._cause("a failed step", self._now)
 
     def request(self, name: str) -> None:
-        """Take a request, "deactivate", or "forbid" for a policy that no request may start."""
+        """Take a request, a policy's name, "deactivate", or "forbid" for a policy that no request may start."""
         if name in ("stop", "forbid"):
             self._cause(f"a request to {name}", self._now)
             self._is_latched = True
@@ -192,11 +196,18 @@ class Judge:
                 del self._least_ages[self._set_back.pop()]
         elif name != "lie" and not self._is_latched:
             self._is_asked = True
+            is_down = not self.is_moving and self._standing.get("imu", ("",))[0] == "imu tilted"
+            self._switches.asked(name, is_down)
 
     def message(self, topic: str, data: bytes) -> None:
         """Take a serialised message from the supervisor."""
         if topic == "~/mode":
             self._mode(data[8:-1].decode())
+            self._switches.mode(self._last_mode)
+        elif topic == "~/active_policy":
+            self._switches.active(data[8:-1].decode(), self.is_moving)
+            if self._switches.is_getting_up:
+                self._standing.pop("imu", None)
         elif topic in self._setup.topics:
             self.commands += topic != "joint_gains"
             self._commanded_at = self._now

@@ -7,10 +7,12 @@ from functools import partial
 
 from thrust_rl_ros.bench.faults import judge
 from thrust_rl_ros.bench.faults.judge import JOINTS, PERIOD
+from thrust_rl_ros.bench.faults.switch_judge import CLIP, FAST, FIRST, GET_UP, UNPROVEN
 from thrust_rl_ros.bench.faults.world import Sample, World
 
 Course = Generator[None, Sample, None]
 Change = Callable[[Sample], object]
+_LONGEST_SWITCH = 1.0
 _NOT_FINITE = (math.nan, math.inf, -math.inf)
 
 
@@ -18,8 +20,8 @@ _NOT_FINITE = (math.nan, math.inf, -math.inf)
 class Kind:
     """One kind of fault that can be injected.
 
-    `needs` may hold "run", "simulated", "gamepad" and "stamps". A kind that `combines` may strike with another such.
-    Its evidence `lingers` for some seconds, in which nothing need start. Nothing follows one that `is_last`.
+    `needs` may hold "run", "simulated", "gamepad", "stamps" and "set". A kind that `combines` may strike with another
+    such. Its evidence `lingers` for some seconds, in which nothing need start. Nothing follows one that `is_last`.
     """
 
     course: Callable[[World], Course]
@@ -216,6 +218,72 @@ def _swap(name: str, world: World) -> Course:
     yield from _wild_actions(world)
 
 
+def _hardware_stop(world: World) -> Course:
+    yield
+    world.press_emergency_stop(True)
+    yield from _lasting(world, 0, lambda _: None)
+    world.press_emergency_stop(False)
+
+
+def _until_settled(world: World, meddle: Callable[[], object] = lambda: None) -> Course:
+    end = world.now + _LONGEST_SWITCH
+    while world.supervisor.transitions.is_under_way and world.now < end:
+        yield
+        meddle()
+
+
+def _switch(name: str, world: World) -> Course:
+    for each in (name, FIRST):
+        yield
+        world.ask(each)
+        yield from _wild_actions(world)
+        yield from _until_settled(world)
+
+
+def _interrupted_clip(world: World) -> Course:
+    def meddle() -> None:
+        if world.generator.random() < 0.15:
+            world.ask(world.generator.choice((FIRST, FAST, CLIP, GET_UP, "run", "stand", "lie")))
+
+    yield
+    world.ask(CLIP)
+    yield from _lasting(world, world.supervisor.parameters.settle_seconds, lambda _: None)
+    yield from _until_settled(world, meddle)
+    yield from _lasting(world, 0, lambda _: None)
+
+
+def _fault_in_a_switch(world: World) -> Course:
+    yield
+    world.ask(world.generator.choice((FAST, CLIP)))
+    end = world.now + world.generator.uniform(0, 0.45)
+    while world.now < end:
+        yield
+    yield from world.generator.choice([kind for kind in KINDS.values() if kind.combines and not kind.needs]).course(
+        world
+    )
+
+
+def _leaning(world: World, start: float, end: float, seconds: float) -> Course:
+    began = world.now
+    while world.now < began + seconds:
+        sample = yield
+        sample.lean(start + (end - start) * min((world.now - began) / seconds, 1.0), (end - start) / seconds)
+
+
+def _fall_and_get_up(world: World) -> Course:
+    lying = world.generator.uniform(1.3, 2.8)
+    yield from _leaning(world, 0.0, lying, 0.5)
+    for request in (GET_UP, "clear", "run", CLIP, GET_UP):
+        world.ask(request)
+        yield from _leaning(world, lying, lying, 3 * PERIOD)
+    if not world.judge.is_moving:
+        world.judge.violations.append("a robot that had fallen did not get up when asked")
+    yield from _leaning(world, lying, 0.0, 0.5)
+    yield from _until_settled(world)
+    # The get-up policy's freedom must have ended with it.
+    yield from _tilt(world)
+
+
 _JOINT_FIELDS, _IMU_FIELDS = ("position", "velocity"), ("orientation", "gyro")
 KINDS = {
     "joints stop": Kind(partial(_silent, "joint_states"), combines=True),
@@ -264,6 +332,12 @@ KINDS = {
     "deactivation": Kind(_reactivation, must_stop=False),
     "swap to wider limits": Kind(partial(_swap, "wider"), ("run",), must_stop=False, is_last=True),
     "swap to an unproven policy": Kind(partial(_swap, "unproven"), ("run",), must_stop=False, is_last=True),
+    "hardware stop": Kind(_hardware_stop),
+    "switch of period and joints": Kind(partial(_switch, FAST), ("run", "set"), must_stop=False),
+    "switch to an unproven policy": Kind(partial(_switch, UNPROVEN), ("run", "set"), must_stop=False),
+    "a clip is interrupted": Kind(_interrupted_clip, ("run", "set"), must_stop=False, is_last=True),
+    "a fault in a switch": Kind(_fault_in_a_switch, ("run", "set")),
+    "a fall and a get-up": Kind(_fall_and_get_up, ("run", "set"), is_last=True),
 }
 # These are the policy itself, by its name in robot.py.
 UNFIT_POLICIES = {"a policy without limits": "unlimited", "a policy that fell": "fallen"}

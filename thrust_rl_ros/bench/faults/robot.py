@@ -8,6 +8,7 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from thrust_rl_ros.bench.faults import judge
+from thrust_rl_ros.bench.faults.switch_judge import CLIP, CLIP_FRAMES, FAST, FIRST, GET_UP, UNPROVEN
 from thrust_rl_ros.contract.evidence import Evidence, RobotFacts, SimulationRecord
 from thrust_rl_ros.contract.kinematics import Body, Hinge
 from thrust_rl_ros.contract.policy_file import with_evidence
@@ -15,24 +16,36 @@ from thrust_rl_ros.contract.spec import PolicySpec
 from thrust_rl_ros.inference.reference import policy_bytes
 from thrust_rl_ros.utils.files import write_atomically
 from thrust_rl_ros.utils.validation import validate
+from thrust_rl_ros.utils.yaml_io import format_yaml
 
 _TERMS = ("linear_velocity", "command", "angular_velocity", "projected_gravity", "joint_position", "joint_velocity")
 _INPUTS, _ACTIONS = 22, 4
+_WITHOUT_COMMAND = [{"term": term.replace("command", "linear_acceleration")} for term in _TERMS]
 
 
 def write_fault_policies(folder: Path) -> None:
-    """Write NAME.onnx for the usual policy, for two that must not start, and for two to swap to."""
+    """Write NAME.onnx for the usual policy, for two that must not start, for two to swap to, and for set.yaml."""
     leg = Body(chain=[Hinge(joint="tail", axis=(0, 1, 0))], position=(0, 0, -1))
     robot = RobotFacts(position=[(-limit, limit) for limit in judge.POSITION_LIMIT], feet=[leg])
     passed = SimulationRecord(model="made up", model_digest="", robot=robot, outcome="passed")
     wider = {"position": (None, None), "velocity": 1e3, "torque": 1e3, "action": judge.ACTION_LIMIT, "tilt": 3.0}
     variants: dict[str, tuple[float, dict[str, Any], SimulationRecord | None]] = {
-        "usual": (1.0, {}, passed),
+        FIRST: (1.0, {}, passed),
         "unlimited": (1.0, {"limits": {"action": judge.ACTION_LIMIT}}, None),
         "fallen": (1.0, {}, passed.model_copy(update={"outcome": "fell"})),
         "wider": (1.0, {"limits": wider}, passed),
-        "unproven": (-1.0, {}, None),
+        UNPROVEN: (-1.0, {}, None),
+        FAST: (
+            1.0,
+            _fast_without_a_neck(),
+            passed.model_copy(update={"robot": RobotFacts(position=[(None, None)], feet=[leg])}),
+        ),
+        CLIP: (1.0, {"observation": _WITHOUT_COMMAND, "motion": _still_clip()}, passed),
+        GET_UP: (1.0, {"observation": _WITHOUT_COMMAND}, None),
     }
+    rules = {FIRST: {}, FAST: {}, UNPROVEN: {}, CLIP: {"then": FIRST}, GET_UP: {"when": "fallen", "then": FIRST}}
+    document = {name: {"file": f"{name}.onnx"} | keys for name, keys in rules.items()}
+    write_atomically(folder / "set.yaml", format_yaml(document).encode())
     for name, (wheel_sign, changes, record) in variants.items():
         data = policy_bytes(_network(wheel_sign), validate(PolicySpec, _contract() | changes))
         write_atomically(folder / f"{name}.onnx", with_evidence(data, Evidence(simulation=record)))
@@ -65,6 +78,23 @@ def _network(wheel_sign: float) -> onnx.ModelProto:
     ]
     graph = helper.make_graph(nodes, "faults", inputs, outputs, tensors)
     return helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17)])
+
+
+def _still_clip() -> dict[str, Any]:
+    rows = {"joint_position": [0.0] * len(judge.JOINTS), "joint_velocity": [0.0] * len(judge.JOINTS)}
+    rows |= {"anchor_position": [0.0, 0.0, 1.0], "anchor_orientation": [0.0, 0.0, 0.0, 1.0]}
+    return {name: [row] * CLIP_FRAMES for name, row in rows.items()}
+
+
+def _fast_without_a_neck() -> dict[str, Any]:
+    def shortened(part: dict[str, Any]) -> dict[str, Any]:
+        is_per_joint = {key: isinstance(it, (list, tuple)) and len(it) == len(judge.JOINTS) for key, it in part.items()}
+        return {key: value[:-1] if is_per_joint[key] else value for key, value in part.items()}
+
+    contract = shortened(_contract()) | {key: shortened(_contract()[key]) for key in ("limits", "stand", "lie")}
+    # Two joints are read twice, so that the same network fits.
+    again = {"term": "joint_position", "name": "again", "params": {"joints": judge.JOINTS[:2]}}
+    return contract | {"control_dt": judge.PERIOD / 2, "observation": [*contract["observation"], again]}
 
 
 def _contract() -> dict[str, Any]:

@@ -7,17 +7,18 @@ import time
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 from thrust_rl_ros.bench.faults.judge import JOINTS, PERIOD, Judge, Setup
+from thrust_rl_ros.bench.faults.switch_judge import FIRST
 from thrust_rl_ros.drivers.registry import make_driver
-from thrust_rl_ros.inference.loading import LoadedPolicy
+from thrust_rl_ros.inference.loading import LoadedSet
 from thrust_rl_ros.inference.policy_runner import PolicyRunner
 from thrust_rl_ros.messages.cdr import NANOSECONDS, Template
 from thrust_rl_ros.messages.encode import ImuEncoder, JointStateEncoder, OdometryEncoder
 from thrust_rl_ros.supervisor.parameters import PolicyParameters
-from thrust_rl_ros.supervisor.supervisor import MAIN_POLICY, Clocks, Supervisor
+from thrust_rl_ros.supervisor.supervisor import Clocks, Supervisor
 from thrust_rl_ros.utils.errors import InputError
 from thrust_rl_ros.utils.validation import validate
 
@@ -28,6 +29,7 @@ _CONTROLLERS: tuple[dict[str, list[str]], ...] = (
 )
 _SWAY, _SWAY_AXIS, _GYRO_BIAS = 0.2, (0.8, 0.6, 0.0), 0.01
 _SENSORS = ("joint_states", "imu/data", "odom")
+_PUBLISHED = (*_SENSORS, "cmd_vel", "joy")
 _IMU, _ODOMETRY = ImuEncoder("imu"), OdometryEncoder("odom", "base")
 _COVARIANCE_FROM_END = -8 * 33
 
@@ -50,14 +52,20 @@ class Sample:
     cut: set[str] = field(default_factory=set)
     lags: dict[str, float] = field(default_factory=dict)
 
+    def lean(self, angle: float, rate: float) -> None:
+        """Tilt the body further, in a way that its gyro agrees with."""
+        half = math.asin(self.orientation[0] / _SWAY_AXIS[0]) + angle / 2
+        self.orientation = [*(math.sin(half) * part for part in _SWAY_AXIS), math.cos(half)]
+        self.gyro = [before + rate * part for before, part in zip(self.gyro, _SWAY_AXIS, strict=True)]
+
 
 class World:
     """One supervisor with random settings. `now` is steady time, and `clock` the node's."""
 
     def __init__(
-        self, policy: LoadedPolicy, generator: random.Random, needs: set[str], changes: Mapping[str, Any]
+        self, policies: LoadedSet, generator: random.Random, needs: set[str], changes: Mapping[str, Any]
     ) -> None:
-        """`needs` may hold "simulated", "gamepad" and "stamps". The judge is not told of `changes`."""
+        """`needs` may hold "simulated", "gamepad", "stamps" and "set". The judge is not told of `changes`."""
         self.generator = generator
         self.is_simulated = "simulated" in needs or generator.random() < 0.2
         controllers = generator.choice(_CONTROLLERS)
@@ -81,21 +89,23 @@ class World:
         self.now = self.clock = generator.uniform(5, 100)
         self.is_clock_running = True
         self.network_seconds = 0.0
-        self._sample_period = generator.choice((0.005, 0.01, 0.01, 0.01, 0.02))
+        self._sample_period = generator.choice((0.005, 0.01, 0.01, 0.01, 0.005 if "set" in needs else 0.02))
         self._has_stamps = "stamps" in needs or generator.random() < 0.8
         # A driver may have a clock of its own.
         self._stamp_offset = 0.0 if self.is_simulated else generator.choice((0.0, 0.0, 1e6, -0.5))
         self._next_sample, self._next_watch = self.now, self.now + generator.uniform(0, PERIOD)
         self._phases = [generator.uniform(0, math.tau) for _ in JOINTS]
         self._centre = generator.choice(((0.0, 0.2, 0.0, 0.0, 0.0), (-0.4, -0.9, 50.0, 0.5, -0.2)))
-        self._folder, self._runner = policy.path.parent, policy.runner
-        policy.runner.infer = self._timed_infer  # type: ignore[method-assign, assignment]
+        self._folder = policies.first.path.parent
+        for policy in policies.policies.values():
+            vars(policy.runner).pop("infer", None)  # The judge does not see the trial steps of the start.
         clocks = Clocks(lambda: self.now, lambda: round(self.clock * NANOSECONDS), self.is_simulated)
         parameters = validate(PolicyParameters, settings | dict(changes))
-        self.supervisor = Supervisor(
-            {MAIN_POLICY: policy}, make_driver(parameters), parameters, clocks, self.judge.message
-        )
-        self._inputs = {source.topic: source for source in self.supervisor.inputs}
+        self.supervisor = Supervisor(policies, make_driver(parameters), parameters, clocks, self.judge.message)
+        for policy in policies.policies.values():
+            name = FIRST if policy is policies.first else policy.path.stem
+            vars(policy.runner)["infer"] = partial(self._timed_infer, name, policy.runner)
+        self._inputs = {source.topic: source for source in self.supervisor.inputs if source.topic in _PUBLISHED}
         self.judge.update_time(self.now, self.clock)
         self.supervisor.activate()
 
@@ -152,11 +162,17 @@ class World:
 
     def swap(self, name: str) -> None:
         """Load another of the policies. No time passes meanwhile."""
-        switcher = self.supervisor.switcher
-        switcher.begin_swap(self._folder / f"{name}.onnx", self.supervisor.is_moving)
-        while switcher.is_loading:
+        self.supervisor.begin_swap(self._folder / f"{name}.onnx")
+        while self.supervisor.switcher.is_loading:
             time.sleep(1e-3)
-        switcher.poll_swap(self.supervisor.is_moving, self.supervisor.is_running)
+        self.supervisor.poll_swap()
+
+    def press_emergency_stop(self, is_pressed: bool) -> None:
+        """Publish the state of the hardware button."""
+        if is_pressed:
+            self.judge.request("stop")
+        source = next(source for source in self.supervisor.inputs if source.topic == "emergency_stop")
+        self.supervisor.receive(source, b"\0\1\0\0" + bytes([is_pressed]))
 
     def deactivate(self) -> None:
         """Deactivate the node, as its end does too."""
@@ -164,11 +180,11 @@ class World:
         self.supervisor.deactivate()
         self.judge.finish()
 
-    def _timed_infer(self, *arguments: Any) -> Any:
+    def _timed_infer(self, name: str, runner: PolicyRunner, *arguments: Any) -> Any:
         if self.network_seconds:
             self.pass_time(self.network_seconds)
-        self.judge.network_ran(self.network_seconds)
-        output = PolicyRunner.infer(self._runner, *arguments)
+        self.judge.network_ran(name, self.network_seconds)
+        output = PolicyRunner.infer(runner, *arguments)
         self.judge.network_gave(float(abs(output).max()))
         return output
 

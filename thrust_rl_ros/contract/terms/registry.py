@@ -6,8 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from thrust_rl_ros.contract.commands import command_of
 from thrust_rl_ros.contract.signals import signal_size
-from thrust_rl_ros.contract.spec import PolicySpec, TermSpec
+from thrust_rl_ros.contract.spec import Name, PolicySpec, TermSpec
 from thrust_rl_ros.contract.state import STATE_FIELDS
 from thrust_rl_ros.contract.terms.base import Term
 from thrust_rl_ros.contract.terms.built_in import (
@@ -45,6 +46,10 @@ class _JointPositionParams(JointParams):
     relative: bool = True
 
 
+class _CommandParams(Section):
+    values: list[Name] | None = None
+
+
 class _LastActionParams(Section):
     clipped: bool = False
 
@@ -53,6 +58,15 @@ def _whole_signal(term: TermSpec, spec: PolicySpec, action_size: int) -> Lookup:
     if term.params:
         raise InputError("it takes no params. Remove them.")
     return Lookup(term.term, list(range(signal_size(term.term, spec, action_size))))
+
+
+def _command(term: TermSpec, spec: PolicySpec, action_size: int) -> Lookup:
+    names = command_of(spec).names
+    chosen = validate(_CommandParams, term.params).values or names
+    for index, name in enumerate(chosen):
+        if name not in names:
+            raise InputError(f"the command has no value '{name}'. {did_you_mean(name, names)}", f"values.{index}")
+    return Lookup(term.term, [names.index(name) for name in chosen])
 
 
 def _joint_position(term: TermSpec, spec: PolicySpec, action_size: int) -> Lookup:
@@ -76,7 +90,7 @@ TERMS: dict[str, type[Term] | Callable[[TermSpec, PolicySpec, int], Lookup]] = {
     "linear_velocity": _whole_signal,
     "linear_acceleration": _whole_signal,
     "projected_gravity": _whole_signal,
-    "command": _whole_signal,
+    "command": _command,
     "joint_position": _joint_position,
     "joint_velocity": _joint_velocity,
     "last_action": _last_action,

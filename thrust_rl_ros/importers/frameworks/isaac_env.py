@@ -9,6 +9,7 @@ from pydantic import BaseModel, BeforeValidator, Field
 
 from thrust_rl_ros.contract.spec import Numbers, Ranges, as_list
 from thrust_rl_ros.importers.frameworks import isaac_terms
+from thrust_rl_ros.importers.frameworks.isaac_pose_command import PoseCommand
 from thrust_rl_ros.importers.joint_names import by_pattern, matching
 from thrust_rl_ros.importers.options import ImportOptions, Notes, Unknown
 from thrust_rl_ros.utils.errors import InputError, error_context, listed
@@ -105,6 +106,8 @@ class Environment:
 
     def __init__(self, path: Path, notes: Notes, agent: Agent | None = None) -> None:
         self._notes, self._agent, self.needs_order = notes, agent, False
+        self._goal: PoseCommand | None = None
+        self._command_name: str | None = None
         document = read_yaml(path)
         with error_context(path):
             self._env = validate(_Env, document)
@@ -184,7 +187,7 @@ class Environment:
         return gains
 
     def settings(self, joints: list[str]) -> dict[str, Any]:
-        """Return a contract's `limits` and `command_limits`."""
+        """Return a contract's `limits` and `command_limits`, and the `command` that its `observation` reads."""
         limits: dict[str, Any] = {}
         for key, field in (("torque", "effort_limit"), ("velocity", "velocity_limit")):
             # An explicit actuator has a limit of its own, and sets the simulator's out of reach.
@@ -194,7 +197,9 @@ class Environment:
         for entry in filter(None, (self._env.terminations or {}).values()):
             if str(entry.get("func")).endswith("bad_orientation") and isinstance(entry.get("params"), dict):
                 limits["tilt"] = entry["params"].get("limit_angle")
-        return {"limits": limits, "command_limits": self._command_limits()}
+        return {"limits": limits} | (
+            self._goal.contract() if self._goal else {"command_limits": self._command_limits()}
+        )
 
     def period(self) -> Any:
         """Return the control period."""
@@ -219,10 +224,13 @@ class Environment:
         if function in _CLOCKS:
             self._notes.assume(f"{term.func} is the sine and the cosine of a clock that starts at zero.")
             return {"term": "gait_phase", "params": {"period": params[_CLOCKS[function]]}} | shaping
-        if function == "generated_commands" and "Velocity" not in str(
-            self._command(params).get("class_type") or "Velocity"
-        ):
-            raise InputError(f"this command is no velocity. Feed it with --extra {name}=SIZE.")
+        if function == "generated_commands":
+            kind = isaac_terms.last_name(str(self._command(params).get("class_type") or "Velocity"))
+            if kind == "UniformPoseCommand":
+                return self._goal_term(name, params) | shaping
+            if "Velocity" not in kind:
+                raise InputError(f"this command is no velocity and no pose. Feed it with --extra {name}=SIZE.")
+            self._claim_command(name, params)
         if params.get("action_name") and len(self._actions) > 1:
             raise InputError("the last action of a single action term cannot be imported. Use --contract.")
         if function not in (*isaac_terms.JOINT_TERMS, _WITHOUT_WHEELS):
@@ -238,6 +246,21 @@ class Environment:
             ]
             return isaac_terms.meaning("joint_pos_rel", read, self._notes) | shaping | {"scale": scale}
         return isaac_terms.meaning(term.func, None if read == joints else read, self._notes) | shaping
+
+    def _goal_term(self, name: str, params: dict[str, Any]) -> dict[str, Any]:
+        self._claim_command(name, params)
+        with error_context(f"commands.{params.get('command_name')}"):
+            self._goal = validate(PoseCommand, self._command(params))
+        # Isaac Lab 3.0 changed the order of its quaternions, and renamed sim.physx to sim.physics.
+        order = "xyzw" if self._env.sim.physics else "wxyz"
+        release = "3.0 and later" if self._env.sim.physics else "before 3.0"
+        self._notes.assume(f"The network reads the goal's quaternion as {', '.join(order)}, as in Isaac Lab {release}.")
+        return {"term": "command", "params": {"values": [*"xyz", *(f"q{part}" for part in order)]}}
+
+    def _claim_command(self, name: str, params: dict[str, Any]) -> None:
+        if self._command_name not in (None, params.get("command_name")):
+            raise InputError(f"a policy takes one command, and this is a second. Feed it with --extra {name}=SIZE.")
+        self._command_name = params.get("command_name")
 
     def _command(self, params: dict[str, Any]) -> dict[str, Any]:
         return (self._env.commands or {}).get(str(params.get("command_name"))) or {}

@@ -167,8 +167,9 @@ def _from_descriptors(
         ]
         contract: dict[str, Any] = {"action": isaac_terms.action_section(actions), "control_dt": descriptors.scene.dt}
         terms = descriptors.observations.policy
-        # Isaac Lab leaves out a term that has no descriptor.
-        if environment and len(environment.terms()) > len(terms):
+        # Isaac Lab leaves out a term that has no descriptor, and does not say what a command is.
+        has_other_command = any(_is_other_command(term) and term.name not in options.extra for term in terms)
+        if environment and (has_other_command or len(environment.terms()) > len(terms)):
             contract |= environment.observation(joints, options)
         else:
             flattened = {term.overloads.flatten_history_dim for term in terms if term.overloads.history_length}
@@ -187,6 +188,10 @@ def _from_descriptors(
     return contract | gains | {"joint_names": joints, "default_position": list(pose.values()), "limits": limits}
 
 
+def _is_other_command(term: _TermDescriptor) -> bool:
+    return term.name == "generated_commands" and term.shape not in ([], [3])
+
+
 def _term(
     terms: list[_TermDescriptor], place: int, pose: dict[str, float], options: ImportOptions, notes: Notes
 ) -> dict[str, Any]:
@@ -197,8 +202,9 @@ def _term(
             raise InputError("its modifiers cannot be imported. Describe the policy with --contract.")
         if name in options.extra or term.name not in isaac_terms.KNOWN_TERMS:
             meaning = options.users_term(name, isaac_terms.KNOWN_TERMS)
-        elif term.name == "generated_commands" and term.shape not in ([], [3]):
-            raise InputError(f"this command is no velocity. Feed it with --extra {name}={term.shape[0]}.")
+        elif _is_other_command(term):
+            advice = f"Put params/env.yaml beside it, or feed it with --extra {name}={term.shape[0]}."
+            raise InputError(f"this command is no velocity. {advice}")
         else:
             function = term.full_path if isaac_terms.last_name(term.full_path) == term.name else term.name
             meaning = isaac_terms.meaning(function, None if term.joint_names == list(pose) else term.joint_names, notes)

@@ -1,6 +1,7 @@
 """unitree_rl_lab and unitree_rl_mjlab: params/deploy.yaml, exported/policy.onnx, and the robot's config.yaml above."""
 
 import math
+import os
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -92,7 +93,8 @@ def claim(file: Candidate) -> Path | None:
 def read(source: SourceFiles, options: ImportOptions, notes: Notes) -> dict[str, Any]:
     """Translate deploy.yaml into a contract whose joints are in the policy's order."""
     path, document = source.main, read_yaml(source.main)
-    config = first_file(folder / "config.yaml" for folder in path.parents[:6] if folder.name == "config")
+    above = first_file(folder / "config.yaml" for folder in path.parents[:6] if folder.name == "config")
+    config, state = options.state or (above, "")
     states = (read_yaml(config).get("FSM") or {}) if config else {}
     with TypedFile(path).locating_errors():
         deploy = validate(_Deploy, document)
@@ -115,7 +117,8 @@ def read(source: SourceFiles, options: ImportOptions, notes: Notes) -> dict[str,
     with error_context(config):
         contract |= _poses(validate(_States, states), deploy, notes)
     if kinds & {"motion_joints", "motion_anchor_orientation"}:
-        contract["motion"] = _clip(path, config, states, deploy, joints, motion_clips.g1_torso(waist, notes))
+        own = {state: states[state]} if state else states
+        contract["motion"] = _clip(path, config, own, deploy, joints, motion_clips.g1_torso(waist, notes))
         contract["limits"] = {"tilt": motion_clips.tilt_limit(contract["motion"], notes)}
     return contract
 
@@ -240,7 +243,7 @@ def _clip(path: Path, config: Path | None, states: Any, deploy: _Deploy, joints:
     mimic, files = _Mimic(), sorted(path.parent.glob("*.npz"))
     for state in states.values():
         folder = config and isinstance(state, dict) and config.parent.parent / str(state.get("policy_dir"))
-        if config and folder and folder in path.parents and "motion_file" in state:
+        if config and folder and Path(os.path.abspath(folder)) in path.parents and "motion_file" in state:
             with error_context(config):
                 mimic = validate(_Mimic, state)
             files = [config.parent.parent / mimic.motion_file]

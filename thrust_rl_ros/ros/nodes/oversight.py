@@ -80,7 +80,7 @@ class Oversight:
             ros_arguments=enclaves[-1] if enclaves else [],
             parameters=supervisor.parameters,
             topics=self._topics,
-            spec=slot.spec.model_copy(update={"motion": None}),
+            spec=slot.whole_spec.model_copy(update={"motion": None}),
             joint_limits=slot.joint_limits,
             needed=supervisor.sync.joints.needed,
             holds=self._needs_holding,

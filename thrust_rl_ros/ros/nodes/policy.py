@@ -14,7 +14,9 @@ from rclpy.lifecycle import LifecycleNode, TransitionCallbackReturn
 from rclpy.parameter import Parameter
 from std_srvs.srv import Trigger
 
+from thrust_rl_ros.contract.policy_set import REQUESTS
 from thrust_rl_ros.inputs.sensors import Fault
+from thrust_rl_ros.messages.topics import SWITCH_TOPIC
 from thrust_rl_ros.ros import parameters
 from thrust_rl_ros.ros.diagnostics import Diagnostics
 from thrust_rl_ros.ros.executor import LeanExecutor, answer_request, refuse_absent_transitions
@@ -24,7 +26,6 @@ from thrust_rl_ros.ros.process import spin
 from thrust_rl_ros.ros.realtime import Realtime, prepare_process, settle_memory, thread_ids
 from thrust_rl_ros.supervisor.diagnostics.timing import METRICS
 from thrust_rl_ros.supervisor.parameters import PolicyParameters
-from thrust_rl_ros.supervisor.supervisor import REQUESTS
 from thrust_rl_ros.utils.errors import InputError, one_line
 from thrust_rl_ros.utils.files import expand_path
 from thrust_rl_ros.utils.status import Level, Status
@@ -47,6 +48,7 @@ class PolicyNode(LifecycleNode):
         self._io: PolicyIo | None = None
         self._refusal = ""
         self._fault: Fault | None = None
+        self._switches: list[Any] = []
         self._is_correcting_parameter = False
         self._diagnostics = Diagnostics(self, METRICS)
         # A steady clock keeps reports coming when simulated time stands still.
@@ -54,7 +56,7 @@ class PolicyNode(LifecycleNode):
         self.add_on_set_parameters_callback(self._on_parameters)
         # Requests that wait together are served in this order.
         self.requests = {
-            request: self.create_service(Trigger, f"~/{request}", partial(self._serve, partial(_ask, request)))
+            request: self._offer(request, f"~/{request}")
             for request in sorted(REQUESTS, key=lambda request: request != "stop")
         }
         self.create_service(Trigger, "~/save_black_box", partial(self._serve, PolicyIo.save_black_box))
@@ -76,6 +78,8 @@ class PolicyNode(LifecycleNode):
     def release(self, crash: str = "") -> None:
         """Send the safe command, and drop the policy."""
         io, self._io = self._io, None
+        while self._switches:
+            self.destroy_service(self._switches.pop())
         if io is not None:
             try:
                 io.stop(crash)
@@ -92,6 +96,8 @@ class PolicyNode(LifecycleNode):
             self._refusal = str(error) if isinstance(error, InputError) else traceback.format_exc()
             return TransitionCallbackReturn.FAILURE
         self._refusal = ""
+        if not (policy_set := self._io.supervisor.policy_set).is_one_file:
+            self._switches = [self._offer(name, f"{SWITCH_TOPIC}/{name}") for name in policy_set.entries]
         if not settings.dry_run:  # The disk may have failed to keep it.
             self._io.supervisor.fault = self._io.supervisor.fault or self._fault
         # It is also rclpy's first log line, which looks at every module and takes several control periods.
@@ -118,6 +124,10 @@ class PolicyNode(LifecycleNode):
         return TransitionCallbackReturn.SUCCESS
 
     on_shutdown = on_error = on_cleanup
+
+    def _offer(self, request: str, service: str) -> Any:
+        ask = partial(PolicyIo.ask, request=request, asker=f"the service {service}")
+        return self.create_service(Trigger, service, partial(self._serve, ask))
 
     def _serve(self, action: Callable[[PolicyIo], object], _: Any, response: Any) -> Any:
         try:
@@ -163,13 +173,6 @@ class PolicyNode(LifecycleNode):
 def _refuse_as_overtaken(_: Any, response: Any) -> Any:
     response.success, response.message = False, OVERTAKEN_BY_A_FAULT
     return response
-
-
-def _ask(request: str, io: PolicyIo) -> str:
-    io.ask(request)
-    if io.supervisor.handover and io.supervisor.handover.is_awaited:
-        return f"the driver takes the robot over, and then the mode is {request}"
-    return f"the mode is {io.supervisor.mode.value}"
 
 
 def run(stop_signals: list[int]) -> None:

@@ -15,13 +15,17 @@ from rclpy.serialization import deserialize_message
 from thrust_rl_ros.bags.settings import KEPT_IN_A_BAG
 from thrust_rl_ros.bags.write.recorder import STATE_TOPIC, Recorder
 from thrust_rl_ros.bags.write.writer import Topic, recorded_name
+from thrust_rl_ros.contract.policy_set import alone
 from thrust_rl_ros.drivers.registry import make_driver
-from thrust_rl_ros.inference.loading import load_policy
+from thrust_rl_ros.inference.loading import load_policies
 from thrust_rl_ros.inputs.sensors import Fault, Input
+from thrust_rl_ros.messages.cdr import Reader
 from thrust_rl_ros.messages.topics import (
+    ACTIVE_POLICY_TOPIC,
     DIAGNOSTIC_ARRAY,
     DIAGNOSTICS_TOPIC,
     ESTIMATE_TOPIC,
+    EVENTS_TOPIC,
     FLOAT64_ARRAY,
     IMU_TOPIC,
     MODE_TOPIC,
@@ -36,7 +40,8 @@ from thrust_rl_ros.ros.realtime import Realtime
 from thrust_rl_ros.ros.topics import EVERY_QOS, INPUT_QOS, LATCHED_QOS, NEWEST_QOS, definition_of, message_class
 from thrust_rl_ros.supervisor.diagnostics.report import SupervisorReport
 from thrust_rl_ros.supervisor.parameters import PolicyParameters
-from thrust_rl_ros.supervisor.supervisor import MAIN_POLICY, Clocks, Supervisor, describe
+from thrust_rl_ros.supervisor.supervisor import Clocks, Supervisor, describe
+from thrust_rl_ros.supervisor.wiring import RECONFIGURE
 from thrust_rl_ros.utils.errors import InputError
 from thrust_rl_ros.utils.files import expand_path, ros_folder
 from thrust_rl_ros.utils.status import Status
@@ -49,6 +54,7 @@ _SECONDS_OF_DAMPING = 1.0
 _SECONDS_TO_DELIVER = 0.15  # A reader drops what it has not yet taken from a writer that is gone.
 _POLL_SECONDS = 5e-4
 _SECONDS_TO_LOAD = 3.0
+_EVERY_ONE = (STEP_TOPIC, EVENTS_TOPIC)
 _QUEUE_DEPTH = INPUT_QOS.depth
 _SHARE_FOR_REPORTING = 0.125  # Of a control period, after a step.
 
@@ -94,7 +100,7 @@ class PolicyIo:
         path, simulated = expand_path(parameters.policy), bool(node.get_parameter("use_sim_time").value)
         ros_time = (lambda: node.get_clock().now().nanoseconds) if simulated else time.time_ns
         self.supervisor = supervisor = Supervisor(
-            {MAIN_POLICY: load_policy(path, parameters.device)},
+            load_policies(path, parameters.device),
             make_driver(parameters),
             parameters,
             Clocks(time.monotonic, ros_time, simulated),
@@ -106,14 +112,19 @@ class PolicyIo:
         self._trips_noticed, self._next_watch, self._is_swap_awaited = 0, 0.0, False
         self.realtime: Realtime | None = None
         self._report = SupervisorReport(supervisor)
+        self._unlogged: list[bytes] = []
+        self._is_parameter_stale = False
         self._publishers: dict[str, Any] = {}
         self._publish_raw: dict[str, Callable[[bytes], None]] = {}
         self._inputs: list[tuple[Input, Any]] = []
         self._only_recorded: list[Any] = []
         inputs = {source.topic: source.message_type for source in supervisor.inputs}
-        own = [STEP_TOPIC, MODE_TOPIC, *[ESTIMATE_TOPIC] * bool(self._sync.estimate)]
+        own = [STEP_TOPIC, MODE_TOPIC, ACTIVE_POLICY_TOPIC, EVENTS_TOPIC, *[ESTIMATE_TOPIC] * bool(self._sync.estimate)]
         outputs = supervisor.command_topics | {topic: TOPIC_TYPES[topic] for topic in own}
-        latched = [topic for topic in outputs if topic in (supervisor.driver.gains_topic, MODE_TOPIC)]
+        latched = [
+            topic for topic in outputs if topic in (supervisor.driver.gains_topic, MODE_TOPIC, ACTIVE_POLICY_TOPIC)
+        ]
+        latched += [source.topic for source in supervisor.inputs if source.is_latched]
         only_recorded = {
             topic: TOPIC_TYPES[topic] for topic in _WORTH_RECORDING if parameters.record and topic not in inputs
         }
@@ -132,36 +143,46 @@ class PolicyIo:
             undo.pop_all()
         self._watch_period = min(supervisor.watch_period, self.oversight.period)
 
+    @property
+    def policy_path(self) -> Path:
+        """What the parameter `policy` should say. A set stays, though a swap has replaced one of its policies."""
+        supervisor = self.supervisor
+        return supervisor.switcher.active.path if supervisor.policy_set.is_one_file else supervisor.policy_set.path
+
     def activate(self) -> None:
         """Take requests from now on."""
         self._take_queued()
         self.oversight.look_around()
         self.supervisor.activate()
 
-    def ask(self, request: str) -> None:
-        """Pass a request on to the supervisor, which may refuse it."""
+    def ask(self, request: str, asker: str) -> str:
+        """Pass a request on to the supervisor, which may refuse it. Return what will follow."""
         if request == "stop":
             self._take_queued()
         else:
             self._catch_up()
         if self._notice_fault() and request == "clear":
             raise InputError(OVERTAKEN_BY_A_FAULT)
-        if request in ("stand", "run"):
+        if request not in ("lie", "stop", "clear"):
             self.oversight.look_around()
-        self.supervisor.ask(request)
+        outlook = self.supervisor.ask(request, asker)
         self._notice_fault()
         self.oversight.update()
+        return outlook
 
     def swap(self, path: Path) -> None:
         """Start a swap. Control goes on while this waits for the file, and raises InputError if that is refused."""
         switcher = self.supervisor.switcher
-        switcher.begin_swap(path, self.supervisor.is_moving)
+        if not alone(path).is_one_file:
+            raise InputError(f"a set of policies cannot be swapped in. {RECONFIGURE}")
+        self.supervisor.begin_swap(path)
         if isinstance(executor := self._node.executor, LeanExecutor):
             self._is_swap_awaited = True
             executor.spin_while(lambda: switcher.is_loading, _SECONDS_TO_LOAD)
             self._is_swap_awaited = False
         if self._has_swap_ended() and switcher.swap_refusal:
             raise InputError(switcher.swap_refusal)
+        self._is_parameter_stale = not self.supervisor.policy_set.is_one_file
 
     def watch(self) -> float:
         """Run the guards if no step has done so for a while. Return the steady time at which to call again."""
@@ -200,6 +221,7 @@ class PolicyIo:
             self.oversight.update()
             if was_commanding:
                 time.sleep(_SECONDS_TO_DELIVER)
+            self._log_events()
             self._save_new_fault()
 
     def close(self) -> None:
@@ -212,16 +234,19 @@ class PolicyIo:
         self._disconnect()
 
     def _connect(self, outputs: dict[str, str], latched: list[str], only_recorded: dict[str, str]) -> None:
-        def subscribe(topic: str, message_type: str, callback: Callable[[bytes], None]) -> Any:
+        def subscribe(topic: str, message_type: str, callback: Callable[[bytes], None], qos: Any = INPUT_QOS) -> Any:
             source = self.supervisor.driver.source_of(topic)
-            return self._node.create_subscription(message_class(message_type), source, callback, INPUT_QOS, raw=True)
+            return self._node.create_subscription(message_class(message_type), source, callback, qos, raw=True)
 
         for topic, name in outputs.items():
-            profile = LATCHED_QOS if topic in latched else EVERY_QOS if topic == STEP_TOPIC else NEWEST_QOS
+            profile = LATCHED_QOS if topic in latched else EVERY_QOS if topic in _EVERY_ONE else NEWEST_QOS
             self._publishers[topic] = self._node.create_publisher(message_class(name), topic, profile)
             self._publish_raw[topic] = raw_publisher(self._publishers[topic])
         for source in self.supervisor.inputs:
-            self._inputs.append((source, subscribe(source.topic, source.message_type, partial(self._on_input, source))))
+            # No one subscription gets both a latched message and those of a publisher that does not latch.
+            for qos in (INPUT_QOS, LATCHED_QOS)[: 1 + source.is_latched]:
+                callback = partial(self._on_input, source)
+                self._inputs.append((source, subscribe(source.topic, source.message_type, callback, qos)))
         self._takers = [(source, message_taker(subscription)) for source, subscription in self._inputs]
         for topic, name in only_recorded.items():
             self._only_recorded.append(subscribe(topic, name, partial(self._record, topic)))
@@ -241,6 +266,14 @@ class PolicyIo:
             self.oversight.listener.note_own(topic, data)
         self._publish_raw[topic](data)
         self._recorder.add(topic, data, self._sync.now)
+        if topic == EVENTS_TOPIC:
+            self._unlogged.append(data)
+
+    def _log_events(self) -> None:
+        """A terminal may be slow, so this waits until the robot has its command."""
+        for data in self._unlogged:
+            self._diagnostics.log_event(Reader(data).string("data"))
+        self._unlogged.clear()
 
     def _record(self, topic: str, data: bytes) -> None:
         self._recorder.add(topic, data, self._sync.now)
@@ -260,15 +293,17 @@ class PolicyIo:
     def _run_deferred_work(self) -> None:
         switcher = self.supervisor.switcher
         self.oversight.update()
+        if self._unlogged:
+            self._log_events()
         self._notice_fault()
-        if not self._is_swap_awaited and self._has_swap_ended():
-            self._on_swapped(switcher.active.path)
+        if not self._is_swap_awaited and (self._has_swap_ended() or self._is_parameter_stale):
+            self._is_parameter_stale = False
+            self._on_swapped(self.policy_path)
         self._recorder.tick(self._sync.now, switcher.state_records)
         self.reporter.work()
 
     def _has_swap_ended(self) -> bool:
-        supervisor = self.supervisor
-        has_ended = supervisor.switcher.poll_swap(supervisor.is_moving, supervisor.is_running)
+        has_ended = self.supervisor.poll_swap()
         self.reporter.is_due |= has_ended
         return has_ended
 
@@ -289,7 +324,7 @@ class PolicyIo:
         yield connections_status(
             self._node,
             commands,
-            self._inputs,
+            dict(self._inputs).items(),
             supervisor.is_commanding,
             self.oversight.publishers,
             self.oversight.findings,

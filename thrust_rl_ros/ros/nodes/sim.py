@@ -2,18 +2,19 @@
 
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from nav_msgs.msg import Odometry
 from rclpy.clock import Clock, ClockType
 from rclpy.node import Node
 from rosgraph_msgs.msg import Clock as ClockMessage
 from sensor_msgs.msg import Imu, JointState
+from std_srvs.srv import Trigger
 
-from thrust_rl_ros.contract.policy_file import read_policy
+from thrust_rl_ros.contract.joint_union import read_whole_contract
 from thrust_rl_ros.contract.spec import PolicySpec
 from thrust_rl_ros.drivers.base import Driver
 from thrust_rl_ros.drivers.registry import make_driver
@@ -39,12 +40,15 @@ if TYPE_CHECKING:
 # After a longer stall the robot loses the time. Catching up would move it with no new commands.
 _LONGEST_CATCH_UP = 0.01
 _VIEWER_PERIOD = 1 / 30
+# After a reset. The policy node stops a robot whose sensors are silent, and after a second forgets what they showed.
+_SECONDS_SILENT, _SECONDS_TO_HEAR = 1.2, 0.3
 
 
 class SimNode(Node):
     """A node that steps a simulated robot, and publishes its sensors, on a steady timer."""
 
-    def __init__(self) -> None:
+    def __init__(self, on_key: Callable[[int], None] | None = None) -> None:
+        """`on_key` gets each key that is pressed in the viewer, on another thread."""
         super().__init__("sim")
         self._viewer: Viewer | None = None  # rclpy destroys even a node that failed to start.
         self.firmware: UnitreeFirmware | None = None
@@ -66,7 +70,7 @@ class SimNode(Node):
             timeout, pose = math.inf, None if settings.keyframe else driver.model.lying_pose(model.joint_names)
             start = Stance(model, None, "", [], pose).data if pose else start
         self.robot = SimulatedRobot(model, "", settings.delay, noise, settings.seed, timeout, start)
-        self.seconds_run, self._last_refusal = 0.0, ""
+        self.duration, self.seconds_run, self._last_refusal = settings.duration, 0.0, ""
         if settings.publish_clock:
             self._sim_clock = self.create_publisher(ClockMessage, "/clock", NEWEST_QOS)
         if isinstance(driver, UnitreeDriver):
@@ -76,9 +80,11 @@ class SimNode(Node):
         else:
             self._connect(driver, spec)
 
+        self._silent_until = 0.0
+        self.create_service(Trigger, "~/reset", self._reset)
         steady = Clock(clock_type=ClockType.STEADY_TIME)
         if settings.viewer:
-            self._viewer = Viewer(self.robot)
+            self._viewer = Viewer(self.robot, on_key)
             self.create_timer(_VIEWER_PERIOD, self._viewer.show, clock=steady)
         self._tick_period = 1 / (settings.sensor_rate * settings.real_time_factor)
         self._last_tick = time.monotonic()
@@ -87,7 +93,7 @@ class SimNode(Node):
     @property
     def is_finished(self) -> bool:
         """Whether `duration` has passed, or the viewer was closed."""
-        return 0 < self._settings.duration <= self.seconds_run or bool(self._viewer and not self._viewer.is_open)
+        return 0 < self.duration <= self.seconds_run or bool(self._viewer and not self._viewer.is_open)
 
     def destroy_node(self) -> None:
         if self._viewer:
@@ -111,6 +117,15 @@ class SimNode(Node):
             callback = partial(self._on_message, topic)
             self.create_subscription(message_class(message_type), topic, callback, profile, raw=True)
 
+    def _reset(self, _: Any, response: Any) -> Any:
+        self.robot.reset(_SECONDS_SILENT + _SECONDS_TO_HEAR)
+        self._silent_until = self.robot.time + _SECONDS_SILENT
+        response.success = True
+        response.message = (
+            "the robot is back at its start, and is held there. In 2 s, ask for clear and then for a mode"
+        )
+        return response
+
     def _tick(self) -> None:
         settings, robot = self._settings, self.robot
         due = max(1, round((time.monotonic() - self._last_tick) / self._tick_period))
@@ -126,6 +141,8 @@ class SimNode(Node):
         stamp = round(robot.time * NANOSECONDS) if settings.publish_clock else time.time_ns()
         if settings.publish_clock:
             self._sim_clock.publish(encode_clock(stamp))
+        if robot.time < self._silent_until:
+            return
         if self.firmware:
             self.firmware.send()
         else:
@@ -163,7 +180,7 @@ class SimNode(Node):
 def _contract_on(model: RobotModel, policy: str) -> PolicySpec | None:
     if not policy:
         return None
-    spec = read_policy(expand_path(policy)).spec
+    spec = read_whole_contract(expand_path(policy))
     with error_context(model.path):
         model.require_joints(spec.joint_names)
     return spec

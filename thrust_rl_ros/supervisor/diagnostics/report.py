@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from thrust_rl_ros.inputs.sensors import CommandInput, Input, OdometryInput
+from thrust_rl_ros.inputs.sensors import Input, OdometryInput
 from thrust_rl_ros.messages.encode import encode_diagnostics
 from thrust_rl_ros.messages.topics import DRIVER_STATE_TOPIC
 from thrust_rl_ros.supervisor.modes import Mode
@@ -42,6 +42,8 @@ class SupervisorReport:
         was_moving, was_running = supervisor.is_moving, supervisor.is_running
         # These two must agree.
         yield from (self._policy_status(), self._safety_status())
+        if not supervisor.policy_set.is_one_file:
+            yield self._set_status()
         yield self._limits_status()
         yield self._device_status()
         yield supervisor.timing.report()
@@ -67,12 +69,30 @@ class SupervisorReport:
             message = "inactive"
         elif supervisor.parameters.dry_run:
             level, message = Level.WARN, "dry run: commanding nothing"
-        elif slot.exploration and supervisor.is_running:
-            message += ", with exploration"
+        elif supervisor.is_running:
+            message += f" with {slot.name}" * (not supervisor.policy_set.is_one_file)
+            message += ", with exploration" * bool(slot.exploration)
         values: dict[str, object] = {"mode": supervisor.mode.value, "name": slot.spec.name}
         values |= {"file": slot.path.absolute(), "sha256": slot.digest}
         values |= {"control_hz": 1 / slot.spec.control_dt, "steps": supervisor.timing.steps}
+        if not supervisor.policy_set.is_one_file:
+            values |= {"policy": slot.name, "policies": " ".join(supervisor.switcher.slots)}
+        values |= {f"command_{name}": " ".join(f"{value:g}" for value in span) for name, span in slot.spans.items()}
         return Status("Policy", level, message, values)
+
+    def _set_status(self) -> Status:
+        supervisor, switcher = self._supervisor, self._supervisor.switcher
+        values: dict[str, object] = {}
+        for name, entry in supervisor.policy_set.entries.items():
+            slot = switcher.slots[name]
+            parts = (slot.path.name, slot.backend.value, entry.button, entry.then and f"then {entry.then}")
+            values[name] = ", ".join(filter(None, parts))
+        findings = [
+            f"{name}: {reason}"
+            for name, slot in switcher.slots.items()
+            if not supervisor.policy_set.entries[name].when and (reason := switcher.why_unproven(slot))
+        ]
+        return warning_or("Policies", findings, f"{switcher.active.name} is the active one", values)
 
     def _safety_status(self) -> Status:
         supervisor = self._supervisor
@@ -115,17 +135,13 @@ class SupervisorReport:
     def _input_status(self, source: Input) -> Status:
         now = self._supervisor.sync.now
         problem = source.problem(now)
-        level, message = (Level.ERROR, problem.message) if problem else (Level.OK, "fresh")
+        level, message = (Level.ERROR, problem.message) if problem else (Level.OK, source.remark(now))
         if source.malformed > self._reported_malformed[source]:
             # While they keep coming the first stands for all, so that it is logged once.
             fault = self._standing_faults.setdefault(source, source.last_malformed)
             level, message = max(level, Level.WARN), f"dropped a malformed message: {fault}. Check its publisher"
         else:
             self._standing_faults.pop(source, None)
-        if level == Level.OK and isinstance(source, CommandInput) and not source.is_live(now):
-            message = f"no recent {source.message_type}: the command is zero"
-        if level == Level.OK and source.is_estimated:
-            message = "estimated from the legs and the IMU"
         self._reported_malformed[source] = source.malformed
         age = now - source.oldest_arrival()
         values: dict[str, object] = {
@@ -142,4 +158,6 @@ class SupervisorReport:
             or (source.received and age <= source.timeout)
             or self._reports > _REPORTS_FOR_DISCOVERY
         )
-        return Status(f"Input {source.topic.replace('/', ' ').strip()}", level, message, values, bool(worth_logging))
+        return Status(
+            f"Input {source.topic.replace('/', ' ').strip('~ ')}", level, message, values, bool(worth_logging)
+        )

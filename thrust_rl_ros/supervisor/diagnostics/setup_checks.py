@@ -38,9 +38,9 @@ _USUAL_SCALE = 0.25  # Of an action that is no position, whose own scale is in o
 class SetupChecks:
     """The last steps of a run, judged for signs of a wrong set-up when it is time to report."""
 
-    def __init__(self, sync: SensorSync, period: float) -> None:
+    def __init__(self, sync: SensorSync) -> None:
         self._sync = sync
-        self._spacing = max(1, math.floor(_USUAL_PERIOD / period + 1e-9))
+        self._spacing = _spacing_of(sync.schedule.period)
         self._digest = ""
         self._joint_commands = 0
         self._frames: deque[Array] = deque(maxlen=_STEPS_KEPT)
@@ -53,7 +53,7 @@ class SetupChecks:
     def note_policy_step(self, slot: PolicySlot) -> None:
         """Take a policy's last step."""
         if slot.index == 0 or slot.digest != self._digest:
-            self._digest = slot.digest
+            self._digest, self._spacing = slot.digest, _spacing_of(slot.spec.control_dt)
             self._forget_policy_steps()
         self._outputs.append(slot.output)
         if slot.index % self._spacing == 0:
@@ -129,6 +129,10 @@ class SetupChecks:
         lagging = is_stiff & (np.abs(errors).mean(axis=0) > large)
         advice = "Check its motor, sign and gains, and whether it is blocked"
         return [f"joint {self._sync.joints.chosen(lagging)} is far from its target. {advice}"] if lagging.any() else []
+
+
+def _spacing_of(period: float) -> int:
+    return max(1, math.floor(_USUAL_PERIOD / period + 1e-9))
 
 
 def _chatters(slot: PolicySlot, outputs: Sequence[Array], spacing: int) -> Array:

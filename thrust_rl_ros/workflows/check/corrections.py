@@ -14,6 +14,7 @@ from thrust_rl_ros.inference.session import Backend
 from thrust_rl_ros.utils.errors import listed
 from thrust_rl_ros.utils.types import OnProgress
 from thrust_rl_ros.utils.validation import validate
+from thrust_rl_ros.workflows.check.commands import velocity_in
 from thrust_rl_ros.workflows.check.conditions import Conditions
 from thrust_rl_ros.workflows.check.subject import Subject
 from thrust_rl_ros.workflows.check.trial import Trial, settled, try_once
@@ -36,13 +37,13 @@ def better_contract(
 ) -> Correction | None:
     """Return a correction with which the nominal runs go plainly better, if there is one."""
     has_failed = any(trial.run.outcome != "ok" for trial in trials)
-    if subject.robot.base is None or (not has_failed and _rms_error(trials) < _NEGLIGIBLE_ERROR):
+    if subject.robot.base is None or (not has_failed and _rms_error(subject, trials) < _NEGLIGIBLE_ERROR):
         return None
     for correction in _corrections(subject):
         if retried := _all_passing(subject, correction, trials, seconds, on_progress):
             gain = "every run passes"
             if not has_failed:
-                before, after = _rms_error(trials), _rms_error(retried)
+                before, after = _rms_error(subject, trials), _rms_error(subject, retried)
                 if before < _PLAINLY_CLOSER * after:
                     continue
                 gain = f"the RMS error of the velocities drops from {before:.2f} to {after:.2f}"
@@ -102,7 +103,8 @@ def _all_passing(
     return retried
 
 
-def _rms_error(trials: list[Trial]) -> float:
+def _rms_error(subject: Subject, trials: list[Trial]) -> float:
     """Step by step, so that shaking counts. A radian counts as a metre."""
-    errors = [settled(trial.motion) - trial.command for trial in trials if trial.command is not None]
+    asked = [(trial, velocity_in(subject, trial.command)) for trial in trials]
+    errors = [settled(trial.motion) - velocity for trial, velocity in asked if velocity is not None]
     return math.sqrt(np.square(errors).sum(axis=2).mean()) if errors else 0.0

@@ -4,6 +4,7 @@ import numpy as np
 from matplotlib.figure import Figure, SubFigure
 
 from thrust_rl_ros.contract.commands import VELOCITY_AXES
+from thrust_rl_ros.workflows.check.commands import velocity_in
 from thrust_rl_ros.workflows.check.result import Check, Margin
 from thrust_rl_ros.workflows.check.subject import Subject
 from thrust_rl_ros.workflows.check.sweeps import shown
@@ -33,16 +34,19 @@ def _runs(part: SubFigure, subject: Subject, trials: list[Trial], seconds: float
     spec, floats = subject.spec, subject.robot.base is not None
     titles = [*(f"{axis.description} ({axis.unit})" for axis in VELOCITY_AXES), "tilt (degrees)"]
     starts = np.cumsum(subject.policy.runner.tables.term_sizes)
-    if not floats:
+    if subject.takes_goal:
+        titles, floats = ["distance from the goal (m)"], False
+    elif not floats:
         titles = [label(term.label) for term in spec.observation[: len(titles)]]
     panels = part.subplots(len(titles), len(trials), sharex=True, sharey="row", squeeze=False)
     for column, trial in zip(panels.T, trials, strict=True):
         run, colour = trial.run, _COLOURS.get(trial.run.outcome, _FAILED)
         rows = [*trial.motion.T[:-1], np.degrees(trial.motion[:, -1])] if floats else np.split(trial.frames.T, starts)
-        for axes, values in zip(column, rows, strict=False):
+        for axes, values in zip(column, [trial.distances] if subject.takes_goal else rows, strict=False):
             if values.size:
                 axes.plot(np.arange(len(values.T)) * spec.control_dt, values.T, color=colour if floats else None)
-        for axes, asked in zip(column, (floats and run.command) or (), strict=False):
+        velocity = velocity_in(subject, run.command) if floats else None
+        for axes, asked in zip(column, () if velocity is None else velocity, strict=False):
             axes.axhline(asked, color="black", linestyle="--")
         column[0].set_title(f"{run.name}: {run.outcome.replace('_', ' ')}", color=colour, fontsize=8)
         column[-1].set_xlim(0, seconds)

@@ -26,6 +26,8 @@ _LEAST_VELOCITY_LIMIT, _LEAST_ACTION_LIMIT = 30.0, 10.0
 
 def allowing(subject: Subject, commands: Any) -> Subject:
     """Return a subject whose supervisor lets these commands through."""
+    if subject.command.kind != "velocity":
+        return subject
     size = np.abs(np.reshape(commands, (-1, subject.command.size))).max(axis=0)
     return subject.under(subject.record.model_copy(update={"command_limits": list(zip(-size, size, strict=True))}))
 
@@ -36,7 +38,7 @@ def record_of(subject: Subject, trials: list[Trial], passed: bool, on_progress: 
     if not passed:
         found["outcome"] = "fell" if any(trial.run.outcome in ("fell", "fault") for trial in trials) else "failed"
     elif subject.robot.base is not None:  # Of a fixed robot, a check sees too little.
-        if subject.reads_command and not np.isfinite(subject.command.limits).all():
+        if subject.can_travel and not np.isfinite(subject.command.limits).all():
             share, brisk = _briskest(subject, on_progress)
             found["command_limits"], trials = command_ends(subject, share).T, trials + brisk
         speed, action = np.max([(trial.fastest_joint, trial.largest_action) for trial in trials], axis=0)

@@ -8,7 +8,10 @@ Ending = Literal["ok", "not_followed", "fell", "fault", "no_start", "unstable"]
 
 @dataclass(frozen=True)
 class TrialResult:
-    """One run at one command. `achieved` is the mean of vx, vy and yaw rate, if a floating base lasted to the end."""
+    """One run at one command. `achieved` is the mean of vx, vy and yaw rate, if a floating base lasted to the end.
+
+    `distance` is the mean distance from a goal over the last third of the run (m).
+    """
 
     name: str
     command: list[float] | None
@@ -17,6 +20,7 @@ class TrialResult:
     largest_tilt: float | None
     outcome: Ending
     reason: str
+    distance: float | None = None
 
     @property
     def held(self) -> bool:

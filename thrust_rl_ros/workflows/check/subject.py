@@ -12,6 +12,7 @@ from thrust_rl_ros.contract.signals import SIGNALS
 from thrust_rl_ros.contract.spec import PolicySpec
 from thrust_rl_ros.contract.state import STATE_FIELDS
 from thrust_rl_ros.inference.loading import LoadedPolicy, load_policy
+from thrust_rl_ros.sim.end_effector import EndEffector
 from thrust_rl_ros.sim.model import RobotModel, load_robot
 from thrust_rl_ros.sim.robot_facts import untried_record
 from thrust_rl_ros.utils.errors import InputError, error_context, listed
@@ -40,6 +41,16 @@ class Subject:
     def reads_command(self) -> bool:
         """Whether the policy can be told where to go."""
         return "command" in self.policy.runner.tables.needed_by
+
+    @property
+    def can_travel(self) -> bool:
+        """Whether it reads a plain velocity command."""
+        return self.reads_command and self.command.kind == "velocity"
+
+    @property
+    def takes_goal(self) -> bool:
+        """Whether it reads a goal."""
+        return self.reads_command and self.command.kind == "pose"
 
     @property
     def reads_velocity(self) -> bool:
@@ -110,5 +121,12 @@ def load_subject(policy: Path, robot: Path, odometry: bool = True) -> Subject:
                 f"the robot is fixed to the world, so it has no IMU for the policy's {[*readers, 'limits.tilt'][0]}. "
                 "Give its base a <freejoint/>."
             )
+        if subject.takes_goal:
+            if subject.robot.base is not None and not readers:
+                raise InputError(
+                    "its base is free, but the policy reads no IMU, as that of an arm. Fix the base to the world: "
+                    "in a URDF, by a fixed joint to a link named 'world'."
+                )
+            EndEffector(subject.robot, spec.command.body)
     # What an earlier check found must not sway this one.
     return subject.under(untried_record(subject.robot, spec))

@@ -8,6 +8,7 @@ import numpy as np
 
 from thrust_rl_ros.contract.commands import VELOCITY_AXES
 from thrust_rl_ros.sim.closed_loop import ClosedLoop
+from thrust_rl_ros.sim.end_effector import EndEffector
 from thrust_rl_ros.sim.model import IMU_SENSORS
 from thrust_rl_ros.sim.robot import FALLEN_HEIGHT_SHARE, UnstableError, mujoco_silenced
 from thrust_rl_ros.supervisor.diagnostics.report import SupervisorReport
@@ -16,7 +17,7 @@ from thrust_rl_ros.supervisor.supervisor import describe
 from thrust_rl_ros.utils.status import Level
 from thrust_rl_ros.utils.types import Array
 from thrust_rl_ros.utils.validation import validate
-from thrust_rl_ros.workflows.check.commands import why_not_followed
+from thrust_rl_ros.workflows.check.commands import goal_tolerance, velocity_in, why_not_followed
 from thrust_rl_ros.workflows.check.conditions import Conditions, ground_friction, robot_under
 from thrust_rl_ros.workflows.check.result import Ending, TrialResult
 from thrust_rl_ros.workflows.check.subject import Subject
@@ -37,6 +38,7 @@ class Trial:
     """A run, with a row for each of the policy's steps in `frames` and `motion`: vx, vy, yaw rate and tilt.
 
     `friction` is that of the ground where the robot first touched it, and `warnings` are the supervisor's.
+    `distances` are those from a goal, at each step.
     """
 
     run: TrialResult
@@ -47,11 +49,13 @@ class Trial:
     warnings: list[str]
     fastest_joint: float
     largest_action: float
+    distances: Array
 
     @property
     def stood_still(self) -> bool:
         """Whether the robot ignored its command altogether."""
-        return self.run.outcome == "not_followed" and bool(np.abs(settled(self.motion).mean(axis=0)).max() < _STILL)
+        is_judged = self.run.outcome == "not_followed" and self.run.achieved is not None
+        return is_judged and bool(np.abs(settled(self.motion).mean(axis=0)).max() < _STILL)
 
 
 def try_once(subject: Subject, name: str, command: Array | None, seconds: float, conditions: Conditions) -> Trial:
@@ -66,10 +70,16 @@ def try_once(subject: Subject, name: str, command: Array | None, seconds: float,
     if outcome == "ok" and subject.robot.base is not None:
         mean = settled(motion).mean(axis=0)
         achieved = mean.tolist()
-        if command is not None and (reason := why_not_followed(command, mean)):
+        if (velocity := velocity_in(subject, command)) is not None and (reason := why_not_followed(velocity, mean)):
             outcome = "not_followed"
+    distances, distance = np.array(attempt.distances), None
+    if outcome == "ok" and len(distances):
+        distance = float(distances[-math.ceil(_SHARE_TO_SETTLE * len(distances)) :].mean())
+        if distance > (tolerance := goal_tolerance(subject)):
+            outcome = "not_followed"
+            reason = f"it stayed {100 * distance:.1f} cm from its goal, where {100 * tolerance:.0f} cm would pass"
     asked, tilt = None if command is None else command.tolist(), float(motion[:, -1].max()) if len(motion) else None
-    run = TrialResult(name, asked, achieved, round(attempt.time, 6), tilt, outcome, reason)
+    run = TrialResult(name, asked, achieved, round(attempt.time, 6), tilt, outcome, reason, distance)
     return Trial(
         run,
         command,
@@ -79,6 +89,7 @@ def try_once(subject: Subject, name: str, command: Array | None, seconds: float,
         attempt.warnings,
         attempt.fastest_joint,
         attempt.largest_action,
+        distances,
     )
 
 
@@ -103,6 +114,8 @@ class _Attempt:
         if robot.robot.base is not None:
             _, self._gyro, _, self._velocity = (robot.data.sensor(name).data for name in IMU_SENSORS)
         self.motion: list[tuple[float, ...]] = []
+        self._reaching = EndEffector(subject.robot, subject.spec.command.body) if subject.takes_goal else None
+        self.distances: list[float] = []
         self.frames: list[Array] = []
         self.warnings: list[str] = []
         self.friction = self._standing_height = self.fastest_joint = self.largest_action = 0.0
@@ -139,6 +152,8 @@ class _Attempt:
         robot, slot = self._robot, self._loop.supervisor.switcher.active
         self.frames.append(slot.frame.copy())
         self.largest_action = max(self.largest_action, float(np.abs(slot.output).max()))
+        if self._reaching and self._command is not None:
+            self.distances.append(math.dist(self._reaching.position(robot.data), self._command[:3]))
         if robot.robot.base is None:
             return
         # The true motion, whatever noise the policy sees.

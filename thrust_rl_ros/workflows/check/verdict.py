@@ -2,6 +2,7 @@
 
 import re
 
+from thrust_rl_ros.contract.commands import VELOCITY_NAMES
 from thrust_rl_ros.utils.errors import listed
 from thrust_rl_ros.workflows.check.result import TrialResult
 from thrust_rl_ros.workflows.check.subject import Subject
@@ -11,10 +12,13 @@ def verdict_on(subject: Subject, runs: list[TrialResult], better: str) -> str:
     """Return whether the policy passed, and why. `better` says how it does plainly better, if it does."""
     if failed := [run for run in runs if run.outcome != "ok"]:
         worst = next((run for run in failed if not run.held), failed[0])
-        upright = "the robot stayed up, but " * worst.held
+        upright = "the robot stayed up, but " * (worst.held and subject.robot.base is not None)
         return f"FAILED in {len(failed)} of {len(runs)} runs. In '{worst.name}', {upright}{worst.reason}."
     if better:
         return f"FAILED: the robot stayed up, but it follows its commands far better {better}."
+    if subject.takes_goal:
+        furthest = max(run.distance or 0.0 for run in runs)
+        return f"PASSED: it came within {100 * furthest:.1f} cm of every goal. Its orientation is not judged."
     if subject.robot.base is None:
         return (
             "PASSED, as far as can be judged: the supervisor found no fault. A robot that is fixed to the world "
@@ -22,6 +26,8 @@ def verdict_on(subject: Subject, runs: list[TrialResult], better: str) -> str:
         )
     if not subject.reads_command:
         return f"PASSED: the robot stayed up for {runs[0].seconds:.3g} s. The policy reads no command to follow."
+    if unjudged := [name for name in subject.command.names if name not in VELOCITY_NAMES]:
+        return f"PASSED: the robot stayed up at every command. How it follows {listed(unjudged)} is not judged."
     return "PASSED: the robot stayed up and followed every command."
 
 
@@ -38,7 +44,9 @@ def likely_causes(subject: Subject, runs: list[TrialResult]) -> list[str]:
         causes.append("Gains too high for the model: check kp and kd, or give the joints armature.")
     if wheels := subject.wheels_on_position():
         causes.append(f"Wheels driven by position: {listed(wheels)} can turn without end. See action.mode.")
-    if outcomes == {"not_followed"} and any(run.outcome == "ok" and any(run.command or ()) for run in runs):
+    if subject.takes_goal:
+        causes.append("The goal's frame: the model's base and command.body must lie as in training, as must the zeros.")
+    elif outcomes == {"not_followed"} and any(run.outcome == "ok" and any(run.command or ()) for run in runs):
         causes.append("A command that it was not trained for, as it follows others. See command_limits, or --command.")
     causes.append("Joint order: the contract's joints must be in the order of training, which may not be the model's.")
     if subject.policy.runner.tables.depth > 1:

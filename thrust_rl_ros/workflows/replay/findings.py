@@ -16,7 +16,7 @@ _FRAME_TOLERANCE = 1e-7  # About the rounding of a float32, relative to 1 or mor
 _STEPS_JUDGED_AT_ONCE = 10
 
 
-def first_difference(runs: list[ReplayedRun], tables: ObservationTables, tolerance: float) -> Difference | None:
+def first_difference(runs: list[ReplayedRun], tolerance: float) -> Difference | None:
     """Return the earliest step whose action is further off than the tolerance, and why."""
     firsts = [
         (float(run.times[row]), number, int(row))
@@ -30,19 +30,19 @@ def first_difference(runs: list[ReplayedRun], tables: ObservationTables, toleran
     action = _worst(run.names, run.recorded[row], run.replayed[row])
     if run.recorded_frames is None:
         return Difference(time, number + 1, int(run.index[row]), action, "unknown", [])
-    terms = _differing_terms(run, run.recorded_frames, row, tables)
+    terms = _differing_terms(run, run.recorded_frames, row, run.tables)
     return Difference(time, number + 1, int(run.index[row]), action, "terms" if terms else "network", terms)
 
 
-def out_of_range(
-    runs: list[ReplayedRun], tables: ObservationTables, on_progress: OnProgress
-) -> list[OutOfRange] | None:
+def out_of_range(runs: list[ReplayedRun], on_progress: OnProgress) -> list[OutOfRange] | None:
     """Judge short stretches as the policy node does. Without statistics, there is no answer."""
-    if (statistics := tables.spec.statistics) is None:
+    if runs and not any(run.tables.spec.statistics for run in runs):
         return None
     found: dict[str, OutOfRange] = {}
     judged, steps = 0, sum(len(run.times) for run in runs)
     for run in runs:
+        if (statistics := (tables := run.tables).spec.statistics) is None:
+            continue
         # They count back from the end, so that the steps before a fault are judged together.
         for stop in range(len(run.times), 0, -_STEPS_JUDGED_AT_ONCE)[::-1]:
             rows = slice(max(stop - _STEPS_JUDGED_AT_ONCE, 0), stop)

@@ -6,7 +6,6 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from thrust_rl_ros.bags.align.selection import LARGEST_INPUT
-from thrust_rl_ros.contract.commands import VELOCITY_AXES
 from thrust_rl_ros.utils import rotation
 from thrust_rl_ros.utils.types import Array
 from thrust_rl_ros.workflows.plotting import label, plain_style, png
@@ -14,6 +13,7 @@ from thrust_rl_ros.workflows.replay.result import Replay
 from thrust_rl_ros.workflows.replay.stepping import ReplayedRun
 
 _MOST_LABELS = 12
+_MOST_CAPTIONS = 8
 _COLOURS = colormaps["tab20"](np.r_[0:20:2, 1:20:2])
 
 
@@ -52,7 +52,7 @@ def _steps(panels: list[Axes], runs: list[ReplayedRun], times: Array, tolerance:
     command, action, difference = panels[:3]
     for run in runs:
         if (shown := (run.times >= times[0]) & (run.times <= times[-1])).any():
-            _lines(command, run.times[shown], run.command[shown], [axis.name for axis in VELOCITY_AXES])
+            _lines(command, run.times[shown], run.command[shown], run.tables.command.names)
             _lines(action, run.times[shown], run.replayed[shown], [], style=":")
             _lines(action, run.times[shown], run.recorded[shown], run.names)
             difference.plot(run.times[shown], run.differences[shown], ".-", color="black", markersize=2)
@@ -74,9 +74,13 @@ def _mark(panels: list[Axes], result: Replay, times: Array) -> None:
     marks = [(fault.time, "red", f"fault, {fault.message}") for fault in result.faults]
     if first := result.first_difference:
         marks.append((first.time, "blue", f"first difference, in step {first.step}"))
-    marks = sorted(mark for mark in marks if times[0] <= mark[0] <= times[-1])
+    marks += [(event.time, "green", event.text) for event in result.events]
+    marks = sorted((mark for mark in marks if times[0] <= mark[0] <= times[-1]), key=lambda mark: mark[0])
     for time, colour, _ in marks:
         for axes in panels:
             axes.axvline(time, color=colour, alpha=0.6)
-    captions = [f"{colour} line at {time:.2f} s: {label(text, 110)}" for time, colour, text in marks[-3:]]
+    captions = [f"{colour} line at {time:.2f} s: {label(text, 110)}" for time, colour, text in marks[-_MOST_CAPTIONS:]]
+    # The request that led to all of this may be older than the plot.
+    for event in [event for event in result.events if event.time < times[0] and " asks for " in event.text][-1:]:
+        captions.insert(0, f"earlier, at {event.time:.2f} s: {label(event.text, 110)}")
     panels[0].set_title("\n".join(captions), loc="left", fontsize=9)

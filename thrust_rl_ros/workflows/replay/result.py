@@ -65,10 +65,19 @@ class ReportedFault:
 
 
 @dataclass(frozen=True)
+class ReportedEvent:
+    """A request, or a change of mode or policy with its cause."""
+
+    time: float
+    text: str
+
+
+@dataclass(frozen=True)
 class Replay:
     """The result of `replay`.
 
-    A step is `compared` if the recording has its inputs, its action and the state that it started from.
+    A step is `compared` if the recording has its inputs, its action and the state that it started from. For a set,
+    `policy` has the digest of each that ran.
     """
 
     policy: str
@@ -84,6 +93,7 @@ class Replay:
     first_difference: Difference | None
     out_of_range: list[OutOfRange] | None
     faults: list[ReportedFault]
+    events: list[ReportedEvent]
     plot: str | None
     notes: list[str]
 

@@ -1,6 +1,7 @@
 """Which of a recording's steps a policy is run on."""
 
 from collections import Counter
+from collections.abc import Collection
 
 import numpy as np
 
@@ -15,21 +16,34 @@ from thrust_rl_ros.bags.align.steps import (
     require_inputs,
     why_unfit,
 )
-from thrust_rl_ros.inference.loading import LoadedPolicy
+from thrust_rl_ros.inference.loading import LoadedPolicy, LoadedSet
 from thrust_rl_ros.utils.errors import InputError, listed
 from thrust_rl_ros.utils.types import Array
 from thrust_rl_ros.workflows.replay.result import ActionSource
 
+Choice = tuple[ActionSource, list[RecordedSteps], list[str]]
 
-def choose_steps(recording: Recording, policy: LoadedPolicy) -> tuple[ActionSource, list[RecordedSteps], list[str]]:
-    """Prefer the policy's own records, then others whose actions mean the same, then the commands. Also give notes."""
+
+def steps_of_set(recording: Recording, policies: LoadedSet) -> dict[str, tuple[LoadedPolicy, Choice]]:
+    """Return the steps of each policy that made any, by its digest. If none did, the first stands for the set."""
+    recorded = {records.policy for records in read_steps(recording)}
+    own = {policy.digest: policy for policy in policies.policies.values() if policy.digest in recorded}
+    chosen = own or {policies.first.digest: policies.first}
+    return {digest: (policy, choose_steps(recording, policy, own.keys())) for digest, policy in chosen.items()}
+
+
+def choose_steps(recording: Recording, policy: LoadedPolicy, beside: Collection[str] = ()) -> Choice:
+    """Prefer the policy's own records, then others whose actions mean the same, then the commands. Also give notes.
+
+    The policies whose digests are `beside` it are replayed too.
+    """
     tables = policy.runner.tables
     require_inputs(recording, tables)
     recorded = read_steps(recording)
     own = [records for records in recorded if records.policy == policy.digest]
     others: Counter[str] = Counter()
     for records in recorded:
-        others[records.policy] += len(records.rows) * (records.policy != policy.digest)
+        others[records.policy] += len(records.rows) * (records.policy not in (policy.digest, *beside))
     counts = listed([f"{count} of policy {digest}" for digest, count in (+others).items()])
     if own:
         for records in own:

@@ -8,6 +8,7 @@ from thrust_rl_ros.bags.align.alignment import keeps_memory, reads_action, state
 from thrust_rl_ros.bags.align.selection import LARGEST_INPUT
 from thrust_rl_ros.bags.align.step_records import Records, state_before
 from thrust_rl_ros.bags.align.steps import RecordedSteps, action_map
+from thrust_rl_ros.contract.observation import ObservationTables
 from thrust_rl_ros.inference.policy_runner import PolicyRunner
 from thrust_rl_ros.messages.cdr import NANOSECONDS
 from thrust_rl_ros.utils.errors import InputError
@@ -25,6 +26,7 @@ class ReplayedRun:
     `frames` are NaN where an input is missing. `recorded_frames` are there if they have this policy's size.
     """
 
+    tables: ObservationTables
     times: Array
     index: Array
     command: Array
@@ -87,7 +89,7 @@ class Stepper:
         is_compared = self._has_state(is_lost, has_start) & self._is_sensed[rows] & _is_usable(recorded)
         recorded_frames = None if self._recorded_frames is None else self._recorded_frames[rows]
         timeline = self._times[rows], steps.index[rows], self._command[rows]
-        return ReplayedRun(*timeline, names, recorded, replayed, is_compared, frames, recorded_frames)
+        return ReplayedRun(runner.tables, *timeline, names, recorded, replayed, is_compared, frames, recorded_frames)
 
     def _begin(self, row: int) -> bool:
         """Put the runner into the state before this row, and return whether all of that is known."""
