@@ -16,6 +16,7 @@
         <body pos="0.6 0 0">
           <joint name="elbow"/>
           <geom fromto="0 0 0 0.6 0 0" mass="8"/>
+          <site name="tool" pos="0.6 0 0"/>
         </body>
       </body>
     </body>

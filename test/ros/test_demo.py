@@ -3,6 +3,8 @@
 import contextlib
 import json
 import os
+import re
+import shutil
 import signal
 import socket
 import subprocess
@@ -13,8 +15,10 @@ import pytest
 from onnx import helper
 
 from support import CART_POLE, ROVER, THRUST_RL
+from support.graph import step_fields
 from support.policies import limited, linear, network, write_rover_policy
 from support.published import NAMES, WALKERS, Case
+from support.recordings import messages_of
 from thrust_rl_ros import write_policy
 from thrust_rl_ros.importers.convert import import_policy
 from thrust_rl_ros.ros import loopback
@@ -137,3 +141,18 @@ def test_a_policy_that_diverges_gives_status_1_and_files_in_the_users_folder_are
     program = "import sys; del sys.path[0]; from thrust_rl_ros.cli.main import main; sys.exit(main())"
     finished = run("policy.onnx", CART_POLE, "--seconds", "3", program=[sys.executable, "-c", program])
     assert (finished.returncode, "ran away" in json.loads(finished.stdout)["error"]) == (1, True)
+
+
+@pytest.mark.skipif(not (shutil.which("Xvfb") and shutil.which("xdotool")), reason="needs Xvfb and xdotool")
+def test_the_viewers_keys_drive_the_robot_and_the_demo_then_goes_on(graph, rover_policy, monkeypatch):
+    screen = graph.spawn(["Xvfb", "-displayfd", "1", "-nolisten", "tcp", "-screen", "0", "320x240x24"])
+    monkeypatch.setenv("DISPLAY", ":" + graph.wait_for(lambda: re.search(r"^(\d+)\n", screen.log, re.MULTILINE))[1])
+    arguments = ["--policy", rover_policy, "--robot", ROVER, "--seconds", "8", "--record", "run", "--viewer"]
+    demo = graph.spawn([*THRUST_RL, "demo", *arguments])
+    graph.wait_for(lambda: "the mode is run" in demo.log)
+    graph.spin(1.5)
+    subprocess.run(["xdotool", "mousemove", "100", "100", "key", "--delay", "100", "End", "Left"], check=True)
+    graph.spin(3)
+    demo.stop()
+    steps = [step_fields(step) for step in messages_of(graph.folder / "run")["/policy/step"]]
+    assert ([0.5, 0, 0] in [step["command"] for step in steps], steps[-1]["command"]) == (True, [0, 0, 9 / 4])

@@ -3,6 +3,7 @@
 import signal
 import subprocess
 
+import psutil
 import pytest
 
 from support import DOG, ROVER
@@ -245,3 +246,29 @@ def test_the_ros2_control_examples_parameters_serve_the_simulator(graph):
     joints = graph.listen(JointState, "joint_states", 1)
     assert reaches_run_and_ends(graph, launched(graph, "sim.launch.py", *arguments, "start_mode:=run"))
     assert any(any(each.effort) for each in joints)
+
+
+def test_respawn_brings_a_dead_node_back_passive_with_a_new_recording_and_bad_input_still_ends_the_launch(graph):
+    write_policy(echo(3), limited(default_position=0), graph.folder / "p.onnx")
+    arguments = ["respawn:=true", "start_mode:=run", "guards_off:=frozen,action", "record:=run", "sensor_timeout:=2"]
+    command = [
+        "ros2",
+        "launch",
+        "--noninteractive",
+        "thrust_rl_ros",
+        "policy.launch.py",
+        f"namespace:={graph.namespace}",
+    ]
+    assert graph.spawn([*command, *arguments, "policy:=absent.onnx"]).exit_status() != 0
+    Driver(graph)
+    launch = graph.spawn([*command, *arguments, "policy:=p.onnx", "watchdog_timeout:=5"])
+    try:
+        graph.status("Policy", "running")
+        [node] = psutil.Process(launch.popen.pid).children()
+        node.kill()
+        graph.status("Safety", "the last node ended while the robot moved")
+        assert graph.ask("clear").success
+        graph.status("Recorder", "run_2")
+        graph.status("Policy", "passive")
+    finally:
+        interrupt(graph, launch)

@@ -166,4 +166,7 @@ def test_a_report_bears_an_event_between_any_two_of_its_statuses(tmp_path, event
         rig.run(0.03, rate=1000)
         report += statuses
         assert [status.name for status in report] == names
-        assert (report[0].message, report[1].level) in (("running", Level.OK), ("damping", Level.ERROR))
+        assert (report[0].message, report[1].level) in (
+            ("running", Level.OK),
+            ("stopped by a fault, until a clear", Level.ERROR),
+        )

@@ -128,7 +128,7 @@ def test_a_fault_stays_through_requests_and_activation_until_it_is_cleared(tmp_p
         rig.supervisor.ask("run")
     rig.supervisor.activate()
     for request in ("stand", "run", "lie"):
-        with pytest.raises(InputError, match=r"a fault is latched: emergency stop\. Clear it first"):
+        with pytest.raises(InputError, match=r"a fault is latched: emergency stop \(by a caller\)\. Clear it first"):
             rig.supervisor.ask(request)
     rig.run(0.2, position=UPRIGHT)
     rig.supervisor.ask("clear")

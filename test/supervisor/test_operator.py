@@ -139,7 +139,7 @@ def test_the_hardware_stop_latches_a_fault_that_cannot_be_cleared_while_it_is_pr
     rig = Rig(small_policy(tmp_path), start_mode="run")
     rig.run(0.2, position=wobble())
     rig.give("emergency_stop", PRESSED)
-    assert rig.events[-2] == "the mode is damping, because the topic emergency_stop asked for stop"
+    assert rig.events[-1] == "the mode is damping, because the topic emergency_stop asked for stop"
     with pytest.raises(InputError, match="the emergency stop is pressed"):
         rig.supervisor.ask("clear")
     rig.give("emergency_stop", RELEASED)

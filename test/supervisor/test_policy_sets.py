@@ -171,8 +171,8 @@ def test_a_combination_asks_once_and_two_at_a_time_ask_for_neither(tmp_path):
         rig.give("joy", joy(LB, *buttons, buttons=15))
         rig.run(0.1, position=POSITION)
     assert [event for event in rig.events if "asks" in event] == [
-        "the gamepad (RB+up) asks for walk: walk runs",
-        "the gamepad (RB+down) asks for get_up, which is refused: get_up is for a robot that has fallen, and this one "
+        "the gamepad's RB+up asks for walk: walk runs",
+        "the gamepad's RB+down asks for get_up, which is refused: get_up is for a robot that has fallen, and this one "
         "has not. Ask for another",
     ]
 

@@ -339,3 +339,17 @@ def test_published_policies_pass(quick, tmp_path, name):
     result = quick(tmp_path / "p.onnx", case.robot, seconds=3)
     assert result.passed, result.verdict
     assert result.runs[0].seconds >= (4.6 if "spinkick" in name else 3)
+
+
+def test_a_set_is_checked_policy_by_policy_and_named_values_at_their_ends(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    write_rover_policy(tmp_path / "drive.onnx", command_limits=[[-0.5, 0.5], [0, 0], [0, 0]])
+    command = {"kind": "values", "names": ["vx", "height", "lamp"], "rest": [0, 0.2, 0]}
+    write_rover_policy(tmp_path / "odd.onnx", command=command, command_limits=[[-0.5, 0.5], [0.1, 0.2], [0, 1]])
+    (tmp_path / "set.yaml").write_text("drive: drive.onnx\nodd: odd.onnx")
+    assert main(["check", "set.yaml", "--robot", str(ROVER), "--no-sweeps", "--seconds", "2", "--json"]) == 0
+    odd = json.loads(capsys.readouterr().out)["policies"]["odd"]
+    assert [run["name"] for run in odd["runs"]] == ["stand", "forward", "backward", "least height", "most lamp"]
+    assert odd["verdict"].endswith("How it follows height, lamp is not judged.")
+    assert main(["inspect", "set.yaml", "--json"]) == 0
+    assert [row["check"] for row in json.loads(capsys.readouterr().out)["policies"].values()] == ["passed"] * 2

@@ -100,9 +100,14 @@ def _runs(result: "Check") -> Table:
     def velocities(values: list[float] | None) -> str | None:
         return None if values is None else " ".join(f"{round(value, 2) + 0.0:5.2f}" for value in values)
 
-    if any(run.distance is not None for run in result.runs):
+    if result.takes_goals:
         goals = [
-            (run.name, velocities((run.command or [])[:3]), run.distance and round(100 * run.distance, 1), run.outcome)
+            (
+                run.name,
+                velocities((run.command or [])[:3]),
+                run.distance and round(100 * run.distance, 1),
+                run.outcome.replace("_", " "),
+            )
             for run in result.runs
         ]
         return Table(("run", "goal", "distance (cm)", "result"), goals)

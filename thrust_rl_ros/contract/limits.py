@@ -24,6 +24,8 @@ FALLBACK_ACTION = 100.0
 FALLBACK_VELOCITY = 100.0  # Of a joint that takes a position: more than any geared motor makes.
 # A limit is usually the motor's top speed, which a foot's impact passes for a moment.
 OVERSPEED = 1.2
+# In rad/s, and of the velocity limit. A joint with little damping swings at up to twice the rate of its target.
+REACHING_RATE, _REACHING_SHARE = 1.0, 0.4
 _PLACEHOLDER_TORQUE = 1e5  # Simulators write 1e9 for none.
 _PAST_SATURATION = 3.0
 
@@ -67,6 +69,9 @@ class JointLimits:
             np.full(len(names), values, dtype=np.float64)
             for values in (limits.velocity or fallback_speed, limits.torque or math.inf, limits.target_rate or math.inf)
         )
+        if spec.command.kind == "pose" and not limits.target_rate:
+            # A policy that reaches has learnt to leap at its goal, as fast as its simulator let it.
+            rate = np.minimum(_REACHING_SHARE * self.velocity, REACHING_RATE)
         # What the motors can give, where the contract allows less.
         self.motor_torque = (
             self._per_joint(simulation.robot.torque) if simulation and simulation.robot.torque else self.torque
@@ -96,7 +101,11 @@ class JointLimits:
 
         self.can_stand = bool(self.stand[KP, self.interfaces == "effort"].all())
         self.missing = [name for name in ("position", "torque") if getattr(limits, name) is None]
-        applies = {"target_rate": self.takes_position[self.is_driven].any(), "position": False, "torque": False}
+        applies = {
+            "target_rate": self.takes_position[self.is_driven].any() and spec.command.kind != "pose",
+            "position": False,
+            "torque": False,
+        }
         applies |= {"velocity": not checked_speed, "action": not (spec.action.table or checked_action)}
         self.unknown = [name for name, value in limits if value is None and applies.get(name, True)]
         if spec.damping_kd is None and not self.damping[self.is_driven].all():

@@ -95,7 +95,9 @@ class Input:
 
     def remark(self, now: float) -> str:
         """Return what to say of a topic that has no problem."""
-        return "estimated from the legs and the IMU" if self.is_estimated else "fresh"
+        if self.is_estimated:
+            return "estimated from the legs and the IMU"
+        return f"fresh, at {1 / self.period:.0f} Hz" if 0 < self.period < math.inf else "fresh"
 
     def prepare(self, now: float) -> None:
         """Get ready for a step on the other sensors' newest samples."""

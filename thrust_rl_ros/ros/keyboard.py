@@ -111,7 +111,7 @@ class KeyboardDriver:
         self.state = safety["message"] if safety["guard"] else policy["message"]
         self.policies = policy.get("policies", "").split()
         self._spans = {
-            key.removeprefix("command_"): Span(*map(float, text.split()))
+            key.removeprefix("command_"): Span.parsed(text)
             for key, text in policy.items()
             if key.startswith("command_")
         }

@@ -76,7 +76,7 @@ class SimulatedRobot:
         `start` is an MjData to run on, in place of the `starting_state`.
         """
         self.robot = robot
-        self.model = model = robot.model
+        self.model = model = copy.copy(robot.model) if robot.base is None else robot.model
         model.opt.timestep = min(model.opt.timestep, LONGEST_PHYSICS_STEP)
         self.data = starting_state(robot, keyframe) if start is None else start
         self._start_data, self._awaits_push, self._deaf_until = copy.copy(self.data), False, 0.0
@@ -195,10 +195,18 @@ class SimulatedRobot:
                     self._servo[index, joints] = row
             if first_row != _GAINS:
                 self._commanded_at = now
+            elif self.robot.base is None:
+                self._steady_the_servos()
             self._rows_set.add(first_row)
             # A node that has stopped the robot goes on damping it, under which it would fall again at once.
             self._awaits_push = self._awaits_push and not (now > self._deaf_until and self._is_pushed())
             self.is_held = len(self._rows_set) < 2 or self._awaits_push
+
+    def _steady_the_servos(self) -> None:
+        """An arm's gains may be too high for a torque that is held over a step. This is what an implicit step adds."""
+        given, step, (kp, kd) = self.robot.model, self.model.opt.timestep, self._servo[_GAINS:]
+        lacking = np.maximum(step * (kd + step * kp) - 1 / given.dof_invweight0[self._dofs], 0.0)
+        self.model.dof_armature[self._dofs] = given.dof_armature[self._dofs] + lacking
 
     def _is_pushed(self) -> bool:
         position, velocity, effort, kp, kd = self._servo

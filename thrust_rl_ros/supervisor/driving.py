@@ -14,6 +14,16 @@ class Span(NamedTuple):
     rest: float
     high: float
 
+    @classmethod
+    def parsed(cls, text: str) -> "Span":
+        """Read what `described` wrote."""
+        low, _, high, _, _, rest = text.replace(",", "").split()
+        return cls(float(low), float(rest), float(high))
+
+    def described(self) -> str:
+        """Return it as the diagnostics show it."""
+        return f"{self.low:g} to {self.high:g}, at rest {self.rest:g}"
+
     def at(self, deflection: float) -> float:
         """Return the value for a deflection from -1 to 1."""
         end = max(self.high, self.rest) if deflection > 0 else min(self.low, self.rest)

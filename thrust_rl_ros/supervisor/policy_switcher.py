@@ -67,11 +67,19 @@ class PolicySwitcher:
         """The policy that `run` starts."""
         return next(iter(self.slots.values()))
 
-    def select(self, slot: PolicySlot) -> None:
+    def select(self, slot: PolicySlot, cause: str) -> None:
         """Make a policy the active one, while none runs."""
         if slot is not self.active:
             slot.reset()
+            slot.cause = cause
             self._activate(slot)
+
+    def unfit_policy(self) -> Fault | None:
+        """Return why one of the policies must not move a robot, if so. None of them starts then."""
+        for slot in self.slots.values():
+            if fault := self._guards.policy(slot):
+                return fault._replace(message=f"{slot.name}: {fault.message}") if len(self.slots) > 1 else fault
+        return None
 
     def why_unproven(self, slot: PolicySlot) -> str:
         """Return why a policy may not take over a robot that moves, if so."""

@@ -152,15 +152,14 @@ class Supervisor:
         With `is_name`, it can only be a policy's.
         """
         self._update_time()
-        is_news = not (request == "stop" and self.fault)  # A button that is held asks with every message.
         try:
             if request not in (slots := self.switcher.slots) and (is_name or request not in REQUESTS):
                 raise InputError(f"no policy has that name. {did_you_mean(request[:60], slots)}")
-            outlook = self._meet(request, f"{asker} asked for {request}")
+            outlook = self._meet(request, asker)
         except InputError as error:
             self.events.say(f"{asker} asks for {request:.60}, which is refused: {str(error).rstrip('.')}")
             raise
-        if is_news:
+        if request != "stop":  # Its change of mode has said who asked, and a button that is held asks on and on.
             self.events.say(f"{asker} asks for {request}: {outlook}")
         self._announce()
         return outlook
@@ -183,7 +182,7 @@ class Supervisor:
         joints, gamepad, now = self.sync.joints, self.gamepad, self.sync.now
         joint_command = self._joint_command if self.is_moving and not self.parameters.dry_run else None
         slot = slot or self.switcher.active
-        fault = None if self.is_moving or self.parameters.dry_run else self._unfit_policy()
+        fault = None if self.is_moving or self.parameters.dry_run else self.switcher.unfit_policy()
         fault = fault or self.guards.robot(slot, joint_command, slot.index if self.is_running else None)
         if self.handover and (not fault or fault.guard in ("absent", "stale")):  # The driver knows why.
             fault = self.handover.fault(now, self.is_moving) or fault
@@ -307,13 +306,14 @@ class Supervisor:
     def _on_gamepad(self, gamepad: Gamepad) -> None:
         for request, buttons in gamepad.requests:
             with suppress(InputError):  # Its event has the reason.
-                self.ask(request, f"the gamepad ({buttons})")
+                self.ask(request, f"the gamepad's {buttons}")
         if self.is_moving and self.parameters.deadman_action == "stop":
             self._trip_on(gamepad.release(self.sync.now))
 
-    def _meet(self, request: str, cause: str) -> str:
+    def _meet(self, request: str, asker: str) -> str:
+        cause = f"{asker} asked for {request}"
         if request == "stop":
-            self.trip(Fault("stop", "emergency stop"), cause)
+            self.trip(Fault("stop", "emergency stop", f"by {asker}"), cause)
             return "the robot is stopped, until a clear"
         if request == "clear":
             if pressed := self._emergency_stop.flaw:
@@ -322,72 +322,42 @@ class Supervisor:
             self.guards.lag.accept_clock_steps()
             if self.is_moving or (self.handover and self.handover.is_awaited):
                 return "there is no fault, so nothing changes"
-            self._select(self.switcher.first, cause)
+            self.switcher.select(self.switcher.first, cause)
             return "there is no fault now, and nothing moves until the next request"
         if not self._takes_requests:
             raise InputError("the node is not active. Activate it first.")
         if self.fault:
             raise InputError(f"a fault is latched: {describe(self.fault)}. Clear it first.")
         self._request(request, cause)
-        return self._outlook()
+        if self.handover and self.handover.is_awaited:
+            return f"the driver takes the robot over, and then the mode is {self._start_mode.value}"
+        return self.transitions.outlook(self._modes) if self.is_moving else "the robot is passive already"
 
     def _request(self, request: str, cause: str) -> None:
-        """A policy's name is a request to run. Without one, the policy stays, unless it is one that ends."""
-        switcher, transitions, is_running = self.switcher, self.transitions, self.is_running
-        named = switcher.slots.get(request)
+        """A policy's name is a request to run that policy."""
+        switcher, transitions, now = self.switcher, self.transitions, self.sync.now
+        named, before = switcher.slots.get(request), switcher.active
         goal = Mode.RUN if named else Mode(request)
-        is_lasting = self.is_moving and not transitions.is_under_way
-        slot = named or (switcher.active if is_running or is_lasting else switcher.first)
-        if goal is not Mode.LIE and not self.is_moving and (blocking_fault := self.blocking_fault(slot)):
-            helpers = [name for name, entry in self.policy_set.entries.items() if entry.when and name != request]
-            advice = f", or ask for {helpers[0]}" if helpers and blocking_fault.guard == "tilt" else ""
-            raise InputError(f"{describe(blocking_fault)}{advice}.")
-        if named or (goal is Mode.RUN and not is_running and not is_lasting):
-            transitions.require_possible(slot, self.is_moving and slot is not switcher.active, is_running)
-        elif goal is Mode.RUN and not is_running and (lack := self._operator.lack_of_goal(slot)):
-            raise InputError(f"{lack}.")
-        if is_running:
+        slot = named or transitions.default(self.is_moving, self.is_running)
+        if goal is not Mode.LIE and not self.is_moving and (fault := self.blocking_fault(slot)):
+            raise InputError(f"{describe(fault)}{transitions.advice_after(fault)}.")
+        if named or (goal is Mode.RUN and not self.is_running):
+            transitions.require_possible(slot, self.is_moving, self.is_running)
+        if self.is_running:
             self._request_mode(goal, cause, transitions.chain_from(named or switcher.incoming or slot)[-1])
-            if slot is not switcher.incoming:
-                slot.cause = cause
-            transitions.begin(slot)
+            transitions.begin(slot, cause)
             return
-        if self.is_moving and slot is not switcher.active and named:
-            if not (slot.can_halt or self._modes.has_arrived(self.sync.now)):
+        if self.is_moving and named and slot is not before:
+            if not (slot.can_halt or self._modes.has_arrived(now)):
                 raise InputError("the robot is still on its way to a pose. Ask again when it stands.")
             if fault := self.guards.limits(slot, None):
                 raise InputError(f"under the limits of {slot.name}, {fault.message}.")
-        before = switcher.active
-        self._select(slot, cause)
+        switcher.select(slot, cause)
         try:
             self._request_mode(goal, cause, slot)
         except InputError:
-            switcher.select(before)
+            switcher.select(before, before.cause)
             raise
-
-    def _select(self, slot: PolicySlot, cause: str) -> None:
-        slot.cause = cause
-        self.switcher.select(slot)
-
-    def _outlook(self) -> str:
-        *passing, last = (slot.name for slot in self.transitions.ahead())
-        name = "the policy" if self.policy_set.is_one_file else last
-        steps = [f"{each} runs to its end" for each in passing]
-        if self.handover and self.handover.is_awaited:
-            return f"the driver takes the robot over, and then the mode is {self._start_mode.value}"
-        if not self.is_moving:
-            return "the robot is passive already"
-        plan = self._modes.outlook(name)
-        steps = [*steps, *plan] if self.is_running else [*plan[:-1], *steps, plan[-1]]
-        if (waiting := self.transitions.waiting) and self.transitions.awaits_halt(waiting):
-            steps.insert(0, f"{self.switcher.active.name} brings the robot to a halt")
-        return ", then ".join(steps)
-
-    def _unfit_policy(self) -> Fault | None:
-        for slot in self.switcher.slots.values():
-            if fault := self.guards.policy(slot):
-                return fault if self.policy_set.is_one_file else fault._replace(message=f"{slot.name}: {fault.message}")
-        return None
 
     def _start_unasked(self) -> None:
         slot, blocking_fault = self.switcher.active, self.blocking_fault()
@@ -528,7 +498,7 @@ class Supervisor:
         self.transitions.cancel()
         self._operator.reset()
         if not self.fault:
-            self._select(self.switcher.first, reason)
+            self.switcher.select(self.switcher.first, reason)
         self._joint_command = self.safe_command()
         self._send_safe()
         self._announce()

@@ -5,6 +5,7 @@ import math
 from thrust_rl_ros.contract.policy_set import PolicySet
 from thrust_rl_ros.inputs.sensors import Fault
 from thrust_rl_ros.inputs.sync import SensorSync
+from thrust_rl_ros.supervisor.modes import ModeMachine
 from thrust_rl_ros.supervisor.operator import Operator
 from thrust_rl_ros.supervisor.policy_slot import PolicySlot
 from thrust_rl_ros.supervisor.policy_switcher import PolicySwitcher
@@ -26,7 +27,7 @@ class Transitions:
         self, policies: PolicySet, switcher: PolicySwitcher, operator: Operator, sync: SensorSync, settle_seconds: float
     ) -> None:
         self._entries, self._switcher, self._operator, self._sync = policies.entries, switcher, operator, sync
-        self._settle_seconds = settle_seconds
+        self._settle_seconds, self._is_one_file = settle_seconds, policies.is_one_file
         for name, entry in self._entries.items():
             with policies.blaming(name, "when" if entry.when else "then"):
                 if entry.when and not (sync.imu and "orientation" in sync.imu.fields):
@@ -60,6 +61,26 @@ class Transitions:
         """Return the policy that runs or is about to, and all that follow it."""
         return self.chain_from(self.waiting or self._switcher.incoming or self._switcher.active)
 
+    def default(self, is_moving: bool, is_running: bool) -> PolicySlot:
+        """Return the policy for a request that names none: the active one while the robot moves, unless that ends."""
+        stays = is_running or (is_moving and not self.is_under_way)
+        return self._switcher.active if stays else self._switcher.first
+
+    def advice_after(self, fault: Fault) -> str:
+        """Return the end of a sentence that points from a fall to a policy that gets up, if there is one."""
+        helpers = [name for name, entry in self._entries.items() if entry.when and fault.guard == "tilt"]
+        return f", or ask for {helpers[0]}" if helpers else ""
+
+    def outlook(self, modes: ModeMachine) -> str:
+        """Return in words what will happen to a robot that moves."""
+        *passing, last = (slot.name for slot in self.ahead())
+        plan = modes.outlook("the policy" if self._is_one_file else last)
+        ending = [f"{name} runs to its end" for name in passing]
+        steps = [*ending, *plan] if modes.phase.by_policy else [*plan[:-1], *ending, plan[-1]]
+        if self.waiting and self._awaits_halt(self.waiting):
+            steps.insert(0, f"{self._switcher.active.name} brings the robot to a halt")
+        return ", then ".join(steps)
+
     def require_possible(self, slot: PolicySlot, is_moving: bool, is_running: bool) -> None:
         """Refuse a request for a policy that may not start now."""
         switcher, entry = self._switcher, self._entries[slot.name]
@@ -69,8 +90,8 @@ class Transitions:
         if entry.when and (is_moving or not self._is_down(slot)):
             raise InputError(f"{slot.name} is for a robot that has fallen, and this one has not. Ask for another.")
         chain = self.chain_from(slot)
-        for each in chain if is_moving else chain[1:]:
-            if not (is_running and each is switcher.active is slot) and (reason := switcher.why_unproven(each)):
+        for each in chain if is_moving and slot is not switcher.active else chain[1:]:
+            if reason := switcher.why_unproven(each):
                 raise InputError(f"{each.name}: {reason}.")
         for each in chain:
             if lack := self._operator.lack_of_goal(each):
@@ -84,12 +105,14 @@ class Transitions:
         if switcher.incoming or switcher.is_loading:
             raise InputError("another switch or swap is still under way. Try again in a moment.")
 
-    def begin(self, slot: PolicySlot) -> None:
+    def begin(self, slot: PolicySlot, cause: str) -> None:
         """Switch from the policy that runs."""
         self.waiting = None if slot in (self._switcher.active, self._switcher.incoming) else slot
         self._tried_at.clear()
+        if self.waiting:
+            slot.cause = cause
 
-    def awaits_halt(self, slot: PolicySlot) -> bool:
+    def _awaits_halt(self, slot: PolicySlot) -> bool:
         """Return whether the robot has travelled too recently for a policy that takes no velocity."""
         return not slot.can_halt and 0 <= self._sync.now - self._operator.drove_at < self._settle_seconds
 
@@ -97,7 +120,7 @@ class Transitions:
         """Start the switch that is due, if any. Return the fault of a robot that has failed to get up."""
         switcher, now, active = self._switcher, self._sync.now, self._switcher.active
         if slot := self.waiting:
-            if not self.awaits_halt(slot):
+            if not self._awaits_halt(slot):
                 self.waiting = None
                 switcher.switch_to(slot, is_running=True)
         elif (entry := self._entries[active.name]).then and not switcher.incoming:

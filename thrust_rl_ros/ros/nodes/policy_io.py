@@ -360,6 +360,7 @@ class PolicyIo:
         if self.supervisor.unreported_fault:
             self.oversight.update()
             self._catch_up()
+            self._log_events()
             self.reporter.report_now()
             self._save_new_fault()
         return True

@@ -10,15 +10,17 @@ from thrust_rl_ros.messages.encode import encode_diagnostics
 from thrust_rl_ros.messages.topics import DRIVER_STATE_TOPIC
 from thrust_rl_ros.supervisor.modes import Mode
 from thrust_rl_ros.supervisor.supervisor import Supervisor, describe
+from thrust_rl_ros.utils.errors import listed
 from thrust_rl_ros.utils.status import Level, Status, warning_or
 
 _REPORTS_FOR_DISCOVERY = 2  # Until DDS has found the publishers, silence is no news.
+_TRIED_BY_A_CHECK = ("target_rate", "tilt")
 _DOING = {
     Mode.PASSIVE: "passive: waiting for a request",
     Mode.STAND: "standing",
     Mode.RUN: "running",
     Mode.LIE: "lying down",
-    Mode.DAMPING: "damping",
+    Mode.DAMPING: "stopped by a fault, until a clear",
 }
 
 
@@ -70,14 +72,14 @@ class SupervisorReport:
         elif supervisor.parameters.dry_run:
             level, message = Level.WARN, "dry run: commanding nothing"
         elif supervisor.is_running:
-            message += f" with {slot.name}" * (not supervisor.policy_set.is_one_file)
+            message += f" ({slot.name})" * (not supervisor.policy_set.is_one_file)
             message += ", with exploration" * bool(slot.exploration)
         values: dict[str, object] = {"mode": supervisor.mode.value, "name": slot.spec.name}
         values |= {"file": slot.path.absolute(), "sha256": slot.digest}
         values |= {"control_hz": 1 / slot.spec.control_dt, "steps": supervisor.timing.steps}
         if not supervisor.policy_set.is_one_file:
             values |= {"policy": slot.name, "policies": " ".join(supervisor.switcher.slots)}
-        values |= {f"command_{name}": " ".join(f"{value:g}" for value in span) for name, span in slot.spans.items()}
+        values |= {f"command_{name}": span.described() for name, span in slot.spans.items()}
         return Status("Policy", level, message, values)
 
     def _set_status(self) -> Status:
@@ -92,7 +94,7 @@ class SupervisorReport:
             for name, slot in switcher.slots.items()
             if not supervisor.policy_set.entries[name].when and (reason := switcher.why_unproven(slot))
         ]
-        return warning_or("Policies", findings, f"{switcher.active.name} is the active one", values)
+        return warning_or("Policies", findings, f"loaded: {listed(list(switcher.slots))}", values)
 
     def _safety_status(self) -> Status:
         supervisor = self._supervisor
@@ -114,7 +116,10 @@ class SupervisorReport:
         unknown = [name for name in joint_limits.unknown if name != "tilt" or supervisor.sync.imu]
         unknown += ["stand"] * bool(supervisor.sync.imu and not joint_limits.can_stand)
         findings = supervisor.setup_checks.take_torque_finding()
-        if unknown:
+        # A standing warning on a robot that is well would hide the next. A check has passed under these fallbacks.
+        record = supervisor.switcher.active.simulation
+        tried = [name for name in unknown if name in _TRIED_BY_A_CHECK and record and record.outcome == "passed"]
+        if unknown := [name for name in unknown if name not in tried]:
             findings.append(f"unknown limits: {', '.join(unknown)}. Add them to the policy's contract")
         has_limit = np.isfinite([np.minimum(-joint_limits.low, joint_limits.high), joint_limits.velocity])
         has_limit[1] &= joint_limits.stated.velocity is not None
@@ -124,7 +129,7 @@ class SupervisorReport:
                 findings.append(f"the {field} of {joints.chosen(row)} is not measured, so its limit is not checked")
         if supervisor.guards.off:
             findings.append(f"guards switched off: {', '.join(sorted(supervisor.guards.off))}")
-        return warning_or("Limits", findings, "all known, and none met")
+        return warning_or("Limits", findings, "none met", {"not in the contract": ", ".join(tried) or "none"})
 
     def _device_status(self) -> Status:
         policy = self._supervisor.switcher.active
@@ -146,7 +151,7 @@ class SupervisorReport:
         age = now - source.oldest_arrival()
         values: dict[str, object] = {
             "rate_hz": 1 / source.period if source.period and age <= source.timeout else 0.0,
-            "age_ms": 1e3 * age,
+            "age_ms": 1e3 * age if math.isfinite(age) else "never heard",
             "received": source.received,
             "malformed": source.malformed,
         }

@@ -72,6 +72,7 @@ class Check:
     margins: dict[str, Margin]
     warnings: list[str]
     notes: list[str]
+    takes_goals: bool = False
     plot: str | None = None
     stored_as: str | None = None
     record: dict[str, Any] | None = None

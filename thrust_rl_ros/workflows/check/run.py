@@ -73,6 +73,7 @@ def check(
         margins={},
         warnings=distinct_warnings([text for trial in trials for text in trial.warnings], subject.spec.joint_names),
         notes=notes,
+        takes_goals=subject.takes_goal,
         plot=str(plot),
     )
     # Commands of the user's own say nothing of the usual ones.
