@@ -188,3 +188,10 @@ def test_every_subcommand_and_flag_is_in_the_reference(capsys):
 
 def test_every_guard_is_documented():
     assert [guard for guard in GUARDS if f"`{guard}`" not in (ROOT / "docs" / "safety.md").read_text()] == []
+
+
+def test_each_message_in_the_troubleshooting_table_is_in_the_source():
+    source = " ".join(path.read_text() for path in (ROOT / "thrust_rl_ros").rglob("*.py"))
+    firsts = re.findall(r"^\| (`.*?) \|", section_of("field.md", "Troubleshooting"), re.MULTILINE)
+    messages = [message for cell in firsts for message in re.findall("`(.*?)`", cell)]
+    assert (len(messages) > 15, [message for message in messages if message not in source]) == (True, [])
