@@ -30,7 +30,9 @@ setup: .venv/installed
 demo: setup
 	$(BIN)/thrust-rl demo $(if $(POLICY),--policy "$(POLICY)") $(if $(ROBOT),--robot "$(ROBOT)")
 
+# The tests start hundreds of processes, each of which may otherwise compile the package anew.
 test: setup
+	$(BIN)/python -m compileall -q thrust_rl_ros
 	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 8 --dist worksteal
 
 endurance: setup

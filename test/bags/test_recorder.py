@@ -13,7 +13,7 @@ from rosbags.typesys import Stores, get_typestore
 
 from support.policies import remembering
 from support.recordings import messages_of, replay
-from support.rigs import RecordedRig
+from support.rigs import ANNOUNCEMENTS, RecordedRig
 from thrust_rl_ros import write_policy
 from thrust_rl_ros.bags.write import recorder as recorder_module
 from thrust_rl_ros.bags.write.recorder import Recorder
@@ -27,7 +27,8 @@ from thrust_rl_ros.utils.status import Level
 
 STORE = get_typestore(Stores.ROS2_JAZZY)
 TYPES = dict.fromkeys(("joint_states", "joint_commands", "joint_gains"), "sensor_msgs/msg/JointState")
-TYPES |= dict.fromkeys(("~/step", "~/state"), "std_msgs/msg/Float64MultiArray") | {"~/mode": "std_msgs/msg/String"}
+TYPES |= dict.fromkeys(("~/step", "~/state"), "std_msgs/msg/Float64MultiArray")
+TYPES |= dict.fromkeys(ANNOUNCEMENTS, "std_msgs/msg/String")
 TOPICS = {
     key: Topic(
         "/" + key.replace("~", "policy"),

@@ -19,8 +19,8 @@ from thrust_rl_ros.supervisor.guards import Guards
 from thrust_rl_ros.supervisor.parameters import GUARDS
 from thrust_rl_ros.supervisor.policy_switcher import PolicySwitcher
 from thrust_rl_ros.supervisor.rivals import Rivals
+from thrust_rl_ros.supervisor.sequencer import PolicySequencer
 from thrust_rl_ros.supervisor.supervisor import Supervisor
-from thrust_rl_ros.supervisor.transitions import Transitions
 
 LATE = "no safe command within a period of "
 SYMPTOMS = {
@@ -62,7 +62,7 @@ def violations(**changes):
 
 def test_every_kind_of_fault_strikes_and_none_gets_through():
     status, result = command("--runs", "440", "--seed", "7")
-    assert (status, result["runs"], result["examples"], result["violations"]) == (0, 400, [], 0)
+    assert (status, result["runs"], result["examples"], result["violations"]) == (0, 440, [], 0)
     assert min(result["faults"].values()) >= 8
     # One that shows only over time may always be found before the judge is sure of it.
     assert set(result["slowest_reaction_ms"]) >= {name for name, kind in KINDS.items() if kind.combines}
@@ -138,8 +138,8 @@ def scaling(row, factor):
         (Rivals, "note_joints", lambda _: lambda *_: None, LATE + "a rival's joint states"),
         (Guards, "policy", lambda _: lambda *_: None, "(a policy that fell): "),
         (PolicySwitcher, "_make_slot", with_own_limits, "(swap to wider limits): "),
-        (Transitions, "require_free", lambda _: lambda *_: None, "a clip was left half-way"),
-        (Transitions, "after_step", only_on_request, "a clip did not hand over"),
+        (PolicySequencer, "require_free", lambda _: lambda *_: None, "a clip was left half-way"),
+        (PolicySequencer, "after_step", only_on_request, "a clip did not hand over"),
         (Supervisor, "trip", lambda _: lambda self, *_: self._rest(""), "without latching"),
         (Supervisor, "deactivate", lambda _: lambda self: None, "the last message is not the safe command"),
         (Supervisor, "watch", lambda watch: lambda self: self.is_moving and watch(self), "commands stopped"),

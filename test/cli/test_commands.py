@@ -33,7 +33,7 @@ def test_import_prints_its_assumptions_and_inspect_the_contract(run, tmp_path):
     assert ["rear_left", "1", "position", "0.5", "0.2", "13", "3.1", "10"] in [row.split() for row in text.splitlines()]
     for arguments in (("--json", "inspect", output), ("inspect", output, "--json")):
         shown = json.loads(run(*arguments)[1])
-        assert (shown["version"], shown["kp"], shown["needs"]) == (1, [11, 13, 10, 12], ["command", "joint_position"])
+        assert (shown["version"], shown["kp"], shown["needs"]) == (2, [11, 13, 10, 12], ["command", "joint_position"])
 
 
 def test_names_in_a_policy_stay_text(run, tmp_path):

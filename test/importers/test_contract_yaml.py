@@ -131,7 +131,7 @@ def test_a_time_input_is_not_taken_for_state(tmp_path):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"version": 2}, "version 2 is newer"),
+        ({"version": 3}, "version 3 is newer"),
         ({"source": "absent.onnx"}, "absent.onnx: no such file"),
         ({"observation": ["joint_pos"]}, "unknown term 'joint_pos'. Did you mean 'joint_position'"),
         ({"kp": {"hip": 1}}, "kp: there is no value for knee, ankle"),

@@ -43,6 +43,6 @@ def test_a_stop_does_not_wait_for_a_step_on_the_samples_in_the_queue(graph, io):
     graph.spin(0.05)
     supervisor = io.supervisor
     steps, received = supervisor.timing.steps, supervisor.sync.joints.received
-    io.ask("stop")
+    io.ask("stop", "the test")
     assert (supervisor.fault.guard, supervisor.timing.steps) == ("stop", steps)
     assert supervisor.sync.joints.received > received

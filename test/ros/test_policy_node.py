@@ -136,7 +136,7 @@ def test_a_robot_without_an_imu_and_with_joints_split_over_publishers_works(grap
     graph.wait_for(lambda: len(commands) > 20)
     assert {tuple(command.position) for command in commands} == {(1, 2, 3)}
     assert seconds_of(commands[-1]) == pytest.approx(time.time(), abs=5)
-    assert subscriptions(graph) == {"joint_states"}
+    assert subscriptions(graph) == {"joint_states", "emergency_stop"}
 
 
 @pytest.mark.parametrize("stamped", [False, True])
@@ -235,7 +235,7 @@ def test_users_terms_get_their_own_topics(graph):
     heights.append(7.0)
     graph.wait_for(lambda: len(steps) > 3)
     assert [step_fields(step)["frame"][3:] for step in steps[:3]] == [[2, 1, 7], [3, 1, 7], [3.5, 1, 7]]
-    assert subscriptions(graph) == {"joint_states", "front/range", "scan"}
+    assert subscriptions(graph) == {"joint_states", "emergency_stop", "front/range", "scan"}
 
 
 def test_a_lifecycle_manager_can_drive_it(graph):

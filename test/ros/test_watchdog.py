@@ -85,7 +85,7 @@ def test_an_arm_is_held_after_its_node_has_ended_until_the_next_takes_over(graph
     assert np.abs(robot.truth[-1].data[3:] - before).max() < 0.05
     robot.start_node("")
     graph.status("Input joint_states", "fresh")
-    assert [graph.ask(request).message for request in ("clear", "run")] == ["the mode is passive", "the mode is run"]
+    assert [graph.ask(request).success for request in ("clear", "run")] == [True, True]
     graph.wait_for(lambda: has_ended(watchdog))
     assert (graph.status("Safety").message, np.abs(robot.truth[-1].data[3:] - before).max() < 0.3) == ("no fault", True)
 

@@ -198,8 +198,8 @@ def test_bad_commands_are_refused_whole():
 def test_an_explosion_is_an_error_and_no_silent_restart(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)  # MuJoCo writes a log there.
     cart = SimulatedRobot(changed(tmp_path, CART_POLE, 'forcerange="-30 30"', ""))
-    cart.set_gains(sample(["rail"], [1e9], [0]))
-    cart.command(sample(["rail"], [1]))
+    cart.set_gains(sample(["rail"], [0], [0]))
+    cart.command(sample(["rail"], [0], [0], [1e15]))
     with pytest.raises(InputError, match="unstable"):
         cart.advance(1.0)
 

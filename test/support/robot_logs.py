@@ -16,7 +16,8 @@ from thrust_rl_ros.utils.validation import validate
 ARRAY = "std_msgs/msg/Float64MultiArray"
 TYPES = dict.fromkeys(("/joint_states", "/joint_commands", "/joint_gains"), "sensor_msgs/msg/JointState")
 TYPES |= {"/imu/data": "sensor_msgs/msg/Imu", "/cmd_vel": "geometry_msgs/msg/Twist", "/odom": "nav_msgs/msg/Odometry"}
-TYPES |= {"/policy/mode": "std_msgs/msg/String", "/diagnostics": "diagnostic_msgs/msg/DiagnosticArray"}
+TYPES |= dict.fromkeys(("/policy/mode", "/policy/active_policy", "/policy/events"), "std_msgs/msg/String")
+TYPES |= {"/diagnostics": "diagnostic_msgs/msg/DiagnosticArray"}
 WALL, MS = 1_700_000_000 * 10**9, 10**6
 # In the frame of `tables`, these columns hold the time in seconds at which each was measured.
 HIP, KNEE, ANKLE, GYRO, CMD_VEL = 0, 1, 2, 3, 6

@@ -12,7 +12,7 @@ from rosbags.typesys import Stores, get_typestore
 
 from support.policies import ACCUMULATOR_PORTS, JOINTS, accumulator, echo, limited, linear, remembering
 from support.recordings import rewritten
-from support.rigs import RecordedRig, small_policy, wobble
+from support.rigs import ANNOUNCEMENTS, RecordedRig, small_policy, wobble
 from thrust_rl_ros import write_policy
 from thrust_rl_ros.bags.settings import BagSettings
 from thrust_rl_ros.bags.write import recorder as recorder_module
@@ -26,7 +26,8 @@ from thrust_rl_ros.workflows.replay.result import ActionSource
 
 STORE = get_typestore(Stores.ROS2_JAZZY)
 TYPES = dict.fromkeys(("joint_states", "joint_commands", "joint_gains"), "sensor_msgs/msg/JointState")
-TYPES |= dict.fromkeys(("~/step", "~/state"), "std_msgs/msg/Float64MultiArray") | {"~/mode": "std_msgs/msg/String"}
+TYPES |= dict.fromkeys(("~/step", "~/state"), "std_msgs/msg/Float64MultiArray")
+TYPES |= dict.fromkeys(ANNOUNCEMENTS, "std_msgs/msg/String")
 TYPES |= {"imu/data": "sensor_msgs/msg/Imu", "/diagnostics": "diagnostic_msgs/msg/DiagnosticArray"}
 TOPICS = {key: Topic(recorded_name(key), name, STORE.generate_msgdef(name, 2)[0]) for key, name in TYPES.items()}
 BLENDED = 5  # The first steps of a run, whose commands are not the policy's alone.

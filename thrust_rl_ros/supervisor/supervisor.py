@@ -35,8 +35,8 @@ from thrust_rl_ros.supervisor.policy_slot import PolicySlot
 from thrust_rl_ros.supervisor.policy_switcher import PolicySwitcher
 from thrust_rl_ros.supervisor.posture import UPRIGHT_TILT
 from thrust_rl_ros.supervisor.request_topics import EmergencyStop, SwitchTopic
+from thrust_rl_ros.supervisor.sequencer import PolicySequencer
 from thrust_rl_ros.supervisor.standing import StandWatch
-from thrust_rl_ros.supervisor.transitions import Transitions
 from thrust_rl_ros.supervisor.wiring import Deserialisers, build_sync
 from thrust_rl_ros.utils.errors import InputError, did_you_mean
 from thrust_rl_ros.utils.types import Array
@@ -89,7 +89,9 @@ class Supervisor:
         self.command_topics = {} if parameters.dry_run else driver.topics
         self.switcher = PolicySwitcher(policies, sync, self.guards, driver, parameters, clocks.steady)
         self._operator = Operator(sync, self.gamepad, parameters.acceleration)
-        self.transitions = Transitions(self.policy_set, self.switcher, self._operator, sync, parameters.settle_seconds)
+        self.sequencer = PolicySequencer(
+            self.policy_set, self.switcher, self._operator, sync, parameters.settle_seconds
+        )
         self.setup_checks = SetupChecks(sync)
         self.timing = Timing(period)
         self.fault: Fault | None = None
@@ -166,8 +168,8 @@ class Supervisor:
 
     def begin_swap(self, path: Path) -> None:
         """Start to load a policy in place of the active one, or raise InputError."""
-        self.transitions.require_free(self.is_running)
-        if self.is_running and self.transitions.is_under_way:
+        self.sequencer.require_free(self.is_running)
+        if self.is_running and self.sequencer.is_under_way:
             raise InputError("a switch is under way. Try again when it has ended.")
         self.switcher.begin_swap(path, self.is_moving)
 
@@ -331,11 +333,11 @@ class Supervisor:
         self._request(request, cause)
         if self.handover and self.handover.is_awaited:
             return f"the driver takes the robot over, and then the mode is {self._start_mode.value}"
-        return self.transitions.outlook(self._modes) if self.is_moving else "the robot is passive already"
+        return self.sequencer.outlook(self._modes) if self.is_moving else "the robot is passive already"
 
     def _request(self, request: str, cause: str) -> None:
         """A policy's name is a request to run that policy."""
-        switcher, transitions, now = self.switcher, self.transitions, self.sync.now
+        switcher, transitions, now = self.switcher, self.sequencer, self.sync.now
         named, before = switcher.slots.get(request), switcher.active
         goal = Mode.RUN if named else Mode(request)
         slot = named or transitions.default(self.is_moving, self.is_running)
@@ -366,7 +368,7 @@ class Supervisor:
                 if self._start_mode is Mode.RUN and not (self.handover and self.handover.is_awaited):
                     if self._operator.lack_of_goal(slot):
                         return
-                    self.transitions.require_possible(slot, is_moving=False, is_running=False)
+                    self.sequencer.require_possible(slot, is_moving=False, is_running=False)
                 self._request_mode(self._start_mode, self._start_cause, slot)
             except InputError as error:
                 self.trip(Fault("fall", str(error).rstrip(".")))
@@ -411,7 +413,7 @@ class Supervisor:
     def _move(self, started: float) -> None:
         modes, switcher, sync = self._modes, self.switcher, self.sync
         now, joints, last_position = sync.now, sync.joints, self._joint_command[POSITION]
-        period, transitions = sync.schedule.period, self.transitions
+        period, transitions = sync.schedule.period, self.sequencer
         if modes.phase.by_policy and modes.is_halting and transitions.is_under_way:
             modes.keep_policy(now + period)
         is_upright = not (modes.is_halting and sync.imu) or sync.imu.tilt() < UPRIGHT_TILT
@@ -495,7 +497,7 @@ class Supervisor:
         self._drop_waiting_start()
         self.switcher.drop_incoming(f"{reason} while it was blended in")
         self._modes.rest()
-        self.transitions.cancel()
+        self.sequencer.cancel()
         self._operator.reset()
         if not self.fault:
             self.switcher.select(self.switcher.first, reason)

@@ -227,7 +227,7 @@ def _hardware_stop(world: World) -> Course:
 
 def _until_settled(world: World, meddle: Callable[[], object] = lambda: None) -> Course:
     end = world.now + _LONGEST_SWITCH
-    while world.supervisor.transitions.is_under_way and world.now < end:
+    while world.supervisor.sequencer.is_under_way and world.now < end:
         yield
         meddle()
 

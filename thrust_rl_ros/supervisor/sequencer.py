@@ -17,7 +17,7 @@ _SECONDS_TO_GET_UP = 15.0
 _SECONDS_BETWEEN_TRIES = 1.0
 
 
-class Transitions:
+class PolicySequencer:
     """Decides the switches that the switcher then blends. Call `after_step` whenever a policy has stepped.
 
     A policy is *bound* while it must not be left: until its clip or its `seconds` end, or it has got the robot up.
