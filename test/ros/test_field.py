@@ -113,7 +113,8 @@ def test_a_goal_and_a_pressed_stop_that_were_latched_before_the_node_started_cou
     button.publish(Bool(data=True))
     graph.node.create_publisher(PoseStamped, "goal", LATCHED_QOS).publish(goal(0.25))
     unlatched = graph.node.create_publisher(PoseStamped, "goal", 1)
-    graph.start("policy", policy=graph.folder / "reach.onnx", device="cpu", **UNGUARDED | {"start_mode": "passive"})
+    settings = UNGUARDED | {"start_mode": "passive"}
+    node = graph.start("policy", policy=graph.folder / "reach.onnx", device="cpu", **settings)
     graph.status("Safety", "fault: emergency stop (by the topic emergency_stop)")
     assert "the emergency stop is pressed" in graph.ask("clear").message
     button.publish(Bool(data=False))
@@ -122,6 +123,7 @@ def test_a_goal_and_a_pressed_stop_that_were_latched_before_the_node_started_cou
     assert step_fields(graph.wait_for(lambda: steps)[0])["command"][0] == 0.25
     unlatched.publish(goal(0.5))
     graph.wait_for(lambda: step_fields(steps[-1])["command"][0] == 0.5)
+    assert "No messages will be received" not in node.log
 
 
 def test_teleop_drives_and_stops_and_the_simulator_is_reset(graph):

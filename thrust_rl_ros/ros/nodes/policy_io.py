@@ -243,10 +243,13 @@ class PolicyIo:
             self._publishers[topic] = self._node.create_publisher(message_class(name), topic, profile)
             self._publish_raw[topic] = raw_publisher(self._publishers[topic])
         for source in self.supervisor.inputs:
-            # No one subscription gets both a latched message and those of a publisher that does not latch.
-            for qos in (INPUT_QOS, LATCHED_QOS)[: 1 + source.is_latched]:
-                callback = partial(self._on_input, source)
-                self._inputs.append((source, subscribe(source.topic, source.message_type, callback, qos)))
+            arguments = source.topic, source.message_type, partial(self._on_input, source)
+            self._inputs.append((source, subscribe(*arguments)))
+            if source.is_latched:
+                # No one subscription gets both a latched message and those of a publisher that does not latch.
+                self._inputs.append((source, second := subscribe(*arguments, LATCHED_QOS)))
+                for handler in second.event_handlers:  # rclpy would warn that the latter is not heard.
+                    handler.callback = lambda event: None
         self._takers = [(source, message_taker(subscription)) for source, subscription in self._inputs]
         for topic, name in only_recorded.items():
             self._only_recorded.append(subscribe(topic, name, partial(self._record, topic)))
