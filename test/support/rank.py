@@ -24,3 +24,4 @@ trainer = run_trainer(
 )
 result = {"learner": trainer.run.learner.state()[0], "seen": trainer.run.environments.observations}
 torch.save(result | {"written": written, "steps": trainer.run.progress.steps}, folder / f"rank{rank}.pt")
+assert not any("gloo" in name.read_text() for name in Path("/proc/self/task").glob("*/comm"))

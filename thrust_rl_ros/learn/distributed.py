@@ -1,5 +1,6 @@
 """The processes that torchrun has started, or this one alone."""
 
+import importlib
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -80,6 +81,9 @@ def join_process_group(device_name: str) -> Iterator[ProcessGroup]:
     if not started_by_torchrun():
         yield ProcessGroup(device)
         return
+    # Imported later, as by the optimiser, this would hold the group in default arguments. Its threads would then
+    # outlive it, and now and then abort the process as Python exits.
+    importlib.import_module("torch.distributed.nn")
     distributed.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=_LONGEST_WAIT)
     try:
         yield ProcessGroup(device, distributed.get_rank(), distributed.get_world_size())
