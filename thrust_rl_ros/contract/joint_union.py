@@ -57,8 +57,8 @@ def _extended(own: Described, other: Described, added: list[str]) -> Described:
     def if_any(ours: Any, theirs: Any, join: Callable[[Any, Any], Any] = joined) -> Any:
         return ours and join(ours, theirs)
 
-    stand = donor.stand or _default_pose(donor)
-    held = joined_pose(_default_pose(spec), stand)
+    stand = donor.stand or donor.default_pose
+    held = joined_pose(spec.default_pose, stand)
     ours, theirs = (JointLimits(it.spec, it.spec.joint_names, simulation=it.record).stated for it in (own, other))
     limits = {key: if_any(getattr(ours, key), getattr(theirs, key) or [value]) for key, value in _OPEN_LIMITS.items()}
     changes = {
@@ -78,7 +78,3 @@ def _extended(own: Described, other: Described, added: list[str]) -> Described:
         facts["hold"] = if_any(record.robot.hold, stand, joined_pose)
         record = record.model_copy(update={"robot": record.robot.model_copy(update=facts)})
     return Described(spec.model_copy(update=changes), record)
-
-
-def _default_pose(spec: PolicySpec) -> Pose:
-    return Pose(position=spec.default_position.tolist(), kp=spec.kp.tolist(), kd=spec.kd.tolist())

@@ -90,8 +90,7 @@ class JointLimits:
         # The output of a policy with a table is no action, but the value of each row.
         self.action = limits.action or (math.inf if spec.action.table else checked_action or self._useful_action(spec))
 
-        held = Pose(position=spec.default_position.tolist(), kp=spec.kp.tolist(), kd=spec.kd.tolist())
-        self.stand = self._joint_command_of(spec.stand or held)
+        self.stand = self._joint_command_of(spec.stand or spec.default_pose)
         self.lie = self._joint_command_of(spec.lie) if spec.lie else None
         self.is_stiff: Array = self.kp + self.stand[KP] + (0 if self.lie is None else self.lie[KP]) > 0
         self._period = spec.control_dt

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from pydantic import Field, field_validator
 
-from thrust_rl_ros.utils.buttons import button_name, parse_buttons
+from thrust_rl_ros.utils.buttons import are_confusable, button_name, parse_buttons
 from thrust_rl_ros.utils.errors import InputError, did_you_mean, error_context, refuse_newer
 from thrust_rl_ros.utils.files import YAML_SUFFIXES, expand_path
 from thrust_rl_ros.utils.validation import Section, fits_a_topic, validate
@@ -124,7 +124,7 @@ def _check_order(name: str, entries: dict[str, PolicyEntry]) -> None:
 def _check_buttons(name: str, entries: dict[str, PolicyEntry]) -> None:
     own = entries[name].buttons
     for other in list(entries)[: list(entries).index(name)]:
-        if own and (theirs := entries[other].buttons) and (own <= theirs or theirs <= own):
+        if own and (theirs := entries[other].buttons) and are_confusable(own, theirs):
             raise InputError(f"it cannot be told from {entries[other].button}, which is {other}. Change it.", "button")
 
 

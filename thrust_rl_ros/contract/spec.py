@@ -279,6 +279,11 @@ class PolicySpec(Section):
         return self.joint_names if self.action.joints is None else self.action.joints
 
     @property
+    def default_pose(self) -> Pose:
+        """The default position, with the policy's own gains."""
+        return Pose(position=self.default_position.tolist(), kp=self.kp.tolist(), kd=self.kd.tolist())
+
+    @property
     def action_modes(self) -> dict[str, Mode]:
         """The mode of each of those joints, in the same order."""
         driven = self.action_joints

@@ -14,7 +14,7 @@ from thrust_rl_ros.contract.policy_set import MAX_POLICIES, REQUESTS, refuse_tak
 from thrust_rl_ros.importers.convert import Imported
 from thrust_rl_ros.importers.source import Candidate, first_file
 from thrust_rl_ros.supervisor.parameters import PolicyParameters
-from thrust_rl_ros.utils.buttons import parse_buttons
+from thrust_rl_ros.utils.buttons import are_confusable, parse_buttons
 from thrust_rl_ros.utils.errors import InputError, error_context, listed
 from thrust_rl_ros.utils.files import write_atomically
 from thrust_rl_ros.utils.validation import validate
@@ -144,5 +144,5 @@ def _is_free(text: str, taken: list[str]) -> bool:
     with suppress(InputError):
         own = parse_buttons(text)
         refuse_taken_buttons(own, validate(PolicyParameters, {}).buttons)
-        return not any(own <= other or other <= own for other in map(parse_buttons, taken))
+        return not any(are_confusable(own, other) for other in map(parse_buttons, taken))
     return False

@@ -337,17 +337,17 @@ class Supervisor:
 
     def _request(self, request: str, cause: str) -> None:
         """A policy's name is a request to run that policy."""
-        switcher, transitions, now = self.switcher, self.sequencer, self.sync.now
+        switcher, sequencer, now = self.switcher, self.sequencer, self.sync.now
         named, before = switcher.slots.get(request), switcher.active
         goal = Mode.RUN if named else Mode(request)
-        slot = named or transitions.default(self.is_moving, self.is_running)
+        slot = named or sequencer.default(self.is_moving, self.is_running)
         if goal is not Mode.LIE and not self.is_moving and (fault := self.blocking_fault(slot)):
-            raise InputError(f"{describe(fault)}{transitions.advice_after(fault)}.")
+            raise InputError(f"{describe(fault)}{sequencer.advice_after(fault)}.")
         if named or (goal is Mode.RUN and not self.is_running):
-            transitions.require_possible(slot, self.is_moving, self.is_running)
+            sequencer.require_possible(slot, self.is_moving, self.is_running)
         if self.is_running:
-            self._request_mode(goal, cause, transitions.chain_from(named or switcher.incoming or slot)[-1])
-            transitions.begin(slot, cause)
+            self._request_mode(goal, cause, sequencer.chain_from(named or switcher.incoming or slot)[-1])
+            sequencer.begin(slot, cause)
             return
         if self.is_moving and named and slot is not before:
             if not (slot.can_halt or self._modes.has_arrived(now)):
@@ -413,8 +413,8 @@ class Supervisor:
     def _move(self, started: float) -> None:
         modes, switcher, sync = self._modes, self.switcher, self.sync
         now, joints, last_position = sync.now, sync.joints, self._joint_command[POSITION]
-        period, transitions = sync.schedule.period, self.sequencer
-        if modes.phase.by_policy and modes.is_halting and transitions.is_under_way:
+        period, sequencer = sync.schedule.period, self.sequencer
+        if modes.phase.by_policy and modes.is_halting and sequencer.is_under_way:
             modes.keep_policy(now + period)
         is_upright = not (modes.is_halting and sync.imu) or sync.imu.tilt() < UPRIGHT_TILT
         if modes.advance(now, self._joint_command, joints.position, is_upright):
@@ -426,7 +426,7 @@ class Supervisor:
             self._rest("the robot lay down", self.events.cause)
             return
         if phase.by_policy:
-            self._operator.advance(switcher.active, modes.is_halting or transitions.wants_halt)
+            self._operator.advance(switcher.active, modes.is_halting or sequencer.wants_halt)
             incoming = switcher.incoming
             goal, fault = switcher.infer(self._operator.command_for)
             if incoming and switcher.refusal:
@@ -458,7 +458,7 @@ class Supervisor:
         age = sync.sensor_age(self.clocks.ros())
         self.timing.note_step(now, duration, age, sync.schedule.just_missed, sync.just_skipped)
         if phase.by_policy:
-            self._trip_on(transitions.after_step())
+            self._trip_on(sequencer.after_step())
 
     def _watch_posture(self) -> None:
         """This follows a step's command, which it would delay."""

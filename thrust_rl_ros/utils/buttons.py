@@ -21,6 +21,11 @@ def parse_buttons(text: str) -> frozenset[int]:
     return frozenset(_BY_ANY_NAME[part.lower()] for part in parts)
 
 
+def are_confusable(first: frozenset[int], second: frozenset[int]) -> bool:
+    """Return whether one combination is held whenever the other is."""
+    return first <= second or second <= first
+
+
 def button_name(number: int) -> str:
     """Return a button's name or, if it has none, its number."""
     return next((name for name, known in _NUMBERS.items() if known == number), str(number))

@@ -26,20 +26,24 @@ Choice = tuple[ActionSource, list[RecordedSteps], list[str]]
 
 def steps_of_set(recording: Recording, policies: LoadedSet) -> dict[str, tuple[LoadedPolicy, Choice]]:
     """Return the steps of each policy that made any, by its digest. If none did, the first stands for the set."""
-    recorded = {records.policy for records in read_steps(recording)}
-    own = {policy.digest: policy for policy in policies.policies.values() if policy.digest in recorded}
-    chosen = own or {policies.first.digest: policies.first}
-    return {digest: (policy, choose_steps(recording, policy, own.keys())) for digest, policy in chosen.items()}
-
-
-def choose_steps(recording: Recording, policy: LoadedPolicy, beside: Collection[str] = ()) -> Choice:
-    """Prefer the policy's own records, then others whose actions mean the same, then the commands. Also give notes.
-
-    The policies whose digests are `beside` it are replayed too.
-    """
-    tables = policy.runner.tables
-    require_inputs(recording, tables)
     recorded = read_steps(recording)
+    digests = {records.policy for records in recorded}
+    own = {policy.digest: policy for policy in policies.policies.values() if policy.digest in digests}
+    chosen = own or {policies.first.digest: policies.first}
+    for policy in chosen.values():
+        require_inputs(recording, policy.runner.tables)
+    return {digest: (policy, _choose(recording, recorded, policy, own.keys())) for digest, policy in chosen.items()}
+
+
+def choose_steps(recording: Recording, policy: LoadedPolicy) -> Choice:
+    """Prefer the policy's own records, then others whose actions mean the same, then the commands. Also give notes."""
+    require_inputs(recording, policy.runner.tables)
+    return _choose(recording, read_steps(recording), policy, ())
+
+
+def _choose(recording: Recording, recorded: list[Records], policy: LoadedPolicy, beside: Collection[str]) -> Choice:
+    """The policies whose digests are `beside` this one are replayed too."""
+    tables = policy.runner.tables
     own = [records for records in recorded if records.policy == policy.digest]
     others: Counter[str] = Counter()
     for records in recorded:
