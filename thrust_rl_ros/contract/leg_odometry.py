@@ -7,9 +7,10 @@ how well it agrees with the prediction, so neither efforts nor contact sensors a
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from thrust_rl_ros.contract.evidence import RobotFacts
-from thrust_rl_ros.contract.kinematics import cross_matrices, matrices
+from thrust_rl_ros.contract.kinematics import apply, cross_matrices, matrices
 from thrust_rl_ros.utils.types import Array
 
 GRAVITY = 9.81
@@ -29,7 +30,10 @@ def reads_gravity(upwards: float) -> bool:
 
 
 class LegOdometry:
-    """A Kalman filter of one robot's velocity. It keeps that in the body frame, so a jump in heading does no harm."""
+    """A Kalman filter of a robot's velocity. It keeps that in the body frame, so a jump in heading does no harm.
+
+    For many robots at once, give every array a leading axis.
+    """
 
     def __init__(self, robot: RobotFacts, names: Sequence[str]) -> None:
         """`names` are the joints in the order of the readings."""
@@ -56,10 +60,15 @@ class LegOdometry:
     def reset(self) -> None:
         """Forget the velocity."""
         self.velocity: Array = np.zeros(3)
-        self._variance, self._gyro = _FIRST_VARIANCE, np.zeros(3)
+        self._variance: Array = np.full(1, _FIRST_VARIANCE)
+        self._gyro = np.zeros(3)
+
+    def restart(self, robots: Array) -> None:
+        """Likewise, for some of many robots."""
+        self.velocity[robots], self._variance[robots], self._gyro[robots] = 0.0, _FIRST_VARIANCE, 0.0
 
     def update(
-        self, seconds: float, readings: Array, orientation: Sequence[float], gyro: Sequence[float], acceleration: Array
+        self, seconds: float, readings: Array, orientation: ArrayLike, gyro: ArrayLike, acceleration: Array
     ) -> Array:
         """Return the velocity at the IMU, `seconds` after the last call.
 
@@ -68,36 +77,40 @@ class LegOdometry:
         if not 0 <= seconds <= _LONGEST_STEP:
             self.reset()
             seconds = 0.0
-        up, spin = matrices(np.array([orientation]))[0, 2], np.array(gyro)
+        spin = np.array(gyro)
+        up = matrices(np.reshape(orientation, (-1, 4)))[:, 2].reshape(spin.shape)
         self._predict(seconds, up, spin, acceleration)
         heights, measured = self._measure(readings, up, spin)
-        errors = measured - self.velocity
-        surprise = np.square(errors).sum(axis=1) / (_AGREEMENT**2 + self._variance)
-        support = min(max(acceleration.dot(up) / (_SUPPORT * GRAVITY), _LEAST_SUPPORT), 1.0) ** 2
-        weights = support / _FOOT_VARIANCE * np.exp((heights.min() - heights) / _LIFT) / (1 + surprise)
-        self._variance = 1 / (1 / self._variance + weights.sum())
-        velocity: Array = self.velocity + self._variance * (weights @ errors)
+        errors = measured - self.velocity[..., None, :]
+        surprise = np.square(errors).sum(axis=-1) / (_AGREEMENT**2 + self._variance)
+        carried = (acceleration * up).sum(axis=-1, keepdims=True) / (_SUPPORT * GRAVITY)
+        support = np.minimum(np.maximum(carried, _LEAST_SUPPORT), 1.0) ** 2 / _FOOT_VARIANCE
+        weights = support * np.exp((heights.min(axis=-1, keepdims=True) - heights) / _LIFT) / (1 + surprise)
+        self._variance = 1 / (1 / self._variance + weights.sum(axis=-1, keepdims=True))
+        velocity: Array = self.velocity + self._variance * (weights[..., None, :] @ errors)[..., 0, :]
         self.velocity = velocity
         return velocity
 
     def _predict(self, seconds: float, up: Array, spin: Array, acceleration: Array) -> None:
         half_turn = cross_matrices((spin + self._gyro) * (seconds / 4))
-        halfway = self.velocity - half_turn @ self.velocity + (acceleration - GRAVITY * (up + half_turn @ up)) * seconds
-        self.velocity, self._gyro = halfway - half_turn @ halfway, spin
-        self._variance += seconds * _DRIFT
+        falling = GRAVITY * seconds * up
+        halfway = self.velocity + acceleration * seconds - falling - apply(half_turn, self.velocity + falling)
+        self.velocity, self._gyro = halfway - apply(half_turn, halfway), spin
+        self._variance = self._variance + seconds * _DRIFT
 
     def _measure(self, readings: Array, up: Array, spin: Array) -> tuple[Array, Array]:
         """Return the height of each foot's lowest point, and the velocity (feet, 3) at which that stands still."""
-        angles, speeds = readings[:, self._joints, None, None]
+        angles, speeds = readings.swapaxes(0, -2)[..., self._joints, None, None]
         turns = np.eye(4) + np.sin(angles) * self._twists + (1 - np.cos(angles)) * self._squares
         twists, axes = speeds * self._twists, speeds * self._axes
         # From the foot inwards, as three columns: its place, its velocity, and its angular velocity.
-        foot = np.concatenate([self._feet, np.zeros((len(self._feet), 4, 2))], axis=2)
-        for hinge in reversed(range(turns.shape[1])):
-            foot[..., 1:2] += twists[:, hinge] @ foot[..., :1]
-            foot[..., 2:] += axes[:, hinge]
-            foot = turns[:, hinge] @ foot
-        place, velocity, turning = foot[:, :3].transpose(2, 0, 1)
+        foot = np.zeros((*turns.shape[:-3], 4, 3))
+        foot[..., :1] = self._feet
+        for hinge in reversed(range(turns.shape[-3])):
+            foot[..., 1:2] += twists[..., hinge, :, :] @ foot[..., :1]
+            foot[..., 2:] += axes[..., hinge, :, :]
+            foot = turns[..., hinge, :, :] @ foot
+        place, velocity, turning = foot[..., :3, 0], foot[..., :3, 1], foot[..., :3, 2]
         # A round foot, or a wheel, rolls.
-        rolling = self._radii[:, None] * ((turning + spin) @ cross_matrices(up))
-        return place @ up - self._radii, rolling - velocity + place @ cross_matrices(spin)
+        rolling = self._radii[:, None] * ((turning + spin[..., None, :]) @ cross_matrices(up))
+        return apply(place, up) - self._radii, rolling - velocity + place @ cross_matrices(spin)

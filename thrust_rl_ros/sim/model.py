@@ -3,6 +3,7 @@
 import math
 import re
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +28,8 @@ VERSION_NUMERIC, DELAY_NUMERIC, STRENGTH_NUMERIC = NUMERICS = (
     "thrust_rl_ros/delay",
     "thrust_rl_ros/motor_strength",
 )
-VERSION = 1
+JOINT_STRENGTH_NUMERIC = "thrust_rl_ros/strength/{}"
+VERSION = 2  # Version 1 has one strength for all joints.
 LONGEST_DELAY = 1.0
 # In a sound trot, the ground throws a Go2's knee to 1.4 times its motor's top speed. A stop would drop the robot.
 _BACK_DRIVEN = 2.0
@@ -41,7 +43,7 @@ class RobotModel:
 
     `base` is the id of the floating body, or None for a robot that is fixed to the world and has no IMU.
     `spec` is the MjSpec that the model was compiled from: the `source` at `path`, with an IMU and a floor. `delay` is
-    the time that a command takes to reach the motors, and `motor_strength` a factor on their torque and on
+    the time that a command takes to reach the motors, and `motor_strength` each joint's factor on its torque and on
     `torque_limits`, the nominal ones.
     """
 
@@ -54,8 +56,33 @@ class RobotModel:
     torque_limits: Array
     position_limits: Array
     base: int | None
-    delay: float = 0.0
-    motor_strength: float = 1.0
+    delay: float
+    motor_strength: Array
+
+    @cached_property
+    def dofs(self) -> Array:
+        """Each joint's place in `qvel`."""
+        return np.array([self.model.joint(name).dofadr[0] for name in self.joint_names])
+
+    @cached_property
+    def trunk(self) -> int:
+        """The body that carries a load: the heaviest that is fixed to the base, which may be a frame without mass."""
+        return int(np.where(self.model.body_weldid == self.base, self.model.body_mass, -1.0).argmax())
+
+    @cached_property
+    def limbs(self) -> Array:
+        """For each joint, the first joint of the unbranched chain that it is in, such as a leg."""
+        parents = self.model.dof_parentid[self.dofs].tolist()
+        places, limbs = {dof: place for place, dof in enumerate(self.dofs.tolist())}, np.arange(len(parents))
+        for joint in np.argsort(self.dofs):
+            if parents[joint] in places and parents.count(parents[joint]) == 1:
+                limbs[joint] = limbs[places[parents[joint]]]
+        return limbs
+
+    @cached_property
+    def at_rest(self) -> Any:
+        """An MjData of the usual keyframe, to be read only."""
+        return self.posed()
 
     @property
     def notes(self) -> list[str]:
@@ -110,10 +137,10 @@ def load_robot(path: Path) -> RobotModel:
             source = read_model(path)
             spec = source.spec.copy()
             plain = spec.compile()
-            base = floating_base(spec)
+            base = _floating_base(spec)
             if base is not None:
                 _add_imu(spec, base, _imu_place(plain, base.id))
-                _add_floor(spec)
+                add_floor(spec)
             model = spec.compile()
         except InputError:
             raise
@@ -125,9 +152,9 @@ def load_robot(path: Path) -> RobotModel:
         if not ranges:
             raise InputError("the robot has no named hinge or slide joint. Give its joints names.")
         motors = motors_by_joint(spec, ranges)
-        delay, motor_strength = _calibration(model, longest_delay(motors))
-    limits = {name: torque_limit(own) for name, own in motors.items()} or dict.fromkeys(ranges, math.inf)
-    names = [*limits, *(name for name in ranges if name not in limits)]
+        limits = {name: torque_limit(own) for name, own in motors.items()} or dict.fromkeys(ranges, math.inf)
+        names = [*limits, *(name for name in ranges if name not in limits)]
+        delay, motor_strength = _calibration(model, names, longest_delay(motors))
     ids = [model.joint(name).id for name in names]
     at_joint = np.where(model.jnt_actfrclimited[ids], np.abs(model.jnt_actfrcrange[ids]).max(axis=1), math.inf)
     # The model's own actuators may be servos with gains of their own. The policy's gains replace them.
@@ -147,8 +174,8 @@ def load_robot(path: Path) -> RobotModel:
     )
 
 
-def _calibration(model: Any, actuator_delay: float) -> tuple[float, float]:
-    """Return the delay and the motor strength. A measured delay includes that of the actuators."""
+def _calibration(model: Any, joints: list[str], actuator_delay: float) -> tuple[float, Array]:
+    """Return the delay and each joint's motor strength. A measured delay includes that of the actuators."""
     given = {numeric.name: numeric.data for numeric in map(model.numeric, range(model.nnumeric))}
 
     def number(name: str, default: float) -> float:
@@ -158,16 +185,18 @@ def _calibration(model: Any, actuator_delay: float) -> tuple[float, float]:
         return float(values[0])
 
     refuse_newer(math.ceil(number(VERSION_NUMERIC, VERSION)), VERSION)
-    refuse_misspelt(given, NUMERICS, "numeric")
-    delay, strength = number(DELAY_NUMERIC, min(actuator_delay, LONGEST_DELAY)), number(STRENGTH_NUMERIC, 1.0)
+    own = [JOINT_STRENGTH_NUMERIC.format(joint) for joint in joints]
+    refuse_misspelt(given, (*NUMERICS, *own), "numeric")
+    delay = number(DELAY_NUMERIC, min(actuator_delay, LONGEST_DELAY))
     if not 0 <= delay <= LONGEST_DELAY:
         raise InputError(f"the numeric '{DELAY_NUMERIC}' is {delay:g}. Give 0 to {LONGEST_DELAY:g} seconds.")
-    if strength <= 0:
-        raise InputError(f"the numeric '{STRENGTH_NUMERIC}' is {strength:g}. Give a factor above 0.")
-    return delay, strength
+    for name in (STRENGTH_NUMERIC, *own):
+        if (strength := number(name, 1.0)) <= 0:
+            raise InputError(f"the numeric '{name}' is {strength:g}. Give a factor above 0.")
+    return delay, number(STRENGTH_NUMERIC, 1.0) * np.array([number(name, 1.0) for name in own])
 
 
-def floating_base(spec: Any) -> Any:
+def _floating_base(spec: Any) -> Any:
     """Return the free body with the most joints under it: a scene may also hold loose objects."""
     free = [body for body in spec.bodies if any(joint.type == mujoco.mjtJoint.mjJNT_FREE for joint in body.joints)]
     robots = [body for body in free if len(body.find_all("joint")) > 1]
@@ -196,7 +225,8 @@ def _add_imu(spec: Any, base: Any, place: Array) -> None:
         spec.add_sensor(name=name, type=kind, objtype=mujoco.mjtObj.mjOBJ_SITE, objname=IMU_SITE)
 
 
-def _add_floor(spec: Any) -> None:
+def add_floor(spec: Any) -> None:
+    """Put a plane under a robot that has nothing to stand on."""
     grounds = (mujoco.mjtGeom.mjGEOM_PLANE, mujoco.mjtGeom.mjGEOM_HFIELD)
     supports = [*spec.worldbody.geoms, *(geom for geom in spec.geoms if geom.type in grounds)]
     paired = {name for pair in spec.pairs for name in (pair.geomname1, pair.geomname2)}

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -13,13 +14,14 @@ from thrust_rl_ros.inference.loading import load_policy
 from thrust_rl_ros.messages import topics
 from thrust_rl_ros.messages.cdr import NANOSECONDS
 from thrust_rl_ros.sim.closed_loop import ClosedLoop
+from thrust_rl_ros.sim.flaws import FlawedRobot, Flaws
 from thrust_rl_ros.sim.model import load_robot
 from thrust_rl_ros.sim.robot import Noise, SimulatedRobot
 from thrust_rl_ros.sim.stance import starting_state
 from thrust_rl_ros.supervisor.diagnostics.report import SupervisorReport
 from thrust_rl_ros.supervisor.parameters import PolicyParameters
 from thrust_rl_ros.utils.files import atomic_stream
-from thrust_rl_ros.utils.types import Array
+from thrust_rl_ros.utils.types import Array, OnProgress, unreported
 from thrust_rl_ros.utils.validation import validate
 
 _RECORDED = (
@@ -52,6 +54,8 @@ def record_simulated_run(
     longest_try: float = math.inf,
     place: _Place = lambda robot, random: None,
     has_failed: Callable[[SimulatedRobot], bool] = lambda robot: robot.fell,
+    flaws: Flaws | None = None,
+    on_progress: OnProgress = unreported,
 ) -> list[float]:
     """Write an .mcap file of `seconds` under random commands, and return how long each try lasted.
 
@@ -63,12 +67,17 @@ def record_simulated_run(
     channels = [Topic(recorded_name(key), name, definitions[name], key in _LATCHED) for key, name in _TYPES.items()]
     with atomic_stream(bag) as stream:
         writer = McapWriter(stream, channels, {"kind": "simulated run"})
-        run = _SimulatedRun(policy, robot, writer, seed, exploration, noise, odometry)
+        run = _SimulatedRun(policy, robot, writer, seed, exploration, noise, odometry, flaws)
         tries: list[float] = []
         while (left := seconds - sum(tries)) > _SENSOR_PERIOD:
-            tries.append(run.try_once(min(left, longest_try), place, has_failed))
+            report = partial(_report, on_progress, sum(tries), seconds)
+            tries.append(run.try_once(min(left, longest_try), place, has_failed, report))
         writer.finish()
     return tries
+
+
+def _report(on_progress: OnProgress, before: float, whole: float, seconds: float) -> None:
+    on_progress((before + seconds) / whole, "random commands")
 
 
 class _SimulatedRun:
@@ -81,8 +90,13 @@ class _SimulatedRun:
         exploration: float,
         noise: Noise | None,
         odometry: bool,
+        flaws: Flaws | None,
     ) -> None:
         self._policy, self._model = load_policy(policy, "cpu"), load_robot(robot)
+        self._make_robot: Callable[..., SimulatedRobot] = SimulatedRobot
+        if flaws:
+            self._model = flaws.physics(self._model).applied_to(self._model)
+            self._make_robot = partial(FlawedRobot, flaws=flaws)
         self._writer, self._noise, self._has_odometry = writer, noise, odometry
         self._random = np.random.default_rng(seed)
         key = "exploration_epsilon" if self._policy.runner.spec.action.table else "exploration_std"
@@ -92,9 +106,15 @@ class _SimulatedRun:
         self._indices = {key: index for index, key in enumerate(_TYPES)}
         self._time = 0
 
-    def try_once(self, seconds: float, place: _Place, has_failed: Callable[[SimulatedRobot], bool]) -> float:
+    def try_once(
+        self,
+        seconds: float,
+        place: _Place,
+        has_failed: Callable[[SimulatedRobot], bool],
+        on_time: Callable[[float], None],
+    ) -> float:
         start = starting_state(self._model, spec=self._policy.runner.spec)
-        robot = SimulatedRobot(self._model, noise=self._noise, seed=int(self._random.integers(2**31)), start=start)
+        robot = self._make_robot(self._model, noise=self._noise, seed=int(self._random.integers(2**31)), start=start)
         place(robot, self._random)
         loop = ClosedLoop(
             self._policy,
@@ -111,6 +131,7 @@ class _SimulatedRun:
         # The policy takes one more step after a failure, so that its records show it.
         while robot.time < min(seconds, failed_at + self._policy.runner.spec.control_dt) and not supervisor.fault:
             if robot.time >= next_command:
+                on_time(robot.time)
                 command, next_command = self._draw_command(), robot.time + self._random.uniform(*_SECONDS_PER_COMMAND)
             if sample % _SAMPLES_PER_COMMAND == 0:
                 loop.command(command)

@@ -90,7 +90,7 @@ class SimulatedRobot:
         self._random = np.random.default_rng(seed)
         self._joints = {name: index for index, name in enumerate(robot.joint_names)}
         self._qpos = np.array([model.joint(name).qposadr[0] for name in robot.joint_names])
-        self._dofs = np.array([model.joint(name).dofadr[0] for name in robot.joint_names])
+        self._dofs = robot.dofs
         speeds = robot.source.velocity_limits
         self._top_speeds = np.array([speeds.get(name, math.inf) for name in robot.joint_names]) if speeds else None
         # Rows: position, velocity, effort, kp, kd.
@@ -124,7 +124,6 @@ class SimulatedRobot:
         model, data, step = self.model, self.data, self.model.opt.timestep
         self.time += duration
         position, velocity, effort, kp, kd = self._servo
-        limits, strength = self.robot.torque_limits, self.robot.motor_strength
         while data.time < self.time - step / 2:
             self._deliver(data.time + step / 2)
             if self.is_held:
@@ -135,7 +134,7 @@ class SimulatedRobot:
                 torque = kp * (position - data.qpos[self._qpos]) + kd * (velocity - data.qvel[self._dofs]) + effort
             if self._top_speeds is not None:  # A motor cannot drive its joint any faster.
                 torque *= np.sign(torque) * data.qvel[self._dofs] < self._top_speeds
-            data.qfrc_applied[self._dofs] = strength * np.minimum(np.maximum(torque, -limits), limits)
+            data.qfrc_applied[self._dofs] = self._delivered(torque, kp)
             before = data.time
             mujoco.mj_step(model, data)
             if data.time <= before or data.warning[mujoco.mjtWarning.mjWARN_BADQACC].number:
@@ -177,6 +176,12 @@ class SimulatedRobot:
             return 0.0
         heading = math.atan2(self._start_axes[3], self._start_axes[0])
         return float((self._base_position - self._start)[:2] @ (math.cos(heading), math.sin(heading)))
+
+    def _delivered(self, torque: Array, kp: Array) -> Array:
+        """Return what the motors give of the torque that the servos ask for."""
+        limits = self.robot.torque_limits
+        delivered: Array = self.robot.motor_strength * np.minimum(np.maximum(torque, -limits), limits)
+        return delivered
 
     def _send(self, first_row: int, names: tuple[str, ...], rows: list[Array]) -> None:
         if unknown := [name for name in names if name not in self._joints]:

@@ -187,16 +187,21 @@ class Recording:
             sensors |= self._imu_in_the_body(fetched[others["imu"].name], chosen["imu"])
         return sensors
 
-    def with_leg_velocity(self, times: Array, sensors: dict[str, Array]) -> dict[str, Array]:
-        """Return the sensors of consecutive steps, with the base's velocity from the legs where no odometry has it."""
-        if not (self._legs and (imu := self.topic("imu")) and len(times)):
+    def with_leg_velocity(
+        self, times: Array, sensors: dict[str, Array], legs: LegOdometry | None = None
+    ) -> dict[str, Array]:
+        """Return the sensors of consecutive steps, with the base's velocity from the legs where no odometry has it.
+
+        `legs` go before both the odometry and those of the purpose.
+        """
+        if not ((legs := legs or self._legs) and (imu := self.topic("imu")) and len(times)):
             return sensors
         sample_times, rows = self.series(imu)
         blocks = np.array_split(rows, math.ceil(len(rows) / _SAMPLES_AT_ONCE))
         read = (self._imu_in_the_body(fetch(self.bag, {imu.name: block})[imu.name], block) for block in blocks)
         samples = np.nan_to_num(np.concatenate([block["linear_acceleration"] for block in read]))
         accelerations = means_between(sample_times, samples, np.maximum.accumulate(times))
-        velocity = estimate_velocity(self._legs, times, sensors, accelerations)
+        velocity = estimate_velocity(legs, times, sensors, accelerations)
         if np.isnan(velocity).all():
             self.note("There is no odometry, and the legs cannot stand in: the accelerometer does not read gravity.")
         else:

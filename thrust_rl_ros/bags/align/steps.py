@@ -20,6 +20,7 @@ from thrust_rl_ros.bags.align.recording import Recording
 from thrust_rl_ros.bags.align.selection import Fetched, fetch
 from thrust_rl_ros.bags.align.step_records import Records, message_used, sensors_used
 from thrust_rl_ros.bags.align.topics import named_lack, named_topic
+from thrust_rl_ros.bags.read.contents import Messages
 from thrust_rl_ros.contract.actions import ActionMap
 from thrust_rl_ros.contract.observation import ObservationTables
 from thrust_rl_ros.contract.signals import sensed_signals
@@ -189,8 +190,11 @@ def _velocity_command(recording: Recording, tables: ObservationTables, times: Ar
             "Record with the policy node."
         )
     topic = recording.require_topic("cmd_vel", reader) if reader else recording.topic("cmd_vel")
-    if topic is None:
-        return np.tile(tables.command.rest, (len(times), 1))
+    return velocity_commands(recording, topic, times) if topic else np.tile(tables.command.rest, (len(times), 1))
+
+
+def velocity_commands(recording: Recording, topic: Messages, times: Array) -> Array:
+    """Return the vx, vy and yaw rate that a cmd_vel topic asked for at each time."""
     timeout = recording.settings.cmd_vel_timeout * NANOSECONDS or math.inf
     rows = recording.series(topic).newest(times, timeout)[0]
     fetched = fetch(recording.bag, {topic.name: rows})[topic.name]
@@ -200,7 +204,7 @@ def _velocity_command(recording: Recording, tables: ObservationTables, times: Ar
     else:
         linear, angular = fetched.values("linear_velocity", rows), fetched.values("angular_velocity", rows)
         command = np.column_stack([linear[:, :2], angular[:, 2]])
-    return np.where(np.isfinite(command).all(axis=1, keepdims=True), command, tables.command.rest)
+    return np.where(np.isfinite(command).all(axis=1, keepdims=True), command, 0.0)
 
 
 def _extras(recording: Recording, tables: ObservationTables, times: Array, records: Records | None) -> dict[str, Array]:

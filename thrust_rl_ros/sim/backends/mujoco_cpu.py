@@ -1,6 +1,7 @@
 """Many robots on `mujoco.batch`, each with its own mass, friction, motors and delay."""
 
 import math
+import os
 from typing import Any
 
 import mujoco
@@ -53,6 +54,8 @@ class MujocoCpu(PhysicsBackend):
         joints = [model.joint(name) for name in task.spec.joint_names]
         self._positions = np.array([joint.qposadr[0] for joint in joints])
         self._speeds = np.array([joint.dofadr[0] for joint in joints])
+        strength = task.robot.motor_strength[list(map(task.robot.joint_names.index, task.spec.joint_names))]
+        self._strength, self._relative_strength = strength[0], strength / strength[0]
         self._base = task.robot.base
         self._pushed = self._speeds
         if self._base is not None:
@@ -85,15 +88,16 @@ class MujocoCpu(PhysicsBackend):
         for field, values in self._mocap.items():
             values[robots] = getattr(task.start, field)
         # Until the first command arrives, the motors hold the pose.
-        holding = task.spec.kp * position[:, self._positions]
+        holding = self._relative_strength * task.spec.kp * position[:, self._positions]
         self._sent[robots] = holding[:, None]
-        self._ctrl[robots] = holding * self.dynamics[robots, 2:3] * task.robot.motor_strength
+        self._ctrl[robots] = holding * self.dynamics[robots, 2:3] * self._strength
         self.batch.forward(robots)
 
     def step(self, targets: Targets) -> Array:
         self._sent[:, 1:] = self._sent[:, :-1]
         self._sent[:, 0] = targets.kp * targets.position + targets.kd * targets.velocity + targets.effort
         expected = self._time + self._task.spec.control_dt
+        self._sent[:, 0] *= self._relative_strength
         self.batch.rollout(self._built.substeps, np.matmul(self._shares, self._sent, out=self.controls), record=())
         # MuJoCo answers a blow-up by restarting the simulation, or finds it only at the next step.
         unstable: Array = np.abs(self._time - expected) > 1e-6
@@ -176,7 +180,10 @@ class MujocoCpu(PhysicsBackend):
             mass[:, self._base] += random.uniform(*spans.payload, count)
             centres[:, self._base] += spans.centre_of_mass * random.uniform(-1, 1, (count, 3))
         growth = np.divide(mass, model.body_mass, out=np.ones_like(mass), where=model.body_mass > 0)
-        whole_strength, whole_delay = self._task.robot.motor_strength * strength, self._task.robot.delay + delay
+        whole_strength, whole_delay = (
+            self._strength * self._relative_strength[:, None] * strength,
+            self._task.robot.delay + delay,
+        )
         values = {
             "body_mass": mass,
             "body_inertia": model.body_inertia * growth[..., None],
@@ -190,17 +197,25 @@ class MujocoCpu(PhysicsBackend):
         for name, value in values.items():
             self._varied[name][robots] = value
         self.batch.set_const(robots)
-        self._shares[robots] = whole_strength * self._delay_shares(whole_delay)
+        shares = delay_shares(whole_delay / model.opt.timestep, *self._shares.shape[1:])
+        self._shares[robots] = self._strength * strength * shares
         added = mass.sum(axis=1) - model.body_mass.sum()
         self.dynamics[robots] = np.column_stack([added, friction.ravel(), strength.ravel(), delay.ravel()])
 
-    def _delay_shares(self, delay: Array) -> Array:
-        """Return for what share of each physics step each past command is in force, so a delay needs no grid."""
-        substeps, kept = self._shares.shape[1:]
-        arrives = delay / self.model.opt.timestep - substeps * np.arange(kept)
-        starts = np.arange(substeps)[:, None]
-        shares: Array = np.maximum(np.minimum(starts + 1, arrives + substeps) - np.maximum(starts, arrives), 0.0)
-        return shares
+
+def delay_shares(steps: Array, substeps: int, kept: int) -> Array:
+    """Return for what share of each physics step each past command is in force, so a delay needs no grid.
+
+    `steps` (robots, 1, 1) is the delay in physics steps, and the result is (robots, substeps, kept).
+    """
+    arrives, starts = steps - substeps * np.arange(kept), np.arange(substeps)[:, None]
+    shares: Array = np.maximum(np.minimum(starts + 1, arrives + substeps) - np.maximum(starts, arrives), 0.0)
+    return shares
+
+
+def usable_cores() -> int:
+    """Return how many threads are worth their while in a batch of some dozen robots."""
+    return min(len(os.sched_getaffinity(0)), 16)
 
 
 def batch_class() -> Any:

@@ -7,62 +7,67 @@ import mujoco
 import numpy as np
 
 from thrust_rl_ros.contract.signals import has_value_per
+from thrust_rl_ros.contract.spec import PolicySpec
 from thrust_rl_ros.sim.actuators import ON_A_JOINT
-from thrust_rl_ros.sim.model import IMU_SITE
+from thrust_rl_ros.sim.model import IMU_SITE, RobotModel
 from thrust_rl_ros.sim.task import RobotTask
+from thrust_rl_ros.utils.types import Array
 
 _OBJECT, _SENSOR = mujoco.mjtObj, mujoco.mjtSensor
 _COUNT_CONTACTS = [1, 0, 1]  # A contact sensor's fields, reduction and slots.
 
 
-class BatchModel:
-    """The compiled `model` of a task, which takes `substeps` physics steps in a control period.
+def servo_spec(robot: RobotModel, policy: PolicySpec, torque_limits: Array, physics_dt: float) -> tuple[Any, int]:
+    """Return an MjSpec without sensors, and how many of its physics steps make a control period.
 
-    Actuator i drives joint i of the contract. Its control is `kp position + kd velocity + effort`. `columns` says where
-    in `sensordata` each group of sensors lies.
+    Actuator i drives joint i of the contract. Its control is `kp position + kd velocity + effort`.
+    """
+    spec = robot.spec.copy()
+    for element in (*spec.keys, *spec.sensors, *spec.actuators):
+        spec.delete(element)
+    substeps = math.ceil(policy.control_dt / physics_dt - 1e-9)
+    spec.option.timestep = policy.control_dt / substeps
+    # Euler would apply kd explicitly, which long steps do not bear.
+    if spec.option.integrator in (mujoco.mjtIntegrator.mjINT_EULER, mujoco.mjtIntegrator.mjINT_RK4):
+        spec.option.integrator = mujoco.mjtIntegrator.mjINT_IMPLICITFAST
+    # The simulator node drives the joints and reads the sensors whatever the file says about these.
+    spec.option.disableflags &= ~(
+        mujoco.mjtDisableBit.mjDSBL_ACTUATION.value | mujoco.mjtDisableBit.mjDSBL_SENSOR.value
+    )
+    spec.option.enableflags &= ~mujoco.mjtEnableBit.mjENBL_SLEEP.value
+    spec.option.disableactuator = 0
+    for old in robot.spec.actuators:
+        # A motor's rotor stays on its joint, as it does in the simulator node.
+        if old.trntype in ON_A_JOINT:
+            joint = spec.joint(old.target)
+            joint.armature += old.gear[0] ** 2 * old.armature
+            joint.damping = joint.damping + old.gear[0] ** 2 * old.damping
+    blank = mujoco.MjSpec()  # Its defaults keep the file's own delays, filters and gears out of the new motors.
+    for name, kp, kd, limit in zip(policy.joint_names, policy.kp, policy.kd, torque_limits, strict=True):
+        motor = spec.add_actuator(blank.default, target=name, trntype=mujoco.mjtTrn.mjTRN_JOINT)
+        motor.classname = spec.default
+        motor.biastype = mujoco.mjtBias.mjBIAS_AFFINE
+        motor.biasprm[:3] = [0.0, -kp, -kd]
+        motor.forcelimited = mujoco.mjtLimited.mjLIMITED_TRUE
+        motor.forcerange = np.clip(limit, 1e-9, 1e9) * np.array([-1, 1])
+        # The motor has this limit, scaled by its strength.
+        spec.joint(name).actfrclimited = mujoco.mjtLimited.mjLIMITED_FALSE
+    return spec, substeps
+
+
+class BatchModel:
+    """The compiled `model` of a task, as `servo_spec` makes it, which takes `substeps` physics steps in a period.
+
+    `columns` says where in `sensordata` each group of sensors lies.
     """
 
     def __init__(self, task: RobotTask) -> None:
         self._task = task
-        self._spec = spec = task.robot.spec.copy()
-        for element in (*spec.keys, *spec.sensors, *spec.actuators):
-            spec.delete(element)
-        self.substeps = math.ceil(task.spec.control_dt / task.settings.physics_dt - 1e-9)
-        spec.option.timestep = task.spec.control_dt / self.substeps
-        # Euler would apply kd explicitly, which long steps do not bear.
-        if spec.option.integrator in (mujoco.mjtIntegrator.mjINT_EULER, mujoco.mjtIntegrator.mjINT_RK4):
-            spec.option.integrator = mujoco.mjtIntegrator.mjINT_IMPLICITFAST
-        # The simulator node drives the joints and reads the sensors whatever the file says about these.
-        spec.option.disableflags &= ~(
-            mujoco.mjtDisableBit.mjDSBL_ACTUATION.value | mujoco.mjtDisableBit.mjDSBL_SENSOR.value
-        )
-        spec.option.enableflags &= ~mujoco.mjtEnableBit.mjENBL_SLEEP.value
-        spec.option.disableactuator = 0
-        self._add_motors()
+        self._spec, self.substeps = servo_spec(task.robot, task.spec, task.torque_limits, task.settings.physics_dt)
         self.columns: dict[str, slice] = {}
         if task.robot.base is not None:
             self._add_sensors()
-        self.model = spec.compile()
-
-    def _add_motors(self) -> None:
-        task, unlimited = self._task, mujoco.mjtLimited.mjLIMITED_FALSE
-        for old in task.robot.spec.actuators:
-            # A motor's rotor stays on its joint, as it does in the simulator node.
-            if old.trntype in ON_A_JOINT:
-                joint = self._spec.joint(old.target)
-                joint.armature += old.gear[0] ** 2 * old.armature
-                joint.damping = joint.damping + old.gear[0] ** 2 * old.damping
-        blank = mujoco.MjSpec()  # Its defaults keep the file's own delays, filters and gears out of the new motors.
-        for name, kp, kd, limit in zip(
-            task.spec.joint_names, task.spec.kp, task.spec.kd, task.torque_limits, strict=True
-        ):
-            motor = self._spec.add_actuator(blank.default, target=name, trntype=mujoco.mjtTrn.mjTRN_JOINT)
-            motor.classname = self._spec.default
-            motor.biastype = mujoco.mjtBias.mjBIAS_AFFINE
-            motor.biasprm[:3] = [0.0, -kp, -kd]
-            motor.forcelimited = mujoco.mjtLimited.mjLIMITED_TRUE
-            motor.forcerange = np.clip(limit, 1e-9, 1e9) * np.array([-1, 1])
-            self._spec.joint(name).actfrclimited = unlimited  # The motor has this limit, scaled by its strength.
+        self.model = self._spec.compile()
 
     def _add_sensors(self) -> None:
         task = self._task

@@ -2,14 +2,14 @@
 
 import math
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from thrust_rl_ros.bags.align.leg_velocity import estimate_velocity
 from thrust_rl_ros.bags.align.recording import Recording
 from thrust_rl_ros.contract.kinematics import matrices
-from thrust_rl_ros.contract.leg_odometry import GRAVITY, LegOdometry
+from thrust_rl_ros.contract.leg_odometry import GRAVITY, LegOdometry, reads_gravity
 from thrust_rl_ros.messages.cdr import NANOSECONDS
 from thrust_rl_ros.sim.model import RobotModel
 from thrust_rl_ros.sim.robot_facts import leg_facts
@@ -26,6 +26,7 @@ _SECONDS = LEAD_IN + HORIZON
 _SHORTEST_PERIOD, _LONGEST_PERIOD = 0.004, 0.05
 _LOOKED_AT = 1000  # However long the recording, memory holds no more clips than this, or than are wanted.
 _FALLING_TILT, _FALLING_HEIGHT_SHARE = math.radians(35), 0.5
+_WARM_UP_CLIPS = 2  # For so long before a clip, the velocity from the legs settles.
 _LEAST_MOTION = 0.001
 _GAP, _UNCOMMANDED, _FALLEN, _STILL = "span a gap", "lack commands", "show a fall", "show no motion"
 _FIXES = {
@@ -53,9 +54,37 @@ class Clip:
 
 
 def choose_clips(
-    recording: Recording, robot: RobotModel, gains: Gains, wanted: int, seed: int
+    recordings: Sequence[Recording], robot: RobotModel, gains: Gains, wanted: int, seed: int
 ) -> tuple[list[Clip], dict[str, int]]:
-    """Return clips that do not overlap, in random order, and how many others were passed over for each reason."""
+    """Return clips that do not overlap, in random order, and how many others were passed over for each reason.
+
+    Each recording gives its share by length, and they keep the signals that all have.
+    """
+    lengths = np.array([len(recording.sample_times(robot.joint_names)) + 1 for recording in recordings])
+    shares = np.maximum(np.ceil(wanted * lengths / lengths.sum()).astype(int), FEWEST_CLIPS)
+    found = [
+        _clips_of(recording, robot, gains, share, seed) for recording, share in zip(recordings, shares, strict=True)
+    ]
+    clips = [clip for own, _ in found for clip in own]
+    times = min((clip.times for clip in clips), key=len)
+    names = [name for name in clips[0].sensors if all(name in clip.sensors for clip in clips)]
+    guided = [name for name in clips[0].guide if all(name in clip.guide for clip in clips)]
+
+    def alike(clip: Clip) -> Clip:
+        kept = np.linspace(0, len(clip.times) - 1, len(times)).round().astype(int)
+        sensors, guide = (
+            {name: clip.sensors[name][kept] for name in names},
+            {name: clip.guide[name][kept] for name in guided},
+        )
+        return replace(clip, times=clip.times[kept], sensors=sensors, guide=guide)
+
+    order = np.random.default_rng(seed).permutation(len(clips))
+    return [alike(clips[place]) for place in order], dict(sum((counts for _, counts in found), Counter[str]()))
+
+
+def _clips_of(
+    recording: Recording, robot: RobotModel, gains: Gains, wanted: int, seed: int
+) -> tuple[list[Clip], Counter[str]]:
     names, states, stand_ins = robot.joint_names, States(robot), gains.stand_ins(robot)
     needed = ["joint_position", "joint_velocity", *(("orientation", "angular_velocity") if states.floats else ())]
     recording.require(names, dict.fromkeys(needed, "calibration"))
@@ -70,9 +99,7 @@ def choose_clips(
     with error_context(recording.path):
         sensors = _sensors(read, needed, windows.shape)
         commands = complete(recorded, robot, gains, stand_ins)
-        legs = _legs(robot, sensors) if states.floats and "linear_velocity" not in sensors else None
-        accelerations = read["linear_acceleration"].reshape(*windows.shape, 3) if legs else np.zeros(0)
-        clips: list[Clip] = []
+        clips, kept = list[Clip](), []
         for index, (times, (first, last)) in enumerate(zip(windows, spans, strict=True)):
             clip = Clip(
                 (times[0] - samples[0]) / NANOSECONDS,
@@ -87,14 +114,19 @@ def choose_clips(
                 continue
             # A joint that turns without end may report its angle within one turn.
             unwrapped = np.unwrap(clip.sensors["joint_position"], axis=0)
-            guide = measured = clip.sensors | {"joint_position": unwrapped}
-            if legs:
-                guide = guide | {"linear_velocity": _leg_velocity(legs, times, measured, accelerations[index])}
-            clips.append(replace(clip, sensors=measured, guide=guide))
+            measured = clip.sensors | {"joint_position": unwrapped}
+            clips.append(replace(clip, sensors=measured, guide=measured))
+            kept.append(index)
             if len(clips) == wanted:
                 break
         _require_enough(len(clips), passed_over, samples)
-    return clips, dict(+passed_over)
+    if states.floats and "linear_velocity" not in sensors and (legs := _legs(robot, sensors)):
+        velocities = _leg_velocities(recording, legs, names, windows[kept])
+        clips = [
+            replace(clip, guide=clip.guide | {"linear_velocity": own})
+            for clip, own in zip(clips, velocities, strict=True)
+        ]
+    return clips, passed_over
 
 
 def _windows(samples: Array, commanded: Array, max_gap: int, delay: float) -> tuple[Array, Array, Counter[str]]:
@@ -140,12 +172,27 @@ def _legs(robot: RobotModel, sensors: dict[str, Array]) -> LegOdometry | None:
     return LegOdometry(facts, robot.joint_names) if facts.feet else None
 
 
-def _leg_velocity(legs: LegOdometry, times: Array, sensors: dict[str, Array], accelerations: Array) -> Array:
-    velocity = estimate_velocity(legs, times, sensors, accelerations)
-    if np.isfinite(velocity).all():
-        return velocity
-    # Without an accelerometer, the feet alone change the estimate.
-    return estimate_velocity(legs, times, sensors, GRAVITY * matrices(sensors["orientation"])[:, 2])
+def _leg_velocities(recording: Recording, legs: LegOdometry, names: list[str], windows: Array) -> Array:
+    """Return the base's velocity (clips, samples, 3) at the times of all clips."""
+    count, spacing = windows.shape[1], np.diff(windows).mean()
+    times = np.hstack([windows[:, :1] - (spacing * np.arange(_WARM_UP_CLIPS * count, 0, -1)).astype(np.int64), windows])
+    read = {
+        name: values.reshape(*times.shape, -1) for name, values in recording.sensors_at(times.ravel(), names).items()
+    }
+    needed = [read[name] for name in ("joint_position", "joint_velocity", "orientation", "angular_velocity")]
+    is_gap = ~np.isfinite(np.concatenate(needed, axis=2)).all(axis=2, keepdims=True) | ~needed[2].any(
+        axis=2, keepdims=True
+    )
+    position, velocity, orientation, gyro = (
+        np.where(is_gap, each[:, -count, None], each).swapaxes(0, 1) for each in needed
+    )
+    up = matrices(orientation.reshape(-1, 4))[:, 2].reshape(gyro.shape)
+    acceleration = read["linear_acceleration"].swapaxes(0, 1)
+    acceleration = np.where(np.isfinite(acceleration), acceleration, GRAVITY * up)
+    if not reads_gravity((up * acceleration).sum(axis=2).mean()):
+        acceleration = GRAVITY * up  # Without an accelerometer, the feet alone change the estimate.
+    samples = zip(np.stack([position, velocity], axis=2), orientation, gyro, acceleration, strict=True)
+    return np.stack([legs.update(spacing / NANOSECONDS, *sample) for sample in samples][-count:], axis=1)
 
 
 def _flaw(clip: Clip, states: States) -> str:

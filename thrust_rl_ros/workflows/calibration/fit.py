@@ -1,20 +1,25 @@
 """Bounded, robust least squares on the prediction error, and how well it pins each parameter down."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.optimize import least_squares
+from scipy.linalg import solve_triangular
+from scipy.optimize import lsq_linear
 
 from thrust_rl_ros.sim.model import RobotModel
 from thrust_rl_ros.utils.types import Array, OnProgress
 from thrust_rl_ros.workflows.calibration.clips import Clip
-from thrust_rl_ros.workflows.calibration.parameters import Parameter, physics_of
+from thrust_rl_ros.workflows.calibration.parameters import PER_JOINT, Parameter, physics_of
 from thrust_rl_ros.workflows.calibration.prediction import Predictor
 
 _ROUGH_CLIPS = 16
+_ROUGH_ROUNDS = 3
 _DELAYS_TRIED = 6
 _FINER = np.array([-0.4, -0.2, 0.2, 0.4])  # Around the best of those, in their spacing.
-_MOST_STEPS = 8
+_STEPS_PER_JACOBIAN = 5
+_LEAST_GAIN = 2e-3  # Of the cost, for a step to be worth another.
+_SECONDS_PER_RESIDUAL = 0.02
 _OUTLIER = 1.5  # In typical errors of a channel. Larger ones count linearly.
 # No sensor is trusted further. In a signal that hardly moves, the chatter of contacts would outweigh all else.
 _LEAST_ERROR = {
@@ -28,109 +33,150 @@ _LEAST_ERROR = {
 _LEAST_EFFECT = 0.4  # Of a step on the residuals.
 _EFFECT_OVER_ROUGHNESS = 3.0  # Else chatter passes for a slope, which shortens the next steps, until the fit is stuck.
 _TINY_STEP, _FIRST_STEP, _LONGEST_STEP = 0.01, 0.1, 0.5
-_ANCHOR = 1.0  # The pull towards the given model, which decides only what the data leave open.
-_PRIOR_DEVIATION = 10.0
 
 
 @dataclass(frozen=True)
 class Fit:
-    """The arrays follow the parameters."""
+    """The arrays follow the parameters. `information` is the inverse covariance that the scatter of clips gives."""
 
     values: Array
-    covariance: Array
-    on_bound: Array
+    information: Array
     converged: bool
 
 
-def fit(robot: RobotModel, parameters: list[Parameter], clips: list[Clip], on_progress: OnProgress) -> Fit:
-    """Come close on a few clips, which is cheap, and finish on all."""
-    rough = _Problem(robot, parameters, clips[:_ROUGH_CLIPS], on_progress)
-    close = rough.solve(rough.with_best_delay(), _FIRST_STEP * np.eye(len(parameters)))
-    return _Problem(robot, parameters, clips, on_progress).solve(close.values, rough.steps)
+def fit(
+    robot: RobotModel, parameters: list[Parameter], clips: list[Clip], threads: int, on_progress: OnProgress
+) -> Fit:
+    """Come close with the shared parameters on a few clips, which is cheap, and then take in all of both."""
+    shared = sum(each.kind not in PER_JOINT for each in parameters)
+    stages = [(shared, _ROUGH_CLIPS)] * _ROUGH_ROUNDS + [
+        (len(parameters), len(clips) // 3),
+        (len(parameters), len(clips)),
+    ]
+    stages = [(free, min(max(count, _ROUGH_CLIPS), len(clips))) for free, count in stages]
+    work, done = sum((free + 2 * _STEPS_PER_JACOBIAN) * count for free, count in stages), 0
+
+    def on_prediction(count: int) -> None:
+        nonlocal done
+        on_progress(min(done / work, 1.0), f"fitting {count} clips")
+        done += count
+
+    problem = _Problem(robot, parameters, shared, on_prediction)
+    for stage, (free, count) in enumerate(stages):
+        predictor = Predictor(robot, clips[:count], threads)
+        if not stage:
+            problem.try_delays(predictor)
+        found = problem.descend(predictor, free)
+    return found
 
 
 class _Problem:
     """A point holds the parameters' values over their scales."""
 
     def __init__(
-        self, robot: RobotModel, parameters: list[Parameter], clips: list[Clip], on_progress: OnProgress
+        self, robot: RobotModel, parameters: list[Parameter], shared: int, on_prediction: Callable[[int], None]
     ) -> None:
-        self._robot, self._parameters, self._predictor = robot, parameters, Predictor(robot, clips)
+        self._robot, self._parameters, self._shared, self._on_prediction = robot, parameters, shared, on_prediction
         rows = np.array([(each.scale, each.start, each.low, each.high) for each in parameters]).T
-        self._scales, (self._given, *self._bounds) = rows[0], rows[1:] / rows[0]
-        self._newest: tuple[Array, dict[str, Array]] = (np.zeros(0), {})
-        self._on_progress, self._predictions = on_progress, 0
+        self._scales, (self._given, self._low, self._high) = rows[0], rows[1:] / rows[0]
+        self._prior = np.array([each.spread for each in parameters]) ** -2.0
+        self._point = self._given.copy()
+        self._steps = np.diag(np.where(np.arange(len(parameters)) < shared, _FIRST_STEP, _LONGEST_STEP))
 
-    def with_best_delay(self) -> Array:
-        """Return the given values with the best delay of several. A gait repeats, so the error has several valleys."""
+    def try_delays(self, predictor: Predictor) -> None:
+        """Start from the best delay of several. A gait repeats, so the error has several valleys."""
         column = [each.kind for each in self._parameters].index("delay")
-        best, longest = self._given, self._bounds[1][column]
-        spacing = longest / (_DELAYS_TRIED - 1)
+        spacing, self._predictor = self._high[column] / (_DELAYS_TRIED - 1), predictor
         for is_fine in (False, True):
-            delays = best[column] + spacing * _FINER if is_fine else np.linspace(0, longest, _DELAYS_TRIED)
-            points = np.tile(best, (1 + len(delays), 1))
-            points[1:, column] = np.clip(delays, 0, longest)
-            best = min(points, key=lambda point: np.abs(self._errors(point)["joint_velocity"]).mean())
-        values: Array = best * self._scales
-        return values
+            delays = self._point[column] + spacing * _FINER if is_fine else spacing * np.arange(_DELAYS_TRIED)
+            points = np.tile(self._point, (1 + len(delays), 1))
+            points[1:, column] = np.clip(delays, 0, self._high[column])
+            self._point = min(points, key=lambda point: np.abs(self._errors(point)["joint_velocity"]).mean())
 
-    def solve(self, values: Array, steps: Array) -> Fit:
-        """Start from these values, whose errors also set each channel's weight, and differentiate along `steps`."""
-        start = np.clip(values / self._scales, *self._bounds)
-        self._predictor.settle(physics_of(self._robot, self._parameters, values))
-        self._newest = (np.zeros(0), {})
-        self._typical = {name: _typical(errors, _LEAST_ERROR[name]) for name, errors in self._errors(start).items()}
-        roughness = float(np.std(self._residuals(start) - self._residuals(start + _TINY_STEP)))
-        self._effect = max(_LEAST_EFFECT, _EFFECT_OVER_ROUGHNESS * roughness)
-        self.steps = steps
-        solution = least_squares(
-            self._residuals,
-            start,
-            self._differences,
-            self._bounds,
-            method="dogbox",
-            loss="soft_l1",
-            f_scale=_OUTLIER,
-            ftol=2e-3,
-            xtol=2e-3,
-            max_nfev=_MOST_STEPS,
+    def descend(self, predictor: Predictor, free: int) -> Fit:
+        """Take Gauss-Newton steps in the first `free` parameters. They share one Jacobian, which is what takes long."""
+        self._predictor = predictor
+        predictor.settle(physics_of(self._robot, self._parameters, self._point * self._scales))
+        self._typical = {
+            name: _typical(errors, _LEAST_ERROR[name]) for name, errors in self._errors(self._point).items()
+        }
+        self._find_start_effects()
+        residuals = self._residuals(self._point)
+        jacobian, converged = self._differences(residuals, free), False
+        for _ in range(_STEPS_PER_JACOBIAN):
+            curvature, gradient, redundancy = _normal_equations(jacobian, residuals, len(predictor.clips))
+            step, cost = self._step(curvature, gradient), self._cost(self._point, residuals, redundancy)
+            for share in (1.0, 0.5, 0.2):
+                point = self._point + share * step
+                if (gain := cost - self._cost(point, tried := self._residuals(point), redundancy)) > 0:
+                    self._point, residuals = point, tried
+                    break
+            if converged := gain < _LEAST_GAIN * cost:
+                break
+        return Fit(
+            self._point * self._scales, curvature / np.outer(self._scales[:free], self._scales[:free]), converged
         )
-        covariance = self._covariance(solution.fun) * np.outer(self._scales, self._scales)
-        return Fit(solution.x * self._scales, covariance, solution.active_mask != 0, solution.status > 0)
 
-    def _errors(self, point: Array) -> dict[str, Array]:
-        if not np.array_equal(point, self._newest[0]):
-            self._report()
-            physics = physics_of(self._robot, self._parameters, point * self._scales)
-            self._newest = point.copy(), self._predictor.errors(physics)
-        return self._newest[1]
+    def _errors(self, point: Array, doubt: Array | float = 0.0) -> dict[str, Array]:
+        """Neighbouring samples are averaged. They say nearly the same, and memory would not hold them all."""
+        self._on_prediction(len(self._predictor.clips))
+        errors = self._predictor.errors(physics_of(self._robot, self._parameters, point * self._scales), doubt)
+        times = self._predictor.times[0]
+        starts = np.unique((times - times[0] + 1e-6) // _SECONDS_PER_RESIDUAL, return_index=True)[1]
+        counts = np.diff(starts, append=len(times))[:, None]
+        return {name: np.add.reduceat(values, starts, axis=1) / counts for name, values in errors.items()}
 
-    def _report(self) -> None:
-        """The solver may settle early, so the share is that of the most predictions that it can ask for."""
-        most = _DELAYS_TRIED + len(_FINER) + (_MOST_STEPS + 1) * (len(self._parameters) + 2)
-        self._on_progress(self._predictions / most, f"fitting {len(self._predictor.clips)} clips")
-        self._predictions += 1
+    def _weighted(self, point: Array, doubt: Array | float = 0.0) -> Array:
+        """Return the errors (clips, residuals, 1) over their typical sizes."""
+        weighted = [errors / self._typical[name] for name, errors in self._errors(point, doubt).items()]
+        return np.concatenate(weighted, axis=2).reshape(len(self._predictor.clips), -1, 1)
+
+    def _find_start_effects(self) -> None:
+        """An error in a clip's start would be blamed on the robot, so the residuals that it can explain count less."""
+        here = self._weighted(self._point)
+        effects = [
+            self._weighted(self._point, doubt) - self._weighted(self._point, -doubt)
+            for doubt in self._predictor.doubts()
+        ]
+        directions, sizes, _ = np.linalg.svd(np.concatenate([0 * here, *effects], axis=2) / 2, full_matrices=False)
+        self._start_effects = directions * np.sqrt(1 - (1 + sizes**2) ** -0.5)[:, None]
 
     def _residuals(self, point: Array) -> Array:
-        weighted = [errors / self._typical[name] for name, errors in self._errors(point).items()]
-        return np.concatenate([np.concatenate(weighted, axis=2).ravel(), _ANCHOR * (point - self._given)])
+        errors, effects = self._weighted(point), self._start_effects
+        residuals: Array = (errors - effects @ (effects.swapaxes(1, 2) @ errors)).ravel()
+        return residuals
 
-    def _differences(self, point: Array) -> Array:
-        here, steps = self._residuals(point), np.maximum(self.steps, self._bounds[0] - point)
-        self._jacobian = np.linalg.solve(steps, [self._residuals(point + step) - here for step in steps]).T
-        self.steps = _even_steps(self._jacobian, self._effect)
-        return self._jacobian.copy()  # The solver scales it in place.
+    def _cost(self, point: Array, residuals: Array, redundancy: float) -> float:
+        misfit = 2 * _OUTLIER**2 * (np.sqrt(1 + (residuals / _OUTLIER) ** 2) - 1).sum() / redundancy
+        return float(misfit + self._prior @ (point - self._given) ** 2)
 
-    def _covariance(self, residuals: Array) -> Array:
-        """Errors within a clip are far from independent, so the scatter between clips sets the size."""
-        size, clips = len(self._parameters), len(self._predictor.clips)
-        jacobian, residuals = self._jacobian[:-size], residuals[:-size]
-        weights = (1 + (residuals / _OUTLIER) ** 2) ** -0.5
-        curvature = jacobian.T @ (jacobian * weights[:, None] ** 3)
-        gradients = (jacobian * (weights * residuals)[:, None]).reshape(clips, -1, size).sum(axis=1)
-        scatter = np.trace(np.linalg.pinv(curvature) @ gradients.T @ gradients)
-        inflation = max(scatter / max(np.linalg.matrix_rank(curvature), 1), 1.0)
-        return np.linalg.inv(curvature / inflation + np.eye(size) / _PRIOR_DEVIATION**2)
+    def _differences(self, here: Array, free: int) -> Array:
+        point, shared = self._point, self._shared
+        steps = np.maximum(self._steps, self._low - point)[:free]
+        changes = np.array([self._residuals(point + step) - here for step in steps])
+        jacobian: Array = np.linalg.solve(steps[:, :free], changes).T
+        effect = max(_LEAST_EFFECT, _EFFECT_OVER_ROUGHNESS * float(np.std(here - self._residuals(point + _TINY_STEP))))
+        self._steps[:shared, :shared] = _even_steps(jacobian[:, :shared], effect)
+        return jacobian
+
+    def _step(self, curvature: Array, gradient: Array) -> Array:
+        free, step = slice(len(gradient)), np.zeros(len(self._point))
+        root = np.linalg.cholesky(curvature + np.diag(self._prior[free]))
+        pull = gradient + (self._prior * (self._point - self._given))[free]
+        bounds = (self._low - self._point)[free], (self._high - self._point)[free]
+        step[free] = lsq_linear(root.T, -solve_triangular(root, pull, lower=True), bounds, "bvls").x
+        return step
+
+
+def _normal_equations(jacobian: Array, residuals: Array, clips: int) -> tuple[Array, Array, float]:
+    """Errors within a clip are far from independent. The scatter between clips says how many of them count as one."""
+    weighted = jacobian * ((1 + (residuals / _OUTLIER) ** 2) ** -0.5)[:, None]
+    curvature = weighted.T @ jacobian
+    gradients = np.einsum("crp,cr->cp", weighted.reshape(clips, -1, jacobian.shape[1]), residuals.reshape(clips, -1))
+    centred = gradients - gradients.mean(axis=0)
+    scatter = np.trace(np.linalg.pinv(curvature) @ centred.T @ centred)
+    redundancy = max(scatter / max(np.linalg.matrix_rank(curvature), 1), 1.0)
+    return curvature / redundancy, gradients.sum(axis=0) / redundancy, redundancy
 
 
 def _even_steps(jacobian: Array, effect: float) -> Array:
@@ -138,7 +184,8 @@ def _even_steps(jacobian: Array, effect: float) -> Array:
 
     Stronger motors under a heavier body move almost alike. One at a time, the roughness of contacts would hide that.
     """
-    steps = np.linalg.inv(np.linalg.cholesky(jacobian.T @ jacobian)) * effect * np.sqrt(len(jacobian))
+    root = np.linalg.cholesky(jacobian.T @ jacobian + np.eye(jacobian.shape[1]))
+    steps = np.linalg.inv(root) * effect * np.sqrt(len(jacobian))
     bounded: Array = steps / np.maximum(np.abs(steps).max(axis=1, keepdims=True) / _LONGEST_STEP, 1.0)
     return bounded
 

@@ -9,10 +9,10 @@ from xml.etree import ElementTree
 import mujoco
 import numpy as np
 
-from thrust_rl_ros.sim.model import NUMERICS, VERSION, RobotModel, floating_base
+from thrust_rl_ros.sim.model import JOINT_STRENGTH_NUMERIC, NUMERICS, VERSION, RobotModel, add_floor
+from thrust_rl_ros.sim.physics import Physics
 from thrust_rl_ros.sim.source import MAX_FILE_BYTES, asset_file
 from thrust_rl_ros.utils.errors import InputError, error_context, one_line
-from thrust_rl_ros.workflows.calibration.parameters import Physics
 
 _SIGNATURE = b"<!-- thrust-rl calibrate "
 
@@ -57,30 +57,53 @@ def is_replaceable(out: Path, robot: Path, bag: Path) -> bool:
 
 
 def _apply(spec: Any, robot: RobotModel, physics: Physics) -> None:
+    if robot.base is not None:
+        add_floor(spec)  # Its friction is among the fields.
     model, fields = spec.compile(), physics.fields
-    for name in robot.joint_names:
-        joint, dof = spec.joint(name), robot.model.joint(name).dofadr[0]
+    for name, dof in zip(robot.joint_names, robot.dofs, strict=True):
+        joint, [place] = spec.joint(name), robot.model.joint(name).qposadr
         joint.damping[0] = fields["dof_damping"][dof]
         joint.frictionloss, joint.armature = fields["dof_frictionloss"][dof], fields["dof_armature"][dof]
         # `springdamper` would compute the damping anew.
         joint.stiffness[0], joint.springdamper = model.joint(name).stiffness[0], np.zeros(2)
-    if (base := floating_base(spec)) is not None:
-        compiler, inferred = spec.compiler, mujoco.mjtInertiaFromGeom
-        overrules_masses = compiler.inertiafromgeom == inferred.mjINERTIAFROMGEOM_TRUE or compiler.settotalmass > 0
-        for body in spec.bodies[1:] if overrules_masses else [base]:
-            compiled = model.body(body.id)
-            body.explicitinertial, body.fullinertia = True, np.full(6, np.nan)
-            body.mass, body.inertia = compiled.mass[0], compiled.inertia
-            body.ipos, body.iquat = compiled.ipos, compiled.iquat
-            body.ialt.type = mujoco.mjtOrientation.mjORIENTATION_QUAT
-        if overrules_masses:
-            compiler.inertiafromgeom, compiler.settotalmass = inferred.mjINERTIAFROMGEOM_AUTO, -1
-        base.mass, base.inertia = fields["body_mass"][robot.base], fields["body_inertia"][robot.base]
+        zero = fields["qpos0"][place] - robot.model.qpos0[place]
+        zero = np.degrees(zero) if joint.compiler.degree else zero
+        joint.ref, joint.springref = joint.ref + zero, joint.springref + zero
+        joint.range = joint.range + zero * model.joint(name).limited
+    if robot.base is not None:
+        _apply_to_trunk(spec, model, robot, physics)
+        for geom in spec.geoms:
+            geom.friction[0] = fields["geom_friction"][geom.id, 0]
+        for pair in spec.pairs:
+            pair.friction = fields["pair_friction"][pair.id]
     for numeric in spec.numerics:
-        if numeric.name in NUMERICS:
+        if numeric.name in NUMERICS or numeric.name.startswith(JOINT_STRENGTH_NUMERIC.format("")):
             spec.delete(numeric)
-    for name, value in zip(NUMERICS, (VERSION, physics.delay, physics.motor_strength), strict=True):
+    strengths = physics.motor_strength[: robot.actuated]
+    numerics = dict(zip(NUMERICS, (VERSION, physics.delay, strengths.mean()), strict=True))
+    numerics |= zip(map(JOINT_STRENGTH_NUMERIC.format, robot.joint_names), strengths / strengths.mean(), strict=False)
+    for name, value in numerics.items():
         spec.add_numeric(name=name, data=[value], size=1)
+
+
+def _apply_to_trunk(spec: Any, model: Any, robot: RobotModel, physics: Physics) -> None:
+    compiler, inferred, trunk = (
+        spec.compiler,
+        mujoco.mjtInertiaFromGeom,
+        next(body for body in spec.bodies if body.id == robot.trunk),
+    )
+    overrules_masses = compiler.inertiafromgeom == inferred.mjINERTIAFROMGEOM_TRUE or compiler.settotalmass > 0
+    for body in spec.bodies[1:] if overrules_masses else [trunk]:
+        compiled = model.body(body.id)
+        body.explicitinertial, body.fullinertia = True, np.full(6, np.nan)
+        body.mass, body.inertia = compiled.mass[0], compiled.inertia
+        body.ipos, body.iquat = compiled.ipos, compiled.iquat
+        body.ialt.type = mujoco.mjtOrientation.mjORIENTATION_QUAT
+    if overrules_masses:
+        compiler.inertiafromgeom, compiler.settotalmass = inferred.mjINERTIAFROMGEOM_AUTO, -1
+    trunk.mass, trunk.inertia, trunk.ipos = (
+        physics.fields[f"body_{name}"][robot.trunk] for name in ("mass", "inertia", "ipos")
+    )
 
 
 def _make_assets_absolute(spec: Any) -> None:

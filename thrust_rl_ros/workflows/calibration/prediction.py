@@ -1,21 +1,24 @@
 """Plays the commands of many clips to simulated robots, and compares their sensors with the recorded ones."""
 
+import copy
 import math
 
+import mujoco
 import numpy as np
 from scipy.interpolate import make_interp_spline
 
 from thrust_rl_ros.sim.backends.mujoco_cpu import batch_class
 from thrust_rl_ros.sim.model import RobotModel
+from thrust_rl_ros.sim.physics import Physics, load_into
 from thrust_rl_ros.sim.robot import LONGEST_PHYSICS_STEP
 from thrust_rl_ros.utils import rotation
 from thrust_rl_ros.utils.types import Array
 from thrust_rl_ros.workflows.calibration.clips import LEAD_IN, Clip
-from thrust_rl_ros.workflows.calibration.parameters import Physics
 from thrust_rl_ros.workflows.calibration.states import States
 
 _PULL_SECONDS = 0.03
 _STEPS_PER_DEPTH = 20
+_VELOCITY_DOUBT = 0.05
 _HEIGHT_SECONDS = 0.025  # After this, the simulated contacts know the height better than the kinematics do.
 
 
@@ -25,10 +28,12 @@ class Predictor:
     `recorded` has the signals after the lead-in, by clip, sample and channel, and `times` says when.
     """
 
-    def __init__(self, robot: RobotModel, clips: list[Clip]) -> None:
+    def __init__(self, robot: RobotModel, clips: list[Clip], threads: int = 1) -> None:
         self._robot, self.clips, self._states = robot, clips, States(robot)
-        robot.model.opt.timestep = self._step = min(robot.model.opt.timestep, LONGEST_PHYSICS_STEP)
-        self._batch = batch_class()(robot.model, len(clips), 1)
+        model = copy.copy(robot.model)
+        model.opt.timestep = self._step = _physics_step(robot, clips)
+        model.opt.disableflags |= mujoco.mjtDisableBit.mjDSBL_SENSOR
+        self._batch = batch_class()(model, len(clips), threads)
         times = np.array([clip.times for clip in clips])
         self._grid = self._step * np.arange(math.floor(times.max() / self._step) + 2)
         guided = int(np.argmax(times.mean(axis=0) > LEAD_IN - self._step)) + 1
@@ -37,6 +42,7 @@ class Predictor:
         self.recorded = _signals(sensors)
         self._guide = np.stack([self._lead_in(clip, guided) for clip in clips], axis=1)
         self._depth = 0.0
+        self._servo: tuple[float, Array] = math.nan, np.zeros(0)
 
     def settle(self, physics: Physics) -> None:
         """Start as deep in the ground as these physics end. Contacts are soft, and a robot set on top would drop."""
@@ -44,17 +50,22 @@ class Predictor:
             self._simulate(physics)[len(self._guide) :: _STEPS_PER_DEPTH].reshape(-1, self._guide.shape[2])
         )
 
-    def predict(self, physics: Physics) -> dict[str, Array]:
-        """Return the counterpart of `recorded`."""
-        trace = self._simulate(physics)
+    def doubts(self) -> list[Array]:
+        """Return the likely errors of a lead-in's state: those of the base's velocity, if no odometry has it."""
+        unmeasured = [] if "linear_velocity" in self.recorded else self._states.linear
+        return list(_VELOCITY_DOUBT * np.eye(self._guide.shape[2])[unmeasured])
+
+    def predict(self, physics: Physics, doubt: Array | float = 0.0) -> dict[str, Array]:
+        """Return the counterpart of `recorded`. A `doubt` is added to the states of the lead-in."""
+        trace = self._simulate(physics, doubt)
         step, share = np.divmod(self.times / self._step, 1)
         before, after = (trace[step.astype(int) + later, np.arange(len(step))[:, None]] for later in (0, 1))
         signals = _signals(self._states.sensed(before + share[..., None] * (after - before)))
         return {name: signals[name] for name in self.recorded}
 
-    def errors(self, physics: Physics) -> dict[str, Array]:
+    def errors(self, physics: Physics, doubt: Array | float = 0.0) -> dict[str, Array]:
         """Return the prediction less the recording."""
-        return {name: values - self.recorded[name] for name, values in self.predict(physics).items()}
+        return {name: values - self.recorded[name] for name, values in self.predict(physics, doubt).items()}
 
     def _lead_in(self, clip: Clip, samples: int) -> Array:
         """Return the measured state at each physics step of the lead-in."""
@@ -63,22 +74,24 @@ class Predictor:
         guide: Array = make_interp_spline(clip.times[:samples], states, 1)(steps)
         return guide
 
-    def _simulate(self, physics: Physics) -> Array:
+    def _simulate(self, physics: Physics, doubt: Array | float = 0.0) -> Array:
         """Return the states by step and clip. The motors are those of the simulator node."""
         batch, states, limits, nq = self._batch, self._states, self._robot.torque_limits, self._robot.model.nq
-        for field, values in physics.fields.items():
-            batch.expand(field)[:] = values
-        batch.set_const()
+        load_into(batch, [physics])
         batch.reset()
         qpos, qvel, applied = (batch.bind(field) for field in ("qpos", "qvel", "qfrc_applied"))
         pulled = np.concatenate([states.positions, states.speeds, states.attitude, states.angular])
         if "linear_velocity" in self.clips[0].guide:
             pulled = np.concatenate([pulled, states.linear])
-        servo = np.stack([self._commands_by_step(clip, physics.delay) for clip in self.clips], axis=2)
-        guide = self._guide.copy()
-        guide[..., states.height] -= self._depth
+        if self._servo[0] != physics.delay:
+            self._servo = (
+                physics.delay,
+                np.stack([self._commands_by_step(clip, physics.delay) for clip in self.clips], 2),
+            )
+        guide = self._guide + doubt
+        guide[..., states.height] += states.rise(self._guide[0], physics) - self._depth
         trace = [guide[0]]
-        for step, (drive, kp, kd) in enumerate(servo, 1):
+        for step, (drive, kp, kd) in enumerate(self._servo[1], 1):
             state = trace[-1]
             qpos[:], qvel[:] = state[:, :nq], state[:, nq:]
             torque = drive - kp * state[:, states.positions] - kd * state[:, states.speeds]
@@ -103,6 +116,13 @@ class Predictor:
         at_edges = integral[newest] + commands[newest] * (edges - sent[newest])[:, None, None]
         means: Array = np.diff(at_edges, axis=0) / self._step
         return means
+
+
+def _physics_step(robot: RobotModel, clips: list[Clip]) -> float:
+    """Return the simulator's longest step or, where the servos are too stiff for that, the model's own."""
+    step, (_, kp, kd) = LONGEST_PHYSICS_STEP, np.concatenate([clip.commands for clip in clips]).max(axis=0)
+    is_steady = (step * (kd + step * kp) * robot.model.dof_invweight0[robot.dofs] < 1).all()
+    return step if is_steady else float(min(robot.model.opt.timestep, step))
 
 
 def _signals(sensors: dict[str, Array]) -> dict[str, Array]:

@@ -7,17 +7,20 @@ from typing import Any
 
 import numpy as np
 
-from thrust_rl_ros.workflows.calibration.fit import Fit
-from thrust_rl_ros.workflows.calibration.parameters import Parameter
+from thrust_rl_ros.sim.physics import Physics
+from thrust_rl_ros.workflows.calibration.parameters import PER_JOINT
+from thrust_rl_ros.workflows.calibration.posterior import Posterior, quantities
 
-_POOR_SHARE = 0.25  # Of a parameter's scale.
+INTERVAL = 1.96  # In uncertainties, for 95%.
+_DRAWS = 1000
+_POOR_SHARE = 0.5  # Of a parameter's scale.
 _STRONG_CORRELATION = 0.8
 _IMPROVED_RATIO = 0.98  # Less of a change than this is chance.
 
 
 @dataclass(frozen=True)
 class Estimate:
-    """One parameter. `uncertainty` is a standard error, and leaves out what the model cannot express."""
+    """One quantity. `uncertainty` is a standard error, which allows for what the model cannot express."""
 
     before: float
     value: float
@@ -79,22 +82,30 @@ class Calibration:
         return asdict(self) | {"error_ratio": self.error_ratio, "improved": self.improved}
 
 
-def estimates(parameters: list[Parameter], fit: Fit) -> dict[str, Estimate]:
-    """Return each parameter's value, and how far to trust it."""
-    columns = (fit.values.tolist(), np.sqrt(np.diag(fit.covariance)).tolist(), fit.on_bound.tolist())
-    return {
-        each.name: Estimate(each.start, value, error, each.unit, each.joints, error > _POOR_SHARE * each.scale, bound)
-        for each, value, error, bound in zip(parameters, *columns, strict=True)
-    }
+def estimates(posterior: Posterior) -> dict[str, Estimate]:
+    """Return each quantity's value, and how far to trust it."""
+    robot, parameters = posterior.robot, posterior.parameters
+    before, best = (quantities(robot, parameters, physics) for physics in (Physics.of(robot), posterior.best))
+    drawn = [quantities(robot, parameters, each) for each in posterior.draw(_DRAWS, np.random.default_rng(0))]
+    named = {each.name: (each, value) for each, value in zip(parameters, posterior.values, strict=True)}
+    found = {}
+    for name, value in best.items():
+        parameter, fitted = named.get(name, named["motor_strength"])
+        error = float(np.sqrt(np.mean([(each[name] - value) ** 2 for each in drawn])))
+        on_bound = name in named and min(fitted - parameter.low, parameter.high - fitted) < 1e-6 * parameter.scale
+        is_poor = error > _POOR_SHARE * parameter.scale
+        found[name] = Estimate(before[name], value, error, parameter.unit, parameter.joints, is_poor, bool(on_bound))
+    return found
 
 
-def confounded(parameters: list[Parameter], fit: Fit) -> list[Confounded]:
-    """Return the strongly correlated pairs, the strongest first."""
-    deviations = np.sqrt(np.diag(fit.covariance))
-    correlation = fit.covariance / np.outer(deviations, deviations)
+def confounded(posterior: Posterior) -> list[Confounded]:
+    """Return the strongly correlated pairs among the parameters of the whole robot, the strongest first."""
+    deviations = np.sqrt(np.diag(posterior.covariance))
+    correlation = posterior.covariance / np.outer(deviations, deviations)
+    shared = [(place, each.name) for place, each in enumerate(posterior.parameters) if each.kind not in PER_JOINT]
     pairs = [
-        Confounded(parameters[first].name, parameters[second].name, float(correlation[first, second]))
-        for first, second in combinations(range(len(parameters)), 2)
-        if abs(correlation[first, second]) > _STRONG_CORRELATION
+        Confounded(first, second, float(correlation[row, column]))
+        for (row, first), (column, second) in combinations(shared, 2)
+        if abs(correlation[row, column]) > _STRONG_CORRELATION
     ]
     return sorted(pairs, key=lambda pair: -abs(pair.correlation))

@@ -1,9 +1,12 @@
 """Between a robot's sensors and MuJoCo's state. The base's height is that at which it touches the ground."""
 
+import copy
+
 import mujoco
 import numpy as np
 
 from thrust_rl_ros.sim.model import IMU_SITE, RobotModel
+from thrust_rl_ros.sim.physics import Physics
 from thrust_rl_ros.utils import rotation
 from thrust_rl_ros.utils.errors import InputError
 from thrust_rl_ros.utils.types import Array
@@ -18,7 +21,7 @@ class States:
     """
 
     def __init__(self, robot: RobotModel) -> None:
-        self._model = model = robot.model
+        self._model = model = copy.copy(robot.model)
         self._data = robot.posed()
         self._rest = np.concatenate([self._data.qpos, np.zeros(model.nv)])
         self.positions = np.array([model.joint(name).qposadr[0] for name in robot.joint_names])
@@ -39,6 +42,11 @@ class States:
         if not (self._gaps(self._rest) < _FAR).any():
             raise InputError("no part of the robot can touch the ground. Give it feet that collide, and a plane.")
         self.standing_height = self._height(self._rest)
+
+    def rise(self, states: Array, physics: Physics) -> Array:
+        """Return how much higher these measured states stand if the encoders have the zeros of `physics`."""
+        self._model.qpos0[:] = physics.fields["qpos0"]
+        return np.array([[-self._gaps(state).min()] * len(self.height) for state in states] if self.floats else 0.0)
 
     def measured(self, sensors: dict[str, Array]) -> Array:
         """Return a state for each of a short run of samples."""

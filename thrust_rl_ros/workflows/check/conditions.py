@@ -1,13 +1,9 @@
 """What a run has to cope with, and how that gets into the physics."""
 
-import copy
 import math
-from dataclasses import dataclass, field, replace
-from typing import Any
+from dataclasses import dataclass, field
 
-import mujoco
-import numpy as np
-
+from thrust_rl_ros.sim.physics import Physics
 from thrust_rl_ros.sim.robot import Noise, SimulatedRobot
 from thrust_rl_ros.sim.stance import starting_state
 from thrust_rl_ros.workflows.check.subject import Subject
@@ -43,13 +39,13 @@ class Conditions:
 
 def robot_under(conditions: Conditions, subject: Subject) -> SimulatedRobot:
     """Return a robot at its start, on a model of its own."""
-    robot = replace(subject.robot, model=copy.copy(subject.robot.model))
-    model = robot.model
+    physics = Physics.of(subject.robot)
     if conditions.friction is not None:
         # A contact takes its friction from either geom or from an explicit pair, so all of them get it.
-        model.geom_friction[:, 0] = model.pair_friction[:, :2] = conditions.friction
+        physics.fields["geom_friction"][:, 0] = physics.fields["pair_friction"][:, :2] = conditions.friction
     if conditions.payload:
-        _load(model, robot.base, conditions.payload)
+        physics.add_payload(subject.robot, conditions.payload)
+    robot = physics.applied_to(subject.robot)
     start = starting_state(robot, spec=subject.spec)
     return SimulatedRobot(robot, delay=conditions.delay, noise=conditions.noise, seed=conditions.seed, start=start)
 
@@ -60,13 +56,3 @@ def ground_friction(robot: SimulatedRobot) -> float:
     bodies = model.geom_bodyid[contacts.geom]
     touches = (model.body_weldid[bodies] == 0).any(axis=1) & (model.body_rootid[bodies] == robot.robot.base).any(axis=1)
     return float(contacts.friction[touches & (contacts.dim > 1), 0].max(initial=0.0))
-
-
-def _load(model: Any, base: int | None, payload: float) -> None:
-    """The base may be a frame without mass, so the heaviest body that is fixed to it carries the load."""
-    carrier = np.where(model.body_weldid == base, model.body_mass, 0.0).argmax()
-    # As in training and calibration, the inertia grows with the mass.
-    growth = 1 + payload / model.body_mass[carrier]
-    model.body_mass[carrier] *= growth
-    model.body_inertia[carrier] *= growth
-    mujoco.mj_setConst(model, mujoco.MjData(model))

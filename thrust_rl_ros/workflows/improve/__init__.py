@@ -1,0 +1,1 @@
+"""Makes a policy track better on the robot that some recordings are of."""
