@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from thrust_rl_ros.bags.settings import BagSettings
 
 _SECONDS_BETWEEN_LINES = 15.0
+_LEAP = 0.1
 
 
 @dataclass(frozen=True)
@@ -168,7 +169,7 @@ class Advance(Protocol):
 
 
 @contextmanager
-def progress(title: str, total: float = 1.0) -> Iterator[Advance]:
+def progress(title: str, total: float = 1.0, says_time_left: bool = False) -> Iterator[Advance]:
     """Show progress on standard error: a bar on a terminal, and in a log a line now and then."""
     from rich.console import Console
     from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
@@ -184,12 +185,17 @@ def progress(title: str, total: float = 1.0) -> Iterator[Advance]:
             yield lambda done, doing="": bar.update(task, completed=done, description=described(doing))
         return
 
-    next_line = time.monotonic() + _SECONDS_BETWEEN_LINES
+    next_line, first, last = time.monotonic() + _SECONDS_BETWEEN_LINES, (time.monotonic(), 0.0), 0.0
 
     def print_now_and_then(done: float, doing: str = "") -> None:
-        nonlocal next_line
+        nonlocal next_line, first, last
+        if done - last > _LEAP * total:  # What was done in an earlier run says nothing of the pace.
+            first = time.monotonic(), done
+        last = done
         if time.monotonic() >= next_line:
             next_line = time.monotonic() + _SECONDS_BETWEEN_LINES
-            print(f"{described(doing)} ({min(done / total, 1):.0%})", file=sys.stderr, flush=True)
+            pace = (time.monotonic() - first[0]) / max(done - first[1], 1e-9)
+            left = f", about {math.ceil(pace * (total - done) / 60)} min left" * (says_time_left and done > first[1])
+            print(f"{described(doing)} ({min(done / total, 1):.0%}{left})", file=sys.stderr, flush=True)
 
     yield print_now_and_then

@@ -1,6 +1,7 @@
 """`thrust-rl demo`."""
 
 import argparse
+import os
 import sys
 from dataclasses import asdict
 from pathlib import Path
@@ -16,6 +17,7 @@ from thrust_rl_ros.cli.common import (
     policy_and_robot,
     progress,
     seconds,
+    seed,
 )
 from thrust_rl_ros.utils.errors import InputError
 from thrust_rl_ros.utils.files import expand_path
@@ -32,11 +34,37 @@ def register(subcommands: Any) -> None:
     parser.add_argument("--record", type=expand_path, metavar="BAG", help="record the run: a new folder or .mcap file")
     advice = "play this Unitree robot, such as go2, behind its own protocol and our driver node"
     parser.add_argument("--driver", default="", metavar="MODEL", help=advice)
+    advice = (
+        "record random commands on a robot with the flaws of this seed, 0 for none; faster than real time, without ROS"
+    )
+    parser.add_argument("--flaws", type=seed, metavar="SEED", help=advice)
     add_no_odometry(parser)
     add_device(parser, "auto")
 
 
+def _record_flawed(arguments: argparse.Namespace) -> Outcome:
+    with uninterrupted():
+        from thrust_rl_ros.sim.flaws import SENSOR_NOISE
+        from thrust_rl_ros.sim.record import record_simulated_run
+        from thrust_rl_ros.workflows.improve.stand_in import walkable_flaws
+
+    bag, files = arguments.record, policy_and_robot(arguments)
+    if bag is None or arguments.viewer or arguments.driver:
+        raise InputError("--flaws makes a recording. Give --record, and neither --viewer nor --driver.")
+    if os.path.lexists(bag):
+        raise InputError(f"{bag} exists. Name a new recording.")
+    file = bag if bag.suffix == ".mcap" else bag / f"{bag.name}_0.mcap"
+    with progress("Recording") as show:
+        flaws = walkable_flaws(*files, arguments.flaws, arguments.odometry)
+        options = {"seed": arguments.flaws, "noise": SENSOR_NOISE, "odometry": arguments.odometry, "flaws": flaws}
+        tries = record_simulated_run(*files, file, arguments.seconds, on_progress=show, **options)
+    text = f"Recorded {sum(tries):.0f} s of random commands in {bag}. The robot fell {len(tries) - 1} times."
+    return Outcome({"bag": str(bag), "seconds": sum(tries), "falls": len(tries) - 1}, [f"The robot {flaws}.", text])
+
+
 def _run(arguments: argparse.Namespace) -> Outcome:
+    if arguments.flaws is not None:
+        return _record_flawed(arguments)
     with uninterrupted():
         from thrust_rl_ros.ros.demo import VIEWER_KEYS, as_a_go2, run_demo
         from thrust_rl_ros.unitree.model import load_model

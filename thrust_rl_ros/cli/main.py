@@ -15,6 +15,7 @@ _EXAMPLES = """examples:
   thrust-rl demo
   thrust-rl import logs/run --robot robot.xml -o policy.onnx
   thrust-rl check policy.onnx --robot robot.xml
+  thrust-rl improve policy.onnx walk_bag --robot robot.xml -o better.onnx
 
 Each subcommand has a --help of its own."""
 
@@ -22,7 +23,19 @@ Each subcommand has a --help of its own."""
 def make_parser() -> argparse.ArgumentParser:
     """Return the parser of the program and all its subcommands."""
     # Imported here, where `main` catches Ctrl-C.
-    from thrust_rl_ros.cli import bench, calibrate, check, demo, doctor, import_, inspect, replay, teleop, train
+    from thrust_rl_ros.cli import (
+        bench,
+        calibrate,
+        check,
+        demo,
+        doctor,
+        import_,
+        improve,
+        inspect,
+        replay,
+        teleop,
+        train,
+    )
 
     parser = argparse.ArgumentParser(
         prog="thrust-rl",
@@ -32,7 +45,7 @@ def make_parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--json", action="store_true", help="print one JSON object, and nothing else")
     subcommands = parser.add_subparsers(title="subcommands", metavar="SUBCOMMAND", required=True)
-    for module in (demo, import_, inspect, check, doctor, teleop, replay, train, calibrate, bench):
+    for module in (demo, import_, inspect, check, doctor, teleop, replay, improve, train, calibrate, bench):
         module.register(subcommands)
     return parser
 

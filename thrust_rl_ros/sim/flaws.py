@@ -36,6 +36,16 @@ class Flaws:
     backlash: float
     no_load_speed: float
 
+    def __str__(self) -> str:
+        """Ends a sentence about the robot."""
+        if not self.load:
+            return "is as its model says"
+        return (
+            f"carries {self.load:.1f} kg, has motors of {self.strength.min():.0%} to {self.strength.max():.0%}, "
+            f"{1e3 * self.delay:.0f} ms of delay, encoders that are up to {np.degrees(np.abs(self.zeros).max()):.1f} "
+            "degrees off, friction and backlash"
+        )
+
     def lessened(self, share: float) -> "Flaws":
         """Return each flaw at this share of its size."""
         sizes = {name: share * getattr(self, name) for name in ("delay", "friction", "zeros", "load", "backlash")}

@@ -1,13 +1,14 @@
-"""`thrust-rl bench bags`, `loop` and `cart`: how fast recordings are read, and what is learnt from them."""
+"""`thrust-rl bench bags`, `loop`, `calibrate` and `cart`: how fast recordings are read, and what is learnt from them."""
 
 import argparse
 import os
+from pathlib import Path
 from statistics import fmean
 from typing import Any
 
 from thrust_rl_ros.cli.bench import training
 from thrust_rl_ros.cli.common import Outcome, Table, add_subcommand, count, progress, seconds, seed
-from thrust_rl_ros.utils.files import expand_path
+from thrust_rl_ros.utils.files import expand_path, shipped
 from thrust_rl_ros.utils.interrupts import uninterrupted
 
 _SMALLEST_SCALE = 0.02
@@ -25,20 +26,30 @@ def register(benchmarks: Any) -> None:
     bags.add_argument("--seconds", type=seconds, default=3600.0, metavar="N", help=advice)
     bags.add_argument("--seed", type=seed, default=0, metavar="N", help="the seed of the bags' values; default: 0")
 
-    for name, summary, run in (
-        ("loop", "record a simulated stand-in robot, and improve its policy in every way", _loop),
-        ("cart", "learn to balance from recordings of random actions, with DQN and cloning", _cart),
+    parsers = {}
+    for name, summary, run, seeds in (
+        ("loop", "record flawed, simulated robots, and see what `improve` gains on them", _loop, 3),
+        ("calibrate", "see how often the truth about a flawed robot lies within the stated interval", _calibrate, 20),
+        ("cart", "learn to balance from recordings of random actions, with DQN and cloning", _cart, 3),
     ):
-        parser = add_subcommand(benchmarks, name, summary, f"bench {name} --out runs/{name}", run)
+        parsers[name] = parser = add_subcommand(benchmarks, name, summary, f"bench {name} --out runs/{name}", run)
         advice = "the folder for the recordings and runs, where the same command goes on after a stop; required"
         parser.add_argument("--out", type=expand_path, required=True, metavar="DIR", help=advice)
-        advice = "how often to repeat the experiment, each time with another seed; default: 3"
-        parser.add_argument("--seeds", type=count, default=3, metavar="N", help=advice)
+        advice = f"how often to repeat the experiment, each time with another seed; default: {seeds}"
+        parser.add_argument("--seeds", type=count, default=seeds, metavar="N", help=advice)
         jobs = min(6, len(os.sched_getaffinity(0)))
         advice = "how many processes work at once; default: one for each core, up to 6"
         parser.add_argument("--jobs", type=count, default=jobs, metavar="N", help=advice)
+    for name in ("loop", "cart"):
         advice = f"shorten every part to this share, down to {_SMALLEST_SCALE}, to try the command out; default: 1"
-        parser.add_argument("--scale", type=share, default=1.0, metavar="SHARE", help=advice)
+        parsers[name].add_argument("--scale", type=share, default=1.0, metavar="SHARE", help=advice)
+    for name in ("loop", "calibrate"):
+        advice = "a policy file and its model; may be repeated; default: the shipped quadruped"
+        parsers[name].add_argument(
+            "--walker", type=expand_path, nargs=2, action="append", metavar=("ONNX", "XML"), help=advice
+        )
+        parsers[name].add_argument("--first-seed", type=count, default=101, metavar="N", help="default: 101")
+    parsers["loop"].add_argument("--quick", action="store_true", help="run `improve --quick`")
 
 
 def share(text: str) -> float:
@@ -78,31 +89,57 @@ def _bags(arguments: argparse.Namespace) -> Outcome:
     return Outcome({"reading": reading, "training_set": sets}, text)
 
 
+def _walkers_and_seeds(arguments: argparse.Namespace) -> tuple[list[tuple[Path, Path]], range]:
+    pairs = arguments.walker or [(shipped("models/quadruped_walk.onnx"), shipped("models/quadruped.xml"))]
+    seeds = range(arguments.first_seed, arguments.first_seed + arguments.seeds)
+    return [(policy.absolute(), robot.absolute()) for policy, robot in pairs], seeds
+
+
 def _loop(arguments: argparse.Namespace) -> Outcome:
     with uninterrupted():
-        from thrust_rl_ros.bench.loop.quadruped import ROWS, bench_loop
+        from thrust_rl_ros.bench.loop.walkers import bench_loop
 
-    with progress("recording and training", 1) as advance:
-        result = bench_loop(arguments.out.absolute(), arguments.seeds, arguments.jobs, arguments.scale, advance)
+    options = (*_walkers_and_seeds(arguments), arguments.quick, arguments.jobs, arguments.scale)
+    with progress("recording and improving", 1) as advance:
+        result = bench_loop(arguments.out.absolute(), *options, advance)
+
+    def both(trial: dict[str, Any], name: str, form: str) -> str:
+        return " > ".join(format(trial[side][name], form) for side in ("before", "after") if side in trial)
+
     rows = [
         (
-            start,
-            ROWS[name],
-            f"{row['error']:.4f}",
-            f"{min(row['errors']):.4f} to {max(row['errors']):.4f}",
-            None if row["gap_closed"] is None else f"{row['gap_closed']:.0%}",
-            f"{row['falls']} of {row['episodes']}",
+            *(trial["walker"], trial["seed"], "better" if trial["better"] else "no policy"),
+            *(both(trial, "planar_error", ".3f") + " *" * trial["is_doubled"], f"{trial['left']:.0%}"),
+            *(both(trial, "yaw_error", ".3f"), both(trial, "falls", "d"), trial.get("step_ratio")),
+            *(round(trial["seconds"]), round(trial["peak_mb"])),
         )
-        for start, own in result["starts"].items()
-        for name, row in own["rows"].items()
+        for trial in result["trials"]
     ]
-    targets = result["starts"]["unrandomised"]["targets"]
     text: list[str | Table] = [
-        f"The robot is simulated. Errors are those of its planar velocity, over {arguments.seeds} seed(s).",
-        Table(("start", "training", "error (m/s)", "spread", "gap closed", "falls"), rows),
-        *(f"From the unrandomised start, {name}: {'yes' if is_met else 'NO'}." for name, is_met in targets.items()),
+        "The robots are simulated. Seed 0 is the unchanged one, and * marks an error that is at least twice its own.",
+        Table(("walker", "seed", "verdict", "error (m/s)", "left", "yaw (rad/s)", "falls", "step", "s", "MB"), rows),
+        *(f"Target: {name}: {'yes' if is_met else 'NO'}." for name, is_met in result["targets"].items()),
     ]
     return Outcome(result, text, result["passed"])
+
+
+def _calibrate(arguments: argparse.Namespace) -> Outcome:
+    with uninterrupted():
+        from thrust_rl_ros.bench.loop.intervals import bench_intervals
+
+    with progress("recording and calibrating", 1) as advance:
+        result = bench_intervals(arguments.out.absolute(), *_walkers_and_seeds(arguments), arguments.jobs, advance)
+    rows = [
+        (kind, row["count"], row["change"], row["error"], row["uncertainty"], f"{row['covered']:.0%}")
+        for kind, row in result["kinds"].items()
+    ]
+    table = Table(
+        ("quantity", "values", "RMS true change", "RMS error", "RMS uncertainty", "within the interval"), rows
+    )
+    text = (
+        f"Over {result['robots']} simulated robots, the 95% intervals hold {result['covered']:.0%} of the true values."
+    )
+    return Outcome(result, [table, text], result["passed"])
 
 
 def _cart(arguments: argparse.Namespace) -> Outcome:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from thrust_rl_ros.utils.errors import InputError
 from thrust_rl_ros.utils.files import write_atomically
-from thrust_rl_ros.utils.types import OnProgress, unreported
+from thrust_rl_ros.utils.types import Array, OnProgress, unreported
 from thrust_rl_ros.workflows.check import statistics
 from thrust_rl_ros.workflows.check.commands import choose_commands, command_ends, on_the_move
 from thrust_rl_ros.workflows.check.conditions import Conditions
@@ -47,18 +47,10 @@ def check(
         statistics.require_no_statistics(subject)
     seconds = max(seconds, _clip_seconds(subject))
 
-    trials: list[Trial] = []
     notes = subject.notes()
     if commands:
         subject = allowing(subject, commands)
-    for name, command in chosen.items():
-        on_progress(len(trials) / len(chosen), f"the run '{name}'")
-        trial = try_once(subject, name, command, seconds, Conditions())
-        # A good policy without a clock may need more than a slow sidestep to start stepping.
-        if not commands and trial.stood_still and (moving := on_the_move(subject, command)) is not None:
-            notes.append(f"From a standstill it ignores the command '{name}', which was therefore tried on the move.")
-            trial = try_once(subject, name, moving, seconds, Conditions())
-        trials.append(trial)
+    trials = nominal_trials(subject, chosen, seconds, None if commands else notes, on_progress)
     runs = [trial.run for trial in trials]
     better = better_contract(subject, trials, seconds, on_progress)
     result = Check(
@@ -93,6 +85,26 @@ def check(
         except InputError as error:
             return replace(result, notes=[*result.notes, f"The result is not recorded in the policy's file: {error}"])
     return replace(result, record=record.model_dump(exclude={"robot"}) if record else None)
+
+
+def nominal_trials(
+    subject: Subject,
+    commands: dict[str, Array | None],
+    seconds: float,
+    notes: list[str] | None,
+    on_progress: OnProgress,
+) -> list[Trial]:
+    """Return a run for each command. With `notes` to say so in, one that is ignored is tried again on the move."""
+    trials: list[Trial] = []
+    for name, command in commands.items():
+        on_progress(len(trials) / len(commands), f"the run '{name}'")
+        trial = try_once(subject, name, command, seconds, Conditions())
+        # A good policy without a clock may need more than a slow sidestep to start stepping.
+        if notes is not None and trial.stood_still and (moving := on_the_move(subject, command)) is not None:
+            notes.append(f"From a standstill it ignores the command '{name}', which was therefore tried on the move.")
+            trial = try_once(subject, name, moving, seconds, Conditions())
+        trials.append(trial)
+    return trials
 
 
 def _clip_seconds(subject: Subject) -> float:

@@ -12,11 +12,12 @@ from thrust_rl_ros.contract.observation import ObservationTables
 from thrust_rl_ros.contract.spec import PolicySpec, each
 from thrust_rl_ros.utils.types import Array
 from thrust_rl_ros.utils.validation import validate
+from thrust_rl_ros.workflows.improve.stored_array import StoredArray
 from thrust_rl_ros.workflows.improve.trim import Trim
 
 _IR_WITH_CONSTANT_WEIGHTS = 4
 
-Layers = list[tuple[Array, Array]]
+Layers = list[tuple[StoredArray, StoredArray]]
 
 
 @dataclass(frozen=True)
@@ -28,9 +29,9 @@ class Adaptation:
     newest frame to a change of the action.
     """
 
-    gains: Array
-    zeros: Array
-    offsets: Array
+    gains: StoredArray
+    zeros: StoredArray
+    offsets: StoredArray
     trim: Trim
     residual: Layers | None = None
 

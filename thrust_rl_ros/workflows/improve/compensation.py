@@ -1,6 +1,6 @@
 """Searches the ensemble for gains, zeros, offsets and a trim. Flaws can cancel, so each is tried in closed loop."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,7 +11,7 @@ from thrust_rl_ros.utils.types import Array
 from thrust_rl_ros.workflows.calibration.posterior import Posterior
 from thrust_rl_ros.workflows.improve.adaptation import Adaptation, adapted
 from thrust_rl_ros.workflows.improve.holds import Holds, draw_commands, ridge, sizes_of
-from thrust_rl_ros.workflows.improve.margins import find_margins
+from thrust_rl_ros.workflows.improve.margins import Margins
 from thrust_rl_ros.workflows.improve.reproduction import Reproduction
 from thrust_rl_ros.workflows.improve.simulation import Loop, Policy, Simulation
 from thrust_rl_ros.workflows.improve.trim import Trim
@@ -23,7 +23,7 @@ LARGEST_OFFSET = 0.08
 TRIM_ROUNDS = 2
 # Powers of the factor that would undo a motor's weakness, and shares of the zeros.
 _CANDIDATES = ((1.0, 1.0), (1.0, 0.0), (0.5, 1.0), (0.0, 1.0), (0.0, 0.0))
-_MARGIN_KEPT = 0.95  # More than the verdict asks for.
+_MARGIN_KEPT = 0.9  # More than the verdict asks for.
 _TRIM_SPREAD = 0.3  # The trim is for the middle of the ensemble, which its far members would blur.
 _TRIED_OFFSET = 0.015
 _NEGLIGIBLE_BIAS = 0.04
@@ -66,12 +66,10 @@ class Search:
             Loop(self.simulation, self.policy(adaptation), physics, offsets).hold(commands)
         )
 
-    def margin_guard(self, random: np.random.Generator) -> Callable[[Adaptation], bool]:
-        """Return a test of whether an adaptation keeps the walker's margins."""
-        physics, limits = self.posterior.draw(self.robots // 2, random), self.walker.command_limits
-        before = find_margins(self.simulation, self.walker.policy, physics, limits)
-        return lambda tried: (
-            not lost_margin(before, find_margins(self.simulation, self.policy(tried), physics, limits), _MARGIN_KEPT)
+    def margins(self, robots: int, random: np.random.Generator) -> Margins:
+        """Return the walker's margins on new robots."""
+        return Margins(
+            self.simulation, self.walker.policy, self.posterior.draw(robots, random), self.walker.command_limits
         )
 
 
@@ -85,17 +83,13 @@ def compensate(search: Search, random: np.random.Generator) -> Adaptation:
     physics, commands = search.draw(search.robots // 2, random)
     tried = [(candidate, search.run(candidate, physics, commands)) for candidate in _candidates(search)]
     tried.sort(key=lambda pair: _cost_once_trimmed(pair[1]))
-    keeps_margins, is_tried = search.margin_guard(random), set[float]()
+    margins = search.margins(search.robots // 2, random)
     for best, holds in tried:
-        # Zeros hardly change the margins, so gains that have lost them are not tried again.
-        if (gains := float(best.gains.sum())) in is_tried:
-            continue
-        is_tried.add(gains)
+        is_unchanged = (best.gains == 1).all() and not best.zeros.any()
         if offsets := _with_offsets(search, best, physics, holds, random):
             best, holds = min((best, holds), offsets, key=lambda pair: _cost_once_trimmed(pair[1]))
         best = replace(best, trim=best.trim.corrected(holds, share=_TRIMMED_SHARE))
-        print("   try", best.gains.mean(), best.zeros.any(), best.offsets.any())
-        if (best.gains == 1).all() or keeps_margins(best):
+        if is_unchanged or not lost_margin(margins.before, margins.of(search.policy(best)), _MARGIN_KEPT):
             break
     # The last round only averages, as the error that is left by then is mostly chance.
     for share in (*[1.0] * TRIM_ROUNDS, 0.5):

@@ -15,9 +15,9 @@ from thrust_rl_ros.workflows.improve.holds import HOLDS_IN_A_RUN, Holds, sizes_o
 from thrust_rl_ros.workflows.improve.simulation import HOLD_SECONDS, Loop
 
 STEPS_PER_UPDATE = 50
-_HIDDEN, _NOISE = 32, 0.1  # The noise is in units of the raw action, and so is the residual.
-_ANCHOR = 0.02  # Times the KL divergence from the policy without a residual.
-_DISCOUNT, _LAMBDA, _RATES = 0.98, 0.9, (1e-3, 3e-3)
+_HIDDEN, _NOISE = 32, 0.2  # The noise is in units of the raw action, and so is the residual.
+_ANCHOR = 0.01  # Times the KL divergence from the policy without a residual.
+_DISCOUNT, _LAMBDA, _RATES = 0.95, 0.9, (1e-3, 3e-3)
 _EPOCHS, _BATCHES = 4, 4
 _SMOOTHING_SECONDS = 0.3  # The velocity swings within a stride, which is no error.
 _TOLERANCES, _REWARDS = (0.2, 0.4), (1.0, 0.4)

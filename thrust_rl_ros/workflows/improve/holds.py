@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from thrust_rl_ros.utils.types import Array
+from thrust_rl_ros.workflows.improve.stored_array import StoredArray
 
 SECONDS_TO_SETTLE = 0.5  # After a change of command. The mean velocity is that of the rest of the hold.
 STANDING_BELOW = 0.05
@@ -16,8 +17,8 @@ _ZERO_SHARE = 0.2
 class Holds:
     """`commands` and the mean `velocities` are (..., 3). The velocity of a hold in which the robot fell is NaN."""
 
-    commands: Array
-    velocities: Array
+    commands: StoredArray
+    velocities: StoredArray
 
     @property
     def fell(self) -> Array:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -14,7 +15,7 @@ from thrust_rl_ros.contract.evidence import RobotFacts
 from thrust_rl_ros.contract.leg_odometry import LegOdometry
 from thrust_rl_ros.messages.cdr import NANOSECONDS
 from thrust_rl_ros.utils import rotation
-from thrust_rl_ros.utils.errors import InputError
+from thrust_rl_ros.utils.errors import InputError, listed
 from thrust_rl_ros.utils.types import Array
 from thrust_rl_ros.workflows.improve.holds import SECONDS_TO_SETTLE, Holds
 
@@ -24,6 +25,7 @@ _STEADY_WITHIN = 0.1  # A stick that moves less than this while the robot settle
 _FALLEN_TILT = math.radians(45)
 _SECONDS_AROUND_A_FALL = 0.5
 _ODOMETRY_SAMPLES = 200
+_FEWEST_HOLDS = 10
 
 
 def has_odometry(recording: Recording) -> bool:
@@ -68,6 +70,16 @@ def recorded_holds(
             is_new_fall = fell and len(run) * PERIOD > _SECONDS_AROUND_A_FALL
             holds += [*own[:-1], (commands[run[-1]], np.full(3, np.nan))] if is_new_fall else own
     return Holds(*np.reshape(holds, (-1, 2, 3)).swapaxes(0, 1))
+
+
+def require_enough(holds: Holds, bags: Sequence[Path]) -> None:
+    """Refuse recordings that say too little of how the robot follows a command."""
+    moving = np.count_nonzero(np.abs(holds.upright().commands).sum(axis=1) > _STEADY_WITHIN)
+    if moving < _FEWEST_HOLDS:
+        raise InputError(
+            f"{listed([str(bag) for bag in bags])}: only {moving} commands to move were held for {SECONDS_TO_SETTLE + _SHORTEST:g} s "
+            f"or more, and {_FEWEST_HOLDS} are needed. Record some minutes, and hold each command for three seconds."
+        )
 
 
 def _commands(recording: Recording, joints: Sequence[str], policy: str) -> tuple[Array, Array]:

@@ -7,6 +7,7 @@ import numpy as np
 
 from thrust_rl_ros.utils.types import Array
 from thrust_rl_ros.workflows.improve.holds import STANDING_BELOW, Holds, ridge
+from thrust_rl_ros.workflows.improve.stored_array import StoredArray
 
 LARGEST_TRIM = np.array([0.5, 0.4, 0.6])
 _KNOTS = (0.0, 0.15, 0.55)  # In shares of an axis's range. The first pair can cross a dead band.
@@ -22,8 +23,8 @@ class Trim:
     goes on doing so.
     """
 
-    reach: Array
-    weights: Array | None = None
+    reach: StoredArray
+    weights: StoredArray | None = None
 
     @property
     def layers(self) -> list[tuple[Array, Array]]:

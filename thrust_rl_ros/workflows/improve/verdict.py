@@ -52,6 +52,33 @@ class Comparison:
         """Whether nothing speaks against it."""
         return not self.objections
 
+    @property
+    def verdict(self) -> str:
+        """The same in a sentence."""
+        if self.objections:
+            return f"NOT clearly better: {'; '.join(self.objections)}."
+        old, new = self.before, self.after
+        return (
+            f"BETTER: the error goes from {old.planar_error:.3f} to {new.planar_error:.3f} m/s, "
+            f"and that of the yaw rate from {old.yaw_error:.3f} to {new.yaw_error:.3f} rad/s."
+        )
+
+    @property
+    def rows(self) -> list[tuple[str, ...]]:
+        """Each figure's title, and its value before and after."""
+        figures = [
+            ("error of the planar velocity", "planar_error", 1, "{:.3f} m/s"),
+            ("error of the yaw rate", "yaw_error", 1, "{:.3f} rad/s"),
+            ("added delay that it bears", "delay_margin", 1e3, "{:.0f} ms"),
+            ("push that it bears", "push_margin", 1, "{:.2f} m/s"),
+        ]
+        scores, rows = (self.before, self.after), list[tuple[str, ...]]()
+        for title, name, factor, form in figures:
+            values = [getattr(score, name) for score in scores]
+            if values != [None, None]:
+                rows.append((title, *("-" if value is None else form.format(factor * value) for value in values)))
+        return [*rows, ("falls", *(f"{score.falls} in {score.holds} commands" for score in scores))]
+
     def objecting(self, *objections: str) -> "Comparison":
         """Return it with these objections too. An empty one is none."""
         return replace(self, objections=[*self.objections, *filter(None, objections)])
