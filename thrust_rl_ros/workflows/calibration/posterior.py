@@ -10,10 +10,9 @@ from thrust_rl_ros.utils.types import Array
 from thrust_rl_ros.workflows.calibration.fit import Fit
 from thrust_rl_ros.workflows.calibration.parameters import JOINT_FIELDS, Parameter, physics_of
 
-# What the model cannot express is the same in every clip, so their scatter does not show it. It is allowed for by a
-# factor on that scatter, and by a least error of each kind, in scales. `bench calibrate` shows whether they suffice.
+# What the model cannot express is the same in every clip, so their scatter understates the doubt.
 _SCATTER_FACTOR = 4.0
-_LEAST_ERROR = {"delay": 0.05}
+_LEAST_ERROR = {"delay": 0.05}  # In scales.
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,11 @@ from thrust_rl_ros.workflows.calibration.posterior import Posterior, quantities
 
 INTERVAL = 1.96  # In uncertainties, for 95%.
 _DRAWS = 1000
+# What the model lacks is put down to what it has, which then moves much the same: a torque that falls with speed passes
+# for damping, and backlash for friction. These errors come on top: an amount, and a share of the fitted change.
+# `bench calibrate` shows whether they suffice.
+_BIAS = {"motor_strength": 0.025, "strength_per_mass": 0.012, "joint_strength": 0.008, "zero": 0.011, "delay": 0.0004}
+_BIAS_SHARE = {"damping": 0.5, "friction": 0.25, "joint_friction": 0.2}
 _POOR_SHARE = 0.5  # Of a parameter's scale.
 _STRONG_CORRELATION = 0.8
 _IMPROVED_RATIO = 0.98  # Less of a change than this is chance.
@@ -91,7 +96,8 @@ def estimates(posterior: Posterior) -> dict[str, Estimate]:
     found = {}
     for name, value in best.items():
         parameter, fitted = named.get(name, named["motor_strength"])
-        error = float(np.sqrt(np.mean([(each[name] - value) ** 2 for each in drawn])))
+        kind, spread = name.partition(":")[0], math.sqrt(np.mean([(each[name] - value) ** 2 for each in drawn]))
+        error = math.hypot(spread, _BIAS.get(kind, 0.0), _BIAS_SHARE.get(kind, 0.0) * (value - before[name]))
         on_bound = name in named and min(fitted - parameter.low, parameter.high - fitted) < 1e-6 * parameter.scale
         is_poor = error > _POOR_SHARE * parameter.scale
         found[name] = Estimate(before[name], value, error, parameter.unit, parameter.joints, is_poor, bool(on_bound))

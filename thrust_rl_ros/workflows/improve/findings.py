@@ -65,7 +65,7 @@ def _of_the_whole(found: dict[str, Estimate]) -> Iterator[str]:
         if _stands_out(shift := found[f"centre_of_mass:{axis}"], _LEAST_SHIFT)
     ]
     if shifts:
-        yield f"Its centre of mass lies {' and '.join(shifts)}."
+        yield f"Its centre of mass lies {', '.join(shifts)}."
     if _stands_out(delay := found["delay"], _LEAST_DELAY):
         yield f"A command takes {1e3 * delay.value:.0f} ms to reach the motors."
     if _stands_out(ground := found["ground_friction"], 2 * _LEAST_SHARE):

@@ -174,7 +174,7 @@ class _Run:
         found = identify(
             self.recordings, self.walker.robot, gains, self.effort.clips, self.seed, self.threads, self.stages.advance
         )
-        notes = [note for note in found.calibration.notes if "Calibrate the result" not in note]
+        notes = [note for note in found.calibration.notes if note in self.walker.robot.notes]
         posterior = found.posterior
         return _Fitted(
             posterior.parameters, posterior.values, posterior.covariance, replace(found.calibration, notes=notes)
