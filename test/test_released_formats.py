@@ -41,4 +41,4 @@ def test_a_recorded_swap_replays_for_both_policies(policy, steps):
 
 def test_a_calibrated_model_keeps_its_delay_and_strength():
     robot = load_robot(V1 / "calibrated.xml")
-    assert (robot.joint_names, robot.delay, robot.motor_strength) == (["rail"], 0.00016139, 1.00572)
+    assert (robot.joint_names, robot.delay, *robot.motor_strength) == (["rail"], 0.00016139, 1.00572)

@@ -57,7 +57,7 @@ def test_the_whole_run_gives_its_sensors_in_the_body_frame_and_its_steps():
 
 def test_the_whole_run_can_train_and_names_its_fault():
     policy = WHOLE_RUN.with_suffix(".onnx")
-    training = inspect_bag(WHOLE_RUN, BagSettings(), load_policy(policy, "cpu").runner.tables).training
+    training = inspect_bag(WHOLE_RUN, BagSettings(), load_policy(policy, "cpu")).training
     assert (training.actions_from, training.steps_with_probability, training.episodes) == ("step records", 44, 1)
     [fault] = replay(WHOLE_RUN, policy, device="cpu").faults
     assert (fault.time, fault.guard, fault.message) == (pytest.approx(0.99), "stop", "emergency stop")

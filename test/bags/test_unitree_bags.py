@@ -81,7 +81,7 @@ def test_inspect_asks_for_the_model_only_where_it_is_open(walk):
         "/lowstate": "joint_states",
     }
     assert report.joints[:2] == ["FR_hip_joint", "FR_thigh_joint"]
-    training = inspect_bag(bag, BagSettings(), load_policy(policy, "cpu").runner.tables).training
+    training = inspect_bag(bag, BagSettings(), load_policy(policy, "cpu")).training
     assert (training.can_train, training.steps > 390) == (True, True)
     with pytest.raises(InputError, match="is of unitree_go, which no g1 sends"):
         inspect_bag(bag, BagSettings(driver="g1"))

@@ -31,8 +31,8 @@ def batch_of(path, kp=0.0, kd=0.0, **randomise):
 
 def test_a_version_1_model_opens_with_its_nominal_torque_limit():
     sled, plain = load_robot(SLED), load_robot(MODELS / "cart_pole.xml")
-    assert (sled.delay, sled.motor_strength, sled.torque_limits.tolist()) == (0.02, 0.5, [10])
-    assert (plain.delay, plain.motor_strength) == (0, 1)
+    assert (sled.delay, *sled.motor_strength, sled.torque_limits.tolist()) == (0.02, 0.5, [10])
+    assert (plain.delay, *plain.motor_strength) == (0, 1)
 
 
 @pytest.mark.parametrize(("effort", "force"), [(4, 2), (100, 5)])

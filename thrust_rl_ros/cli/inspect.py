@@ -67,9 +67,8 @@ def _bag(arguments: argparse.Namespace) -> Outcome:
 
     settings = bag_settings(arguments)
     policy = load_policy(arguments.policy, "cpu") if arguments.policy else None
-    tables, robot = (policy.runner.tables, policy.robot) if policy else (None, None)
     with progress("Inspecting") as show:
-        report = inspect_bag(arguments.path, settings, tables, show, robot)
+        report = inspect_bag(arguments.path, settings, policy, show)
     topics = [
         (name, each.type, each.count, each.rate_hz, each.gaps, each.longest_gap_s, each.role)
         for name, each in report.topics.items()
@@ -94,7 +93,9 @@ def _verdict(training: "Training", policy: Path) -> list[str]:
         f"It can train {policy}, with the actions of its {training.actions_from}.",
         f"Steps: {training.steps}, of which {training.steps_with_probability} have a probability. "
         f"Episodes: {training.episodes}, of which the supervisor ended {training.failures} as a failure.",
+        *(f"- {count} ended because {cause}." for cause, count in training.cuts.items()),
         f"Methods: {', '.join(training.methods)}.",
+        *training.ruled_out,
         f"Signals for rewards: {', '.join(training.signals)}.",
     ]
 

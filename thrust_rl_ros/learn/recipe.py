@@ -179,6 +179,18 @@ class Recipe(Section):
         recipe._origin = _Origin(file)
         return recipe
 
+    def overridden(self, section: str, values: dict[str, Any]) -> dict[str, Any]:
+        """Return those of a section's values that an override gave, and not the file."""
+        keys = [
+            override.partition("=")[0].strip() + "."
+            for override in (self._origin.file.overrides if self._origin.file else ())
+        ]
+        return {
+            name: value
+            for name, value in values.items()
+            if any(key.startswith(own := f"{section}.{name}.") or own.startswith(key) for key in keys)
+        }
+
     def locating_errors(self) -> AbstractContextManager[None]:
         """Give an error that shows only later, as against the robot, the line or the override of its key."""
         return self._origin.file.locating_errors() if self._origin.file else nullcontext()

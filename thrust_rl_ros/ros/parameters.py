@@ -97,8 +97,10 @@ class UnitreeParameters(Settings):
 class TrainerParameters(Settings):
     """Parameters of the trainer node. They are read at start-up."""
 
-    recipe: str = Field("", description="A YAML file, or the name of a shipped recipe.")
-    out: str = Field("", description="The run's folder; by default runs/NAME.")
+    recipe: str = Field("", description="A YAML file, the name of a shipped recipe, or improve.")
+    out: str = Field("", description="The run's folder; by default runs/NAME. For improve, the new policy.")
+    robot: str = Field("", description="For improve: the robot's model.")
+    quick: bool = Field(False, description="For improve: fit and search less, and do not fine-tune.")
     overrides: str = Field("", description="Changes to the recipe: key=value pairs, quoted as in a shell.")
 
 

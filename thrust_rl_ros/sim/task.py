@@ -17,6 +17,8 @@ from thrust_rl_ros.utils.errors import InputError, error_context
 from thrust_rl_ros.utils.files import expand_path, shipped
 from thrust_rl_ros.utils.validation import require_unique, validate
 
+# A contract from `inspect` has these too. They describe the file that it was read from.
+_OF_A_FILE = ("version", "source", "network", "statistics", "origin")
 _RANGE_TOLERANCE = 0.01
 
 
@@ -49,10 +51,7 @@ class RobotTask:
 
     def _contract(self, name: str) -> PolicySpec:
         """Fill in what the model knows. What the recipe gives comes first."""
-        robot, given = self.robot, self.settings.policy
-        for key in ("network", "statistics", "origin"):
-            if key in given:
-                raise InputError(f"the trainer writes `{key}` itself. Remove it.")
+        robot, given = self.robot, {key: value for key, value in self.settings.policy.items() if key not in _OF_A_FILE}
         partial = validate(PolicySpec, {"joint_names": robot.joint_names, "default_position": 0.0} | given)
         if partial.command.kind != "velocity":
             raise InputError("a task gives only velocities as commands. Remove this.", "command")

@@ -1,5 +1,6 @@
 """A bag's health, and whether it can train a policy."""
 
+from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,12 +13,17 @@ from thrust_rl_ros.bags.align.recording import Purpose, Recording
 from thrust_rl_ros.bags.align.topics import ROLES
 from thrust_rl_ros.bags.read.contents import Messages
 from thrust_rl_ros.bags.settings import BagSettings
-from thrust_rl_ros.contract.evidence import RobotFacts
-from thrust_rl_ros.contract.observation import ObservationTables
+from thrust_rl_ros.contract.commands import safe_command_limits
+from thrust_rl_ros.contract.policy_file import read_policy
+from thrust_rl_ros.contract.signals import signals_from
+from thrust_rl_ros.inference.loading import LoadedPolicy
+from thrust_rl_ros.learn.models.onnx_import import is_plain_mlp
 from thrust_rl_ros.messages.cdr import NANOSECONDS
 from thrust_rl_ros.tasks.bag_dataset import methods_allowed, recorded_signals
 from thrust_rl_ros.utils.errors import InputError
 from thrust_rl_ros.utils.types import OnProgress, unreported
+from thrust_rl_ros.workflows.improve.recorded import has_odometry, recorded_holds, require_enough
+from thrust_rl_ros.workflows.sensor_faults import sensor_faults
 
 _PERIODS_IN_A_GAP = 3
 _SENT_ON_CHANGE = ("joint_gains",)
@@ -40,7 +46,10 @@ class TopicHealth:
 
 @dataclass(frozen=True)
 class Training:
-    """What a policy gets from the bag, before a recipe's own terminations and time limit."""
+    """What a policy gets from the bag, before a recipe's own terminations and time limit.
+
+    `cuts` counts why episodes ended, and `ruled_out` says why a method that one might expect is not among `methods`.
+    """
 
     can_train: bool
     lacks: list[str]
@@ -51,6 +60,8 @@ class Training:
     failures: int = 0
     methods: list[str] = field(default_factory=list)
     signals: list[str] = field(default_factory=list)
+    cuts: dict[str, int] = field(default_factory=dict)
+    ruled_out: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -75,14 +86,13 @@ class BagReport:
 def inspect_bag(
     path: Path,
     settings: BagSettings,
-    tables: ObservationTables | None = None,
+    policy: LoadedPolicy | None = None,
     on_progress: OnProgress = unreported,
-    robot: RobotFacts | None = None,
 ) -> BagReport:
-    """Describe any bag. With `tables`, also align it as training would."""
-    recording = Recording(path, settings, on_progress, Purpose(tables.spec, robot) if tables else None)
+    """Describe any bag. With a `policy`, also align it as training would."""
+    recording = Recording(path, settings, on_progress, Purpose(policy.runner.spec, policy.robot) if policy else None)
     bag, (roles, doubts) = recording.bag, _roles(recording)
-    training, notes = _training(recording, tables) if tables else (None, [])
+    training, notes = _training(recording, policy) if policy else (None, [])
     if training and not training.can_train:
         doubts = [doubt for doubt in doubts if doubt not in training.lacks]
     with suppress(InputError):  # Without joint states there is no clock to compare the others with.
@@ -142,32 +152,76 @@ def _health(topic: Messages, role: str | None, max_gap: int) -> TopicHealth:
     return TopicHealth(topic.message_type, len(received), role, rate, int(is_gap.sum()), longest)
 
 
-def _training(recording: Recording, tables: ObservationTables) -> tuple[Training, list[str]]:
+def _training(recording: Recording, policy: LoadedPolicy) -> tuple[Training, list[str]]:
+    tables = policy.runner.tables
+    reads_imu = not tables.needed_by.keys().isdisjoint(signals_from("imu"))
     try:
-        if lacks := lacks_for(recording, tables):
+        if lacks := lacks_for(recording, tables) or sensor_faults(recording, tables.spec, reads_imu):
             return Training(False, lacks), []
         alignment = align(recording, tables)
     except InputError as error:
         return Training(False, [_reason(error, recording)]), []
-    return _summary(alignment, tables, recording.has_commands), alignment.notes
+    return _summary(recording, alignment, policy), alignment.notes
 
 
-def _summary(alignment: Alignment, tables: ObservationTables, has_commands: bool) -> Training:
+def _summary(recording: Recording, alignment: Alignment, policy: LoadedPolicy) -> Training:
     parts = alignment.parts
     leads_on, fails = np.hstack([part.leads_on for part in parts]), np.hstack([part.fails for part in parts])
     has_probability = leads_on & np.isfinite(np.hstack([part.behaviour.log_probabilities for part in parts]))
     signals = [recorded_signals(part) for part in parts if part.leads_on.any()]
+    methods, ruled_out = _methods(recording, policy, bool(has_probability.any()))
     return Training(
-        can_train=True,
-        lacks=[],
+        can_train=bool(methods),
+        lacks=[] if methods else ruled_out,
         actions_from=alignment.source,
         steps=int(leads_on.sum()),
         steps_with_probability=int(has_probability.sum()),
         episodes=int(np.count_nonzero(leads_on & ~np.roll(leads_on, -1))),
         failures=int(fails.sum()),
-        methods=methods_allowed(bool(has_probability.any()), bool(tables.spec.action.table), has_commands),
+        methods=methods,
         signals=[name for name in signals[0] if all(name in each for each in signals)],
+        cuts=dict(sum((part.cuts for part in parts), Counter[str]()).most_common()),
+        ruled_out=ruled_out,
     )
+
+
+def _methods(recording: Recording, policy: LoadedPolicy, has_probabilities: bool) -> tuple[list[str], list[str]]:
+    """Return the methods that will work, and why others will not."""
+    tables, ruled_out = policy.runner.tables, []
+    is_plain = is_plain_mlp(read_policy(policy.path).network.graph)
+    methods = methods_allowed(has_probabilities and is_plain, bool(tables.spec.action.table), recording.has_commands)
+    if tables.command.kind != "velocity" or tables.extras or len(tables.history_index) > 1:
+        methods = [method for method in methods if "calibrate" in method]
+        ruled_out.append(
+            "`thrust-rl train` takes only a velocity command, a robot's own sensors and a network of one input."
+        )
+    elif not is_plain:
+        ruled_out.append(
+            "`thrust-rl train start=` takes only a plain perceptron with tanh, relu or elu, and this is none."
+        )
+    if "command" in tables.needed_by and tables.command.kind == "velocity" and "orientation" in tables.needed_by:
+        if why := _why_no_improvement(recording, policy):
+            ruled_out.append(f"`thrust-rl improve` would refuse it: {why}")
+        else:
+            methods.insert(0, "`thrust-rl improve`")
+    return methods, ruled_out
+
+
+def _why_no_improvement(recording: Recording, policy: LoadedPolicy) -> str:
+    tables, legs = policy.runner.tables, None if has_odometry(recording) else policy.robot
+    if tables.extras:
+        return "the policy reads a signal that the simulator lacks."
+    if not has_odometry(recording) and not (legs and legs.feet):
+        return "it has no odometry, and the policy's file knows no legs. Run `thrust-rl check`, or record /odom."
+    try:
+        recording.command_times(tables.spec.joint_names)
+        limits = safe_command_limits(tables.command, policy.simulation)
+        require_enough(
+            recorded_holds(recording, tables.spec.joint_names, legs, limits, policy.digest), [recording.path]
+        )
+    except InputError as error:
+        return _reason(error, recording)
+    return ""
 
 
 def _reason(error: InputError, recording: Recording) -> str:

@@ -44,16 +44,16 @@ def _stale_joints(positions: Array, spacing: float, period: float) -> str:
     if repeats < _LEAST_REPEATS or repeats * spacing < _OLDEST_SHARE * period:
         return ""
     return (
-        f"Its joints change only once in {repeats:.0f} messages, which is {1 / (repeats * spacing):.0f} Hz, though they are "
-        f"published at {1 / spacing:.0f} Hz. Make the driver read its encoders for each message."
+        f"Its joints change only once in {repeats:.0f} messages, which is {1 / (repeats * spacing):.0f} Hz, though "
+        f"they are published at {1 / spacing:.0f} Hz. Make the driver read its encoders for each message."
     )
 
 
 def _imu_fault(orientation: Array, gyro: Array) -> str:
-    is_whole = np.isfinite(np.concatenate([orientation, gyro], axis=2)).all(axis=(1, 2))
+    is_whole: Array = np.isfinite(np.concatenate([orientation, gyro], axis=2)).all(axis=(1, 2))
     if is_whole.any() and not orientation[is_whole].any():
         return "The IMU's orientation is all zeros, so its driver estimates none. Record an orientation filter's topic."
-    is_whole &= orientation.any(axis=2).all(axis=1)
+    is_whole &= np.abs(orientation).sum(axis=2).min(axis=1) > 0
     orientation, gyro = orientation[is_whole], gyro[is_whole]
     if not len(gyro):
         return ""

@@ -1,11 +1,13 @@
 """A recording as steps at the policy's rate, whose frames come from the contract's own code."""
 
+from collections import Counter
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from thrust_rl_ros.bags.align.faults import RecordedFault, read_faults
+from thrust_rl_ros.bags.align.joint_commands import LONGEST_STEP
 from thrust_rl_ros.bags.align.recording import NO_COMMANDS, Recording
 from thrust_rl_ros.bags.align.selection import LARGEST_INPUT
 from thrust_rl_ros.bags.align.step_records import Records, is_dry_run, read_states, read_steps, state_before
@@ -43,6 +45,7 @@ class Aligned:
     `fails` whether the supervisor stopped the robot for the action of that row.
 
     Each array has a row for each step: `times` (steps,) in ns, `frames` (steps, frame size), `taken` (steps, outputs).
+    `cuts` counts, by their cause, the places where one episode ends before another.
     """
 
     times: Array
@@ -54,6 +57,7 @@ class Aligned:
     is_whole: Array
     leads_on: Array
     fails: Array
+    cuts: Counter[str]
 
 
 class Alignment(NamedTuple):
@@ -197,7 +201,27 @@ def _aligned(
     if "stamp:cmd_vel" in steps.records.fields if steps.records else recording.topic("cmd_vel"):
         signals["command"] = np.where(begins[:, None], command, np.roll(command, 1, axis=0))
     behaviour = Behaviour(*(column[source_rows] for column in behaviour))
-    return Aligned(steps.times, begins, frames, signals, steps.taken, behaviour, is_whole, leads_on, fails)
+    cuts = _cuts(steps, leads_on, fails, is_known, is_good)
+    return Aligned(steps.times, begins, frames, signals, steps.taken, behaviour, is_whole, leads_on, fails, cuts)
+
+
+def _cuts(
+    steps: RecordedSteps, leads_on: Array, fails: Array, is_known: Array, is_good: dict[str, Array]
+) -> Counter[str]:
+    ends = np.flatnonzero(leads_on[:-1] & ~leads_on[1:])[:-1] + 1
+    pause = f"more than {LONGEST_STEP:g} control periods"
+    causes = {
+        "the supervisor stopped the robot": fails[ends - 1],
+        "the policy started anew" if steps.records else f"the commands paused for {pause}": steps.begins[ends + 1],
+        f"a step came {pause} after the last": steps.is_late[ends + 1],
+        **{f"{name} was missing, not finite or older than max_gap": ~good[ends + 1] for name, good in is_good.items()},
+        "the policy did not command alone, as in a blend": ~steps.in_force[ends],
+        "a command stood for no action of this policy": ~is_known[ends],
+    }
+    return Counter(
+        next((cause for cause, holds in causes.items() if holds[end]), "a frame was not whole")
+        for end in range(len(ends))
+    )
 
 
 def _with_outcomes(

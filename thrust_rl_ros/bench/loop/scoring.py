@@ -26,7 +26,8 @@ _ZERO_SHARE = 0.2
 def score(policies: Sequence[Path], robot: Path, flaws: Flaws, odometry: bool, holds: int) -> dict[str, Any]:
     """Return the scores "before" and, of a second policy, "after". They take turns at the same commands."""
     runs, random = [_Run(policy, robot, flaws, odometry) for policy in policies], np.random.default_rng(_SEED)
-    commands = random.uniform(*runs[0].limits, (holds, 3)) * (random.random((holds, 3)) > _ZERO_SHARE)
+    low, high = runs[0].limits
+    commands = random.uniform(low, high, (holds, 3)) * (random.random((holds, 3)) > _ZERO_SHARE)
     misses = np.array([[run.hold(command) - command for run in runs] for command in commands]).swapaxes(0, 1)
     scores: dict[str, Any] = {}
     for name, own in zip(("before", "after"), misses, strict=False):
@@ -73,9 +74,10 @@ class _Run:
         self._loop = ClosedLoop(self._policy, robot, parameters, odometry=self._odometry)
         step = self._loop.supervisor.step
 
-        def timed() -> None:
+        def timed() -> bool:
             began = time.perf_counter()
-            step()
+            has_stepped = step()
             self.step_seconds.append(time.perf_counter() - began)
+            return has_stepped
 
         self._loop.supervisor.step = timed  # type: ignore[method-assign]

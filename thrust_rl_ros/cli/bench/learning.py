@@ -1,4 +1,4 @@
-"""`thrust-rl bench bags`, `loop`, `calibrate` and `cart`: how fast recordings are read, and what is learnt from them."""
+"""`thrust-rl bench bags`, `loop`, `calibrate` and `cart`: how fast bags are read, and what is learnt from them."""
 
 import argparse
 import os

@@ -1,19 +1,23 @@
 """Reads the weights of a multilayer perceptron out of an ONNX graph, so that it can be trained further."""
 
 from dataclasses import dataclass
-from typing import Any
+from itertools import dropwhile
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 import onnx
-import torch
 from onnx import numpy_helper
 
-from thrust_rl_ros.learn.models.base import Policy
-from thrust_rl_ros.learn.models.mlp import Mlp
 from thrust_rl_ros.utils.errors import InputError, listed
 from thrust_rl_ros.utils.types import Array
 
+if TYPE_CHECKING:  # `inspect` asks whether a network can be trained, and needs no torch.
+    from thrust_rl_ros.learn.models.base import Policy
+    from thrust_rl_ros.learn.models.mlp import Mlp
+
 _ACTIVATIONS = ("Tanh", "Relu", "Elu")
+_SCALINGS = ("Sub", "Mul", "Div")
+_NO_CHANGE = ("Cast", "Constant", "Flatten", "Identity", "Reshape")
 
 
 @dataclass(frozen=True)
@@ -33,17 +37,16 @@ class StoredMlp:
         """The number of inputs and of outputs."""
         return self.layers[0][0].shape[1], len(self.layers[-1][0])
 
-    def copy_to(self, policy: Policy) -> None:
+    def copy_to(self, policy: "Policy") -> None:
         """Fill a policy of the same shape."""
-        model, normaliser = policy.model, policy.normaliser
-        assert isinstance(model, Mlp)
+        model, normaliser = cast("Mlp", policy.model), policy.normaliser
         targets = [normaliser.shift[: policy.inputs], normaliser.gain[: policy.inputs]]
         targets += [values for layer in model.layers for values in layer]
         sources = [self.shift, self.gain, *(values for layer in self.layers for values in layer)]
         for target, values in zip(targets, sources, strict=True):
             if values.size != target.numel():
                 raise not_an_mlp("its layers do not follow each other")
-            target.copy_(torch.tensor(values).view_as(target))
+            target.copy_(target.new_tensor(values).view_as(target))
 
 
 def read_mlp(graph: onnx.GraphProto) -> StoredMlp:
@@ -74,9 +77,20 @@ def read_mlp(graph: onnx.GraphProto) -> StoredMlp:
     return StoredMlp(shape | ({"activation": activations[0]} if activations else {}), shift, gain, layers)
 
 
+def is_plain_mlp(graph: onnx.GraphProto) -> bool:
+    """Return whether a graph is nothing but what `read_mlp` reads."""
+    operators = [node.op_type for node in graph.node if node.op_type not in _NO_CHANGE]
+    layers = list(dropwhile(_SCALINGS.__contains__, operators))
+    try:
+        read_mlp(graph)
+    except InputError:
+        return False
+    return set(layers[::2]) == {"Gemm"} and set(layers[1::2]) <= set(_ACTIVATIONS) and len(layers) % 2 == 1
+
+
 def not_an_mlp(reason: str) -> InputError:
     """Return the refusal of a network that cannot be trained further."""
     return InputError(
         f"only a plain perceptron with tanh, relu or elu can be trained on, and {reason}. "
-        "Record it, and clone it with algorithm=bc."
+        "Use `thrust-rl improve`, which takes any network, or clone it with algorithm=bc."
     )

@@ -300,10 +300,17 @@ def open_trainer(recipe: Recipe, out: Path, metrics: Iterable[Metric] = ()) -> I
     with ExitStack() as stack:
         # Outside an update, torch's idle threads would spin on the cores that the physics needs.
         stack.enter_context(torch_threads(1))
-        recipe, folder = with_start_defaults(recipe), RunFolder(out)
+        whole, folder = with_start_defaults(recipe), RunFolder(out)
         stack.callback(folder.release)
-        trainer = Trainer(recipe, folder, stack.enter_context(join_process_group(recipe.device)), metrics)
+        trainer = Trainer(whole, folder, stack.enter_context(join_process_group(recipe.device)), metrics)
         stack.callback(trainer.run.environments.close)
+        if (
+            recipe.task
+            and whole.task
+            and "observation" in recipe.task.policy
+            and recipe.task.policy != whole.task.policy
+        ):
+            trainer.remarks.insert(0, "The contract is the start's, and not the recipe's task.policy.")
         yield trainer
 
 

@@ -16,7 +16,7 @@ from torch import Tensor
 from thrust_rl_ros.contract.limits import tighter
 from thrust_rl_ros.contract.policy_file import read_policy
 from thrust_rl_ros.contract.spec import Limits, PolicySpec, Pose, bounds
-from thrust_rl_ros.learn.envs.factory import EnvFactory
+from thrust_rl_ros.learn.envs.factory import EnvFactory, make_env_factory
 from thrust_rl_ros.learn.models.base import Policy
 from thrust_rl_ros.learn.models.mlp import make_model
 from thrust_rl_ros.learn.models.normaliser import Normaliser
@@ -56,10 +56,8 @@ class WarmStart:
 
 
 def with_start_defaults(recipe: Recipe) -> Recipe:
-    """Fill in what a recipe leaves to its `start`: keys of `network`, and a `task.policy` that has no observation."""
-    task = recipe.task
-    needs_contract = task is not None and "observation" not in task.policy
-    if recipe.start is None or not (needs_contract or recipe.network.model_fields_set < Network.model_fields.keys()):
+    """Take the network and the contract from the `start`. Only an override stays, so as to be refused if it differs."""
+    if recipe.start is None:
         return recipe
     path = _file_of(recipe)
     with error_context("start"):
@@ -72,11 +70,25 @@ def with_start_defaults(recipe: Recipe) -> Recipe:
             stored = read_policy(path)
             with error_context(path):
                 spec, shape = stored.spec, read_mlp(stored.network.graph).shape
-        filled: dict[str, Any] = {"network": validate(Network, shape | recipe.network.model_dump(exclude_unset=True))}
-    if task is not None and needs_contract:
-        meaning = spec.model_dump(mode="json", include=_MEANING, exclude_none=True)
-        filled["task"] = task.model_copy(update={"policy": meaning | task.policy})
-    return recipe.model_copy(update=filled)
+        stated = recipe.network.model_dump(exclude_unset=True)
+        network = validate(Network, stated | shape | recipe.overridden("network", stated))
+    recipe = recipe.model_copy(update={"network": network})
+    if recipe.task is None or ("observation" in recipe.task.policy and _means_the_same(recipe, spec)):
+        return recipe
+    stated, meaning = recipe.task.policy, spec.model_dump(mode="json", include=_MEANING, exclude_none=True)
+    for term in meaning["observation"]:
+        term.pop("input", None)  # A perceptron has only one.
+    # The limits and poses beside another observation are those of another policy.
+    policy = meaning | (stated if "observation" not in stated else recipe.overridden("task.policy", stated))
+    return recipe.model_copy(update={"task": recipe.task.model_copy(update={"policy": policy})})
+
+
+def _means_the_same(recipe: Recipe, start: PolicySpec) -> bool:
+    try:
+        _require_same_meaning(make_env_factory(recipe).tables.spec, start)
+    except InputError:
+        return False
+    return True
 
 
 def read_start(recipe: Recipe, factory: EnvFactory, observation_size: int) -> WarmStart:
@@ -164,22 +176,18 @@ def _require_same_meaning(wanted: PolicySpec, given: PolicySpec) -> None:
     def meaning(spec: PolicySpec) -> dict[str, Any]:
         parts = spec.model_dump(mode="json", include=_MEANING)
         parts["action"]["joints"] = spec.action_joints
-        parts["observation"] = dict(enumerate(parts["observation"]))
+        parts["observation"] = {place: term | {"input": None} for place, term in enumerate(parts["observation"])}
         return parts | {name: np.round(parts[name], 5).tolist() for name in ("default_position", "kp", "kd")}
 
     if difference := first_difference(meaning(wanted), meaning(given)):
         raise InputError(
-            f"it does not fit the recipe: its {difference}. Make task.policy the same, or start from another policy."
+            f"it does not fit the recipe: its {difference}. Leave that override out, or start from another policy."
         )
 
 
 def _require_same_shape(wanted: Network, given: Network) -> None:
-    if wanted != given:
-        hidden = ",".join(map(str, given.hidden))
-        raise InputError(
-            f"its network is not the recipe's. Add network=null, or network.hidden=[{hidden}] "
-            f"network.activation={given.activation} network.normalise={str(given.normalise).lower()}."
-        )
+    if difference := first_difference(wanted.model_dump(), given.model_dump()):
+        raise InputError(f"its network is another: its {difference}. Leave out the overrides of `network`.")
 
 
 class Safeguards(NamedTuple):

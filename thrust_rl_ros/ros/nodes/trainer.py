@@ -25,6 +25,7 @@ from thrust_rl_ros.utils.errors import InputError, one_line
 from thrust_rl_ros.utils.files import expand_path
 from thrust_rl_ros.utils.status import Level, Status
 
+IMPROVE = "improve"
 _REPORT_PERIOD = 1.0
 _REPLY_PERIOD = 0.05
 _SECONDS_TO_DELIVER = 0.3
@@ -36,15 +37,17 @@ class TrainerNode(Node):
 
     def __init__(self) -> None:
         super().__init__("trainer")
-        settings = parameters.read_once(self, TrainerParameters)
+        self.settings = settings = parameters.read_once(self, TrainerParameters)
         if not settings.recipe:
             raise InputError("no recipe was given. Set the parameter `recipe` to a name such as quadruped_ppo.")
         try:
-            overrides = shlex.split(settings.overrides)
+            self.overrides = shlex.split(settings.overrides)
         except ValueError as error:
             raise InputError(f"parameter overrides: {one_line(error)}. Quote it as in a shell.") from None
-        self.recipe = load_recipe(settings.recipe, overrides)
-        self.folder = (expand_path(settings.out) if settings.out else Path("runs", self.recipe.name)).absolute()
+        if settings.recipe != IMPROVE and (settings.robot or settings.quick):
+            raise InputError(
+                f"the parameters robot and quick are for recipe {IMPROVE}. For a recipe's, override task.robot."
+            )
 
     def train(self, trainer: Trainer, stop_signals: list[int]) -> None:
         """Serve and report until the run ends. Raises what the trainer raises."""
@@ -57,7 +60,9 @@ class TrainerNode(Node):
             self.create_service(Trigger, f"~/{service.__name__.lstrip('_')}", service, callback_group=group)
         self.create_timer(_REPORT_PERIOD, self._report, clock=steady)
         self.create_timer(_REPLY_PERIOD, self._reply, clock=steady)
-        self.get_logger().info(f"training {self.recipe.name} in {self.folder}{trainer.note and '; '}{trainer.note}")
+        self.get_logger().info(
+            f"training {trainer.recipe.name} in {trainer.folder.path}{trainer.note and '; '}{trainer.note}"
+        )
         for remark in trainer.remarks:
             self.get_logger().info(remark)
 
@@ -142,7 +147,13 @@ def run(stop_signals: list[int]) -> int:
     """Run the node until its run ends, and return the exit status. A signal stops the run with a checkpoint."""
     node = TrainerNode()
     try:
-        with open_trainer(node.recipe, node.folder) as trainer:
+        if node.settings.recipe == IMPROVE:
+            from thrust_rl_ros.ros.nodes.improver import Improver  # Only this needs MuJoCo whatever the task.
+
+            return Improver(node, node.settings, node.overrides).run(stop_signals)
+        recipe = load_recipe(node.settings.recipe, node.overrides)
+        folder = expand_path(node.settings.out) if node.settings.out else Path("runs", recipe.name)
+        with open_trainer(recipe, folder.absolute()) as trainer:
             node.train(trainer, stop_signals)
         return int(trainer.run.progress.is_no_better)
     finally:

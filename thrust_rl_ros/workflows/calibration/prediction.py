@@ -52,7 +52,7 @@ class Predictor:
 
     def doubts(self) -> list[Array]:
         """Return the likely errors of a lead-in's state: those of the base's velocity, if no odometry has it."""
-        unmeasured = [] if "linear_velocity" in self.recorded else self._states.linear
+        unmeasured = self._states.linear[: 0 if "linear_velocity" in self.recorded else None]
         return list(_VELOCITY_DOUBT * np.eye(self._guide.shape[2])[unmeasured])
 
     def predict(self, physics: Physics, doubt: Array | float = 0.0) -> dict[str, Array]:

@@ -56,7 +56,7 @@ def adapted(
     if trim.weights is not None:
         # Every frame of the history gets the trim of the newest command.
         places = np.flatnonzero(
-            (main_index < tables.frame_size) & by_command.any(axis=0)[main_index % tables.frame_size]
+            (main_index < tables.frame_size) & np.any(by_command[:, main_index % tables.frame_size], 0)
         )
         (weights, bias), second = trim.layers
         first = np.linalg.pinv(by_command[:, main_index[places]]) @ weights, bias
@@ -78,7 +78,7 @@ def adapted(
 def _main_input(policy: CompiledPolicy) -> tuple[Tensor, Array]:
     """Return the input with the most of the newest command, and then of the newest frame."""
     tables = policy.tables
-    is_command = _frame_map(tables, "command").any(axis=0)
+    is_command = np.abs(_frame_map(tables, "command")).sum(axis=0) > 0
 
     def newest(index: Array) -> tuple[int, int]:
         columns = index[index < tables.frame_size]

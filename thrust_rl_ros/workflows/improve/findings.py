@@ -21,14 +21,14 @@ def findings(walker: Walker, found: dict[str, Estimate]) -> list[str]:
     lines = [*_of_the_whole(found), *_of_the_motors(walker, found)]
     for name in walker.robot.joint_names:
         if (zero := found.get(f"zero:{name}")) and _stands_out(zero, _LEAST_ANGLE):
-            lines.append(
-                f"The encoder of {name} reads {math.degrees(abs(zero.value)):.1f} degrees too {'high' if zero.value > 0 else 'low'}."
-            )
+            side = "high" if zero.value > 0 else "low"
+            lines.append(f"The encoder of {name} reads {math.degrees(abs(zero.value)):.1f} degrees too {side}.")
     frictions = {name.partition(":")[2]: each for name, each in found.items() if name.startswith("joint_friction:")}
     if rubbing := [name for name, each in frictions.items() if _stands_out(each, 0.0) and each.value > each.before]:
         worst = max(rubbing, key=lambda name: frictions[name].value)
         lines.append(
-            f"{len(rubbing)} of its joints rub more than the model's, and {worst} most: {frictions[worst].value:.2g} {frictions[worst].unit}."
+            f"{len(rubbing)} of its joints rub more than the model's, and {worst} most: "
+            f"{frictions[worst].value:.2g} {frictions[worst].unit}."
         )
     return lines or ["Nothing about the robot clearly differs from its model."]
 
@@ -58,7 +58,8 @@ def _of_the_whole(found: dict[str, Estimate]) -> Iterator[str]:
         share = ratio.value / ratio.before - 1
         yield f"For its weight, the robot is {abs(share):.0%} {'stronger' if share > 0 else 'weaker'} than its model."
     if _stands_out(load := found["payload"], 0.0):
-        yield f"It is {abs(load.value):.1f} kg {'heavier' if load.value > 0 else 'lighter'}, give or take {INTERVAL * load.uncertainty:.1f}."
+        side = "heavier" if load.value > 0 else "lighter"
+        yield f"It is {abs(load.value):.1f} kg {side}, give or take {INTERVAL * load.uncertainty:.1f}."
     shifts = [
         f"{1e3 * abs(shift.value):.0f} mm further {words[shift.value > 0]}"
         for axis, words in _DIRECTIONS.items()

@@ -12,9 +12,8 @@ from thrust_rl_ros.utils.types import Array
 from thrust_rl_ros.workflows.improve.adaptation import Adaptation, Layers, residual_columns
 from thrust_rl_ros.workflows.improve.compensation import Search
 from thrust_rl_ros.workflows.improve.holds import HOLDS_IN_A_RUN, Holds, sizes_of
-from thrust_rl_ros.workflows.improve.simulation import HOLD_SECONDS, Loop
+from thrust_rl_ros.workflows.improve.simulation import HOLD_SECONDS, STEPS_PER_UPDATE, Loop
 
-STEPS_PER_UPDATE = 50
 _HIDDEN, _NOISE = 32, 0.2  # The noise is in units of the raw action, and so is the residual.
 _ANCHOR = 0.01  # Times the KL divergence from the policy without a residual.
 _DISCOUNT, _LAMBDA, _RATES = 0.95, 0.9, (1e-3, 3e-3)
@@ -99,7 +98,7 @@ class _Learner:
                     + _ANCHOR * mean.square().sum(-1).mean() / 2
                 )
                 self._optimiser.zero_grad()
-                loss.backward()  # type: ignore[no-untyped-call]
+                loss.backward()
                 self._optimiser.step()
 
     def layers(self) -> Layers:

@@ -45,7 +45,7 @@ class Holds:
 def draw_commands(limits: Array, robots: int, random: np.random.Generator, recorded: Array | None = None) -> Array:
     """Return (robots, holds, 3). Half are `recorded` ones, and the rest lie anywhere within the limits."""
     shape = (robots, HOLDS_IN_A_RUN)
-    commands = random.uniform(*limits, (*shape, 3)) * (random.random((*shape, 3)) > _ZERO_SHARE)
+    commands = random.uniform(limits[0], limits[1], (*shape, 3)) * (random.random((*shape, 3)) > _ZERO_SHARE)
     if recorded is not None:
         commands = np.where(random.random((*shape, 1)) < 0.5, random.choice(recorded, shape), commands)
     commands[::2, 0] = 0.0  # As after `run`, where a robot that creeps is most unwelcome.

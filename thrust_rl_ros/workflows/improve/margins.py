@@ -17,8 +17,8 @@ _COMMAND = (0.4, 0.0, 0.0)
 class Margins:
     """A margin is the added delay (s) or the push (m/s) that a robot still bore as they grew, as (robots, 2).
 
-    `before` are those of the given policy. A robot that lags behind its command is harder to topple, so any other policy
-    is tried at the velocity that this one reached.
+    `before` are those of the given policy. A robot that lags behind its command is harder to topple, so any other
+    policy is tried at the velocity that this one reached.
     """
 
     def __init__(self, simulation: Simulation, policy: Policy, physics: Sequence[Physics], limits: Array) -> None:

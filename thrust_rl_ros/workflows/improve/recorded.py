@@ -61,7 +61,7 @@ def recorded_holds(
     is_good = np.isfinite(velocities + commands).all(axis=1) & ~has_tipped
     begins = np.diff(times, prepend=0) > 2 * PERIOD * NANOSECONDS
     failures = np.array([*(fault.time for fault in read_faults(recording) if fault.is_failure), *times[has_tipped]])
-    holds = []
+    holds: list[tuple[Array, Array]] = []
     for run in np.split(np.arange(len(times)), np.flatnonzero(begins | (is_good != np.roll(is_good, 1)))):
         if len(run) and is_good[run[0]]:
             fell = (np.abs(failures - times[run[-1]]) < _SECONDS_AROUND_A_FALL * NANOSECONDS).any()
@@ -77,8 +77,9 @@ def require_enough(holds: Holds, bags: Sequence[Path]) -> None:
     moving = np.count_nonzero(np.abs(holds.upright().commands).sum(axis=1) > _STEADY_WITHIN)
     if moving < _FEWEST_HOLDS:
         raise InputError(
-            f"{listed([str(bag) for bag in bags])}: only {moving} commands to move were held for {SECONDS_TO_SETTLE + _SHORTEST:g} s "
-            f"or more, and {_FEWEST_HOLDS} are needed. Record some minutes, and hold each command for three seconds."
+            f"{listed([str(bag) for bag in bags])}: only {moving} commands to move were held for "
+            f"{SECONDS_TO_SETTLE + _SHORTEST:g} s or more, and {_FEWEST_HOLDS} are needed. "
+            "Record some minutes, and hold each command for three seconds."
         )
 
 

@@ -34,7 +34,7 @@ from thrust_rl_ros.workflows.improve.recorded import has_odometry, recorded_hold
 from thrust_rl_ros.workflows.improve.report import animate, report_html
 from thrust_rl_ros.workflows.improve.reproduction import Reproduction, reproduce
 from thrust_rl_ros.workflows.improve.result import Improvement
-from thrust_rl_ros.workflows.improve.simulation import HOLD_SECONDS, Loop, Simulation
+from thrust_rl_ros.workflows.improve.simulation import HOLD_SECONDS, STEPS_PER_UPDATE, Loop, Simulation
 from thrust_rl_ros.workflows.improve.stages import Stages
 from thrust_rl_ros.workflows.improve.stored_array import StoredArray
 from thrust_rl_ros.workflows.improve.supervised import try_supervised
@@ -150,7 +150,7 @@ class _Run:
         lacking = [each.path for each in self.recordings if not has_odometry(each)]
         if lacking and not self.walker.legs:
             raise InputError(
-                f"{lacking[0]}: it has no odometry, and this robot's velocity cannot be estimated from legs. Record /odom."
+                f"{lacking[0]}: it has no odometry, and this robot has no legs to estimate it from. Record /odom."
             )
         return Simulation(self.walker.robot, self.walker.legs if lacking else None, self.threads, self.stages.step)
 
@@ -187,7 +187,9 @@ class _Run:
         if not self.effort.updates:
             return adaptation
         work = partial(self._fine_tune, search, adaptation)
-        return self.stages.kept("fine-tuning", Adaptation, work, self._steps(4) + 50 * self.effort.updates)
+        return self.stages.kept(
+            "fine-tuning", Adaptation, work, self._steps(4) + STEPS_PER_UPDATE * self.effort.updates
+        )
 
     def _fine_tune(self, search: Search, start: Adaptation) -> Adaptation:
         """The residual is kept only if it clearly helps, on robots that it was not trained on."""
@@ -228,7 +230,8 @@ class _Run:
             changes=changes(walker, adaptation),
             comparison=comparison,
         )
-        loops = [Loop(search.simulation, policy, [search.posterior.best]) for policy in (walker.policy, new)]
+        unwatched = replace(search.simulation, on_step=lambda: None)
+        loops = [Loop(unwatched, policy, [search.posterior.best]) for policy in (walker.policy, new)]
         holds = {"before": judgement.before, "after": judgement.after}
         page = report_html(walker, result, holds, [animate(loop, walker) for loop in loops])
         with uninterrupted():

@@ -21,6 +21,7 @@ from thrust_rl_ros.utils.types import Array
 from thrust_rl_ros.workflows.improve.holds import SECONDS_TO_SETTLE, Holds
 
 HOLD_SECONDS = 2.5
+STEPS_PER_UPDATE = 50  # Of the residual, in fine-tuning.
 
 Policy = tuple[onnx.ModelProto, PolicySpec]
 

@@ -18,7 +18,7 @@ _LARGEST_FILE = 64 * MIB
 
 
 class Stages:
-    """`weights` say how long each stage takes beside the others. Results count only for the `key` of the same inputs."""
+    """`weights` say how long each stage takes beside the others. Results count only under the same `key`."""
 
     def __init__(self, path: Path, key: str, weights: dict[str, float], on_progress: OnProgress) -> None:
         self._path, self._key, self._weights, self._on_progress = path, key, weights, on_progress
@@ -40,7 +40,7 @@ class Stages:
         self.advance(0.0)
 
     def advance(self, share: float, doing: str = "") -> None:
-        """Report this share of the present stage as done."""
+        """Report this share of the present stage as done. It is an OnProgress, and goes by the stage's own name."""
         before = sum(list(self._weights.values())[: list(self._weights).index(self._stage)])
         self._on_progress(
             (before + min(share, 1.0) * self._weights[self._stage]) / sum(self._weights.values()), self._stage

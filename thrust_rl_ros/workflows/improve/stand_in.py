@@ -19,7 +19,8 @@ def walkable_flaws(policy: Path, robot: Path, seed: int, odometry: bool) -> Flaw
     if not seed:
         return flaws
     choices = [draw_flaws(model, 0), *(flaws.lessened(share) for share in _SHARES)]
-    commands = np.random.default_rng(seed).uniform(*walker.command_limits, (_ROBOTS, _HOLDS, 3))
+    low, high = walker.command_limits
+    commands = np.random.default_rng(seed).uniform(low, high, (_ROBOTS, _HOLDS, 3))
     physics = [choice.physics(model) for choice in choices for _ in range(_ROBOTS)]
     loop = Loop(Simulation(model, None if odometry else walker.legs, 1), walker.policy, physics)
     unchanged, *falls = loop.hold(np.tile(commands, (len(choices), 1, 1))).fell.reshape(len(choices), -1).sum(axis=1)
