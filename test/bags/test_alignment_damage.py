@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from support.rigs import small_policy
 from support.robot_logs import LoggedRig, RobotLog
 from thrust_rl_ros.bags.settings import BagSettings
+from thrust_rl_ros.inference.loading import load_policy
 from thrust_rl_ros.tasks.bag_dataset import read_bag_dataset
 from thrust_rl_ros.tasks.spec import TaskSpec
 from thrust_rl_ros.utils.errors import InputError
@@ -30,6 +31,7 @@ def rig(tmp_path_factory):
     policy = small_policy(tmp_path_factory.mktemp("policy"), "last_action", limits={"tilt": 0.5})
     rig = LoggedRig(policy, exploration_std=0.1).sway(0.5).sway(0.05, orientation=(0.6, 0, 0, 0.8))
     rig.report()
+    rig.loaded = load_policy(policy, "cpu")
     return rig
 
 
@@ -47,7 +49,7 @@ def test_damage_gives_finite_steps_or_one_error(tmp_path_factory, rig, seed, dam
         if generator.random() >= lost and (has_records or topic != "/policy/step"):
             log.add(topic, time, bytes(data))
     bag = log.write(tmp_path_factory.mktemp("bag") / "bag.mcap")
-    training = inspect_bag(bag, BagSettings(), rig.tables).training
+    training = inspect_bag(bag, BagSettings(), rig.loaded).training
     try:
         experience = read_bag_dataset([bag], BagSettings(), rig.tables, TASK)
     except InputError:

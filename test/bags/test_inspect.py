@@ -12,7 +12,7 @@ import pytest
 
 from support import ROOT
 from support.policies import JOINTS
-from support.rigs import WALK, small_policy
+from support.rigs import QUADRUPED, WALK, small_policy
 from support.robot_logs import MS, WALL, LoggedRig, RobotLog, controlled
 from thrust_rl_ros.cli.main import main
 from thrust_rl_ros.messages.encode import ArrayEncoder
@@ -75,9 +75,23 @@ def test_it_counts_what_a_policy_can_learn_from(inspect, bag, policy, exploratio
     assert (status, training["can_train"], training["actions_from"]) == (0, True, "step records")
     counts = [training[name] for name in ("steps", "steps_with_probability", "episodes", "failures")]
     assert counts == [49, 49 if exploration else 0, 1, 1]
-    assert ("PPO on the bags" in training["methods"]) == bool(exploration)
+    assert ("PPO on the bags" in training["methods"], "takes only a plain perceptron" in training["ruled_out"][0]) == (
+        False,
+        True,
+    )
     assert ("joint_effort" in training["signals"], "linear_velocity" in training["signals"]) == (True, False)
     assert "Steps: 49" in inspect(bag, "--policy", policy)[1]
+
+
+@pytest.mark.parametrize("exploration", [0, 0.1])
+def test_ppo_is_offered_for_a_perceptron_that_explored(inspect, bag, exploration):
+    pytest.importorskip("mujoco")
+    from thrust_rl_ros.sim.record import record_simulated_run
+
+    record_simulated_run(WALK, QUADRUPED, bag, 0.5, exploration=exploration)
+    assert ("PPO on the bags" in inspect(bag, "--policy", WALK, "--json")[1]["training"]["methods"]) == bool(
+        exploration
+    )
 
 
 def test_a_bag_without_commands_is_not_offered_for_calibration(inspect, bag, policy):

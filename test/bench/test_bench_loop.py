@@ -9,56 +9,33 @@ from subprocess import PIPE
 
 import pytest
 
-from support import MODELS
-from thrust_rl_ros.bench.loop.perturbed_robot import score, write_stand_in
-from thrust_rl_ros.bench.loop.quadruped import ROWS, run_trial, summarise
+from thrust_rl_ros.bench.loop.walkers import summarise
 from thrust_rl_ros.cli.main import main
-from thrust_rl_ros.sim.model import load_robot
-from thrust_rl_ros.utils.yaml_io import read_yaml
-
-WALK, NOMINAL = MODELS / "quadruped_walk.onnx", MODELS / "quadruped.xml"
-ERRORS = {"none": 0.2, "more": 0.21, "bags": 0.19, "control": 0.2, "mixed": 0.18, "calibrated": 0.12, "ceiling": 0.1}
 
 
-def trial(falls=(), **errors):
-    return {row: {"error": (ERRORS | errors)[row], "falls": int(row in falls), "episodes": 8} for row in ROWS}
-
-
-def test_the_stand_in_differs_as_stated_and_is_harder_to_walk(tmp_path):
-    write_stand_in(path := tmp_path / "stand_in.xml")
-    nominal, stand_in = load_robot(NOMINAL), load_robot(path)
-    assert stand_in.model.body_mass.sum() - nominal.model.body_mass.sum() == pytest.approx(3)
-    assert (stand_in.delay, stand_in.motor_strength, set(stand_in.model.dof_frictionloss[6:])) == (0.015, 0.8, {0.2})
-    assert score(WALK, NOMINAL, 2)["error"] < score(WALK, path, 2)["error"] < 0.2
-
-
-@pytest.mark.usefixtures("no_pictures")
-def test_only_the_ceiling_trains_on_the_stand_in_and_a_trial_is_not_run_twice(tmp_path):
-    write_stand_in(tmp_path / "stand_in.xml")
-    scores, folder = run_trial(tmp_path, 0.01, "shipped", WALK, 0), tmp_path / "shipped" / "seed_0"
-    recipes = {path.parent.name: read_yaml(path) for path in folder.glob("*/recipe.yaml")}
-    assert {row: recipe["task"]["robot"].rpartition("/")[2] for row, recipe in recipes.items()} == dict.fromkeys(
-        ("more", "bags", "control", "mixed"), "quadruped.xml"
-    ) | {"calibrated": "calibrated.xml", "ceiling": "stand_in.xml"}
-    assert {row for row, recipe in recipes.items() if recipe["bags"]} == {"bags", "mixed"}
-    (tmp_path / "stand_in.xml").unlink()
-    assert run_trial(tmp_path, 0.01, "shipped", WALK, 0) == scores
+def trial(seed, before, after=None, falls=0, **others):
+    scores = {"before": {"planar_error": before, "falls": 0}}
+    if after:
+        scores["after"] = {"planar_error": after, "falls": falls}
+    return {"walker": "walk", "seed": seed, "seconds": 100, "peak_mb": 500} | scores | others
 
 
 @pytest.mark.parametrize(
     ("other", "missed"),
     [
-        (trial(), []),
-        (trial(calibrated=0.15), ["calibrating closes 70% of the gap"]),
-        (trial(ceiling=0.3), ["calibrating closes 70% of the gap"]),
-        (trial(bags=0.22), ["bags alone beat no training"]),
-        (trial(control=0.15), ["the mixed run beats both runs without bags"]),
-        (trial(falls=["mixed", "more"]), ["bags mixed with simulation falls no more often"]),
-        (trial(falls=["mixed", "none"]), []),
+        (trial(1, 0.2, 0.05), []),
+        (trial(1, 0.09), []),
+        (trial(1, 0.2), ["an error"]),
+        (trial(1, 0.2, 0.11), ["an error"]),
+        (trial(1, 0.2, 0.05, falls=1), ["an error", "no policy"]),
+        (trial(1, 0.06, 0.07), ["no policy"]),
+        (trial(1, 0.2, 0.05, seconds=301), ["a run"]),
+        (trial(1, 0.2, 0.05, step_ratio=1.3), ["the node's"]),
     ],
 )
 def test_each_target_can_be_missed(other, missed):
-    assert [name for name, is_met in summarise([trial(), other])["targets"].items() if not is_met] == missed
+    targets = summarise([trial(0, 0.05), other], quick=True)["targets"]
+    assert [" ".join(name.split()[:2]) for name, is_met in targets.items() if not is_met] == missed
 
 
 def test_the_cart_reports_a_miss_and_keeps_its_folder_from_other_settings(tmp_path, capsys):

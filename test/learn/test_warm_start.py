@@ -19,6 +19,7 @@ from thrust_rl_ros.learn.recipe_file import load_recipe
 from thrust_rl_ros.learn.runner.evaluation import compare, verdict
 from thrust_rl_ros.learn.runner.trainer import open_trainer
 from thrust_rl_ros.utils.errors import InputError
+from thrust_rl_ros.utils.yaml_io import read_yaml
 
 pytestmark = pytest.mark.usefixtures("no_pictures")
 
@@ -137,6 +138,19 @@ def test_the_shipped_walk_trains_on_from_a_recipe_that_states_no_contract(tmp_pa
         load_recipe("quadruped_ppo", ["task.policy=null"])
 
 
+def test_the_start_replaces_the_contract_and_the_network_of_a_recipes_file(trained, slider, tmp_path):
+    recipe, start = read_yaml(slider.recipe_file), trained.folder.policy
+    assert main(["inspect", str(start), "--contract", str(tmp_path / "contract.yaml")]) == 0
+    another = recipe["task"]["policy"] | {"kp": 3, "observation": [{"term": "joint_velocity"}], "damping_kd": 77}
+    for name, policy in (("inspected", read_yaml(tmp_path / "contract.yaml")), ("another", another)):
+        changed = recipe | {"network": {"hidden": [5, 5]}, "task": recipe["task"] | {"policy": policy}}
+        (file := slider.recipe_file.with_name(f"{name}.yaml")).write_text(json.dumps(changed))
+        with open_trainer(load_recipe(file, [f"start={start}"]), tmp_path / name) as trainer:
+            new, old = trainer.run.safeguards.spec, read_policy(start).spec
+        assert (new.observation, list(new.kp), new.damping_kd) == (old.observation, list(old.kp), old.damping_kd)
+        assert ("The contract is the start's" in str(trainer.remarks)) == (name == "another")
+
+
 def test_a_gymnasium_run_can_go_on_from_another(tmp_path):
     first = run_trainer(short("pendulum_ppo"), tmp_path / "first")
     second = run_trainer(short("pendulum_ppo", f"start={first.folder.policy}"), tmp_path / "second")
@@ -147,10 +161,7 @@ def test_a_gymnasium_run_can_go_on_from_another(tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (
-            "network.hidden=[8,8]",
-            r"Add network=null, or network.hidden=\[16\] network.activation=tanh network.normalise=true",
-        ),
+        ("network.hidden=[8,8]", "its network is another: its hidden is"),
         ("task.policy.kp=50", "its kp is"),
         ("task.policy.observation.1.scale=2", "its observation.1.scale is"),
         (TABLE, "its action.table is"),

@@ -6,7 +6,7 @@ import subprocess
 import psutil
 import pytest
 
-from support import DOG, ROVER
+from support import DOG, MODELS, ROVER
 from support.policies import WHEELS, echo, limited, write_rover_policy
 from support.recordings import messages_of
 from support.slider import Slider
@@ -110,6 +110,24 @@ def bags_launch(graph, exit_statuses):
 def test_the_trainer_takes_bags_and_a_start(graph, exit_statuses):
     graph.status("Comparison", "is better", node="trainer")
     assert graph.wait_for(lambda: exit_statuses) == [0]
+
+
+@launch_pytest.fixture
+def improve_launch(graph, exit_statuses):
+    from thrust_rl_ros.cli.main import main
+
+    assert main(["demo", "--flaws", "1", "--seconds", "45", "--record", str(bag := graph.folder / "walk: #1")]) == 0
+    files = {"start": MODELS / "quadruped_walk.onnx", "bags": bag, "robot": MODELS / "quadruped.xml"}
+    arguments = {"recipe": "improve", "quick": "true", "out": graph.folder / "better.onnx", **files}
+    return including("train.launch.py", exit_statuses, namespace=graph.namespace, **arguments)
+
+
+@pytest.mark.timeout(400)
+@pytest.mark.launch(fixture=improve_launch)
+def test_the_trainer_improves_a_policy(graph, exit_statuses):
+    graph.status("Run", "calibrating", node="trainer")
+    assert graph.wait_for(lambda: exit_statuses, 300) == [0]
+    assert Controller.load(graph.folder / "better.onnx", "cpu").spec.kp.mean() > 25
 
 
 @pytest.mark.launch(fixture=policy_launch)

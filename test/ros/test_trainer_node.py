@@ -5,6 +5,7 @@ from std_msgs.msg import Float64
 from std_srvs.srv import Trigger
 
 from support.graph import values_of
+from support.rigs import QUADRUPED, WALK
 from support.slider import Slider
 from support.training import SHORT, run_trainer, short
 from thrust_rl_ros import Controller
@@ -92,3 +93,17 @@ def test_the_node_learns_from_a_bag_and_reports_its_comparison(graph):
 def test_a_bad_start_gets_one_message(graph, parameters, message):
     node = graph.start("trainer", **parameters)
     assert (node.exit_status(), message in node.log, "Traceback" in node.log) == (2, True, False)
+
+
+def test_improve_reports_its_stage_and_the_error_and_can_be_stopped(graph):
+    pytest.importorskip("mujoco.batch")
+    from thrust_rl_ros.sim.record import record_simulated_run
+
+    record_simulated_run(WALK, QUADRUPED, bag := graph.folder / "walk.mcap", 32)
+    errors, out = graph.listen(Float64, "trainer/metrics/planar_error"), graph.folder / "better.onnx"
+    files = {"robot": str(QUADRUPED), "out": str(out), "overrides": f"start={WALK} bags={bag} max_gap=0.2"}
+    node = graph.start("trainer", recipe="improve", quick=True, **files)
+    assert trainer_status(graph, "Run", "calibrating").level == OK
+    recorded = float(values_of(trainer_status(graph, "Tracking"))["recorded_m_per_s"])
+    assert 0.005 < recorded == pytest.approx(graph.wait_for(lambda: errors)[-1].data, abs=1e-3)
+    assert (graph.call(Trigger, "trainer/stop").success, node.exit_status(), out.exists()) == (True, 0, False)

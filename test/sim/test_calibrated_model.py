@@ -57,9 +57,11 @@ def test_randomisation_comes_on_top_of_the_models_values(effort, force):
 def test_both_simulators_agree_on_a_calibrated_quadruped(tmp_path):
     text, path = SLED.read_text(), tmp_path / "robot.xml"
     custom = text[text.index("<custom>") : text.index("<worldbody>")]
+    custom = custom.replace("</custom>", '<numeric name="thrust_rl_ros/strength/front_left_knee" data="1.6"/></custom>')
     path.write_text((MODELS / "quadruped.xml").read_text().replace("<worldbody>", custom + "<worldbody>"))
     (task, batch), (_, nominal) = batch_of(path, 40.0, 1.0), batch_of(MODELS / "quadruped.xml", 40.0, 1.0)
     spec, robot = task.spec, SimulatedRobot(load_robot(path))
+    assert sorted(robot.robot.motor_strength) == [0.5] * 11 + [0.8]
     names, home, zeros = tuple(spec.joint_names), np.array(spec.default_position), np.zeros(12)
     robot.set_gains(JointSample(0, names, spec.kp, spec.kd, NONE))
     robot.command(JointSample(0, names, home, NONE, NONE))
@@ -76,7 +78,8 @@ def test_both_simulators_agree_on_a_calibrated_quadruped(tmp_path):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ('data="1"', 'data="2"', "version 2 is newer"),
+        ('data="1"', 'data="3"', "version 3 is newer"),
+        ("motor_strength", "strength/rall", "Did you mean 'thrust_rl_ros/strength/rail'"),
         ('data="0.02"', 'data="15"', "delay' is 15. Give 0 to 1 seconds"),
         ('data="0.02"', 'data="-0.01"', "delay' is -0.01"),
         ('data="0.5"', 'data="0"', "Give a factor above 0"),

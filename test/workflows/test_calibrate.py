@@ -14,14 +14,20 @@ from support import MODELS, ROVER, TEST_FOLDER
 from support.policies import WHEELS, write_rover_policy
 from support.recordings import rewritten
 from support.rigs import QUADRUPED, WALK
-from thrust_rl_ros.bench.loop.perturbed_robot import NOISE, write_stand_in
+from thrust_rl_ros.bags.align.recording import Recording
 from thrust_rl_ros.cli.main import main
 from thrust_rl_ros.messages.encode import JointStateEncoder
+from thrust_rl_ros.sim.flaws import SENSOR_NOISE, draw_flaws
 from thrust_rl_ros.sim.model import load_robot
+from thrust_rl_ros.sim.physics import Physics
 from thrust_rl_ros.sim.record import record_simulated_run
 from thrust_rl_ros.sim.robot import Noise
 from thrust_rl_ros.utils.errors import InputError
 from thrust_rl_ros.workflows.calibration import calibrate
+from thrust_rl_ros.workflows.calibration.clips import choose_clips
+from thrust_rl_ros.workflows.calibration.commands import Gains
+from thrust_rl_ros.workflows.calibration.parameters import choose_parameters
+from thrust_rl_ros.workflows.calibration.posterior import quantities
 
 CART, BALANCE = MODELS / "cart_pole.xml", MODELS / "cart_pole_balance.onnx"
 SLOW_AND_WEAK = """<custom>
@@ -36,13 +42,6 @@ def values_of(result):
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     return tmp_path_factory.mktemp("calibrate")
-
-
-@pytest.fixture(scope="module")
-def walk(folder):
-    write_stand_in(folder / "stand_in.xml")
-    record_simulated_run(WALK, folder / "stand_in.xml", folder / "walk.mcap", 15, exploration=0.3, noise=NOISE)
-    return folder / "walk.mcap"
 
 
 @pytest.fixture(scope="module")
@@ -67,29 +66,35 @@ def drive(folder):
     return folder / "drive.mcap"
 
 
-@pytest.mark.parametrize("without", [[], ["/odom"]], ids=["with odometry", "without"])
-def test_the_stand_in_is_recovered_from_its_sensors_and_commands(walk, tmp_path, without):
-    bag = rewritten(walk, tmp_path / "walk.mcap", ["/policy/step", "/policy/mode", "/diagnostics", *without])
-    result = calibrate(bag, QUADRUPED, tmp_path / "fitted.xml")
-    assert values_of(result) == {
-        "delay": pytest.approx(0.015, abs=0.001),
-        "motor_strength": pytest.approx(0.8, abs=0.08),
-        "payload": pytest.approx(3, abs=1.5),
-        "damping": pytest.approx(0.05, abs=0.025),
-        "friction": pytest.approx(0.2, abs=0.12),
-        "armature": pytest.approx(0.01, abs=0.002),
-    }
-    assert result.errors["joint_position"].after < 0.02 < 0.08 < result.errors["joint_position"].before
-    assert ("linear_velocity" in result.errors, "no usable odometry" in str(result.notes)) == (
-        not without,
-        bool(without),
-    )
+def test_a_flawed_robot_is_recovered_within_the_stated_intervals_and_written_whole(tmp_path):
+    robot = load_robot(QUADRUPED)
+    flaws, parameters = draw_flaws(robot, 4), choose_parameters(robot, np.ones(12))
+    record_simulated_run(WALK, QUADRUPED, tmp_path / "walk.mcap", 15, noise=SENSOR_NOISE, flaws=flaws)
+    result = calibrate(tmp_path / "walk.mcap", QUADRUPED, tmp_path / "fitted.xml", clips=36)
+    true, found = quantities(robot, parameters, flaws.physics(robot)), result.parameters
+    assert np.mean([abs(each.value - true[name]) < 1.96 * each.uncertainty for name, each in found.items()]) > 0.85
+    for kind in ("zero", "centre_of_mass", "strength_per_mass"):
+        sizes = [
+            (each.value - true[name], each.uncertainty, each.before - true[name])
+            for name, each in found.items()
+            if name.startswith(kind)
+        ]
+        error, uncertainty, flaw = np.linalg.norm(sizes, axis=0)
+        assert max(error, uncertainty) < 0.6 * flaw
+    assert (result.error_ratio < 0.5, "linear_velocity" in result.errors) == (True, True)
     assert ("motor_strength", "payload") in [(pair.first, pair.second) for pair in result.confounded]
-    written, found = load_robot(tmp_path / "fitted.xml"), values_of(result)
-    assert written.motor_strength / written.model.body_mass.sum() == pytest.approx(0.8 / 15, rel=0.04)
-    assert written.model.body_mass.sum() == pytest.approx(12 + found["payload"], abs=1e-3)
-    for kind, field in (("damping", "damping"), ("friction", "frictionloss"), ("armature", "armature")):
-        assert getattr(written.model, f"dof_{field}") == pytest.approx([0] * 6 + [found[kind]] * 12, rel=1e-4)
+    written = quantities(robot, parameters, Physics.of(load_robot(tmp_path / "fitted.xml")))
+    assert written == pytest.approx(values_of(result), rel=1e-3, abs=1e-5)
+
+
+def test_recordings_of_different_rates_each_give_their_share_of_clips(balancing, tmp_path):
+    slower = rewritten(
+        balancing,
+        tmp_path / "slow.mcap",
+        change=lambda topic, count, data: None if topic == "/joint_states" and count % 2 else data,
+    )
+    clips, _ = choose_clips([Recording(balancing), Recording(slower)], load_robot(CART), Gains(), 36, 0)
+    assert (len(clips) in (36, 37), {clip.sensors["joint_position"].shape for clip in clips}) == (True, {(30, 2)})
 
 
 def test_a_fixed_base_has_no_payload_and_its_motor_is_confounded_with_its_mass(fitted_cart):

@@ -15,7 +15,6 @@ from thrust_rl_ros.sim.robot import FALLEN_TILT, mujoco_silenced
 from thrust_rl_ros.sim.stance import Stance
 from thrust_rl_ros.utils.types import Array
 
-_PHYSICS_DT = 0.004
 _LONGEST_DELAY = 0.3
 _COLLAPSED_SHARE = 0.5
 
@@ -23,12 +22,14 @@ _COLLAPSED_SHARE = 0.5
 class BatchedRobots:
     """Robots with a floating base. Arrays have a row for each, and per-joint ones follow the contract."""
 
-    def __init__(self, robot: RobotModel, spec: PolicySpec, physics: Sequence[Physics], threads: int) -> None:
+    def __init__(
+        self, robot: RobotModel, spec: PolicySpec, physics: Sequence[Physics], physics_dt: float, threads: int
+    ) -> None:
         assert robot.base is not None
         count, joints = len(physics), [robot.joint_names.index(name) for name in spec.joint_names]
         strength = np.array([each.motor_strength[joints] for each in physics])
         limits = np.minimum(robot.torque_limits[joints], spec.limits.torque or np.inf)
-        servos, self._substeps = servo_spec(robot, spec, limits, _PHYSICS_DT)
+        servos, self._substeps = servo_spec(robot, spec, limits, physics_dt)
         self.model = model = servos.compile()
         self._batch = batch = batch_class()(model, count, min(threads, count))
         self._gains = strength * spec.kp, strength * spec.kd, strength

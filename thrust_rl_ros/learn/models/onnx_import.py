@@ -16,7 +16,7 @@ if TYPE_CHECKING:  # `inspect` asks whether a network can be trained, and needs 
     from thrust_rl_ros.learn.models.mlp import Mlp
 
 _ACTIVATIONS = ("Tanh", "Relu", "Elu")
-_SCALINGS = ("Sub", "Mul", "Div")
+_SCALINGS = ("Sub", "Mul", "Div", "Clip")
 _NO_CHANGE = ("Cast", "Constant", "Flatten", "Identity", "Reshape")
 
 

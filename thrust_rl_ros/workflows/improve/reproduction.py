@@ -1,11 +1,12 @@
 """Whether the fitted robots follow the recorded commands as the real one did."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from thrust_rl_ros.sim.physics import Physics
+from thrust_rl_ros.sim.robot import LONGEST_PHYSICS_STEP
 from thrust_rl_ros.utils.types import Array
 from thrust_rl_ros.workflows.improve.holds import HOLDS_IN_A_RUN, STANDING_BELOW, Holds, ridge, sizes_of
 from thrust_rl_ros.workflows.improve.simulation import Loop, Policy, Simulation
@@ -13,7 +14,7 @@ from thrust_rl_ros.workflows.improve.simulation import Loop, Policy, Simulation
 _RIDGE = 3.0
 _SHARE_UNEXPLAINED = 0.5
 _NEGLIGIBLE = (0.04, 0.08)  # m/s and rad/s.
-_MOST_EXTRA_FALLS = 0.25  # As a share of the holds.
+_FEW_EXTRA_FALLS, _MOST_EXTRA_FALLS = 0.03, 0.1  # As shares of the holds.
 
 
 @dataclass(frozen=True)
@@ -21,7 +22,7 @@ class Reproduction:
     """The first three are a planar error (m/s) and one of the yaw rate (rad/s), measured as the recording measures.
 
     `weights` give the part of the real velocity that the simulation lacks, and `unexplained` is its mean size.
-    `falls` are the shares of the recorded and the simulated holds.
+    `falls` are the shares of the recorded and the simulated holds, and `physics_dt` is the step that it took.
     """
 
     recorded: list[float]
@@ -29,6 +30,7 @@ class Reproduction:
     unexplained: list[float]
     falls: list[float]
     weights: list[list[float]]
+    physics_dt: float
 
     @property
     def failure(self) -> str:
@@ -51,6 +53,14 @@ class Reproduction:
 
 
 def reproduce(simulation: Simulation, policy: Policy, physics: Sequence[Physics], recorded: Holds) -> Reproduction:
+    """A gait that is near its limit may fall only for the long physics step, and then gets a shorter one."""
+    found = _reproduce(simulation, policy, physics, recorded)
+    if found.falls[1] > found.falls[0] + _FEW_EXTRA_FALLS:
+        return _reproduce(replace(simulation, physics_dt=LONGEST_PHYSICS_STEP), policy, physics, recorded)
+    return found
+
+
+def _reproduce(simulation: Simulation, policy: Policy, physics: Sequence[Physics], recorded: Holds) -> Reproduction:
     """Give each robot a run of the recorded commands, in their order."""
     real = recorded.upright()
     starts = np.linspace(0, len(real.commands), len(physics), endpoint=False).astype(int)
@@ -65,6 +75,7 @@ def reproduce(simulation: Simulation, policy: Policy, physics: Sequence[Physics]
         unexplained=sizes_of(_features(real.commands) @ weights).mean(axis=0).tolist(),
         falls=[float(recorded.fell.mean()), float(simulated.fell.mean())],
         weights=weights.tolist(),
+        physics_dt=simulation.physics_dt,
     )
 
 

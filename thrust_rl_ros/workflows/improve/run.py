@@ -83,7 +83,7 @@ def improve(
     on_error: OnError = lambda stage, errors: None,
 ) -> Improvement:
     """Write the fitted model and a report beside `out`, and the new policy there if it is clearly better."""
-    walker = load_walker(policy, robot)
+    walker, settings = load_walker(policy, robot), settings or BagSettings()
     outputs = checked_outputs(out, walker, bags)
     with uninterrupted(), explaining_missing_extras():  # What is missing is named before the wait.
         batch_class()
@@ -140,9 +140,8 @@ class _Run:
         if reproduction.failure:
             write_atomically(outputs.report, report_html(walker, result, {"recorded": recorded}, None))
             return result
-        search = Search(
-            walker, self._simulation, posterior, reproduction, recorded.upright().commands, self.effort.robots
-        )
+        simulation = replace(self._simulation, physics_dt=reproduction.physics_dt)
+        search = Search(walker, simulation, posterior, reproduction, recorded.upright().commands, self.effort.robots)
         return self._judged(search, self._adapt(search), result)
 
     @cached_property
@@ -248,7 +247,7 @@ class _Run:
         return runs * HOLDS_IN_A_RUN * HOLD_SECONDS / self.walker.file.spec.control_dt
 
 
-def _key(walker: Walker, bags: Sequence[Path], settings: BagSettings | None, effort: Effort, seed: int) -> str:
+def _key(walker: Walker, bags: Sequence[Path], settings: BagSettings, effort: Effort, seed: int) -> str:
     files = [file for bag in bags for file in (sorted(bag.iterdir()) if os.path.isdir(bag) else [bag]) if file.exists()]
     stamps = [(str(file.resolve()), file.stat().st_size, file.stat().st_mtime_ns) for file in files]
     inputs = (

@@ -37,6 +37,7 @@ class Simulation:
     legs: RobotFacts | None
     threads: int
     on_step: Callable[[], None] = lambda: None
+    physics_dt: float = 0.004
 
 
 class Loop:
@@ -57,7 +58,7 @@ class Loop:
         (network, spec), count = policy, len(physics)
         compiled = CompiledPolicy(network, spec)
         self.period, self.everyone = spec.control_dt, np.arange(count)
-        self.robots = BatchedRobots(simulation.robot, spec, physics, simulation.threads)
+        self.robots = BatchedRobots(simulation.robot, spec, physics, simulation.physics_dt, simulation.threads)
         self._networks = ManyNetworks(network, compiled, count)
         self._frames = FrameBuilder(compiled.tables, count)
         self._actions = ActionMap(spec, compiled.ports.action.size, count)

@@ -13,6 +13,7 @@ _LEAST_SHARE, _LEAST_GAINS = 0.15, (0.01, 0.02)  # A smaller gain is not worth t
 _YAW_TOLERANCE = 0.02
 _MARGIN_KEPT = 0.85
 _FEWEST = 8
+_FEW_FALLS = 0.02  # Of the holds.
 
 
 @dataclass(frozen=True)
@@ -122,7 +123,9 @@ def lost_margin(before: Array, after: Array, kept: float = _MARGIN_KEPT) -> str:
 
 def _more_falls(before: Score, after: Score) -> str:
     expected = before.falls * after.holds / max(before.holds, 1)
-    if after.falls <= expected + math.sqrt(min(expected, after.falls) + 1):
+    doubt = math.sqrt(expected + after.falls)
+    # Among many falls, chance could hide a rise that matters.
+    if after.falls <= expected + (-2 * doubt if after.falls > _FEW_FALLS * after.holds else doubt):
         return ""
     return f"it falls in {after.falls} of {after.holds} commands, against {before.falls} of {before.holds}"
 
