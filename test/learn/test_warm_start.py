@@ -82,7 +82,7 @@ def test_the_new_policy_is_as_guarded_as_the_old_unless_the_recipe_says_otherwis
 @pytest.mark.parametrize("name", ["checkpoint.pt", "policy.onnx"])
 def test_a_start_for_another_robot_is_refused(name, trained, slider, tmp_path):
     (other := tmp_path / "other.xml").write_text(slider.robot.read_text().replace("rail", "lift"))
-    with pytest.raises(InputError, match=r"its joint_names is \['rail'\] and not \['lift'\]"):
+    with pytest.raises(InputError, match="the robot has no joint 'rail' for the policy"):
         run_trainer(slider.recipe(f"start={trained.folder.path / name}", f"task.robot={other}"), tmp_path / "run")
 
 

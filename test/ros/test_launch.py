@@ -116,7 +116,8 @@ def test_the_trainer_takes_bags_and_a_start(graph, exit_statuses):
 def improve_launch(graph, exit_statuses):
     from thrust_rl_ros.cli.main import main
 
-    assert main(["demo", "--flaws", "1", "--seconds", "45", "--record", str(bag := graph.folder / "walk: #1")]) == 0
+    bag = graph.folder / "walk: #1"
+    assert main(["demo", "--flaws", "1", "--seconds", "45", "--record", str(bag)]) == 0
     files = {"start": MODELS / "quadruped_walk.onnx", "bags": bag, "robot": MODELS / "quadruped.xml"}
     arguments = {"recipe": "improve", "quick": "true", "out": graph.folder / "better.onnx", **files}
     return including("train.launch.py", exit_statuses, namespace=graph.namespace, **arguments)

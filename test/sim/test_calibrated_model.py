@@ -32,7 +32,7 @@ def batch_of(path, kp=0.0, kd=0.0, **randomise):
 def test_a_version_1_model_opens_with_its_nominal_torque_limit():
     sled, plain = load_robot(SLED), load_robot(MODELS / "cart_pole.xml")
     assert (sled.delay, *sled.motor_strength, sled.torque_limits.tolist()) == (0.02, 0.5, [10])
-    assert (plain.delay, *plain.motor_strength) == (0, 1)
+    assert (plain.delay, *plain.motor_strength) == (0, 1, 1)
 
 
 @pytest.mark.parametrize(("effort", "force"), [(4, 2), (100, 5)])
@@ -57,7 +57,9 @@ def test_randomisation_comes_on_top_of_the_models_values(effort, force):
 def test_both_simulators_agree_on_a_calibrated_quadruped(tmp_path):
     text, path = SLED.read_text(), tmp_path / "robot.xml"
     custom = text[text.index("<custom>") : text.index("<worldbody>")]
-    custom = custom.replace("</custom>", '<numeric name="thrust_rl_ros/strength/front_left_knee" data="1.6"/></custom>')
+    custom = custom.replace(
+        "</custom>", '<numeric name="thrust_rl_ros/strength/front_left_thigh" data="1.6"/></custom>'
+    )
     path.write_text((MODELS / "quadruped.xml").read_text().replace("<worldbody>", custom + "<worldbody>"))
     (task, batch), (_, nominal) = batch_of(path, 40.0, 1.0), batch_of(MODELS / "quadruped.xml", 40.0, 1.0)
     spec, robot = task.spec, SimulatedRobot(load_robot(path))

@@ -73,7 +73,7 @@ def test_a_flawed_robot_is_recovered_within_the_stated_intervals_and_written_who
     result = calibrate(tmp_path / "walk.mcap", QUADRUPED, tmp_path / "fitted.xml", clips=36)
     true, found = quantities(robot, parameters, flaws.physics(robot)), result.parameters
     assert np.mean([abs(each.value - true[name]) < 1.96 * each.uncertainty for name, each in found.items()]) > 0.85
-    for kind in ("zero", "centre_of_mass", "strength_per_mass"):
+    for kind in ("zero", ("centre_of_mass:x", "centre_of_mass:y"), "strength_per_mass"):
         sizes = [
             (each.value - true[name], each.uncertainty, each.before - true[name])
             for name, each in found.items()

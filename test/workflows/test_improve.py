@@ -43,7 +43,7 @@ def bag(folder):
     """As another recorder has it: no step records, no modes and no odometry."""
     status, shown = thrust_rl("demo", "--flaws", SEED, "--seconds", 45, "--no-odometry", "--record", folder / "whole")
     assert (status, shown["falls"]) == (0, 0)
-    ours = ["/policy/step", "/policy/mode", "/policy/events", "/diagnostics", "/recorded/joint_gains"]
+    ours = ["/policy/step", "/policy/mode", "/policy/events", "/diagnostics"]
     return rewritten(folder / "whole" / "whole_0.mcap", folder / "walk.mcap", ours)
 
 
@@ -85,6 +85,8 @@ def test_a_recording_halves_the_error_on_the_robot_itself(improved, folder):
     )
     assert (new.evidence.simulation.model, new.evidence.simulation.outcome) == ("better_fitted.xml", "passed")
 
+    assert (new.spec.kp > 1.1 * old.spec.kp).all()
+
     # The flaws are named, and the fitted model has them.
     robot = load_robot(QUADRUPED)
     strength = draw_flaws(robot, SEED).strength
@@ -100,8 +102,10 @@ def test_a_recording_halves_the_error_on_the_robot_itself(improved, folder):
     assert (HOSTILE in page, "&lt;img src=x&gt;$a&amp;.onnx" in page, shown["verdict"] in page) == (False, True, True)
     assert not re.search('https?:|src="(?!data:)', page)
     before, after = json.loads(re.search("const walks = (.*);", page)[1])
-    misses = [np.subtract(walk["frames"][-1]["points"][0][:2], walk["frames"][-1]["goal"]) for walk in (before, after)]
-    assert np.hypot(*misses[1]) < np.hypot(*misses[0])
+    assert before["frames"][-1] != after["frames"][-1]
+    for frame in after["frames"]:
+        assert frame["points"][0][:2] == pytest.approx(frame["goal"], abs=0.5)
+    assert max(frame["goal"][0] for frame in after["frames"]) > 2
 
     # `compare` agrees in simulation.
     with pytest.MonkeyPatch.context() as patch:
@@ -117,10 +121,10 @@ def test_a_model_that_does_not_reproduce_the_recording_claims_no_gain(bag, tmp_p
         return data[:4] + (np.frombuffer(data[4:], "<f8") / 2).tobytes() if topic.endswith("/cmd_vel") else data
 
     monkeypatch.setattr(run, "QUICK", run.Effort(clips=12, robots=8, updates=0))
-    wrong = rewritten(bag, tmp_path / "wrong.mcap", change=halved)
+    wrong = rewritten(bag, tmp_path / "wrong.mcap", ["/recorded/joint_gains"], halved)
     status, shown = thrust_rl("improve", WALK, wrong, "--robot", QUADRUPED, "-o", tmp_path / "new.onnx", "--quick")
     assert (status, shown["policy"], shown["verdict"].startswith("NO gain is claimed")) == (1, None, True)
-    assert "Record ten minutes" in shown["advice"]
+    assert ("Record ten minutes" in shown["advice"], "kp and kd stay as they are" in shown["notes"][-1]) == (True, True)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["new.html", "new_fitted.xml", "wrong.mcap"]
 
 

@@ -195,7 +195,7 @@ def test_a_residual_that_was_trained_on_the_quadruped_runs_in_its_file():
     pytest.importorskip("torch")
     from thrust_rl_ros.workflows.calibration.parameters import choose_parameters
     from thrust_rl_ros.workflows.calibration.posterior import Posterior
-    from thrust_rl_ros.workflows.improve.compensation import Search
+    from thrust_rl_ros.workflows.improve.compensation import Search, _candidates
     from thrust_rl_ros.workflows.improve.fine_tuning import fine_tune
     from thrust_rl_ros.workflows.improve.reproduction import Reproduction
 
@@ -204,8 +204,10 @@ def test_a_residual_that_was_trained_on_the_quadruped_runs_in_its_file():
     posterior = Posterior(
         walker.robot, parameters, np.array([each.start for each in parameters]), 1e-12 * np.eye(len(parameters))
     )
+    posterior.values[1] = 0.9  # The motors' strength.
     exact = Reproduction([0, 0], [0, 0], [0, 0], [0, 0], np.zeros((5, 3)).tolist(), 0.004)
     search = Search(walker, Simulation(walker.robot, None, 1), posterior, exact, COMMANDS[0], 4)
+    assert {gain for each in _candidates(replace(search, sets_gains=False)) for gain in each.gains} == {1}
     tuned = fine_tune(search, search.unchanged, 2, np.random.default_rng(0))
     physics, commands = [posterior.best], np.array([[[0.5, 0, 0]]])
     old, new = (search.run(each, physics, commands).velocities for each in (search.unchanged, tuned))

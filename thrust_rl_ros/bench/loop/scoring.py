@@ -25,7 +25,7 @@ _ZERO_SHARE = 0.2
 
 def score(policies: Sequence[Path], robot: Path, flaws: Flaws, odometry: bool, holds: int) -> dict[str, Any]:
     """Return the scores "before" and, of a second policy, "after". They take turns at the same commands."""
-    runs, random = [_Run(policy, robot, flaws, odometry) for policy in policies], np.random.default_rng(_SEED)
+    runs, random = [_StandInRun(policy, robot, flaws, odometry) for policy in policies], np.random.default_rng(_SEED)
     low, high = runs[0].limits
     commands = random.uniform(low, high, (holds, 3)) * (random.random((holds, 3)) > _ZERO_SHARE)
     misses = np.array([[run.hold(command) - command for run in runs] for command in commands]).swapaxes(0, 1)
@@ -44,7 +44,7 @@ def score(policies: Sequence[Path], robot: Path, flaws: Flaws, odometry: bool, h
     return scores
 
 
-class _Run:
+class _StandInRun:
     def __init__(self, policy: Path, robot: Path, flaws: Flaws, odometry: bool) -> None:
         self._policy, given = load_policy(policy, "cpu"), load_robot(robot)
         self._model, self._flaws, self._odometry = flaws.physics(given).applied_to(given), flaws, odometry

@@ -60,6 +60,9 @@ def choose_clips(
 
     Each recording gives its share by length, and they keep the signals that all have.
     """
+    needed = dict.fromkeys(_needed(robot), "calibration")
+    for recording in recordings:
+        recording.require(robot.joint_names, needed)
     lengths = np.array([len(recording.sample_times(robot.joint_names)) + 1 for recording in recordings])
     shares = np.maximum(np.ceil(wanted * lengths / lengths.sum()).astype(int), FEWEST_CLIPS)
     found = [
@@ -86,8 +89,6 @@ def _clips_of(
     recording: Recording, robot: RobotModel, gains: Gains, wanted: int, seed: int
 ) -> tuple[list[Clip], Counter[str]]:
     names, states, stand_ins = robot.joint_names, States(robot), gains.stand_ins(robot)
-    needed = ["joint_position", "joint_velocity", *(("orientation", "angular_velocity") if states.floats else ())]
-    recording.require(names, dict.fromkeys(needed, "calibration"))
     samples, commanded = recording.sample_times(names), recording.command_times(names)
     with error_context(recording.path):
         windows, spans, passed_over = _windows(samples, commanded, recording.max_gap, longest_delay(robot))
@@ -97,7 +98,7 @@ def _clips_of(
     command_times = np.unique(np.concatenate([commanded[first:last] for first, last in spans]))
     read, recorded = recording.sensors_at(windows.ravel(), names), recording.commands_at(command_times, names)
     with error_context(recording.path):
-        sensors = _sensors(read, needed, windows.shape)
+        sensors = _sensors(read, _needed(robot), windows.shape)
         commands = complete(recorded, robot, gains, stand_ins)
         clips, kept = list[Clip](), []
         for index, (times, (first, last)) in enumerate(zip(windows, spans, strict=True)):
@@ -127,6 +128,10 @@ def _clips_of(
             for clip, own in zip(clips, velocities, strict=True)
         ]
     return clips, passed_over
+
+
+def _needed(robot: RobotModel) -> list[str]:
+    return ["joint_position", "joint_velocity", *(() if robot.base is None else ("orientation", "angular_velocity"))]
 
 
 def _windows(samples: Array, commanded: Array, max_gap: int, delay: float) -> tuple[Array, Array, Counter[str]]:

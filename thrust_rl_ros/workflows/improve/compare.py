@@ -9,6 +9,7 @@ from thrust_rl_ros.bags.settings import BagSettings
 from thrust_rl_ros.sim.backends.mujoco_cpu import usable_cores
 from thrust_rl_ros.sim.model import load_robot
 from thrust_rl_ros.sim.physics import Physics
+from thrust_rl_ros.sim.robot import LONGEST_PHYSICS_STEP
 from thrust_rl_ros.sim.robot_facts import leg_facts
 from thrust_rl_ros.utils.errors import InputError
 from thrust_rl_ros.utils.types import OnProgress, unreported
@@ -16,7 +17,7 @@ from thrust_rl_ros.workflows.improve.holds import Holds, draw_commands, sizes_of
 from thrust_rl_ros.workflows.improve.margins import Margins
 from thrust_rl_ros.workflows.improve.recorded import has_odometry, recorded_holds, require_enough
 from thrust_rl_ros.workflows.improve.simulation import Loop, Simulation
-from thrust_rl_ros.workflows.improve.verdict import Comparison, compare_holds
+from thrust_rl_ros.workflows.improve.verdict import TrackingComparison, compare_holds
 from thrust_rl_ros.workflows.improve.walker import load_walker
 
 _ROBOTS = 32
@@ -26,7 +27,7 @@ _MOST_GENTLER = 0.7  # A robot that is asked for less errs less.
 
 def compare_policies(
     before: Path, after: Path, robot: Path, odometry: bool = True, seed: int = 0, on_progress: OnProgress = unreported
-) -> Comparison:
+) -> TrackingComparison:
     """Give both the same commands, within the limits of both."""
     old, new = load_walker(before, robot), load_walker(after, robot)
     if not (odometry or (old.legs and new.legs)):
@@ -34,10 +35,8 @@ def compare_policies(
     if not odometry and old.file.spec.joint_names != new.file.spec.joint_names:
         raise InputError("the policies' joints differ. Leave out --no-odometry.")
     limits = np.clip(old.command_limits, *new.command_limits)
-    simulation, physics = (
-        Simulation(old.robot, None if odometry else old.legs, usable_cores()),
-        [Physics.of(old.robot)] * _ROBOTS,
-    )
+    simulation = Simulation(old.robot, None if odometry else old.legs, usable_cores(), physics_dt=LONGEST_PHYSICS_STEP)
+    physics = [Physics.of(old.robot)] * _ROBOTS
     commands, holds = draw_commands(limits, _ROBOTS, np.random.default_rng(seed)), list[Holds]()
     for walker in (old, new):
         on_progress(len(holds) / 4, "tracking")
@@ -53,7 +52,7 @@ def compare_recordings(
     robot: Path | None,
     settings: BagSettings | None = None,
     on_progress: OnProgress = unreported,
-) -> tuple[Comparison, list[str]]:
+) -> tuple[TrackingComparison, list[str]]:
     """Return the comparison, and notes. Unless both have odometry, both get their velocity from the legs of `robot`."""
     recordings = [Recording(bag, settings, on_progress) for bag in (before, after)]
     legs, joints = None, recordings[0].joint_names

@@ -33,7 +33,10 @@ _TRIMMED_SHARE = 0.7  # Of an error that is linear in the command. The trim has 
 
 @dataclass(frozen=True)
 class Search:
-    """Tries adaptations of a walker on `robots` members of the ensemble. `recorded` are the recording's commands."""
+    """Tries adaptations of a walker on `robots` members of the ensemble. `recorded` are the recording's commands.
+
+    Only if the policy `sets_gains` on the robot would other ones have any effect.
+    """
 
     walker: Walker
     simulation: Simulation
@@ -41,6 +44,7 @@ class Search:
     reproduction: Reproduction
     recorded: Array
     robots: int
+    sets_gains: bool = True
 
     @property
     def unchanged(self) -> Adaptation:
@@ -109,6 +113,7 @@ def _candidates(search: Search) -> list[Adaptation]:
     return [
         replace(search.unchanged, gains=weakness.clip(*GAIN_FACTORS) ** power, zeros=share * zeros)
         for power, share in _CANDIDATES
+        if search.sets_gains or not power
     ]
 
 

@@ -8,7 +8,7 @@ from thrust_rl_ros.sim.physics import Physics
 from thrust_rl_ros.workflows.improve.compensation import Search
 from thrust_rl_ros.workflows.improve.holds import Holds
 from thrust_rl_ros.workflows.improve.simulation import Loop, Policy
-from thrust_rl_ros.workflows.improve.verdict import Comparison, compare_holds, why_no_gain
+from thrust_rl_ros.workflows.improve.verdict import TrackingComparison, compare_holds, why_no_gain
 
 _MOST_AGITATION = 1.4  # Of the joints' speed under the old policy, on the robot or on the model that it was made for.
 _NOMINAL_ROBOTS = 8
@@ -18,7 +18,7 @@ _NOMINAL_ROBOTS = 8
 class Judgement:
     """The verdict, and the holds behind it."""
 
-    comparison: Comparison
+    comparison: TrackingComparison
     before: Holds
     after: Holds
 

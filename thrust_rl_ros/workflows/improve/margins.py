@@ -11,14 +11,15 @@ from thrust_rl_ros.workflows.improve.simulation import Loop, Policy, Simulation
 
 _LEVELS, _SECONDS_PER_LEVEL = 16, 1.2
 _DELAY_PER_LEVEL, _PUSH_PER_LEVEL = 0.01, 0.25
-_COMMAND = (0.4, 0.0, 0.0)
+_COMMAND = (0.6, 0.0, 0.0)
+_LARGEST_CHANGE = 0.15  # Of that command. A robot that has stalled would have the other stand, which bears anything.
 
 
 class Margins:
     """A margin is the added delay (s) or the push (m/s) that a robot still bore as they grew, as (robots, 2).
 
     `before` are those of the given policy. A robot that lags behind its command is harder to topple, so any other
-    policy is tried at the velocity that this one reached.
+    policy is tried near the velocity that this one reached.
     """
 
     def __init__(self, simulation: Simulation, policy: Policy, physics: Sequence[Physics], limits: Array) -> None:
@@ -28,7 +29,9 @@ class Margins:
 
     def of(self, policy: Policy) -> Array:
         """Return those of another policy."""
-        command = self._command + np.nan_to_num(self._velocity - self._velocity_of(policy))
+        command = self._command + np.nan_to_num(self._velocity - self._velocity_of(policy)).clip(
+            -_LARGEST_CHANGE, _LARGEST_CHANGE
+        )
         return self._borne(policy, command.clip(*self._limits))
 
     def _velocity_of(self, policy: Policy) -> Array:

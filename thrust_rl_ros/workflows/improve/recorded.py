@@ -13,6 +13,7 @@ from thrust_rl_ros.bags.align.step_records import read_steps
 from thrust_rl_ros.bags.align.steps import velocity_commands
 from thrust_rl_ros.contract.evidence import RobotFacts
 from thrust_rl_ros.contract.leg_odometry import LegOdometry
+from thrust_rl_ros.contract.limits import EFFORT, KP
 from thrust_rl_ros.messages.cdr import NANOSECONDS
 from thrust_rl_ros.utils import rotation
 from thrust_rl_ros.utils.errors import InputError, listed
@@ -24,7 +25,7 @@ _SHORTEST, _LONGEST = 1.0, 3.0  # What is measured of a hold (s). A longer one c
 _STEADY_WITHIN = 0.1  # A stick that moves less than this while the robot settles is being held.
 _FALLEN_TILT = math.radians(45)
 _SECONDS_AROUND_A_FALL = 0.5
-_ODOMETRY_SAMPLES = 200
+_SAMPLES = 200
 _FEWEST_HOLDS = 10
 
 
@@ -33,8 +34,15 @@ def has_odometry(recording: Recording) -> bool:
     if not (topic := recording.topic("odom")):
         return False
     times = recording.series(topic).times
-    velocity = recording.sensors_at(times[:: math.ceil(len(times) / _ODOMETRY_SAMPLES)], [])["linear_velocity"]
+    velocity = recording.sensors_at(times[:: math.ceil(len(times) / _SAMPLES)], [])["linear_velocity"]
     return bool(np.nan_to_num(velocity).any())
+
+
+def shows_gains(recording: Recording, joints: Sequence[str]) -> bool:
+    """Return whether each target came with its gain. If not, the driver may have gains of its own."""
+    times = recording.command_times(joints)
+    is_known = np.isfinite(recording.commands_at(times[:: math.ceil(len(times) / _SAMPLES)], joints)).any(axis=0)
+    return bool((is_known[KP:] | ~is_known[:EFFORT]).all())
 
 
 def recorded_holds(

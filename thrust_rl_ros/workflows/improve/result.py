@@ -5,7 +5,7 @@ from typing import Any
 
 from thrust_rl_ros.workflows.calibration.result import Calibration
 from thrust_rl_ros.workflows.improve.reproduction import Reproduction
-from thrust_rl_ros.workflows.improve.verdict import Comparison, Score
+from thrust_rl_ros.workflows.improve.verdict import TrackingComparison, TrackingScore
 
 
 @dataclass(frozen=True)
@@ -23,9 +23,9 @@ class Improvement:
     findings: list[str]
     changes: list[str]
     notes: list[str]
-    recorded: Score
+    recorded: TrackingScore
     reproduction: Reproduction
-    comparison: Comparison | None
+    comparison: TrackingComparison | None
     calibration: Calibration
 
     def to_json(self) -> dict[str, Any]:

@@ -30,7 +30,7 @@ from thrust_rl_ros.workflows.improve.findings import changes, findings
 from thrust_rl_ros.workflows.improve.holds import HOLDS_IN_A_RUN, Holds
 from thrust_rl_ros.workflows.improve.judgement import Judgement, judge
 from thrust_rl_ros.workflows.improve.outputs import Outputs, checked_outputs
-from thrust_rl_ros.workflows.improve.recorded import has_odometry, recorded_holds, require_enough
+from thrust_rl_ros.workflows.improve.recorded import has_odometry, recorded_holds, require_enough, shows_gains
 from thrust_rl_ros.workflows.improve.report import animate, report_html
 from thrust_rl_ros.workflows.improve.reproduction import Reproduction, reproduce
 from thrust_rl_ros.workflows.improve.result import Improvement
@@ -38,7 +38,7 @@ from thrust_rl_ros.workflows.improve.simulation import HOLD_SECONDS, STEPS_PER_U
 from thrust_rl_ros.workflows.improve.stages import Stages
 from thrust_rl_ros.workflows.improve.stored_array import StoredArray
 from thrust_rl_ros.workflows.improve.supervised import try_supervised
-from thrust_rl_ros.workflows.improve.verdict import Score, why_no_gain
+from thrust_rl_ros.workflows.improve.verdict import TrackingScore, why_no_gain
 from thrust_rl_ros.workflows.improve.walker import Walker, load_walker
 from thrust_rl_ros.workflows.sensor_faults import sensor_faults
 
@@ -95,13 +95,15 @@ def improve(
     stages = Stages(outputs.progress, _key(walker, bags, settings, effort, seed), weights, on_progress)
     purpose = Purpose(walker.file.spec, walker.record.robot)
     recordings = [Recording(bag, settings, lambda share, _: stages.advance(0.0), purpose) for bag in bags]
-    result = _Run(walker, recordings, outputs, stages, effort, seed, threads or usable_cores(), on_error).result()
+    result = _ImprovingRun(
+        walker, recordings, outputs, stages, effort, seed, threads or usable_cores(), on_error
+    ).result()
     stages.finish()
     return result
 
 
 @dataclass
-class _Run:
+class _ImprovingRun:
     walker: Walker
     recordings: list[Recording]
     outputs: Outputs
@@ -123,6 +125,8 @@ class _Run:
         reproduction = stages.kept("reproducing", Reproduction, work, self._steps(1))
         self.on_error("reproduced", reproduction.simulated)
         notes = [*fitted.calibration.notes, *(note for each in self.recordings for note in each.notes)]
+        if not (sets_gains := all(shows_gains(each, walker.file.spec.joint_names) for each in self.recordings)):
+            notes.append("No gains were recorded, so the driver may have its own, and kp and kd stay as they are.")
         result = Improvement(
             policy=None,
             model=str(outputs.model),
@@ -132,7 +136,7 @@ class _Run:
             findings=findings(walker, fitted.calibration.parameters),
             changes=[],
             notes=[*dict.fromkeys(notes), *["It went on from where an earlier run stopped."] * bool(stages.resumed)],
-            recorded=Score.of(recorded),
+            recorded=TrackingScore.of(recorded),
             reproduction=reproduction,
             comparison=None,
             calibration=replace(fitted.calibration, model=str(outputs.model)),
@@ -141,7 +145,9 @@ class _Run:
             write_atomically(outputs.report, report_html(walker, result, {"recorded": recorded}, None))
             return result
         simulation = replace(self._simulation, physics_dt=reproduction.physics_dt)
-        search = Search(walker, simulation, posterior, reproduction, recorded.upright().commands, self.effort.robots)
+        search = Search(
+            walker, simulation, posterior, reproduction, recorded.upright().commands, self.effort.robots, sets_gains
+        )
         return self._judged(search, self._adapt(search), result)
 
     @cached_property

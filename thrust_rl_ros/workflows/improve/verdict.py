@@ -17,7 +17,7 @@ _FEW_FALLS = 0.02  # Of the holds.
 
 
 @dataclass(frozen=True)
-class Score:
+class TrackingScore:
     """Mean errors over held commands, in m/s and rad/s. Margins are means too, in s and m/s, and only simulated."""
 
     planar_error: float | None
@@ -28,7 +28,7 @@ class Score:
     push_margin: float | None = None
 
     @classmethod
-    def of(cls, holds: Holds, margins: Array | None = None) -> "Score":
+    def of(cls, holds: Holds, margins: Array | None = None) -> "TrackingScore":
         """Return that of some holds, and of the margins (robots, 2)."""
         planar, yaw = (None if math.isnan(error) else error for error in holds.mean_errors.tolist())
         return cls(
@@ -41,11 +41,11 @@ class Score:
 
 
 @dataclass(frozen=True)
-class Comparison:
+class TrackingComparison:
     """`objections` say why `after` is not clearly better. Without any, it is."""
 
-    before: Score
-    after: Score
+    before: TrackingScore
+    after: TrackingScore
     objections: list[str]
 
     @property
@@ -80,15 +80,15 @@ class Comparison:
                 rows.append((title, *("-" if value is None else form.format(factor * value) for value in values)))
         return [*rows, ("falls", *(f"{score.falls} in {score.holds} commands" for score in scores))]
 
-    def objecting(self, *objections: str) -> "Comparison":
+    def objecting(self, *objections: str) -> "TrackingComparison":
         """Return it with these objections too. An empty one is none."""
         return replace(self, objections=[*self.objections, *filter(None, objections)])
 
 
-def compare_holds(before: Holds, after: Holds, margins: tuple[Array, Array] | None = None) -> Comparison:
+def compare_holds(before: Holds, after: Holds, margins: tuple[Array, Array] | None = None) -> TrackingComparison:
     """Holds (robots, holds) are of the same robots and commands. Those in one row are of two recordings."""
-    scores = [Score.of(holds, own) for holds, own in zip((before, after), margins or (None, None), strict=True)]
-    comparison = Comparison(scores[0], scores[1], [])
+    scores = [TrackingScore.of(holds, own) for holds, own in zip((before, after), margins or (None, None), strict=True)]
+    comparison = TrackingComparison(scores[0], scores[1], [])
     return comparison.objecting(
         why_no_gain(before, after), _more_falls(*scores), lost_margin(*margins) if margins else ""
     )
@@ -121,7 +121,7 @@ def lost_margin(before: Array, after: Array, kept: float = _MARGIN_KEPT) -> str:
     return f"it bears pushes of {push:.2f} m/s, where it bore {old_push:.2f}" if is_lost[1] else ""
 
 
-def _more_falls(before: Score, after: Score) -> str:
+def _more_falls(before: TrackingScore, after: TrackingScore) -> str:
     expected = before.falls * after.holds / max(before.holds, 1)
     doubt = math.sqrt(expected + after.falls)
     # Among many falls, chance could hide a rise that matters.
