@@ -1,4 +1,4 @@
-# Learns to balance from a cart's recordings alone. Give bags=; see docs/learn-from-bags.md.
+# Learns to balance from a cart's recordings alone. Give bags=; see docs/train-on-bags.md.
 version: 1
 algorithm: dqn
 steps: 60000

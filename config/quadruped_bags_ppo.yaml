@@ -1,4 +1,4 @@
-# Improves a quadruped_ppo policy from its recordings. Give bags= and start=; see docs/learn-from-bags.md.
+# Improves a quadruped_ppo policy from its recordings. Give bags= and start=; see docs/train-on-bags.md.
 # The rewards and the critic need only joint states, an IMU and odometry.
 version: 1
 algorithm: ppo

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 def register(subcommands: Any) -> None:
     """Add the subcommand."""
-    summary = "fit a robot's delay, motors, joints and payload to a recording"
+    summary = "fit a robot's delay, motors, joints, zeros and load to a recording"
     parser = add_subcommand(subcommands, "calibrate", summary, "calibrate walk.mcap --robot my.xml -o fitted.xml", _run)
     parser.add_argument("bag", type=expand_path, help="a recording of the robot in motion")
     parser.add_argument("--robot", type=expand_path, required=True, metavar="XML", help="its MJCF or URDF model")
@@ -65,7 +65,7 @@ def _run(arguments: argparse.Namespace) -> Outcome:
         *result.notes,
         f"Fitted {result.fitted_clips} clips, held out {result.held_out_clips}, passed over {skipped or 'none'}.",
         Table(("parameter", "before", "after", "uncertainty", "unit"), values),
-        "The uncertainty is the scatter between clips. What the model cannot express adds to it, often many times.",
+        "The uncertainty is a standard error: the truth lies within twice that about 19 times in 20.",
         *_caveats(result),
         Table(("held-out RMS error", "before", "after", "unit"), errors),
         verdict,
@@ -77,7 +77,7 @@ def _run(arguments: argparse.Namespace) -> Outcome:
 def _caveats(result: "Calibration") -> list[str]:
     parameters = result.parameters.items()
     groups = dict.fromkeys(it.joints for _, it in parameters if it.joints)
-    lines = [f"These joints share their values: {listed(joints)}." for joints in groups if len(joints) > 1]
+    lines = [f"These joints have one kind of drive: {listed(joints)}." for joints in groups if len(joints) > 1]
     if bounded := [name for name, it in parameters if it.on_bound]:
         lines.append(f"On a bound: {', '.join(bounded)}.")
     doubts = [
@@ -85,5 +85,5 @@ def _caveats(result: "Calibration") -> list[str]:
         for pair in result.confounded
     ]
     if poor := [name for name, it in parameters if it.poorly_determined]:
-        doubts.append(f"Poorly determined: {', '.join(poor)}. Record livelier motion, or raise --clips.")
+        doubts.append(f"Poorly determined: {listed(poor)}. Record livelier motion, or raise --clips.")
     return lines + (doubts or ["The data tell all parameters apart."])
