@@ -63,7 +63,7 @@ def runner_of(model, spec):
 
 def test_the_adapted_policy_is_the_old_one_between_its_corrections():
     (model, spec), random = encoder_and_memory(), np.random.default_rng(1)
-    trim = Trim(LIMITS[1], random.normal(0, 0.05, (32, 3)))
+    trim = Trim(LIMITS, random.normal(0, 0.05, (32, 3)))
     gains, zeros, offsets = random.uniform(1, 1.5, 3), *random.normal(0, 0.05, (2, 3))
     residual = [
         (random.normal(size=(9, 4)), random.normal(size=4)),
@@ -74,7 +74,7 @@ def test_the_adapted_policy_is_the_old_one_between_its_corrections():
     twice = adapted(
         once[0],
         CompiledPolicy(*once),
-        Adaptation(np.ones(3), np.zeros(3), np.zeros(3), Trim(LIMITS[1], 0 * trim.weights)),
+        Adaptation(np.ones(3), np.zeros(3), np.zeros(3), Trim(LIMITS, 0 * trim.weights)),
     )
     old, new, again, command = runner_of(model, spec), runner_of(*once), runner_of(*twice), np.array([0.3, -0.2, 0.7])
     for position in DEFAULT + random.normal(0, 0.1, (5, 3)):
@@ -109,15 +109,16 @@ def test_the_trim_undoes_a_slow_robot_that_veers_and_leaves_a_standing_one_alone
         moves = np.abs(commands).sum(axis=-1, keepdims=True) > 0.02
         return moves * (commands * [0.7, 0.8, 1] + [0.1, 0, 0] + commands[..., :1] * [0, 0.1, -0.2])
 
-    trim = Trim(LIMITS[1])
+    trim = Trim(LIMITS)
     for _ in range(3):
         trim = trim.corrected(Holds(COMMANDS, robot(COMMANDS + trim(COMMANDS))))
     before, after = (Holds(COMMANDS, robot(COMMANDS + share * trim(COMMANDS))).mean_errors for share in (0, 1))
-    assert (after < before / 10).all()
+    assert (after < before / 5).all()
     assert np.abs(trim(np.zeros(3))).max() < 0.005
     for _ in range(20):  # A robot that does not respond must not wind it up.
         trim = trim.corrected(Holds(COMMANDS, 0 * COMMANDS))
     assert (np.abs(trim(COMMANDS)) < 1.25 * LARGEST_TRIM).all()
+    assert (np.abs(COMMANDS + trim(COMMANDS)) < 1.4 * LIMITS[1]).all()
 
 
 def holds(planar, yaw=0.05, falls=0, seed=0):

@@ -22,7 +22,7 @@ GAIN_FACTORS = (0.7, 1.7)
 LARGEST_OFFSET = 0.08
 TRIM_ROUNDS = 2
 # Powers of the factor that would undo a motor's weakness, and shares of the zeros.
-_CANDIDATES = ((1.0, 1.0), (1.0, 0.0), (0.5, 1.0), (0.0, 1.0), (0.0, 0.0))
+_CANDIDATES = ((1.0, 1.0), (1.0, 0.0), (0.5, 1.0), (0.25, 1.0), (0.0, 1.0), (0.0, 0.0))
 _MARGIN_KEPT = 0.9  # More than the verdict asks for.
 _TRIM_SPREAD = 0.3  # The trim is for the middle of the ensemble, which its far members would blur.
 _TRIED_OFFSET = 0.015
@@ -50,7 +50,7 @@ class Search:
     def unchanged(self) -> Adaptation:
         """The adaptation that does nothing."""
         none = np.zeros(len(self.walker.file.spec.joint_names))
-        return Adaptation(none + 1, none, none, Trim(np.abs(self.walker.command_limits).max(axis=0)))
+        return Adaptation(none + 1, none, none, Trim(self.walker.command_limits))
 
     def policy(self, adaptation: Adaptation) -> Policy:
         """Return the adapted walker."""

@@ -10,6 +10,7 @@ from thrust_rl_ros.workflows.improve.holds import STANDING_BELOW, Holds, ridge
 from thrust_rl_ros.workflows.improve.stored_array import StoredArray
 
 LARGEST_TRIM = np.array([0.5, 0.4, 0.6])
+_SHARE_BEYOND, _LEAST_BEYOND = 0.2, 0.1  # Far past its limits, a network is asked what it was never trained for.
 _KNOTS = (0.0, 0.15, 0.55)  # In shares of an axis's range. The first pair can cross a dead band.
 _RIDGE = 0.03
 _RESPONSES = (0.6, 1.3)  # Of the velocity to the command. A robot that hardly responds must not wind the trim up.
@@ -19,12 +20,18 @@ _RESPONSES = (0.6, 1.3)  # Of the velocity to the command. A robot that hardly r
 class Trim:
     """A piecewise linear function of the command, as two ReLU layers that are fixed and `weights` that are fitted.
 
-    `reach` is the largest command on each axis. A command of zero has a trim of its own, so a robot that stands still
-    goes on doing so.
+    `limits` (2, 3) are those of the command. A command of zero has a trim of its own, so a robot that stands still goes
+    on doing so.
     """
 
-    reach: StoredArray
+    limits: StoredArray
     weights: StoredArray | None = None
+
+    @property
+    def reach(self) -> Array:
+        """The largest command on each axis."""
+        reach: Array = np.abs(self.limits).max(axis=0)
+        return reach
 
     @property
     def layers(self) -> list[tuple[Array, Array]]:
@@ -60,5 +67,7 @@ class Trim:
             ridge(np.column_stack([given, np.ones(len(given))]), holds.velocities, 1e-3).diagonal(), *_RESPONSES
         )
         wanted = np.clip(trim + share * (holds.commands - holds.velocities) / response, -LARGEST_TRIM, LARGEST_TRIM)
+        beyond = np.maximum(_SHARE_BEYOND * self.reach, _LEAST_BEYOND)
+        wanted = np.clip(holds.commands + wanted, self.limits[0] - beyond, self.limits[1] + beyond) - holds.commands
         # An axis that the policy may not be asked to move along is left alone.
-        return Trim(self.reach, ridge(self.features(holds.commands), wanted * (self.reach > 0), _RIDGE))
+        return Trim(self.limits, ridge(self.features(holds.commands), wanted * (self.reach > 0), _RIDGE))
