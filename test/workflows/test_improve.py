@@ -162,3 +162,9 @@ def test_bad_input_gets_one_message_and_spoils_nothing(bag, tmp_path, capfd):
     cart = [MODELS / "cart_pole_balance.onnx", bag, "--robot", MODELS / "cart_pole.xml", "-o", tmp_path / "new.onnx"]
     assert (thrust_rl("improve", *cart)[0], "no tracking error" in capfd.readouterr().err) == (2, True)
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+def test_the_demo_scales_its_flaws_and_replaces_no_recording(tmp_path, capfd):
+    command = ["demo", "--flaws", 3, "--flaw-size", 0.5, "--seconds", 0.1, "--record", tmp_path / "walk.mcap"]
+    assert thrust_rl(*command)[1]["flaw_size"] == 0.5
+    assert (thrust_rl(*command)[0], "walk.mcap exists" in capfd.readouterr().err) == (2, True)

@@ -38,33 +38,45 @@ def register(subcommands: Any) -> None:
         "record random commands on a robot with the flaws of this seed, 0 for none; faster than real time, without ROS"
     )
     parser.add_argument("--flaws", type=seed, metavar="SEED", help=advice)
+    advice = "with --flaws: their share, up to 1; default: the largest under which the policy does not fall"
+    parser.add_argument("--flaw-size", type=float, metavar="SHARE", help=advice)
     add_no_odometry(parser)
     add_device(parser, "auto")
 
 
 def _record_flawed(arguments: argparse.Namespace) -> Outcome:
     with uninterrupted():
-        from thrust_rl_ros.sim.flaws import SENSOR_NOISE
+        from thrust_rl_ros.sim.flaws import SENSOR_NOISE, draw_flaws
+        from thrust_rl_ros.sim.model import load_robot
         from thrust_rl_ros.sim.record import record_simulated_run
         from thrust_rl_ros.workflows.improve.stand_in import walkable_flaws
 
     bag, files = arguments.record, policy_and_robot(arguments)
     if bag is None or arguments.viewer or arguments.driver:
         raise InputError("--flaws makes a recording. Give --record, and neither --viewer nor --driver.")
+    if (size := arguments.flaw_size) is not None and not 0 < size <= 1:
+        raise InputError(f"--flaw-size is {size:g}. Give a share above 0, and at most 1.")
     if os.path.lexists(bag):
         raise InputError(f"{bag} exists. Name a new recording.")
     file = bag if bag.suffix == ".mcap" else bag / f"{bag.name}_0.mcap"
     with progress("Recording") as show:
-        flaws = walkable_flaws(*files, arguments.flaws, arguments.odometry)
+        if size is None:
+            flaws = walkable_flaws(*files, arguments.flaws, arguments.odometry)
+        else:
+            flaws = draw_flaws(load_robot(files[1]), arguments.flaws).lessened(size)
         options = {"seed": arguments.flaws, "noise": SENSOR_NOISE, "odometry": arguments.odometry, "flaws": flaws}
         tries = record_simulated_run(*files, file, arguments.seconds, on_progress=show, **options)
     text = f"Recorded {sum(tries):.0f} s of random commands in {bag}. The robot fell {len(tries) - 1} times."
-    return Outcome({"bag": str(bag), "seconds": sum(tries), "falls": len(tries) - 1}, [f"The robot {flaws}.", text])
+    again = [f"For the same robot under another policy, add --flaw-size {flaws.size:g}."] * (flaws.size != (size or 1))
+    data = {"bag": str(bag), "seconds": sum(tries), "falls": len(tries) - 1, "flaw_size": flaws.size}
+    return Outcome(data, [f"The robot {flaws}.", *again, text])
 
 
 def _run(arguments: argparse.Namespace) -> Outcome:
     if arguments.flaws is not None:
         return _record_flawed(arguments)
+    if arguments.flaw_size is not None:
+        raise InputError("--flaw-size scales the flaws of a seed. Give --flaws too.")
     with uninterrupted():
         from thrust_rl_ros.ros.demo import VIEWER_KEYS, as_a_go2, run_demo
         from thrust_rl_ros.unitree.model import load_model

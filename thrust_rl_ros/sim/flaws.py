@@ -21,8 +21,8 @@ _WEAK_LIMB = 0.8
 class Flaws:
     """Per-joint arrays follow the robot's joints. `load_place` counts from the trunk's centre of mass.
 
-    Calibration cannot express the last three: a factor on each body's mass, the play of each joint (rad), and the
-    speed (rad/s) at which a motor's torque would have fallen to nothing.
+    Calibration cannot express three of them: a factor on each body's mass, the play of each joint (rad), and the
+    speed (rad/s) at which a motor's torque would have fallen to nothing. `size` is the share of the flaws as drawn.
     """
 
     delay: float
@@ -35,6 +35,7 @@ class Flaws:
     masses: Array
     backlash: float
     no_load_speed: float
+    size: float = 1.0
 
     def __str__(self) -> str:
         """Ends a sentence about the robot."""
@@ -50,7 +51,7 @@ class Flaws:
         """Return each flaw at this share of its size."""
         sizes = {name: share * getattr(self, name) for name in ("delay", "friction", "zeros", "load", "backlash")}
         factors = {name: 1 + share * (getattr(self, name) - 1) for name in ("strength", "ground_friction", "masses")}
-        return replace(self, **sizes, **factors, no_load_speed=self.no_load_speed / share)
+        return replace(self, **sizes, **factors, no_load_speed=self.no_load_speed / share, size=share * self.size)
 
     def physics(self, robot: RobotModel) -> Physics:
         """Return what MuJoCo itself simulates of them."""
