@@ -16,8 +16,10 @@ _DRAWS = 1000
 # What the model lacks is put down to what it has, which then moves much the same: a torque that falls with speed passes
 # for damping, and backlash for friction. These errors come on top: an amount, and a share of the fitted change.
 # `bench calibrate` shows whether they suffice.
-_BIAS = {"motor_strength": 0.025, "strength_per_mass": 0.012, "joint_strength": 0.008, "zero": 0.011, "delay": 0.0004}
-_BIAS_SHARE = {"damping": 0.5, "friction": 0.25, "joint_friction": 0.2}
+_BIAS = {"motor_strength": 0.03, "strength_per_mass": 0.013, "joint_strength": 0.008, "zero": 0.011, "delay": 0.0008}
+_BIAS |= {"friction": 0.12, "joint_friction": 0.12}
+_BIAS_SHARE = {"damping": 0.5, "friction": 0.15, "joint_friction": 0.15, "payload": 0.2}
+
 _POOR_SHARE = 0.5  # Of a parameter's scale.
 _STRONG_CORRELATION = 0.8
 _IMPROVED_RATIO = 0.98  # Less of a change than this is chance.
