@@ -8,7 +8,7 @@ from thrust_rl_ros.sim.physics import Physics
 from thrust_rl_ros.workflows.improve.compensation import Search
 from thrust_rl_ros.workflows.improve.holds import Holds
 from thrust_rl_ros.workflows.improve.simulation import Loop, Policy
-from thrust_rl_ros.workflows.improve.verdict import TrackingComparison, compare_holds, why_no_gain
+from thrust_rl_ros.workflows.improve.verdict import TrackingComparison, compare_holds, lost_margin, why_no_gain
 
 _MOST_AGITATION = 1.4  # Of the joints' speed under the old policy, on the robot or on the model that it was made for.
 _NOMINAL_ROBOTS = 8
@@ -21,6 +21,7 @@ class Judgement:
     comparison: TrackingComparison
     before: Holds
     after: Holds
+    keeps_margins: bool
 
 
 def judge(search: Search, new: Policy, random: np.random.Generator) -> Judgement:
@@ -30,7 +31,8 @@ def judge(search: Search, new: Policy, random: np.random.Generator) -> Judgement
     simulated = [loop.hold(commands) for loop in loops]
     before, after = map(search.reproduction.corrected, simulated)
     margins = search.margins(search.robots // 2, random)
-    comparison = compare_holds(before, after, (margins.before, margins.of(new)))
+    both = margins.before, margins.of(new)
+    comparison = compare_holds(before, after, both)
     if comparison.is_better and why_no_gain(*simulated):
         comparison = comparison.objecting(
             "the gain rests on a part of the error that the fitted model does not explain"
@@ -40,4 +42,4 @@ def judge(search: Search, new: Policy, random: np.random.Generator) -> Judgement
         nominal.hold(commands[:_NOMINAL_ROBOTS])
         if (factor := loops[1].joint_speed / nominal.joint_speed) > _MOST_AGITATION:
             comparison = comparison.objecting(f"its gait has changed: the joints move {factor:.1f} times as fast")
-    return Judgement(comparison, before, after)
+    return Judgement(comparison, before, after, not lost_margin(*both))

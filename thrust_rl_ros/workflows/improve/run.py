@@ -91,7 +91,8 @@ def improve(
             import torch  # noqa: F401
     calibrated_xml(walker.robot, Physics.of(walker.robot), out.parent)
     weights = {"reading": 2.0, "calibrating": 30, "reproducing": 3, "compensating": 35}
-    weights |= {"fine-tuning": 30 * bool(effort.updates), "judging": 12, "checking": 6}
+    weights |= {"fine-tuning": 30 * bool(effort.updates), "judging": 12, "trying the old gains": 1, "judging again": 1}
+    weights["checking"] = 6
     stages = Stages(outputs.progress, _key(walker, bags, settings, effort, seed), weights, on_progress)
     purpose = Purpose(walker.file.spec, walker.record.robot)
     recordings = [Recording(bag, settings, lambda share, _: stages.advance(0.0), purpose) for bag in bags]
@@ -213,9 +214,12 @@ class _ImprovingRun:
         return start if why_no_gain(before, after) or after.fell.sum() > before.fell.sum() else tuned
 
     def _judged(self, search: Search, adaptation: Adaptation, result: Improvement) -> Improvement:
-        walker, outputs, new = self.walker, self.outputs, search.policy(adaptation)
-        work = partial(judge, search, new, self._random(3))
-        judgement = self.stages.kept("judging", Judgement, work, self._steps(6))
+        walker, outputs, judgement = self.walker, self.outputs, self._judge("judging", search, adaptation, 3)
+        if not judgement.keeps_margins and (adaptation.gains != 1).any():
+            work = partial(compensate, replace(search, sets_gains=False), self._random(4))
+            adaptation = self.stages.kept("trying the old gains", Adaptation, work, self._steps(10))
+            judgement = self._judge("judging again", search, adaptation, 5)
+        new = search.policy(adaptation)
         self.on_error("judged", judgement.after.mean_errors.tolist())
         self.stages.begin("checking")
         comparison, data = judgement.comparison, policy_bytes(*new)
@@ -244,6 +248,10 @@ class _ImprovingRun:
             if comparison.is_better:
                 write_atomically(outputs.policy, data)
         return result
+
+    def _judge(self, stage: str, search: Search, adaptation: Adaptation, number: int) -> Judgement:
+        work = partial(judge, search, search.policy(adaptation), self._random(number))
+        return self.stages.kept(stage, Judgement, work, self._steps(6))
 
     def _random(self, stage: int) -> np.random.Generator:
         """Each stage has its own, so that a run which goes on after a stop ends as an unbroken one does."""
