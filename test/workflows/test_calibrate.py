@@ -82,7 +82,7 @@ def test_a_flawed_robot_is_recovered_within_the_stated_intervals_and_written_who
         error, uncertainty, flaw = np.linalg.norm(sizes, axis=0)
         assert max(error, uncertainty) < 0.6 * flaw
     assert (result.error_ratio < 0.5, "linear_velocity" in result.errors) == (True, True)
-    assert ("motor_strength", "payload") in [(pair.first, pair.second) for pair in result.confounded]
+    assert found["strength_per_mass"].uncertainty < 0.7 * found["motor_strength"].uncertainty
     written = quantities(robot, parameters, Physics.of(load_robot(tmp_path / "fitted.xml")))
     assert written == pytest.approx(values_of(result), rel=1e-3, abs=1e-5)
 
