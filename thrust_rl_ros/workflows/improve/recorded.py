@@ -41,7 +41,7 @@ def has_odometry(recording: Recording) -> bool:
 def shows_gains(recording: Recording, joints: Sequence[str]) -> bool:
     """Return whether each target came with its gain. If not, the driver may have gains of its own."""
     times = recording.command_times(joints)
-    is_known = np.isfinite(recording.commands_at(times[:: math.ceil(len(times) / _SAMPLES)], joints)).any(axis=0)
+    is_known = np.isfinite(recording.commands_at(times[:: math.ceil(len(times) / _SAMPLES)], joints)).sum(axis=0) > 0
     return bool((is_known[KP:] | ~is_known[:EFFORT]).all())
 
 
