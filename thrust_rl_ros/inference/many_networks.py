@@ -2,11 +2,10 @@
 
 import numpy as np
 import onnx
-from onnx.helper import tensor_dtype_to_np_dtype
 
 from thrust_rl_ros.contract.network import CompiledPolicy
 from thrust_rl_ros.inference.session import Backend, open_session
-from thrust_rl_ros.inference.step_graph import build_step_graph
+from thrust_rl_ros.inference.step_graph import build_step_graph, zeros_of
 from thrust_rl_ros.utils.types import Array
 
 
@@ -39,7 +38,7 @@ class ManyNetworks:
 
     def _first_state(self, frame: Array) -> dict[str, Array]:
         graph = self._graph
-        state = {fed.name: np.zeros(fed.shape, tensor_dtype_to_np_dtype(fed.element_type)) for fed, _ in graph.states}
+        state = {fed.name: zeros_of(fed) for fed, _ in graph.states}
         if graph.history and self._fills:
             state[graph.history.name] = frame.take(graph.history_layout, axis=1, mode="wrap")
         return state

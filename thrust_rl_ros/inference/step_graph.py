@@ -18,7 +18,7 @@ from thrust_rl_ros.utils.types import Array
 
 _PREFIX = "thrust_rl_ros/"
 _OPSET_WITH_SCATTER = 11
-_IR_WITH_CONSTANT_WEIGHTS = 4
+IR_WITH_CONSTANT_WEIGHTS = 4
 
 
 @dataclass(frozen=True)
@@ -98,7 +98,7 @@ def _declare(tensor: Tensor, name: str) -> onnx.ValueInfoProto:
 def _copy_with_recent_opset(network: onnx.ModelProto) -> onnx.ModelProto:
     model = onnx.ModelProto()
     model.CopyFrom(network)
-    model.ir_version = max(model.ir_version, _IR_WITH_CONSTANT_WEIGHTS)
+    model.ir_version = max(model.ir_version, IR_WITH_CONSTANT_WEIGHTS)
     if any(opset.domain in ("", "ai.onnx") and opset.version < _OPSET_WITH_SCATTER for opset in model.opset_import):
         try:
             model = onnx.version_converter.convert_version(model, _OPSET_WITH_SCATTER)
@@ -129,10 +129,10 @@ class BoundNetwork:
             # On the CPU the value is the array's own memory, so nothing needs copying.
             return ort.OrtValue.ortvalue_from_numpy(array, backend.device, 0)
 
-        self._frame, self._action = frame.reshape(graph.frame.shape), _zeros(graph.action)
+        self._frame, self._action = frame.reshape(graph.frame.shape), zeros_of(graph.action)
         self._flat_action = self._action.reshape(-1)
         self._frame_value, self._action_value = place(self._frame), place(self._action)
-        self.state_sets = [{fed.name: place(_zeros(fed)) for fed, _ in graph.states} for _ in range(2)]
+        self.state_sets = [{fed.name: place(zeros_of(fed)) for fed, _ in graph.states} for _ in range(2)]
         self._runs = [self._bind(side) for side in range(2)]
         self._side = 0
         self._is_empty = False
@@ -164,7 +164,7 @@ class BoundNetwork:
     def reset(self) -> None:
         """Forget the history and the recurrent state."""
         for fed, _ in self._graph.states:
-            self.state_sets[self._side][fed.name].update_inplace(_zeros(fed))
+            self.state_sets[self._side][fed.name].update_inplace(zeros_of(fed))
         self._is_empty = self._fills_with_first_frame
 
     def read_state(self) -> dict[str, Array]:
@@ -186,7 +186,7 @@ class BoundNetwork:
                 values = np.concatenate([np.zeros(graph.frame.size), state["history"]])[graph.history_layout]
             else:
                 values = state[f"recurrent:{fed.name}"]
-            self.state_sets[self._side][fed.name].update_inplace(values.reshape(fed.shape).astype(_zeros(fed).dtype))
+            self.state_sets[self._side][fed.name].update_inplace(values.reshape(fed.shape).astype(zeros_of(fed).dtype))
         self._is_empty = False
 
     def _bind(self, side: int) -> Callable[[], None]:
@@ -206,5 +206,6 @@ class BoundNetwork:
         return partial(self._session.run_with_iobinding, binding, options)
 
 
-def _zeros(tensor: Tensor) -> Array:
+def zeros_of(tensor: Tensor) -> Array:
+    """Return an array of zeros that fits a tensor."""
     return np.zeros(tensor.shape, dtype=tensor_dtype_to_np_dtype(tensor.element_type))

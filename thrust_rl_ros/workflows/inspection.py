@@ -208,10 +208,12 @@ def _methods(recording: Recording, policy: LoadedPolicy, has_probabilities: bool
 
 
 def _why_no_improvement(recording: Recording, policy: LoadedPolicy) -> str:
-    tables, legs = policy.runner.tables, None if has_odometry(recording) else policy.robot
+    tables = policy.runner.tables
     if tables.extras:
         return "the policy reads a signal that the simulator lacks."
-    if not has_odometry(recording) and not (legs and legs.feet):
+    odometry = has_odometry(recording)
+    legs = None if odometry else policy.robot
+    if not odometry and not (legs and legs.feet):
         return "it has no odometry, and the policy's file knows no legs. Run `thrust-rl check`, or record /odom."
     try:
         recording.command_times(tables.spec.joint_names)

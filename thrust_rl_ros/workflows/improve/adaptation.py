@@ -10,12 +10,11 @@ from onnx import TensorProto, helper, numpy_helper
 from thrust_rl_ros.contract.network import CompiledPolicy, Tensor
 from thrust_rl_ros.contract.observation import ObservationTables
 from thrust_rl_ros.contract.spec import PolicySpec, each
+from thrust_rl_ros.inference.step_graph import IR_WITH_CONSTANT_WEIGHTS
 from thrust_rl_ros.utils.types import Array
 from thrust_rl_ros.utils.validation import validate
 from thrust_rl_ros.workflows.improve.stored_array import StoredArray
 from thrust_rl_ros.workflows.improve.trim import Trim
-
-_IR_WITH_CONSTANT_WEIGHTS = 4
 
 Layers = list[tuple[StoredArray, StoredArray]]
 
@@ -118,7 +117,7 @@ class _Graph:
     def __init__(self, network: onnx.ModelProto) -> None:
         self._model = onnx.ModelProto()
         self._model.CopyFrom(network)
-        self._model.ir_version = max(network.ir_version, _IR_WITH_CONSTANT_WEIGHTS)
+        self._model.ir_version = max(network.ir_version, IR_WITH_CONSTANT_WEIGHTS)
         del self._model.metadata_props[:]  # An exporter's own gains there would now be wrong.
         # A network that was adapted before has more nodes, so its names stay apart.
         self._names = (f"improve_{len(network.graph.node)}/{number}" for number in count())
