@@ -125,3 +125,20 @@ def test_a_bad_mapping_is_named(size, action, message):
 def test_an_index_outside_the_table_is_refused():
     with pytest.raises(InputError, match="chose row -1 of 2"):
         apply(mapping(1, table=[[1, 2, 3], [4, 5, 6]]), [-1])
+
+
+def test_the_filter_starts_from_the_measured_position_and_from_rest():
+    filtered = mapping(mode=["position", "position", "velocity"], offset=0, low_pass=[0.02, 0, 0.06], kp=[20, 20, 0])
+    for _ in range(2):
+        first, second = (apply(filtered, [1, 1, 8], np.array([3.0, 3, 3])) for _ in range(2))
+        assert [*first.position[:2], first.velocity[2]] == pytest.approx([2, 1, 2])
+        assert [*second.position[:2], second.velocity[2]] == pytest.approx([1.5, 1, 3.5])
+        filtered.reset()
+
+
+def test_the_actions_behind_filtered_targets_are_found_again():
+    modes, random = ["incremental_position", "relative_position", "effort"], np.random.default_rng(0)
+    filtered = mapping(mode=modes, scale=0.5, low_pass=0.03, kp=[20, 20, 0])
+    actions, measured = random.normal(size=(2, 6, 3))
+    sent = np.array([filtered.values(action, position) for action, position in zip(actions, measured, strict=True)])
+    assert filtered.invert(sent, measured, np.arange(6) == 0) == pytest.approx(actions)

@@ -158,3 +158,39 @@ def test_frame_major_terms_must_share_their_ages():
 def test_one_default_position_stands_for_every_joint():
     frame = builder({"term": "joint_position"}, default_position=0.1).build(state(), (0, 0, 0))
     assert frame == pytest.approx(np.array(DEFAULT) - 0.1)
+
+
+def test_euler_angles_are_roll_pitch_and_yaw_whatever_the_quaternions_length():
+    for turn in Rotation.random(20, random_state=0):
+        frame = builder({"term": "euler_angles"}).build(state(orientation=-1.01 * turn.as_quat()), (0, 0, 0))
+        assert frame == pytest.approx(turn.as_euler("xyz"), abs=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("term", "params", "expected"),
+    [
+        ("constant", {"value": [2, 0.5, -1]}, [4, 1, -2]),
+        ("constant", {"value": [2, 0.5, -1], "indices": [2, 2]}, [-2, -2]),
+        ("command", {"indices": [2, 0, 1]}, [0.6, 0.2, 0.4]),
+        ("joint_position", {"joints": ["ankle", "hip"], "indices": [1, 0]}, [1.8, 6.6]),
+        ("gait_phase", {"period": 1, "offsets": [0, 0.5], "indices": [3, 2]}, [-2, 2]),
+    ],
+)
+def test_constants_and_the_parts_of_any_term_in_any_order(term, params, expected):
+    made = builder({"term": term, "params": params, "scale": 2})
+    assert made.build(state(joint_position=[1, 2, 3]), (0.1, 0.2, 0.3)) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("indices", [[3], [-1], []])
+def test_a_part_that_the_term_lacks_is_refused(indices):
+    with pytest.raises(InputError, match=r"term 'command'.*indices"):
+        builder({"term": "command", "params": {"indices": indices}})
+
+
+@pytest.mark.parametrize(("layout", "last"), [("term_major", [3, 4, 1, 2]), ("frame_major", [3, 1, 4, 2])])
+def test_a_delayed_term_is_older_and_keeps_its_place(tmp_path, layout, last, device):
+    terms = [{"term": "step_count", "name": str(delay), "delay": delay, "history_length": 2} for delay in (0, 2)]
+    fields = {"joint_names": list("abcd"), "default_position": 0, "history": {"layout": layout}}
+    policy = controller(tmp_path, echo(4), device, observation=terms, **fields)
+    seen = [list(policy.step(RobotState()).action) for _ in range(5)]
+    assert (sorted(seen[1]), seen[4]) == ([0, 0, 0, 1], last)

@@ -76,10 +76,11 @@ def remembering():
     model = network(nodes, {"obs": [1, 17], "h_in": [1, 3]}, {"actions": [1, 3], "h_out": [1, 3]}, weights)
     terms = [
         {"term": "joint_position", "history_length": 3},
-        {"term": "last_action", "params": {"clipped": True}, "ages": [0, 2]},
+        {"term": "last_action", "params": {"clipped": True}, "ages": [0, 1], "delay": 1},
         {"term": "gait_phase", "params": {"period": 0.7}},
     ]
     action = {"mode": ["position", "incremental_position", "position"], "scale": 0.01, "clip": [-0.5, 0.5]}
+    action["low_pass"] = [0.02, 0, 0]
     recurrent = {"recurrent": [{"input": "h_in", "output": "h_out"}]}
     return model, limited(observation=terms, action=action, network=recurrent)
 

@@ -109,7 +109,13 @@ def _policy(arguments: argparse.Namespace) -> Outcome:
     spec, tables = policy.runner.spec, policy.runner.tables
     inputs = sum(map(len, tables.history_index.values()))
     terms = [
-        (term.label, size, _short(term.scale), _short(term.clip), _short(spec.history.ages_of(term), repeats=True))
+        (
+            term.label,
+            size,
+            _short(term.scale),
+            _short(term.clip),
+            _short([age + term.delay for age in spec.history.ages_of(term)], repeats=True),
+        )
         for term, size in zip(spec.observation, tables.term_sizes, strict=True)
     ]
     stacking = f", {spec.history.layout}, filled with {spec.history.fill}" if tables.depth > 1 else ""

@@ -19,7 +19,8 @@ _THIRD_OF_MODE = {"position": 0, "relative_position": 0, "incremental_position":
 class ActionMap:
     """The map from a network's output to joint targets, compiled into tables.
 
-    Positions, velocities and efforts, end to end, are `clip(clip(action)[gather] * scale + offset)`.
+    Positions, velocities and efforts, end to end, are `clip(clip(action)[gather] * scale + offset)`, and then
+    pass the filter.
     """
 
     def __init__(self, spec: PolicySpec, output_size: int, robots: int | None = None) -> None:
@@ -56,10 +57,15 @@ class ActionMap:
             low[places], high[places] = bounds(action.target_clip, len(driven), "action.target_clip")
 
         self._relative = driven[modes == "relative_position"]
-        self._incremental = driven[modes == "incremental_position"]
-        self.reads_position = bool(len(self._relative) or len(self._incremental))
+        lags = np.array(each(action.low_pass or [0.0], len(driven), "action.low_pass"))
+        # The targets that depend on the last ones: as an increment, or through the share that the filter keeps.
+        remembers = (modes == "incremental_position") | (lags > 0)
+        self._remembered, self._is_incremental = places[remembers], (modes == "incremental_position")[remembers]
+        self._kept_share = (lags / (lags + spec.control_dt))[remembers]
+        self._joints = joints
+        self.reads_position = bool(len(self._relative) or len(self._remembered))
         rows = () if robots is None else (robots,)
-        self._previous_targets = np.full((*rows, len(self._incremental)), np.nan)
+        self._previous_targets = np.full((*rows, len(self._remembered)), np.nan)
         parts = [slice(third * joints, (third + 1) * joints) for third in range(3)]
         # An index without a tuple is quicker, which counts for one robot.
         self._thirds = parts if robots is None else [(..., part) for part in parts]
@@ -88,11 +94,13 @@ class ActionMap:
         if self.reads_position:
             measured, previous = np.asarray(joint_position), self._previous_targets
             values[..., self._relative] += measured[..., self._relative]
-            values[..., self._incremental] += np.where(np.isnan(previous), measured[..., self._incremental], previous)
+            previous = np.where(np.isnan(previous), self._at_rest(measured), previous)
+            values[..., self._remembered] += self._is_incremental * previous
         if self._target_bounds is not None:
             np.minimum(np.maximum(values, self._target_bounds[0]), self._target_bounds[1], out=values)
         if self.reads_position:
-            self._previous_targets[...] = values[..., self._incremental]
+            values[..., self._remembered] += self._kept_share * (previous - values[..., self._remembered])
+            self._previous_targets[...] = values[..., self._remembered]
         return values
 
     def as_targets(self, values: Array, output: Array) -> Targets:
@@ -105,10 +113,11 @@ class ActionMap:
 
         `values` are positions, velocities and efforts, end to end. `begins` marks the steps after a reset.
         """
-        previous = np.where(begins[:, None], joint_position, np.roll(values[:, : joint_position.shape[1]], 1, axis=0))
+        sent, kept = values[:, self._remembered], self._kept_share
+        previous = np.where(begins[:, None], self._at_rest(joint_position), np.roll(sent, 1, axis=0))
         values = values - self._offset
         values[:, self._relative] -= joint_position[:, self._relative]
-        values[:, self._incremental] -= previous[:, self._incremental]
+        values[:, self._remembered] += kept / (1 - kept) * (sent - previous) - self._is_incremental * previous
         scale = self._scale[self._places]
         actions: Array = values[:, self._places] * np.divide(1.0, scale, out=np.zeros_like(scale), where=scale != 0)
         if self._table is None:
@@ -118,12 +127,16 @@ class ActionMap:
         return np.where(np.isfinite(actions).all(axis=1), nearest, np.nan)[:, None]
 
     def reset(self, robots: Any = ...) -> None:
-        """Make the incremental targets of the chosen robots, or all, start from the measured position."""
+        """Make the incremental and filtered targets of the chosen robots, or all, start from the measured position."""
         self._previous_targets[robots] = np.nan
 
     def state_arrays(self) -> list[Array]:
         """Return the live arrays that one step hands to the next, to be saved or filled."""
         return [self._previous_targets]
+
+    def _at_rest(self, joint_position: Array) -> Array:
+        """Return the remembered targets of a robot that stays where it is."""
+        return np.where(self._remembered < self._joints, joint_position.take(self._remembered, -1, mode="clip"), 0.0)
 
 
 def _checked_table(spec: PolicySpec, output_size: int) -> Array | None:

@@ -71,6 +71,7 @@ def _extended(own: Described, other: Described, added: list[str]) -> Described:
         "stand": if_any(spec.stand, stand, joined_pose),
         "lie": if_any(spec.lie, donor.lie or stand, joined_pose),
         "damping_kd": joined(spec.damping_kd or spec.kd, donor.damping_kd or donor.kd),
+        "armature": joined(spec.armature or [0.0], donor.armature or [0.0]),
     }
     if record:
         motors = (donors_record and donors_record.robot.torque) or theirs.torque or [0.0]

@@ -109,6 +109,10 @@ class CompiledPolicy:
         self.spec = spec
         self.ports = NetworkPorts(network, spec)
         actions = ActionMap(spec, self.ports.action.size)
-        also_needed = [("joint_position", "action.mode")] if actions.reads_position else []
+        also_needed = (
+            [("joint_position", "action.low_pass" if spec.action.low_pass else "action.mode")]
+            if actions.reads_position
+            else []
+        )
         self.tables = ObservationTables(spec, actions.size, also_needed)
         self.observation_inputs = self.ports.observation_inputs(self.tables)

@@ -11,7 +11,7 @@ from thrust_rl_ros.contract.signals import signal_size
 from thrust_rl_ros.contract.spec import Layout, PolicySpec, TermSpec, bounds, each
 from thrust_rl_ros.contract.state import STATE_FIELDS
 from thrust_rl_ros.contract.terms.base import Signal, Term
-from thrust_rl_ros.contract.terms.registry import Lookup, resolve
+from thrust_rl_ros.contract.terms.registry import Lookup, chosen_parts, resolve
 from thrust_rl_ros.utils.errors import InputError, error_context, wrong_value
 from thrust_rl_ros.utils.types import Array
 
@@ -72,6 +72,11 @@ class ObservationTables:
         return error_context(f"observation term '{term.label}'", f"observation.{self.spec.observation.index(term)}")
 
     def _add_term(self, term: TermSpec) -> Lookup:
+        whole = self._add_whole_term(term)
+        with error_context("params"):
+            return chosen_parts(term, whole)
+
+    def _add_whole_term(self, term: TermSpec) -> Lookup:
         resolved = resolve(term, self.spec, self._action_size)
         if not 0 < resolved.size <= MAX_VALUES - sum(self._sizes.values()):
             raise InputError(f"it has {resolved.size} values. Give it at least one, and all terms under {MAX_VALUES}.")
@@ -113,7 +118,7 @@ class ObservationTables:
     def _compile_history(self) -> None:
         terms, history = self.spec.observation, self.spec.history
         ages = [history.ages_of(term) for term in terms]
-        self.depth = 1 + max(map(max, ages))
+        self.depth = 1 + max(max(own) + term.delay for term, own in zip(terms, ages, strict=True))
         if max(self.depth, *map(len, ages)) * self.frame_size > MAX_VALUES:
             raise InputError(f"the observation history holds more than {MAX_VALUES} values. Shorten it.", "observation")
         self.history_index = {
@@ -121,6 +126,7 @@ class ObservationTables:
                 self.term_sizes,
                 [own if term.input == name else [] for term, own in zip(terms, ages, strict=True)],
                 history.layout,
+                [term.delay for term in terms],
             )
             for name in dict.fromkeys(term.input for term in terms)
         }
@@ -138,11 +144,14 @@ def _scaled(low: Array, high: Array, scale: Array) -> tuple[Array, Array]:
     return ends.min(axis=0), ends.max(axis=0)
 
 
-def history_index(term_sizes: Sequence[int], ages: Sequence[Sequence[int]], layout: Layout) -> Array:
+def history_index(
+    term_sizes: Sequence[int], ages: Sequence[Sequence[int]], layout: Layout, delays: Sequence[int] = ()
+) -> Array:
     """Return, for each value of the stacked observation, `age * frame_size + column`.
 
     `ages` lists for each term its frame ages in the order written, 0 being the newest. An empty list leaves
     a term out. Frame-major, a term with a shorter history is absent from the frames that it does not reach.
+    A term's delay makes its values older, and leaves them in their places.
     """
     if layout == "term_major":
         blocks = [(term, age) for term, own in enumerate(ages) for age in own]
@@ -155,6 +164,7 @@ def history_index(term_sizes: Sequence[int], ages: Sequence[Sequence[int]], layo
     else:
         raise InputError(f"unknown layout '{layout}'. Choose frame_major or term_major.")
     starts = np.cumsum([0, *term_sizes])
+    blocks = [(term, age + delays[term]) for term, age in blocks] if delays else blocks
     return np.concatenate(
         [age * starts[-1] + np.arange(starts[term], starts[term + 1], dtype=np.int64) for term, age in blocks]
     )

@@ -84,9 +84,10 @@ def bounds(ranges: Ranges | None, count: int, what: str) -> tuple[Array, Array]:
     )
 
 
-VERSION = 2  # Version 1 has no `command`.
+VERSION = 2  # Version 1 has no `command`, `armature`, `action.low_pass` or `delay` of a term.
 MAX_JOINTS = 512
 MAX_HISTORY = 1000
+MAX_DELAY = 100
 MAX_CLIP_FRAMES = 30_000
 MAX_COMMAND_VALUES = 32
 
@@ -107,12 +108,18 @@ class TermSpec(Section):
     order: Literal["clip_then_scale", "scale_then_clip"] = "clip_then_scale"
     history_length: int = Field(default=1, ge=1, le=MAX_HISTORY)
     ages: list[Age] | None = Field(default=None, min_length=1, max_length=MAX_HISTORY)
+    delay: int = Field(default=0, ge=0, le=MAX_DELAY)
     input: Name | None = None
 
     @property
     def label(self) -> str:
         """What messages call this term."""
         return self.name or self.term
+
+    @property
+    def own_params(self) -> dict[str, Any]:
+        """The params without `indices`, which every built-in term takes."""
+        return {key: value for key, value in self.params.items() if key != "indices"}
 
     @field_validator("params")
     @classmethod
@@ -151,6 +158,7 @@ class ActionSpec(Section):
     scale: Numbers = Field(default=[1.0])
     offset: Numbers | None = None
     target_clip: Ranges | None = None
+    low_pass: Amounts | None = None
     table: list[Numbers] | None = Field(default=None, min_length=2)
 
 
@@ -269,6 +277,7 @@ class PolicySpec(Section):
     stand: Pose | None = None
     lie: Pose | None = None
     damping_kd: Amounts | None = None
+    armature: Amounts | None = None
     statistics: Statistics | None = None
     motion: Motion | None = None
     origin: Origin = Origin()
@@ -321,7 +330,7 @@ class PolicySpec(Section):
         self.joint_indices(self.action_joints, "action.joints")
         if (self.kp < 0).any() or (self.kd < 0).any():
             raise InputError("kp and kd must not be negative.", "kp" if (self.kp < 0).any() else "kd")
-        per_joint: dict[str, Any] = {"damping_kd": self.damping_kd}
+        per_joint: dict[str, Any] = {"damping_kd": self.damping_kd, "armature": self.armature}
         for title, part in (("limits", self.limits), ("stand", self.stand), ("lie", self.lie)):
             per_joint |= {f"{title}.{key}": values for key, values in part or ()}
         for what, values in per_joint.items():

@@ -119,7 +119,9 @@ def _within(chosen: Array, whole: Reflection, what: str) -> Reflection:
     place_of = {value: place for place, value in enumerate(chosen.tolist())}
     if not place_of.keys() >= set(whole.source[chosen].tolist()):
         raise _lacking(what)
-    return Reflection(np.array([place_of[source] for source in whole.source[chosen]]), whole.sign[chosen])
+    # A value that is its own image may be chosen many times, as by a constant.
+    sources = [place if whole.source[own] == own else place_of[whole.source[own]] for place, own in enumerate(chosen)]
+    return Reflection(np.array(sources), whole.sign[chosen])
 
 
 def _in_place(sign: Array) -> Reflection:

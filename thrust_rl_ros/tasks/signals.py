@@ -38,7 +38,7 @@ def _gait_clock(task: TaskSpec, spec: PolicySpec) -> GaitClock:
         raise InputError("a gait reward needs a clock. Give `gait`, and add the term gait_phase to the observation.")
     if len(task.gait.offsets) != len(task.feet):
         raise InputError(f"gait.offsets has {len(task.gait.offsets)} values. Give one for each of `feet`.")
-    clock = validate(GaitPhaseParams, term.params)
+    clock = validate(GaitPhaseParams, term.own_params)
     return GaitClock(
         first_step=clock.first_step,
         cycles_per_step=spec.control_dt / clock.period,

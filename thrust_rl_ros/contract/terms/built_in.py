@@ -1,4 +1,4 @@
-"""The built-in computed terms: clocks, given arrays, and the base's motion from an IMU beyond a waist joint."""
+"""The built-in computed terms: clocks, angles, given arrays, and the base's motion from an IMU beyond the waist."""
 
 import math
 from collections.abc import Mapping
@@ -11,6 +11,7 @@ from pydantic import Field
 from thrust_rl_ros.contract.kinematics import Axis, Hinge, apply, matrices
 from thrust_rl_ros.contract.spec import Name, Numbers, PolicySpec, each
 from thrust_rl_ros.contract.terms.base import Signal, Term
+from thrust_rl_ros.utils.errors import InputError
 from thrust_rl_ros.utils.types import Array
 from thrust_rl_ros.utils.validation import Section, validate
 
@@ -71,6 +72,25 @@ class StepCount(Term):
 
     def compute(self, inputs: Mapping[str, Array], memory: Array) -> ArrayLike:
         return inputs["step"] + self._first_step
+
+
+class EulerAngles(Term):
+    """Roll, pitch and yaw: turns about the world's x, y and z axes, in that order."""
+
+    size = 3
+    needs = ("orientation",)
+    mirror_signs = (-1.0, 1.0, -1.0)
+
+    def __init__(self, spec: PolicySpec, **params: Any) -> None:
+        if params:
+            raise InputError("it takes no params but `indices`. Remove them.")
+
+    def compute(self, inputs: Mapping[str, Array], memory: Array) -> ArrayLike:
+        x, y, z, w = inputs["orientation"].T
+        sine_of_pitch = 2 * (w * y - z * x) / (w * w + x * x + y * y + z * z)
+        roll = np.arctan2(2 * (w * x + y * z), w * w - x * x - y * y + z * z)
+        yaw = np.arctan2(2 * (w * z + x * y), w * w + x * x - y * y - z * z)
+        return np.stack([roll, np.arcsin(sine_of_pitch.clip(-1.0, 1.0)), yaw], axis=1)
 
 
 class _ExtraParams(Section):

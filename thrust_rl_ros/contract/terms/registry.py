@@ -3,24 +3,27 @@
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass
+from typing import Annotated
 
 import numpy as np
+from pydantic import Field
 
 from thrust_rl_ros.contract.commands import command_of
 from thrust_rl_ros.contract.signals import signal_size
-from thrust_rl_ros.contract.spec import Name, PolicySpec, TermSpec
+from thrust_rl_ros.contract.spec import Name, Numbers, PolicySpec, TermSpec
 from thrust_rl_ros.contract.state import STATE_FIELDS
 from thrust_rl_ros.contract.terms.base import Term
 from thrust_rl_ros.contract.terms.built_in import (
     BaseAngularVelocity,
     BaseProjectedGravity,
+    EulerAngles,
     Extra,
     GaitPhase,
     JointParams,
     StepCount,
 )
 from thrust_rl_ros.contract.terms.motion import AnchorOrientation, AnchorPosition, MotionJoints
-from thrust_rl_ros.utils.errors import InputError, did_you_mean, error_context, one_line
+from thrust_rl_ros.utils.errors import InputError, did_you_mean, error_context, one_line, wrong_value
 from thrust_rl_ros.utils.plugins import load_plugin
 from thrust_rl_ros.utils.types import Array
 from thrust_rl_ros.utils.validation import Section, validate
@@ -50,6 +53,14 @@ class _CommandParams(Section):
     values: list[Name] | None = None
 
 
+class _ConstantParams(Section):
+    value: Numbers
+
+
+class _Parts(Section):
+    indices: list[Annotated[int, Field(ge=0)]] | None = Field(default=None, min_length=1)
+
+
 class _LastActionParams(Section):
     clipped: bool = False
 
@@ -67,6 +78,11 @@ def _command(term: TermSpec, spec: PolicySpec, action_size: int) -> Lookup:
         if name not in names:
             raise InputError(f"the command has no value '{name}'. {did_you_mean(name, names)}", f"values.{index}")
     return Lookup(term.term, [names.index(name) for name in chosen])
+
+
+def _constant(term: TermSpec, spec: PolicySpec, action_size: int) -> Lookup:
+    value = validate(_ConstantParams, term.params).value
+    return Lookup("zero", [0] * len(value), -np.array(value))
 
 
 def _joint_position(term: TermSpec, spec: PolicySpec, action_size: int) -> Lookup:
@@ -90,7 +106,9 @@ TERMS: dict[str, type[Term] | Callable[[TermSpec, PolicySpec, int], Lookup]] = {
     "linear_velocity": _whole_signal,
     "linear_acceleration": _whole_signal,
     "projected_gravity": _whole_signal,
+    "euler_angles": EulerAngles,
     "command": _command,
+    "constant": _constant,
     "joint_position": _joint_position,
     "joint_velocity": _joint_velocity,
     "last_action": _last_action,
@@ -109,9 +127,20 @@ def resolve(term: TermSpec, spec: PolicySpec, action_size: int) -> Lookup | Term
     """Build one term of the contract: from TERMS, or else from an installed plugin."""
     if term.term not in TERMS:
         return _build_installed(term, spec)
-    build = TERMS[term.term]
+    build, whole = TERMS[term.term], term.model_copy(update={"params": term.own_params})
     with error_context("params") if term.params else nullcontext():
-        return build(spec, **term.params) if isinstance(build, type) else build(term, spec, action_size)
+        return build(spec, **whole.params) if isinstance(build, type) else build(whole, spec, action_size)
+
+
+def chosen_parts(term: TermSpec, whole: Lookup) -> Lookup:
+    """Return the values that a built-in term's `indices` pick. An installed term's params are all its own."""
+    indices = validate(_Parts, {"indices": term.params.get("indices")}).indices if term.term in TERMS else None
+    if indices is None:
+        return whole
+    if max(indices) >= whole.size:
+        raise wrong_value("indices", f"has {max(indices)}, but the term has {whole.size} values. Count from 0.")
+    offsets = np.broadcast_to(whole.offset, whole.size)
+    return Lookup(whole.signal, [whole.columns[index] for index in indices], offsets[indices])
 
 
 def _chosen_joints(params: JointParams, spec: PolicySpec) -> list[int]:
