@@ -12,7 +12,7 @@ from support.rigs import ARM, SimRig
 from thrust_rl_ros.cli.main import main
 from thrust_rl_ros.messages.encode import encode_pose
 from thrust_rl_ros.utils.errors import InputError
-from thrust_rl_ros.workflows.check import check
+from thrust_rl_ros.workflows.check.run import check
 
 MDP = "isaaclab.envs.mdp"
 # The elbow is at a right angle, so the tool is at (0.6, 0, 0.9), and these are the joints' turns for each metre.

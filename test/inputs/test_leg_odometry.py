@@ -14,7 +14,7 @@ from thrust_rl_ros.importers.convert import import_policy
 from thrust_rl_ros.messages.decode import OdometryDecoder
 from thrust_rl_ros.sim.record import record_simulated_run
 from thrust_rl_ros.utils.errors import InputError
-from thrust_rl_ros.workflows.check import check
+from thrust_rl_ros.workflows.check.run import check
 from thrust_rl_ros.workflows.replay import replay
 
 

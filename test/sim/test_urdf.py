@@ -20,7 +20,7 @@ from thrust_rl_ros.sim import ros_packages
 from thrust_rl_ros.sim.model import IMU_SITE, load_robot
 from thrust_rl_ros.sim.robot import SimulatedRobot
 from thrust_rl_ros.utils.errors import InputError
-from thrust_rl_ros.workflows.check import check
+from thrust_rl_ros.workflows.check.run import check
 
 MASS = '<inertial><mass value="2"/><inertia ixx="0.1" iyy="0.1" izz="0.1" ixy="0" ixz="0" iyz="0"/></inertial>'
 LIMIT = '<limit lower="-1" upper="2" effort="5" velocity="3"/>'

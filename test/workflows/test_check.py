@@ -22,7 +22,7 @@ from thrust_rl_ros import write_policy
 from thrust_rl_ros.cli.main import main
 from thrust_rl_ros.contract.policy_file import read_policy
 from thrust_rl_ros.importers.convert import import_policy
-from thrust_rl_ros.workflows.check import check
+from thrust_rl_ros.workflows.check.run import check
 
 FORWARD = [(0.5, 0, 0)]
 STRAIGHT_ONLY = [[-1, 1], [0, 0], [0, 0]]

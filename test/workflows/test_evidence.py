@@ -14,7 +14,7 @@ from thrust_rl_ros import write_policy
 from thrust_rl_ros.contract.policy_file import EVIDENCE_KEY, metadata_of, read_policy
 from thrust_rl_ros.importers.convert import import_policy
 from thrust_rl_ros.utils.errors import InputError
-from thrust_rl_ros.workflows.check import check
+from thrust_rl_ros.workflows.check.run import check
 
 FLIPPED = {"action": {"scale": -0.25}}
 

@@ -1,7 +1,9 @@
 """`thrust-rl check`."""
 
 import argparse
+import json
 import math
+import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -43,6 +45,8 @@ def register(subcommands: Any) -> None:
     parser.add_argument(
         "--store-statistics", action="store_true", help="after a pass, write what the policy saw into its file"
     )
+    parser.add_argument("--terrain", action="store_true", help="keep the model's obstacles; default: flat ground")
+    parser.add_argument("--video", type=expand_path, metavar="FILE", help="film the runs, as .gif or .mp4")
     add_no_odometry(parser)
 
 
@@ -52,8 +56,8 @@ def _run(arguments: argparse.Namespace) -> Outcome:
 
     if arguments.policy.suffix.lower() not in YAML_SUFFIXES:
         return _check(arguments, arguments.policy)
-    if arguments.commands or arguments.plot:
-        raise InputError("--command and --plot are for one policy. Give its file in place of the set.")
+    if arguments.commands or arguments.plot or arguments.video:
+        raise InputError("--command, --plot and --video are for one policy. Give its file in place of the set.")
     policies = load_policies(arguments.policy, "cpu").policies
     outcomes = {name: _check(arguments, policy.path) for name, policy in policies.items()}
     failed = [name for name, outcome in outcomes.items() if not outcome.passed]
@@ -65,20 +69,18 @@ def _run(arguments: argparse.Namespace) -> Outcome:
 
 def _check(arguments: argparse.Namespace, policy: Path) -> Outcome:
     with uninterrupted():
-        from thrust_rl_ros.workflows.check import check
+        from thrust_rl_ros.workflows.check.run import check
 
-    options = {
-        name: getattr(arguments, name) for name in ("seconds", "seed", "sweeps", "plot", "store_statistics", "odometry")
-    }
+    names = ("seconds", "seed", "sweeps", "plot", "store_statistics", "odometry", "terrain", "video")
+    options = {name: getattr(arguments, name) for name in names}
     with progress("Checking") as show:
         result = check(policy, arguments.robot, commands=arguments.commands or (), on_progress=show, **options)
     text: list[str | Table] = [
-        _runs(result),
-        *(f"In '{run.name}', {run.reason}." for run in result.runs if run.reason),
+        *runs_of(result),
         *_margins(result),
         *(f"The supervisor warns: {warning}." for warning in result.warnings),
         *result.notes,
-        f"Wrote {result.plot}.",
+        f"Wrote {' and '.join(filter(None, [result.plot, result.video]))}.",
     ]
     if result.record and result.passed:
         text.append(f"Recorded the pass in {policy}.")
@@ -90,13 +92,25 @@ def _check(arguments: argparse.Namespace, policy: Path) -> Outcome:
             f"Stored the statistics in {policy}. Its sha256, by which recordings name it, "
             f"was {result.policy} and is now {result.stored_as}."
         )
-    text += ["", result.verdict]
-    if result.likely_causes:
-        text += ["Likely causes:", *(f"- {cause}" for cause in result.likely_causes)]
-    return Outcome(result.to_json(), text, passed=result.passed)
+    if result.proposals:
+        changes = [f"--set={key}={json.dumps(value)}".replace('"', "") for key, value in result.proposals.items()]
+        command = ["thrust-rl", "import", str(policy), "--robot", str(arguments.robot), "-o", str(policy), *changes]
+        text += ["Its contract lacks these, and it has run with them. To add them:", f"  {shlex.join(command)}"]
+    return Outcome(result.to_json(), [*text, "", *verdict_of(result)], passed=result.passed)
 
 
-def _runs(result: "Check") -> Table:
+def runs_of(result: "Check") -> list[str | Table]:
+    """Return the nominal runs, and why any failed."""
+    return [_table(result), *(f"In '{run.name}', {run.reason}." for run in result.runs if run.reason)]
+
+
+def verdict_of(result: "Check") -> list[str]:
+    """Return the verdict, with the causes of a failure."""
+    causes = [f"- {cause}" for cause in result.likely_causes]
+    return [result.verdict, *(["Likely causes:", *causes] if causes else [])]
+
+
+def _table(result: "Check") -> Table:
     def velocities(values: list[float] | None) -> str | None:
         return None if values is None else " ".join(f"{round(value, 2) + 0.0:5.2f}" for value in values)
 

@@ -38,12 +38,17 @@ class Legs:
 
     def bow(self, position: Array, is_movable: Array, depth: float) -> Array:
         """Return the change of position that lowers the body by `depth` (m) over its front feet."""
+        forward = self._feet(position[None])[1][0, :, 0]
+        return self.lowering(position, is_movable, depth * (forward > forward.mean()))
+
+    def lowering(self, position: Array, is_movable: Array, depths: Array | float) -> Array:
+        """Return the small change of position that lowers the body by `depths` (m) over each foot."""
         nudged = position + _NUDGE * np.vstack([np.zeros(len(position)), np.diag(is_movable)])
         places = self._feet(nudged)[1]
         jacobian = ((places[1:] - places[0]) / _NUDGE).reshape(len(position), -1).T
-        is_front = places[0, :, 0] > places[0, :, 0].mean()
+        lifts = np.outer(np.broadcast_to(depths, len(self._chains)), UP)
         # The cut-off keeps a straight leg from asking for a large move.
-        change: Array = np.linalg.pinv(jacobian, 0.05) @ np.outer(depth * is_front, UP).ravel()
+        change: Array = np.linalg.pinv(jacobian, 0.05) @ lifts.ravel()
         return change
 
     def _feet(self, position: Array) -> tuple[Array, Array]:

@@ -42,8 +42,9 @@ class BatchedRobots:
         self._speeds, free = robot.dofs[joints], model.body_jntadr[robot.base]
         self._pose = self.qpos[:, model.jnt_qposadr[free] :][:, :7]
         self._twist = self._qvel[:, model.jnt_dofadr[free] :][:, :6]
-        self._start, self._period = Stance(robot, spec, "", []).data.qpos.copy(), spec.control_dt
-        self._lowest = _COLLAPSED_SHARE * self._start[model.jnt_qposadr[free] + 2]
+        start = Stance(robot, spec, "", []).data
+        self._start, self._period = start.qpos.copy(), spec.control_dt
+        self._lowest = start.xpos[robot.base, 2] - (1 - _COLLAPSED_SHARE) * start.site(IMU_SITE).xpos[2]
         self._least_upright = np.cos(min(spec.limits.tilt or FALLEN_TILT, FALLEN_TILT))
         self._lever = np.cross(np.eye(3), model.site(IMU_SITE).pos)
         self._own_delay = np.array([each.delay for each in physics])

@@ -2,7 +2,7 @@
 
 import math
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -33,6 +33,7 @@ VERSION = 2  # Version 1 has one strength for all joints.
 LONGEST_DELAY = 1.0
 # In a sound trot, the ground throws a Go2's knee to 1.4 times its motor's top speed. A stop would drop the robot.
 _BACK_DRIVEN = 2.0
+_BELOW_THE_TRUNK = 0.1
 _NAMED_LIKE_AN_IMU = re.compile(r"(?<![A-Za-z])(?i:imu)|(?<=[a-z])I(?i:mu)")  # As imu_link or baseImu, not maximum.
 _SINGLE_AXIS = (mujoco.mjtJoint.mjJNT_HINGE, mujoco.mjtJoint.mjJNT_SLIDE)
 
@@ -130,16 +131,20 @@ class RobotModel:
                 raise InputError(f"joint '{name}' has no actuator. Give it one of its own; a tendon's does not count.")
 
 
-def load_robot(path: Path) -> RobotModel:
-    """Compile an MJCF, URDF or xacro file, with an IMU and, if it has none, a floor."""
+def load_robot(path: Path, flat: bool = False) -> RobotModel:
+    """Compile an MJCF, URDF or xacro file, with an IMU and, if it has none, a floor. `flat` clears the floor."""
     with error_context(path):
         try:
             source = read_model(path)
             spec = source.spec.copy()
+            _add_paired_floor(spec)
             plain = spec.compile()
             base = _floating_base(spec)
             if base is not None:
                 _add_imu(spec, base, _imu_place(plain, base.id))
+                if flat and (cleared := _clear_obstacles(spec, plain)):
+                    note = f"The ground is flat: {cleared} fixed shapes are left out. --terrain keeps them."
+                    source = replace(source, assumptions=[*source.assumptions, note])
                 add_floor(spec)
             model = spec.compile()
         except InputError:
@@ -211,12 +216,23 @@ def _imu_place(model: Any, base: int) -> Array:
     choices += [site for site in fixed if _NAMED_LIKE_AN_IMU.search(site.name)]
     choices += [site for site in fixed if site.id in gyros]
     if not choices:
-        return np.zeros(3)
+        return _place_in_trunk(model, base)
     place, body = choices[0].pos.copy(), choices[0].bodyid[0]
     while body != base:
         mujoco.mju_rotVecQuat(place, place.copy(), model.body_quat[body])
         place, body = place + model.body_pos[body], model.body_parentid[body]
     return np.asarray(place)
+
+
+def _place_in_trunk(model: Any, base: int) -> Array:
+    """Return the base's origin or, where that lies down by the feet, the trunk's centre of mass."""
+    data, masses = mujoco.MjData(model), model.body_mass * (model.body_weldid == base)
+    mujoco.mj_kinematics(model, data)
+    centre, own = masses @ data.xipos / masses.sum(), model.body_rootid[model.geom_bodyid] == base
+    lowest = data.geom_xpos[own, 2].min(initial=centre[2])
+    if data.xpos[base, 2] > min((centre[2] + lowest) / 2, centre[2] - _BELOW_THE_TRUNK):
+        return np.zeros(3)
+    return np.asarray((centre - data.xpos[base]) @ data.xmat[base].reshape(3, 3))
 
 
 def _add_imu(spec: Any, base: Any, place: Array) -> None:
@@ -227,8 +243,30 @@ def _add_imu(spec: Any, base: Any, place: Array) -> None:
 
 def add_floor(spec: Any) -> None:
     """Put a plane under a robot that has nothing to stand on."""
+    _add_paired_floor(spec)
     grounds = (mujoco.mjtGeom.mjGEOM_PLANE, mujoco.mjtGeom.mjGEOM_HFIELD)
     supports = [*spec.worldbody.geoms, *(geom for geom in spec.geoms if geom.type in grounds)]
-    paired = {name for pair in spec.pairs for name in (pair.geomname1, pair.geomname2)}
+    paired = _paired_geoms(spec)
     if not any(geom.contype or geom.conaffinity or geom.name in paired for geom in supports):
         spec.worldbody.add_geom(type=mujoco.mjtGeom.mjGEOM_PLANE, size=[0, 0, 0.05], contype=1, conaffinity=0xFFFF)
+
+
+def _add_paired_floor(spec: Any) -> None:
+    """A robot's own file may pair its feet with a floor that only its scene has."""
+    if len(absent := _paired_geoms(spec) - {geom.name for geom in spec.geoms}) == 1:
+        spec.worldbody.add_geom(name=absent.pop(), type=mujoco.mjtGeom.mjGEOM_PLANE, size=[0, 0, 0.05])
+
+
+def _paired_geoms(spec: Any) -> set[str]:
+    return {name for pair in spec.pairs for name in (pair.geomname1, pair.geomname2)}
+
+
+def _clear_obstacles(spec: Any, model: Any) -> int:
+    """Let the robot pass through all that is fixed to the world but planes, and return how many shapes those are."""
+    paired = _paired_geoms(spec)
+    fixed = [geom for geom in spec.geoms if model.body_weldid[model.geom_bodyid[geom.id]] == 0]
+    solid = [geom for geom in fixed if (geom.contype or geom.conaffinity) and geom.name not in paired]
+    obstacles = [geom for geom in solid if geom.type != mujoco.mjtGeom.mjGEOM_PLANE]
+    for geom in obstacles:
+        geom.contype = geom.conaffinity = 0
+    return len(obstacles)

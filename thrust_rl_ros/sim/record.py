@@ -13,6 +13,7 @@ from thrust_rl_ros.contract.commands import safe_command_limits
 from thrust_rl_ros.inference.loading import load_policy
 from thrust_rl_ros.messages import topics
 from thrust_rl_ros.messages.cdr import NANOSECONDS
+from thrust_rl_ros.sim.armature import with_trained_armature
 from thrust_rl_ros.sim.closed_loop import ClosedLoop
 from thrust_rl_ros.sim.flaws import FlawedRobot, Flaws
 from thrust_rl_ros.sim.model import load_robot
@@ -92,7 +93,8 @@ class _SimulatedRun:
         odometry: bool,
         flaws: Flaws | None,
     ) -> None:
-        self._policy, self._model = load_policy(policy, "cpu"), load_robot(robot)
+        self._policy = load_policy(policy, "cpu")
+        self._model = with_trained_armature(load_robot(robot), self._policy.runner.spec)
         self._make_robot: Callable[..., SimulatedRobot] = SimulatedRobot
         if flaws:
             self._model = flaws.physics(self._model).applied_to(self._model)

@@ -59,6 +59,9 @@ class SimulatedRobot:
     """One robot in MuJoCo, with its motors and sensors.
 
     Holds still at its start until it has gains and a first command. Joints without gains are limp.
+
+    `height` is that of its centre of mass above where it last touched the ground, and `first_height` that when it
+    first did. Both are 0 until then. The base's origin may be anywhere, and the ground at any level.
     """
 
     def __init__(
@@ -83,6 +86,8 @@ class SimulatedRobot:
         self.time = 0.0
         self.is_held = True
         self.fell = False
+        self.height = self.first_height = 0.0
+        self._ground_level: float | None = None
         self.fallen_tilt = FALLEN_TILT
         self._delay, self._timeout = robot.delay + delay, timeout
         self._commanded_at = 0.0
@@ -102,7 +107,13 @@ class SimulatedRobot:
             self._imu = [self.data.sensor(name).data for name in IMU_SENSORS]
             self._imu_position = self.data.site(IMU_SITE).xpos
             self._base_position, self._base_axes = self.data.xpos[robot.base], self.data.xmat[robot.base]
+            self._is_own_geom = model.body_rootid[model.geom_bodyid] == robot.base
             self._start, self._start_axes = self._base_position.copy(), self._base_axes.copy()
+
+    @property
+    def position_targets(self) -> Array:
+        """A copy of those that the motors now have."""
+        return np.array(self._servo[0])
 
     def command(self, targets: JointSample) -> None:
         """Send targets on their way. An empty array leaves those targets as they are."""
@@ -118,6 +129,7 @@ class SimulatedRobot:
         mujoco.mj_copyData(self.data, self.model, self._start_data)
         self.data.time, self.fell, self._deaf_until = time, False, time + deaf_seconds
         self.is_held = self._awaits_push = True
+        self.height, self.first_height, self._ground_level = 0.0, 0.0, None
 
     def advance(self, duration: float) -> None:
         """Let `duration` seconds pass."""
@@ -142,7 +154,8 @@ class SimulatedRobot:
         if not self.is_held:
             mujoco.mj_forward(model, data)
             if self.robot.base is not None:
-                sank = self._base_position[2] < FALLEN_HEIGHT_SHARE * self._start[2]
+                self._measure_height()
+                sank = self.height < FALLEN_HEIGHT_SHARE * self.first_height
                 self.fell |= bool(sank or self._base_axes[8] < math.cos(self.fallen_tilt))
 
     def read_joints(self) -> tuple[Array, Array, Array]:
@@ -176,6 +189,15 @@ class SimulatedRobot:
             return 0.0
         heading = math.atan2(self._start_axes[3], self._start_axes[0])
         return float((self._base_position - self._start)[:2] @ (math.cos(heading), math.sin(heading)))
+
+    def _measure_height(self) -> None:
+        contacts = self.data.contact
+        is_own = self._is_own_geom[contacts.geom]
+        if len(levels := contacts.pos[is_own[:, 0] != is_own[:, 1], 2]):
+            self._ground_level = float(levels.min())
+        if self._ground_level is not None:
+            self.height = float(self.data.subtree_com[self.robot.base, 2]) - self._ground_level
+            self.first_height = self.first_height or self.height
 
     def _delivered(self, torque: Array, kp: Array) -> Array:
         """Return what the motors give of the torque that the servos ask for."""

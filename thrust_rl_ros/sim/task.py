@@ -8,6 +8,7 @@ from thrust_rl_ros.contract.actions import ActionMap
 from thrust_rl_ros.contract.observation import ObservationTables
 from thrust_rl_ros.contract.signals import simulated_signals
 from thrust_rl_ros.contract.spec import PolicySpec
+from thrust_rl_ros.sim.armature import with_trained_armature
 from thrust_rl_ros.sim.model import RobotModel, load_robot
 from thrust_rl_ros.sim.source import asset_files, digest_of
 from thrust_rl_ros.sim.stance import Stance
@@ -33,6 +34,7 @@ class RobotTask:
         self.digest, self.asset_digest = digest_of(self.robot.source.files), digest_of(asset_files(self.robot.spec))
         with error_context("policy"):
             self.spec = spec = self._contract(name)
+            self.robot = with_trained_armature(self.robot, spec)
             self.outputs = len(spec.action.table or spec.action_joints)
             actions = ActionMap(spec, self.outputs)
             self.tables = ObservationTables(spec, actions.size)

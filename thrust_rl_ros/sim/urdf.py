@@ -27,6 +27,11 @@ _LEAST_ARMATURE, _USUAL_ARMATURE = 0.002, 0.01
 _LEAST_MASS, _LEAST_INERTIA = 1e-3, 1e-12
 
 
+def usual_armature(torque: float) -> float:
+    """Return the rotor inertia of a usual motor of this strength, which may be unknown."""
+    return max(_ARMATURE_PER_EFFORT * torque, _LEAST_ARMATURE) if 0 < torque < math.inf else _USUAL_ARMATURE
+
+
 class Urdf:
     """A converted URDF. `spec` is its MjSpec, `meshes` are the files that it read, and `assumptions` what it lacks.
 
@@ -84,11 +89,11 @@ class Urdf:
         for name, effort in efforts.items():
             joint = self.spec.joint(name)
             motor = self.spec.add_actuator(name=joint.name, target=joint.name, trntype=mujoco.mjtTrn.mjTRN_JOINT)
-            joint.armature = max(_ARMATURE_PER_EFFORT * effort, _LEAST_ARMATURE)
+            joint.armature = usual_armature(effort)
             if effort < math.inf:
                 motor.forcerange = [-effort, effort]
             else:
-                joint.armature, joint.actfrclimited = _USUAL_ARMATURE, mujoco.mjtLimited.mjLIMITED_FALSE
+                joint.actfrclimited = mujoco.mjtLimited.mjLIMITED_FALSE
         if armatures := [self.spec.joint(name).armature for name in efforts]:
             self.assumptions.append(
                 f"Each of {len(efforts)} joints has a motor as strong as its effort limit, with a rotor inertia of "

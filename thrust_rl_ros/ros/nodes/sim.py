@@ -26,6 +26,7 @@ from thrust_rl_ros.ros import parameters
 from thrust_rl_ros.ros.parameters import SimParameters
 from thrust_rl_ros.ros.process import spin
 from thrust_rl_ros.ros.topics import INPUT_QOS, LATCHED_QOS, NEWEST_QOS, message_class
+from thrust_rl_ros.sim.armature import with_trained_armature
 from thrust_rl_ros.sim.emulated_driver import EmulatedDriver
 from thrust_rl_ros.sim.model import RobotModel, load_robot
 from thrust_rl_ros.sim.robot import Noise, SimulatedRobot
@@ -61,9 +62,10 @@ class SimNode(Node):
             )
         noise = Noise(**{name: getattr(settings, f"{name}_noise") for name in Noise.__dataclass_fields__})
         model = load_robot(expand_path(settings.robot))
+        spec = _contract_on(model, settings.policy)
+        model = with_trained_armature(model, spec)
         for note in model.notes:
             self.get_logger().info(note)
-        spec = _contract_on(model, settings.policy)
         driver, start = make_driver(settings), starting_state(model, settings.keyframe, spec)
         timeout = math.inf if driver.holds_last_command else settings.command_timeout or math.inf
         if isinstance(driver, UnitreeDriver):

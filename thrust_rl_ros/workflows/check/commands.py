@@ -25,6 +25,7 @@ _MODERATE = {
 _BRISK = (1.0, 0.5, 1.0)
 # Good policies follow sideways and turning commands more loosely than forward ones.
 _LEAST_SHARE = (1 / 3, 1 / 6, 1 / 6)
+_MOST_SHARE, _SMALL_EXCESS = 1.6, 0.15
 _NEGLIGIBLE_ERROR = 0.05
 _LARGEST_STRAY = (0.4, 0.4, 0.5)
 _SHARE_TO_CORNER = 0.7
@@ -129,7 +130,7 @@ def why_not_followed(command: Array, achieved: Array) -> str:
         VELOCITY_AXES, command, achieved, _LEAST_SHARE, _LARGEST_STRAY, strict=True
     ):
         error = abs(got - asked)
-        falls_short = abs(asked) > _NEGLIGIBLE_ERROR and got / asked < least
-        if falls_short or error > max(stray, abs(asked)):
+        share = got / asked if abs(asked) > _NEGLIGIBLE_ERROR else 1.0
+        if share < least or (share > _MOST_SHARE and error > _SMALL_EXCESS) or error > max(stray, abs(asked)):
             return f"its {axis.description} was {round(got, 2) + 0.0:.2f} {axis.unit}, where {asked:g} was commanded"
     return ""

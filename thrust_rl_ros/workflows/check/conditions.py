@@ -3,9 +3,11 @@
 import math
 from dataclasses import dataclass, field
 
+import mujoco
+
 from thrust_rl_ros.sim.physics import Physics
 from thrust_rl_ros.sim.robot import Noise, SimulatedRobot
-from thrust_rl_ros.sim.stance import starting_state
+from thrust_rl_ros.sim.stance import Stance, starting_state
 from thrust_rl_ros.workflows.check.subject import Subject
 
 
@@ -27,7 +29,10 @@ class Push:
 
 @dataclass(frozen=True)
 class Conditions:
-    """The defaults leave the model as it is. `delay` and `payload` add to it, and `friction` replaces its own."""
+    """The defaults leave the model as it is. `delay` and `payload` add to it, and `friction` replaces its own.
+
+    `start` has the positions of the policy's joints, in place of the model's keyframe.
+    """
 
     delay: float = 0.0
     friction: float | None = None
@@ -35,6 +40,7 @@ class Conditions:
     noise: Noise = field(default_factory=Noise)
     pushes: tuple[Push, ...] = ()
     seed: int = 0
+    start: tuple[float, ...] | None = None
 
 
 def robot_under(conditions: Conditions, subject: Subject) -> SimulatedRobot:
@@ -46,8 +52,19 @@ def robot_under(conditions: Conditions, subject: Subject) -> SimulatedRobot:
     if conditions.payload:
         physics.add_payload(subject.robot, conditions.payload)
     robot = physics.applied_to(subject.robot)
-    start = starting_state(robot, spec=subject.spec)
+    if conditions.start:
+        start = Stance(robot, None, "", [], dict(zip(subject.spec.joint_names, conditions.start, strict=True))).data
+    else:
+        start = starting_state(robot, spec=subject.spec)
     return SimulatedRobot(robot, delay=conditions.delay, noise=conditions.noise, seed=conditions.seed, start=start)
+
+
+def touches_obstacle(robot: SimulatedRobot) -> bool:
+    """Return whether the robot touches anything but itself and a plane."""
+    model, geoms = robot.model, robot.data.contact.geom
+    is_own = model.body_rootid[model.geom_bodyid[geoms]] == robot.robot.base
+    others = geoms[~is_own & is_own[:, ::-1]]
+    return bool((model.geom_type[others] != mujoco.mjtGeom.mjGEOM_PLANE.value).any())
 
 
 def ground_friction(robot: SimulatedRobot) -> float:

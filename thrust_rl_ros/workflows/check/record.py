@@ -20,7 +20,7 @@ from thrust_rl_ros.workflows.check.trial import Trial, try_once
 _SHARES_OF_BRISK = (1.0, 0.5)
 _SECONDS_AT_AN_END = 3.0
 # Catching a push takes far more than walking does, and a stop would turn it into a fall.
-_HEADROOM = 4.0
+HEADROOM = 4.0
 _LEAST_VELOCITY_LIMIT, _LEAST_ACTION_LIMIT = 30.0, 10.0
 
 
@@ -42,8 +42,8 @@ def record_of(subject: Subject, trials: list[Trial], passed: bool, on_progress: 
             share, brisk = _briskest(subject, on_progress)
             found["command_limits"], trials = command_ends(subject, share).T, trials + brisk
         speed, action = np.max([(trial.fastest_joint, trial.largest_action) for trial in trials], axis=0)
-        found["velocity_limit"] = max(round(_HEADROOM * speed), _LEAST_VELOCITY_LIMIT)
-        found["action_limit"] = max(round(_HEADROOM * action), _LEAST_ACTION_LIMIT)
+        found["velocity_limit"] = max(round(HEADROOM * speed), _LEAST_VELOCITY_LIMIT)
+        found["action_limit"] = max(round(HEADROOM * action), _LEAST_ACTION_LIMIT)
     return validate(SimulationRecord, dict(subject.record) | found)
 
 

@@ -1,6 +1,6 @@
 """What a check found."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
 Ending = Literal["ok", "not_followed", "fell", "fault", "no_start", "unstable"]
@@ -58,7 +58,7 @@ class Check:
     """The result of `check`.
 
     `policy` is the digest of the file as it was checked, and `stored_as` that with the new statistics.
-    `record` has the outcome, and the limits that were found to be safe.
+    `record` has the outcome, and the limits that were found to be safe. `proposals` are for the contract.
     """
 
     passed: bool
@@ -66,16 +66,18 @@ class Check:
     likely_causes: list[str]
     policy: str
     seconds: float
-    seed: int
     runs: list[TrialResult]
-    swept_run: str | None
-    margins: dict[str, Margin]
     warnings: list[str]
     notes: list[str]
     takes_goals: bool = False
+    seed: int = 0
+    swept_run: str | None = None
+    margins: dict[str, Margin] = field(default_factory=dict)
     plot: str | None = None
     stored_as: str | None = None
     record: dict[str, Any] | None = None
+    proposals: dict[str, Any] = field(default_factory=dict)
+    video: str | None = None
 
     def to_json(self) -> dict[str, Any]:
         """Return what --json prints."""

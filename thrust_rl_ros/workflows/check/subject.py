@@ -4,14 +4,20 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import mujoco
+import onnx
 
 from thrust_rl_ros.contract.commands import CommandSpec
 from thrust_rl_ros.contract.evidence import SimulationRecord
 from thrust_rl_ros.contract.limits import JointLimits
+from thrust_rl_ros.contract.network import CompiledPolicy
+from thrust_rl_ros.contract.policy_file import read_policy
 from thrust_rl_ros.contract.signals import SIGNALS
 from thrust_rl_ros.contract.spec import PolicySpec
 from thrust_rl_ros.contract.state import STATE_FIELDS
 from thrust_rl_ros.inference.loading import LoadedPolicy, load_policy
+from thrust_rl_ros.inference.policy_runner import PolicyRunner
+from thrust_rl_ros.inference.session import Backend
+from thrust_rl_ros.sim.armature import with_trained_armature
 from thrust_rl_ros.sim.end_effector import EndEffector
 from thrust_rl_ros.sim.model import RobotModel, load_robot
 from thrust_rl_ros.sim.robot_facts import untried_record
@@ -25,6 +31,7 @@ class Subject:
     policy: LoadedPolicy
     path: Path
     robot: RobotModel
+    network: onnx.ModelProto
     odometry: bool = True
 
     @property
@@ -72,6 +79,10 @@ class Subject:
         """Return the same pair with another record."""
         return replace(self, policy=replace(self.policy, simulation=record))
 
+    def with_contract(self, spec: PolicySpec) -> "Subject":
+        """Return the same network under another contract."""
+        return subject_of(self.network, spec, self.path, self.robot, self.odometry)
+
     def wheels_on_position(self) -> list[str]:
         """Return the joints that take a position although they can turn without end."""
         joints = [self.robot.model.joint(name) for name, mode in self.spec.action_modes.items() if mode == "position"]
@@ -79,7 +90,7 @@ class Subject:
 
     def notes(self) -> list[str]:
         """Return where the simulation may differ from what the user expects."""
-        robot, notes = self.robot, self.robot.notes
+        robot, notes = self.robot, list(self.robot.notes)
         if robot.keyframe() is None:
             notes.append("The model has no keyframe, so the robot starts in the policy's default pose.")
         if limp := [name for name in robot.joint_names[: robot.actuated] if name not in self.spec.joint_names]:
@@ -94,11 +105,24 @@ class Subject:
         return notes
 
 
-def load_subject(policy: Path, robot: Path, odometry: bool = True) -> Subject:
+def load_subject(policy: Path, robot: Path, odometry: bool = True, flat: bool = False) -> Subject:
     """Load both, and refuse a pair that cannot be simulated."""
-    subject = Subject(load_policy(policy, "cpu"), policy, load_robot(robot), odometry)
+    loaded = load_policy(policy, "cpu")
+    return _fitted(Subject(loaded, policy, load_robot(robot, flat), read_policy(policy).network, odometry))
+
+
+def subject_of(
+    network: onnx.ModelProto, spec: PolicySpec, path: Path, robot: RobotModel, odometry: bool = True
+) -> Subject:
+    """Likewise for a policy that has no file yet. `path` is what messages call it."""
+    runner = PolicyRunner(network, CompiledPolicy(network, spec), Backend.CPU)
+    return _fitted(Subject(LoadedPolicy(runner, path, "", "", None), path, robot, network, odometry))
+
+
+def _fitted(subject: Subject) -> Subject:
     spec, tables = subject.spec, subject.policy.runner.tables
-    with error_context(policy):
+    subject = replace(subject, robot=with_trained_armature(subject.robot, spec))
+    with error_context(subject.path):
         if not spec.joint_names:
             raise InputError("this policy has no joints, so it cannot drive a robot. Run it with Controller in Python.")
         for name in tables.extras:
@@ -106,7 +130,7 @@ def load_subject(policy: Path, robot: Path, odometry: bool = True) -> Subject:
                 f"{tables.needed_by[name]} reads the signal '{name}', which the simulator does not have. "
                 "Try the policy on the simulator node, with a node of your own that publishes it."
             )
-    with error_context(robot):
+    with error_context(subject.robot.path):
         subject.robot.require_joints(spec.joint_names)
         joint_limits = JointLimits(spec, spec.joint_names)
         powered = joint_limits.is_driven | joint_limits.is_stiff | (joint_limits.kd + joint_limits.damping > 0)

@@ -18,7 +18,7 @@ from thrust_rl_ros.utils.status import Level
 from thrust_rl_ros.utils.types import Array
 from thrust_rl_ros.utils.validation import validate
 from thrust_rl_ros.workflows.check.commands import goal_tolerance, velocity_in, why_not_followed
-from thrust_rl_ros.workflows.check.conditions import Conditions, ground_friction, robot_under
+from thrust_rl_ros.workflows.check.conditions import Conditions, ground_friction, robot_under, touches_obstacle
 from thrust_rl_ros.workflows.check.result import Ending, TrialResult
 from thrust_rl_ros.workflows.check.subject import Subject
 
@@ -38,7 +38,7 @@ class Trial:
     """A run, with a row for each of the policy's steps in `frames` and `motion`: vx, vy, yaw rate and tilt.
 
     `friction` is that of the ground where the robot first touched it, and `warnings` are the supervisor's.
-    `distances` are those from a goal, at each step.
+    `distances` are those from a goal, and `poses` the model's `qpos`, at each step.
     """
 
     run: TrialResult
@@ -50,6 +50,8 @@ class Trial:
     fastest_joint: float
     largest_action: float
     distances: Array
+    poses: Array
+    fastest_target: float
 
     @property
     def stood_still(self) -> bool:
@@ -78,6 +80,8 @@ def try_once(subject: Subject, name: str, command: Array | None, seconds: float,
         if distance > (tolerance := goal_tolerance(subject)):
             outcome = "not_followed"
             reason = f"it stayed {100 * distance:.1f} cm from its goal, where {100 * tolerance:.0f} cm would pass"
+    if reason and attempt.met_obstacle is not None:
+        reason += f"; it had met an obstacle at {attempt.met_obstacle:.1f} s"
     asked, tilt = None if command is None else command.tolist(), float(motion[:, -1].max()) if len(motion) else None
     run = TrialResult(name, asked, achieved, round(attempt.time, 6), tilt, outcome, reason, distance)
     return Trial(
@@ -90,7 +94,19 @@ def try_once(subject: Subject, name: str, command: Array | None, seconds: float,
         attempt.fastest_joint,
         attempt.largest_action,
         distances,
+        np.array(attempt.poses),
+        attempt.fastest_target,
     )
+
+
+def rms_error(subject: Subject, trials: list[Trial]) -> float:
+    """Return how far these runs were from their velocities, step by step, so that shaking counts.
+
+    A radian counts as a metre.
+    """
+    asked = [(trial, velocity_in(subject, trial.command)) for trial in trials if len(trial.motion)]
+    errors = [settled(trial.motion) - velocity for trial, velocity in asked if velocity is not None]
+    return math.sqrt(np.square(np.vstack(errors)).sum(axis=1).mean()) if errors else 0.0
 
 
 def settled(motion: Array) -> Array:
@@ -118,7 +134,10 @@ class _Attempt:
         self.distances: list[float] = []
         self.frames: list[Array] = []
         self.warnings: list[str] = []
-        self.friction = self._standing_height = self.fastest_joint = self.largest_action = 0.0
+        self.poses: list[Array] = []
+        self.met_obstacle: float | None = None
+        self._targets: Array | None = None
+        self.friction = self._standing_height = self.fastest_joint = self.fastest_target = self.largest_action = 0.0
 
     @property
     def time(self) -> float:
@@ -144,7 +163,7 @@ class _Attempt:
                 return ending
         self._note_warnings()
         # A robot may crouch on its way, but one that ends on its belly has not stayed up.
-        if self._standing_height > 0 and self._height() < _COLLAPSED_SHARE * self._standing_height:
+        if self._standing_height > 0 and self._robot.height < _COLLAPSED_SHARE * self._standing_height:
             return "fell", "it collapsed, and ended at under half of its height"
         return "ok", ""
 
@@ -152,6 +171,10 @@ class _Attempt:
         robot, slot = self._robot, self._loop.supervisor.switcher.active
         self.frames.append(slot.frame.copy())
         self.largest_action = max(self.largest_action, float(np.abs(slot.output).max()))
+        self.poses.append(robot.data.qpos.copy())
+        last, self._targets = self._targets, robot.position_targets
+        if last is not None:
+            self.fastest_target = max(self.fastest_target, float(np.abs(self._targets - last).max()) / self._period)
         if self._reaching and self._command is not None:
             self.distances.append(math.dist(self._reaching.position(robot.data), self._command[:3]))
         if robot.robot.base is None:
@@ -159,12 +182,11 @@ class _Attempt:
         # The true motion, whatever noise the policy sees.
         self.motion.append((self._velocity[0], self._velocity[1], self._gyro[2], self._tilt()))
         if not self.friction:
-            self.friction, self._standing_height = ground_friction(robot), self._height()
+            self.friction, self._standing_height = ground_friction(robot), robot.height
+        if self.met_obstacle is None and touches_obstacle(robot):
+            self.met_obstacle = self.time
         if self._pushes and self.time >= self._pushes[0].time:
             self._pushes.pop(0).apply(robot)
-
-    def _height(self) -> float:
-        return float(self._robot.data.xpos[self._robot.robot.base, 2])
 
     def _tilt(self) -> float:
         return math.acos(np.clip(self._robot.data.xmat[self._robot.robot.base, 8], -1.0, 1.0))

@@ -1,4 +1,4 @@
-"""The nominal runs in a user's words: the verdict, what may be wrong, and what the supervisor had to say."""
+"""The nominal runs in a user's words: the verdict, and what the supervisor had to say."""
 
 import re
 
@@ -29,34 +29,6 @@ def verdict_on(subject: Subject, runs: list[TrialResult], better: str) -> str:
     if unjudged := [name for name in subject.command.names if name not in VELOCITY_NAMES]:
         return f"PASSED: the robot stayed up at every command. How it follows {listed(unjudged)} is not judged."
     return "PASSED: the robot stayed up and followed every command."
-
-
-def likely_causes(subject: Subject, runs: list[TrialResult]) -> list[str]:
-    """Return the mistakes that this contract leaves room for and that end like these runs, the likeliest first."""
-    spec, failed = subject.spec, [run for run in runs if run.outcome != "ok"]
-    outcomes = {run.outcome for run in failed}
-    if not failed:
-        return []
-    if outcomes == {"no_start"}:
-        return ["The start: the model's keyframe, its joints' signs and zeros, and the contract's limits must agree."]
-    causes = []
-    if "unstable" in outcomes:
-        causes.append("Gains too high for the model: check kp and kd, or give the joints armature.")
-    if wheels := subject.wheels_on_position():
-        causes.append(f"Wheels driven by position: {listed(wheels)} can turn without end. See action.mode.")
-    if subject.takes_goal:
-        causes.append("The goal's frame: the model's base and command.body must lie as in training, as must the zeros.")
-    elif outcomes == {"not_followed"} and any(run.outcome == "ok" and any(run.command or ()) for run in runs):
-        causes.append("A command that it was not trained for, as it follows others. See command_limits, or --command.")
-    causes.append("Joint order: the contract's joints must be in the order of training, which may not be the model's.")
-    if subject.policy.runner.tables.depth > 1:
-        causes.append(f"History order: the contract has {spec.history.layout}, {spec.history.order}.")
-    if spec.network.recurrent:
-        causes.append("Recurrent state: each input in network.recurrent must be fed by its own output.")
-    else:
-        causes.append("Recurrent state: none is carried. If the network was trained with one, its export has lost it.")
-    causes.append("The order and scales of the terms, the action's scale, the default pose, the gains or control_dt.")
-    return causes
 
 
 def distinct_warnings(warnings: list[str], joint_names: list[str]) -> list[str]:

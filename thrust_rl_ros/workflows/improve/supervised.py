@@ -12,7 +12,7 @@ from thrust_rl_ros.inference.loading import load_policy
 from thrust_rl_ros.utils.types import OnProgress
 from thrust_rl_ros.workflows.check.commands import choose_commands
 from thrust_rl_ros.workflows.check.conditions import Conditions
-from thrust_rl_ros.workflows.check.run import nominal_trials
+from thrust_rl_ros.workflows.check.nominal import nominal_trials
 from thrust_rl_ros.workflows.check.subject import load_subject
 from thrust_rl_ros.workflows.check.trial import try_once
 from thrust_rl_ros.workflows.improve.walker import Walker
