@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from thrust_rl_ros.cli.check import runs_of, verdict_of
 from thrust_rl_ros.cli.common import Outcome, Table, add_subcommand, count, joint_names, printable, progress, seconds
 from thrust_rl_ros.importers.registry import readable_formats
 from thrust_rl_ros.utils.errors import InputError
@@ -16,6 +17,10 @@ from thrust_rl_ros.utils.interrupts import uninterrupted
 
 if TYPE_CHECKING:
     from thrust_rl_ros.importers.convert import Imported
+
+_FAILED = "The file was written, and is marked as failed."
+
+_OF_THE_CHECK = ("passed", "verdict", "likely_causes", "runs")
 
 
 def register(subcommands: Any) -> None:
@@ -37,7 +42,7 @@ def register(subcommands: Any) -> None:
         metavar="FILE",
         help="the policy file to write, or a set in YAML",
     )
-    add("--robot", type=expand_path, metavar="XML", help="an MJCF or URDF model, for joint names and limits")
+    add("--robot", type=expand_path, metavar="XML", help="an MJCF or URDF model: its joints, its limits and a trial")
     add("--control-dt", type=seconds, metavar="SECONDS", help="the control period used in training")
     add("--joints", type=joint_names, metavar="A,B,...", help="the joints in order, where the files leave that open")
     add("--rename", action="append", default=[], metavar="OLD=NEW", help="rename joints; * on both sides is any text")
@@ -50,9 +55,20 @@ def register(subcommands: Any) -> None:
         metavar="TERM=SIZE",
         help="feed an unknown term from a topic",
     )
+    add(
+        "--choose",
+        action="append",
+        default=[],
+        type=_answer,
+        metavar="FACT=ANSWER",
+        help="settle what files leave open",
+    )
+    add("--ignore", action="append", default=[], metavar="KEY", help="pass over a setting that is not known")
+    add("--no-check", action="store_false", dest="check", help="do not try the policy on --robot")
     add("--float32", action="store_true", help="convert TorchScript to float32, which is faster than float64")
     describe = parser.add_mutually_exclusive_group().add_argument
     describe("--contract", type=expand_path, metavar="YAML", help="the contract of a bare network")
+    describe("--network", type=expand_path, metavar="FILE", help="the network, in place of any that the source names")
     describe("--preset", metavar="NAME", help="the task of a bare network, such as playground_g1")
 
 
@@ -61,6 +77,13 @@ def _term(text: str) -> tuple[str, int]:
     if not (name and size.strip().isdecimal()):
         raise argparse.ArgumentTypeError("give the term's name and its number of values, as in height_scan=187")
     return name.strip(), count(size)
+
+
+def _answer(text: str) -> tuple[str, str]:
+    fact, _, answer = (part.strip() for part in text.partition("="))
+    if not (fact and answer):
+        raise argparse.ArgumentTypeError("give a fact and one of its answers, as in joints=motors")
+    return fact, answer
 
 
 def _run(arguments: argparse.Namespace) -> Outcome:
@@ -80,7 +103,11 @@ def _run(arguments: argparse.Namespace) -> Outcome:
             rename=arguments.rename,
             extra=dict(arguments.extra),
             changes=arguments.set,
+            network=arguments.network,
+            choose=dict(arguments.choose),
+            ignore=arguments.ignore,
             float32=arguments.float32,
+            check=arguments.check,
             announce=lambda text: print(printable(text), file=sys.stderr, flush=True),
             advance=advance,
         )
@@ -89,20 +116,22 @@ def _run(arguments: argparse.Namespace) -> Outcome:
             if lists_states(source):
                 raise InputError(f"{source} lists states, which become a set of policies. Give -o policies.yaml.")
             one = _outcome(import_one(source, output), output)
-            return replace(one, text=[*one.text, f"Try it {advice}"])
+            return replace(one, text=[*one.text, f"Try it {advice}" if one.passed else _FAILED])
         written = import_states(source, output, import_one)
     each = {name: _outcome(it, output.with_name(f"{name}.onnx")) for name, it in written.policies.items()}
     rows = [(name, entry.get("button"), entry.get("then")) for name, entry in written.document.items()]
     data = {"output": str(output), "policies": {name: it.data for name, it in each.items()}, "notes": written.notes}
     text = [line for outcome in each.values() for line in outcome.text]
     table = Table(("policy", "button", "then"), rows)
-    return Outcome(data, [*text, table, *written.notes, f"Wrote {output}. Try all of its policies {advice}"])
+    last, passed = f"Wrote {output}. Try all of its policies {advice}", all(it.passed for it in each.values())
+    return Outcome(data, [*text, table, *written.notes, last], passed=passed)
 
 
 def _outcome(imported: "Imported", output: Path) -> Outcome:
     from thrust_rl_ros.contract.policy_file import read_policy
 
     spec, source, comparison = imported.spec, imported.source, imported.comparison
+    check = imported.check
     data = {
         "output": str(output),
         "sha256": read_policy(output).digest,
@@ -111,14 +140,23 @@ def _outcome(imported: "Imported", output: Path) -> Outcome:
         "compared_steps": comparison.steps,
         "largest_difference": comparison.difference,
         "warnings": imported.warnings,
+        "readings": {each.question.key: each.results for each in imported.decision.evidence},
+        "check": check and {key: value for key, value in check.to_json().items() if key in _OF_THE_CHECK},
     }
     size = f"{len(spec.joint_names)} joints at {1 / spec.control_dt:g} Hz"
-    text = [
+    rows = [
+        (each.question.key * (not place), answer + " (taken)" * (not place), result)
+        for each in imported.decision.evidence
+        for place, (answer, result) in enumerate(each.results.items())
+    ]
+    text: list[str | Table] = [
         f"Wrote {output} from {source.main}: {spec.origin.framework}, {size}.",
         f"Over {comparison.steps} steps its actions are within {comparison.difference:.1g} of those of "
         f"{source.network.name}{', a TorchScript program that was run' * source.is_torchscript}.",
+        *([Table(("left open", "answer", "in the simulator"), rows)] if rows else ()),
         *(f"Assumed: {assumption}" for assumption in spec.origin.assumptions),
         *imported.robot_notes,
         *(f"Warning: {warning}" for warning in imported.warnings),
+        *([*runs_of(check), *verdict_of(check)] if check else ()),
     ]
-    return Outcome(data | spec.origin.model_dump(), text)
+    return Outcome(data | spec.origin.model_dump(), text, passed=not check or check.passed)

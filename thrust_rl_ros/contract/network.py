@@ -33,7 +33,7 @@ class NetworkPorts:
     def __init__(self, model: onnx.ModelProto, spec: PolicySpec) -> None:
         weights = {initializer.name for initializer in model.graph.initializer}
         self._inputs = {value.name: value for value in model.graph.input if value.name not in weights}
-        self._outputs = {value.name: value for value in _with_known_widths(model).graph.output}
+        self._outputs = {value.name: value for value in with_known_widths(model).graph.output}
         require_unique((state.input for state in spec.network.recurrent), "network.recurrent")
         require_unique((state.output for state in spec.network.recurrent), "network.recurrent")
         self.recurrent = [
@@ -73,7 +73,7 @@ class NetworkPorts:
         return pairs
 
 
-def _with_known_widths(model: onnx.ModelProto) -> onnx.ModelProto:
+def with_known_widths(model: onnx.ModelProto) -> onnx.ModelProto:
     """Some exporters give an output's last axis a name and no length. That follows from the weights."""
     if all(axis.dim_value for value in model.graph.output for axis in value.type.tensor_type.shape.dim[-1:]):
         return model

@@ -1,53 +1,50 @@
-"""Imports a policy: finds it, reads its contract, converts its network, compares the two, and writes one file."""
+"""Imports a policy: finds it, reads its contract, converts its network, tries the two, and writes one file."""
 
 import hashlib
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-
-import onnx
+from typing import TYPE_CHECKING
 
 from thrust_rl_ros.contract.evidence import Evidence, SimulationRecord
 from thrust_rl_ros.contract.limits import JointLimits, lack_of
-from thrust_rl_ros.contract.network import CompiledPolicy
 from thrust_rl_ros.contract.policy_file import PolicyFile, decode_policy, read_policy, with_evidence
-from thrust_rl_ros.contract.spec import NetworkSpec, Origin, PolicySpec
-from thrust_rl_ros.importers import finalise
-from thrust_rl_ros.importers.finalise import doubts
+from thrust_rl_ros.contract.spec import Origin, PolicySpec
+from thrust_rl_ros.importers.deciding import Decision, decide, undecided
+from thrust_rl_ros.importers.draft import NothingFitsError, write_draft
+from thrust_rl_ros.importers.finalise import doubts, observation_tables
 from thrust_rl_ros.importers.finding import find_policy
 from thrust_rl_ros.importers.frameworks import contract_yaml
 from thrust_rl_ros.importers.joint_names import Renaming
-from thrust_rl_ros.importers.network.parity import Comparison, PlainNetwork, compare
-from thrust_rl_ros.importers.network.ports import network_section
-from thrust_rl_ros.importers.options import ImportOptions, Notes
+from thrust_rl_ros.importers.network.conversion import Converted, convert, with_ports
+from thrust_rl_ros.importers.network.parity import Comparison
+from thrust_rl_ros.importers.options import ImportOptions
+from thrust_rl_ros.importers.reading import Reader, Reading
 from thrust_rl_ros.importers.source import SourceFiles
 from thrust_rl_ros.inference.reference import policy_bytes
-from thrust_rl_ros.utils.errors import InputError, Key, MisfitError, error_context
+from thrust_rl_ros.utils.errors import InputError
 from thrust_rl_ros.utils.files import write_atomically
 from thrust_rl_ros.utils.types import OnProgress, unreported
-from thrust_rl_ros.utils.validation import validate
-from thrust_rl_ros.utils.yaml_io import TypedFile
 
-_COMPARING = "comparing it with its source"
+if TYPE_CHECKING:
+    import onnx
+
+    from thrust_rl_ros.workflows.check.result import Check
+
+_SECONDS_OF_A_RUN = 4.0
 
 
 @dataclass(frozen=True)
 class Imported:
-    """What was written, and from what."""
+    """What was written, and from what. `check` is the short one, if it ran."""
 
     spec: PolicySpec
     source: SourceFiles
     comparison: Comparison
     warnings: list[str]
     robot_notes: list[str]
-
-
-class _TranslatedFile(TypedFile):
-    """A framework's own file has other keys than the contract made from it, so only an override can be blamed."""
-
-    def line(self, key: Key) -> None:
-        return None
+    decision: Decision
+    check: "Check | None"
 
 
 def import_policy(
@@ -57,12 +54,16 @@ def import_policy(
     control_dt: float | None = None,
     *,
     contract: Path | None = None,
+    network: Path | None = None,
     preset: str | None = None,
     joints: list[str] | None = None,
     rename: Sequence[str] = (),
     extra: Mapping[str, int] | None = None,
     changes: Sequence[str] = (),
+    choose: Mapping[str, str] | None = None,
+    ignore: Sequence[str] = (),
     float32: bool = False,
+    check: bool = False,
     state: tuple[Path, str] | None = None,
     announce: Callable[[str], None] = lambda text: None,
     advance: OnProgress = unreported,
@@ -72,122 +73,110 @@ def import_policy(
     `announce` takes what the user must read at once, and `advance` the share that is done and the next stage.
     """
     advance(0.0, "finding the policy")
-    importer, files = find_policy(source, contract, preset is not None)
-    is_policy_file = importer is contract_yaml and files.main == files.network
-    if is_policy_file and not (changes or rename or control_dt or robot_path):
-        raise InputError(f"{source} is a thrust_rl_ros policy already. Use it as it is, or change it with --set.")
-    origins = [bytes(path.resolve()) for path in (source, contract, files.network) if path]
-    imported_from = hashlib.sha256(b"\0".join(origins)).hexdigest()[:16]
-    replaced = _policy_at(output)
-    advance(0.1, "reading its contract")
     options = ImportOptions(None, joints, preset, extra or {}, Renaming(rename), state)
     if robot_path is not None:
         from thrust_rl_ros.sim.model import load_robot  # MuJoCo is needed only with a robot.
 
-        options.robot = load_robot(robot_path)
+        options.robot = load_robot(robot_path, flat=check)
     changes = [*([f"control_dt={control_dt!r}"] if control_dt else ()), *changes]
-    keys_set = {change.partition("=")[0].strip() for change in changes}
-    notes = Notes(keys_set)
-    read = importer.read(files, options, notes)
-    is_written = importer is contract_yaml and not is_policy_file
-    typed = (contract_yaml.ContractFile if is_written else _TranslatedFile)(files.main, changes)
-    with typed.locating_errors():
-        options.refuse_unused()
-        spec = finalise.with_changes(read if importer is contract_yaml else finalise.without_repeats(read), changes)
-        if importer is contract_yaml and (earlier := files.earlier_policy):
-            contract_yaml.note_edits(spec, earlier.spec, notes)
-            spec = finalise.without_stale_statistics(spec, earlier.spec, notes)
-        # A limit that the user wrote holds. Of any other and the model's, the tighter does.
-        stated = {key for key, value in spec.limits if value and (is_written or {"limits", f"limits.{key}"} & keys_set)}
-        spec, model_names = finalise.fitted_to_robot(spec, options, notes, stated)
-    if files.is_torchscript:
-        announce(f"Running {files.network}. A TorchScript file is a program: import only those that you trust.")
-    with typed.locating_errors():
+    try:
+        importer, files = find_policy(source, contract, preset, network)
+        if importer is contract_yaml and files.main == files.network and not (changes or rename or robot_path):
+            raise InputError(f"{source} is a thrust_rl_ros policy already. Use it as it is, or change it with --set.")
+        replaced = _policy_at(output)
         if files.is_torchscript:
-            network, spec, comparison = _from_torchscript(files, spec, notes, float32, advance)
-        else:
-            network, spec = files.model, _with_ports(files.model, spec, notes)
-            advance(0.7, _COMPARING)
-            comparison = compare(network, spec, PlainNetwork(files.network).stepper)
-        assumptions = list(dict.fromkeys([*spec.origin.assumptions, *notes.assumptions]))
-        spec = spec.model_copy(
-            update={"origin": Origin(framework=spec.origin.framework or importer.NAME, assumptions=assumptions)}
+            announce(f"Running {files.network}. A TorchScript file is a program: import only those that you trust.")
+        advance(0.1, "reading its contract")
+        reader = Reader(importer, files, options, changes, choose or {}, ignore)
+        first = reader.read({})
+    except NothingFitsError as error:
+        raise write_draft(error, options, output) from None
+
+    with reader.typed.locating_errors():
+        converted = convert(files, first.spec, first.encoder, first.notes, float32, advance)
+        decision = _decision(reader, first, converted, check, lambda done, doing: advance(0.5 + 0.3 * done, doing))
+        reading = decision.reading
+        spec = converted.spec if reading is first else with_ports(converted.network, reading.spec, reading.notes)
+        assumptions = list(
+            dict.fromkeys([*spec.origin.assumptions, *reading.notes.assumptions, *decision.assumptions()])
         )
-        advance(0.9, "recording the reference sequence")
-        data = policy_bytes(network, spec)
-    digest = decode_policy(data).digest
+        origin = Origin(framework=spec.origin.framework or importer.NAME, assumptions=assumptions)
+        spec = spec.model_copy(update={"origin": origin})
+        advance(0.8, "recording the reference sequence")
+        data = policy_bytes(converted.network, spec)
+    origins = [bytes(path.resolve()) for path in (source, contract, files.network) if path]
+    imported_from, digest = hashlib.sha256(b"\0".join(origins)).hexdigest()[:16], decode_policy(data).digest
     _require_replaceable(output, replaced, files, imported_from, digest)
+
+    result, record = _short_check(converted.network, spec, reading, output, advance) if check else (None, None)
     same = [each.evidence.simulation for each in (replaced, files.earlier_policy) if each and each.digest == digest]
     tried = next((record for record in same if record and record.outcome != "untried"), None)
-    evidence = Evidence(
-        imported_from=imported_from, simulation=tried or _record(spec, files, options, model_names, notes)
-    )
-    write_atomically(output, with_evidence(data, evidence))
-    robot_notes = options.robot.notes if options.robot else []
-    return Imported(spec, files, comparison, [*notes.warnings, *doubts(spec)], robot_notes)
+    # A full check of the same policy knows more than a short one, and a pass outlasts a failure on another model.
+    if tried and (record is None or tried.outcome == "passed"):
+        record = tried
+    record = record or _untried_record(spec, files, reading)
+    if spec.joint_names and (missing := JointLimits(spec, spec.joint_names, simulation=record).missing):
+        reading.notes.warn(f"The policy node will not move the robot, because {lack_of(missing)}.")
+    write_atomically(output, with_evidence(data, Evidence(imported_from=imported_from, simulation=record)))
+    robot_notes = result.notes if result else options.robot.notes if options.robot else []
+    warnings = [*reading.notes.warnings, *doubts(spec)]
+    return Imported(spec, files, converted.comparison, warnings, robot_notes, decision, result)
 
 
-def _from_torchscript(
-    files: SourceFiles, spec: PolicySpec, notes: Notes, float32: bool, advance: OnProgress
-) -> tuple[onnx.ModelProto, PolicySpec, Comparison]:
-    advance(0.2, "loading torch")
-    from thrust_rl_ros.importers.network.torchscript import Script
+def _decision(reader: Reader, first: Reading, converted: Converted, check: bool, advance: OnProgress) -> Decision:
+    robot, tables = reader.options.robot, observation_tables(first.spec)
 
-    sizes = {name: len(index) for name, index in finalise.observation_tables(spec).history_index.items()}
-    file = Path(files.network.name)
-    with error_context(file):
-        script = Script(files.network, sizes)
+    def read(answers: Mapping[str, str]) -> Reading:
+        reading = reader.read(answers)
+        with_ports(converted.network, reading.spec, reading.notes)
+        return reading
 
-    def converted(export: Callable[[], onnx.ModelProto]) -> tuple[onnx.ModelProto, PolicySpec, Comparison]:
-        advance(0.5, "converting the network")
-        with error_context(file):
-            network = export()
-        fitted = _with_ports(network, spec.model_copy(update={"network": NetworkSpec()}), notes)
-        advance(0.7, _COMPARING)
-        with error_context(file):
-            return network, fitted, compare(network, fitted, script.stepper)
+    if not first.asked:
+        return Decision(first)
+    if robot is None or not check:
+        return undecided(first, read, f"which {'a run without --no-check' if robot else '--robot'} would try out")
+    if robot.base is None or tables.extras or tables.command.kind == "pose":
+        return undecided(first, read, "which the simulator cannot judge of this policy")
+    from thrust_rl_ros.workflows.check.screening import Screen
 
-    *better, last = script.exports(float32)
-    for export in better:
-        with suppress(InputError):
-            return converted(export)
-    return converted(last)
+    screen = Screen(converted.network, robot, first.spec)
+    ports = {"network": converted.spec.network}
+    return decide(first, read, lambda it: screen(it.spec.model_copy(update=ports), it.model_names), advance)
 
 
-def _with_ports(network: onnx.ModelProto, spec: PolicySpec, notes: Notes) -> PolicySpec:
-    """Find out what the contract does not say of the network's inputs and outputs, and prove that the two fit."""
-    stated = spec.network.model_dump(exclude_defaults=True)
-    guesses = Notes() if len(stated) == 2 else notes
-    section = network_section(network, {term.input for term in spec.observation}, len(spec.action_joints), guesses)
-    spec = spec.model_copy(update={"network": validate(NetworkSpec, section | stated)})
+def _short_check(
+    network: "onnx.ModelProto", spec: PolicySpec, reading: Reading, output: Path, advance: OnProgress
+) -> "tuple[Check | None, SimulationRecord | None]":
+    if (robot := reading.options.robot) is None:
+        return None, None
+    from thrust_rl_ros.workflows.check.nominal import judge
+    from thrust_rl_ros.workflows.check.record import record_of
+    from thrust_rl_ros.workflows.check.subject import subject_of
+
     try:
-        CompiledPolicy(network, spec)
-    except MisfitError as error:
-        raise InputError(f"{error} {notes.advice_on_misfit}".strip(), error.key) from None
-    return spec
+        subject = subject_of(network, spec, output, robot)
+    except InputError as error:
+        reading.notes.warn(f"It was not tried in the simulator: {error}")
+        return None, None
+    result, trials = judge(subject, (), _SECONDS_OF_A_RUN, lambda done, doing: advance(0.8 + 0.2 * done, doing))
+    return result, record_of(subject, trials, result.passed, unreported, tries_more=False)
 
 
-def _record(
-    spec: PolicySpec, files: SourceFiles, options: ImportOptions, model_names: list[str], notes: Notes
-) -> SimulationRecord | None:
+def _untried_record(spec: PolicySpec, files: SourceFiles, reading: Reading) -> SimulationRecord | None:
     """Return what is known of the robot. No check of the new policy is."""
-    earlier = files.earlier_policy
+    earlier, options = files.earlier_policy, reading.options
     record = earlier and earlier.evidence.simulation
     if record and record.outcome != "untried":
-        notes.warn("The policy has changed, so its check no longer counts. Run `thrust-rl check` again.")
+        reading.notes.warn("The policy has changed, so its check no longer counts. Run `thrust-rl check` again.")
     if options.robot and spec.joint_names:
         from thrust_rl_ros.sim.robot_facts import untried_record
 
-        record = untried_record(options.robot, spec, model_names)
-    elif earlier and record and [*map(options.renaming, earlier.spec.joint_names)] == spec.joint_names:
+        return untried_record(options.robot, spec, reading.model_names)
+    if earlier and record and [*map(options.renaming, earlier.spec.joint_names)] == spec.joint_names:
         feet = [foot.renamed(options.renaming) for foot in record.robot.feet]
         robot = record.robot.model_copy(update={"feet": feet})
-        record = SimulationRecord(model=record.model, model_digest=record.model_digest, robot=robot)
-    else:
-        record = None
-    if spec.joint_names and (missing := JointLimits(spec, spec.joint_names, simulation=record).missing):
-        notes.warn(f"The policy node will not move the robot, because {lack_of(missing)}.")
-    return record
+        return SimulationRecord(model=record.model, model_digest=record.model_digest, robot=robot)
+    return None
 
 
 def _policy_at(output: Path) -> PolicyFile | None:

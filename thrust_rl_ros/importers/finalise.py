@@ -1,6 +1,5 @@
 """From what an importer read to a valid contract: the user's changes, the robot's names and its limits."""
 
-import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -9,7 +8,7 @@ import numpy as np
 from thrust_rl_ros.contract.limits import tighter
 from thrust_rl_ros.contract.observation import ObservationTables
 from thrust_rl_ros.contract.spec import PolicySpec, as_list, bounds, each
-from thrust_rl_ros.importers.joint_names import by_pattern, suggest_rule
+from thrust_rl_ros.importers.joint_names import by_pattern, suggest_rule, unlike_their_twins
 from thrust_rl_ros.importers.options import ImportOptions, Notes, Unknown
 from thrust_rl_ros.utils.errors import InputError, error_context, listed
 from thrust_rl_ros.utils.overrides import apply_overrides
@@ -17,12 +16,13 @@ from thrust_rl_ros.utils.types import Array
 from thrust_rl_ros.utils.validation import validate
 
 _PER_JOINT = {
-    "": ("default_position", "kp", "kd", "damping_kd"),
-    "action": ("mode", "scale", "offset"),
+    "": ("default_position", "kp", "kd", "damping_kd", "armature"),
+    "action": ("mode", "scale", "offset", "low_pass"),
     "limits": ("position", "velocity", "torque", "target_rate"),
     "stand": ("position", "kp", "kd"),
     "lie": ("position", "kp", "kd"),
 }
+GAP = "TODO"  # Marks what a draft of a contract lacks.
 _OF_JOINTS = ("joint_position", "joint_velocity", "motion_joints")
 
 
@@ -47,6 +47,8 @@ def with_changes(contract: dict[str, Any], changes: Sequence[str]) -> PolicySpec
     contract = apply_overrides(contract, changes)
     for unknown in _unknowns(contract):
         raise InputError(unknown.reason if unknown.reason.endswith(".") else f"{unknown.reason}.")
+    for gap in _gaps(contract):
+        raise InputError(f"this is still {GAP}. Fill it in from the training's or the deployment's program.", gap)
     for section, keys in _PER_JOINT.items():
         part: Any = contract.get(section) if section else contract
         for key in (key for key in keys if isinstance(part, dict) and isinstance(part.get(key), dict)):
@@ -65,6 +67,7 @@ def fitted_to_robot(
     Also return the model's names for the joints.
     """
     contract: dict[str, Any] = spec.model_dump(exclude={"motion"}) | {"motion": spec.motion}
+    options.match_names(lambda own: set(spec.joint_names) <= set(own), notes)
     options.renaming.apply(contract)
     names: list[str] | None = None
     if (robot := options.robot) and spec.joint_names:
@@ -123,12 +126,18 @@ def _unknowns(value: Any) -> Iterator[Unknown]:
         yield from _unknowns(part)
 
 
+def _gaps(value: Any, key: tuple[object, ...] = ()) -> Iterator[tuple[object, ...]]:
+    if isinstance(value, str) and value == GAP:
+        yield key
+    for name, part in value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ():
+        yield from _gaps(part, (*key, name))
+
+
 _STIFFEST = 5000.0
 _LEAST_DAMPING = 0.002  # Of kd over kp, in seconds. Published policies have 0.01 to 0.25.
 _SMALLEST_ERROR = 0.01  # No joint should reach its torque limit within this many radians.
 _LARGEST_ERROR = 100.0  # Nor need this many to reach it.
 _PAST_LIMIT = 0.05
-_SIDES = (("left", "right"), ("Left", "Right"), (r"^([FRH])L(?=_)", r"\1R"), (r"^L(?=[FHL]?_)", "R"), (r"^l(?=_)", "r"))
 
 
 def doubts(spec: PolicySpec) -> Iterator[str]:
@@ -141,6 +150,7 @@ def doubts(spec: PolicySpec) -> Iterator[str]:
     low, high = bounds(spec.limits.position, len(names), "")
     is_stiff, pose = kp > 0, spec.default_position
     too_stiff = (kp > _STIFFEST) | ((torque > 0) & (kp * _SMALLEST_ERROR > torque))
+    lopsided = unlike_their_twins(dict(zip(names, zip(kp, kd, strict=True), strict=True)))
     findings: list[tuple[Array, str]] = [
         (takes_position & ~is_stiff, "kp is 0 at {}, so position targets do nothing there. Give --set kp=..."),
         (takes_velocity & (kd == 0), "kd is 0 at {}, so velocity targets do nothing there. Give --set kd=..."),
@@ -148,7 +158,7 @@ def doubts(spec: PolicySpec) -> Iterator[str]:
         (is_stiff & (kd > kp), "kd is above kp at {}. Check that they are not swapped."),
         (too_stiff, "kp is very high for the motor at {}. Check its unit, N m/rad."),
         (is_stiff & (kp * _LARGEST_ERROR < torque), "kp is very low for the motor at {}. Check its unit, N m/rad."),
-        (_unlike_their_twins(spec), "The gains of {} differ from those of the other side. Check the joints' order."),
+        (np.isin(names, lopsided), "The gains of {} differ from those of the other side. Check the joints' order."),
         (
             (pose < low - _PAST_LIMIT) | (pose > high + _PAST_LIMIT),
             "The default position of {} is outside the joint's range. Check the joints' order, and that it is radians.",
@@ -157,9 +167,3 @@ def doubts(spec: PolicySpec) -> Iterator[str]:
     for flagged, text in findings:
         if flagged.any():
             yield text.format(listed([names[joint] for joint in np.flatnonzero(flagged)]))
-
-
-def _unlike_their_twins(spec: PolicySpec) -> Array:
-    gains = dict(zip(spec.joint_names, zip(spec.kp, spec.kd, strict=True), strict=True))
-    twins = [[gains.get(re.sub(left, right, name), own) for left, right in _SIDES] for name, own in gains.items()]
-    return np.array([not np.allclose(rows, own, rtol=0.05) for rows, own in zip(twins, gains.values(), strict=True)])

@@ -4,9 +4,11 @@ import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from thrust_rl_ros.importers.frameworks import contract_yaml, playground
+from thrust_rl_ros.contract.spec import as_list
+from thrust_rl_ros.importers.draft import NothingFitsError
+from thrust_rl_ros.importers.frameworks import contract_yaml, legged_gym, playground
 from thrust_rl_ros.importers.registry import FRAMEWORKS, Framework, Importer, readable_formats
-from thrust_rl_ros.importers.source import NETWORK_SUFFIXES, Candidate, SourceFiles
+from thrust_rl_ros.importers.source import NETWORK_SUFFIXES, SETTINGS_SUFFIXES, Candidate, SourceFiles
 from thrust_rl_ros.utils.errors import InputError, error_context, listed
 from thrust_rl_ros.utils.files import YAML_SUFFIXES, check_readable
 from thrust_rl_ros.utils.yaml_io import MAX_BYTES
@@ -17,30 +19,50 @@ MAX_ENTRIES_SEARCHED = 50_000
 _Claim = tuple[Framework, SourceFiles]
 
 
-def find_policy(source: Path, contract: Path | None = None, has_preset: bool = False) -> tuple[Importer, SourceFiles]:
+def find_policy(
+    source: Path, contract: Path | None = None, preset: str | None = None, network: Path | None = None
+) -> tuple[Importer, SourceFiles]:
     """Return the importer and the files of the one policy at or under `source`.
 
-    With a `contract` or a preset, the user has described the network, so only the network is searched for.
+    With a `contract` or a `preset`, the user has described the network, so only the network is searched for. A
+    `network` stands in place of any that the source names.
     """
     if not source.exists():
         raise InputError(f"{source}: no such file or folder. Check the path.")
     files = [path for path in _files_under(Path(os.path.abspath(source))) if path.is_file()]
-    may_be_network = not source.is_dir() and source.suffix.lower() not in YAML_SUFFIXES
+    may_be_network = not source.is_dir() and source.suffix.lower() not in (*SETTINGS_SUFFIXES, ".py")
+    if network and (may_be_network or contract or preset):
+        raise InputError("--network is for a source that is a file of settings. Give the network as the source.")
     networks = files if may_be_network else [path for path in files if path.suffix.lower() in NETWORK_SUFFIXES]
-    if contract or has_preset:
+    if contract or preset:
         networks = _without_policy_files(networks)
         if len(networks) != 1:
             raise InputError(f"{source} holds {len(networks)} networks. Give the network's own file as the source.")
         if contract:
             return contract_yaml, SourceFiles(contract, networks[0])
-        return playground, SourceFiles(networks[0], networks[0])
+        is_playgrounds = str(preset).lower().startswith("playground")
+        return playground if is_playgrounds else legged_gym, SourceFiles(networks[0], networks[0])
     if not may_be_network and not source.is_dir():
         with error_context(source):
             check_readable(source, MAX_BYTES)
     if may_be_network and Candidate(files[0]).is_policy:
         return contract_yaml, SourceFiles(files[0], files[0])
+    if network:
+        return _importer_for(source, files, Path(os.path.abspath(network)))
     framework, found = _only_claim(source, files, networks)
     return framework.importer, found
+
+
+def _importer_for(source: Path, files: list[Path], network: Path) -> tuple[Importer, SourceFiles]:
+    unreadable: dict[Path, InputError] = {}
+    mains = {each.main: framework for framework, each in _claims(files, unreadable)}
+    if not mains and not source.is_dir() and not unreadable:
+        return legged_gym, SourceFiles(files[0], network)
+    if len(mains) != 1:
+        problem = f"{source} holds {len(mains)} files that describe a policy. With --network, give one as the source."
+        raise next(iter(unreadable.values()), InputError(problem))
+    [(main, framework)] = mains.items()
+    return framework.importer, SourceFiles(main, network)
 
 
 def _only_claim(source: Path, files: list[Path], networks: list[Path]) -> _Claim:
@@ -54,7 +76,10 @@ def _only_claim(source: Path, files: list[Path], networks: list[Path]) -> _Claim
     elif not claims:
         networks = _without_policy_files(networks)
         if len({path.with_suffix("") for path in networks}) == 1:
-            claims = _claims_on(networks[0], unreadable)
+            claims = _claims_on(networks[0], unreadable) or _loose_claims(networks[0], unreadable)
+    if len(claims) > 1 and len({each.main for _, each in claims}) == 1:
+        names = listed([each.network.name for _, each in claims])
+        raise InputError(f"{claims[0][1].main} names {len(claims)} networks: {names}. Choose one with --network.")
     if len(claims) > 1:
         names = listed([os.path.relpath(each.main, source) for _, each in claims])
         raise InputError(f"{source} holds {len(claims)} policies: {names}. Give one of them.")
@@ -76,8 +101,7 @@ def _claims(files: Iterable[Path], unreadable: dict[Path, InputError]) -> list[_
             if file.is_policy:
                 continue
             for framework in FRAMEWORKS:
-                network = framework.importer.claim(file)
-                if network:
+                for network in as_list(framework.importer.claim(file) or []):
                     claim = framework, SourceFiles(file.path, network)
                     by_network.setdefault(network.with_suffix(""), []).append(claim)
         except InputError as error:
@@ -100,13 +124,28 @@ def _distinct_policies(claims: list[_Claim]) -> list[_Claim]:
 
 def _claims_on(network: Path, unreadable: dict[Path, InputError]) -> list[_Claim]:
     """Search the folders around a network for the files that describe it."""
-    patterns = dict.fromkeys(["*.y*ml", *(pattern for framework in FRAMEWORKS for pattern in framework.nearby)])
-    nearby = [Path(os.path.abspath(path)) for pattern in patterns for path in sorted(network.parent.glob(pattern))]
     return [
         (framework, SourceFiles(source.main, source.network if source.main == source.network else network))
-        for framework, source in _claims([network, *nearby], unreadable)
+        for framework, source in _claims([network, *_files_near(network)], unreadable)
         if source.network.with_suffix("") == network.with_suffix("")
     ]
+
+
+def _loose_claims(network: Path, unreadable: dict[Path, InputError]) -> list[_Claim]:
+    """No file names this network, but one may name another beside it, or be the only one above it."""
+    near = _claims(_files_near(network), unreadable)
+    claims = [(framework, each.main) for framework, each in near if each.network.parent == network.parent]
+    claims = [(framework, main) for framework, main in claims if main.suffix.lower() not in NETWORK_SUFFIXES]
+    if not claims and (main := legged_gym.settings_for(network, _files_near(network))):
+        claims = [(next(each for each in FRAMEWORKS if each.importer is legged_gym), main)]
+    found = [(framework, SourceFiles(main, network)) for framework, main in dict.fromkeys(claims)]
+    return _distinct_policies(found) if found else []
+
+
+def _files_near(network: Path) -> list[Path]:
+    patterns = dict.fromkeys(["*.y*ml", *(pattern for framework in FRAMEWORKS for pattern in framework.nearby)])
+    found = (Path(os.path.abspath(path)) for pattern in patterns for path in sorted(network.parent.glob(pattern)))
+    return list(dict.fromkeys(found))
 
 
 def _without_policy_files(networks: list[Path]) -> list[Path]:
@@ -115,10 +154,17 @@ def _without_policy_files(networks: list[Path]) -> list[Path]:
 
 
 def _no_policy_error(source: Path, networks: list[Path]) -> InputError:
+    if len({path.with_suffix("") for path in networks}) > 1:
+        names = listed([os.path.relpath(path, source) for path in networks])
+        return InputError(f"{source} holds {len(networks)} networks: {names}. Give one of them.")
     if networks:
-        return InputError(
-            f"{source}: no file says what the network {networks[0].name} reads and does. Keep it among its framework's "
-            "files, describe it with --contract FILE, or give a --preset. See docs/import.md."
+        files = SourceFiles(networks[0], networks[0])
+        others = [path.name for path in (*_files_near(files.network), *sorted(files.network.parent.glob("*.py")))]
+        why = f"none of {listed(others)} is in a known layout" if others else "no file near it says what it reads"
+        return NothingFitsError(
+            f"{files.network}: {why}. Keep it among its framework's files, or give a --preset.",
+            files.network,
+            None if files.is_torchscript else files.shape,
         )
     return InputError(
         f"{source}: found no policy. These can be imported: {readable_formats()}. docs/import.md lists their files."

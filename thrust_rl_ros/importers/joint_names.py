@@ -5,7 +5,11 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from thrust_rl_ros.utils.errors import InputError, listed
+
+_SIDES = (("left", "right"), ("Left", "Right"), (r"^([FRH])L(?=_)", r"\1R"), (r"^L(?=[FHL]?_)", "R"), (r"^l(?=_)", "r"))
 
 
 def matching(pattern: object, names: Sequence[str]) -> list[str]:
@@ -34,6 +38,15 @@ def by_pattern(values: Any, names: Sequence[str], default: Any = ...) -> list[An
     return [chosen.get(name, default) for name in names]
 
 
+def unlike_their_twins(values: Mapping[str, Any]) -> list[str]:
+    """Return the joints whose values are not as large as those of the same joint on the other side."""
+    return [
+        name
+        for name, own in values.items()
+        if not np.allclose(np.abs([values.get(re.sub(*side, name), own) for side in _SIDES]), np.abs(own), rtol=0.05)
+    ]
+
+
 class Renaming:
     """Rules of the form OLD=NEW, where a * on both sides stands for any text. The first that fits a name holds."""
 
@@ -48,6 +61,9 @@ class Renaming:
     def __call__(self, name: str) -> str:
         """Return the new name."""
         return _translate(name, self._rules)
+
+    def __bool__(self) -> bool:
+        return bool(self._rules)
 
     def undo(self, name: str) -> str:
         """Return the old name."""

@@ -18,14 +18,17 @@ class Importer(Protocol):
 
     NAME: str
 
-    def claim(self, file: "Candidate") -> Path | None:
-        """Return the network's path if `file` is the main file of one of this framework's policies, or else None."""
+    def claim(self, file: "Candidate") -> Path | list[Path] | None:
+        """Return the network's path if `file` is the main file of one of this framework's policies, or else None.
+
+        A file of several policies gives a list.
+        """
 
     def read(self, source: "SourceFiles", options: "ImportOptions", notes: "Notes") -> dict[str, Any]:
         """Return the contract as plain data, and add to `notes` whatever had to be assumed.
 
         The keys are those of `PolicySpec`. `joint_names`, `default_position`, `action` and `observation` must be
-        among them, and each observation term is a mapping.
+        among them, and each observation term is a mapping. What the files leave open is asked of `options.answers`.
         """
 
 
@@ -52,6 +55,16 @@ class Framework:
 
 
 _PARAMS = ("params/*.y*ml", "../params/*.y*ml")
+_CONFIGS = (
+    "*.json",
+    "../../deploy_*/configs/*.y*ml",
+    *(
+        f"{'../' * up}{folder}*.y*ml"
+        for up in range(4)
+        for folder in ("", "c*f*g*/", "deploy*/c*f*g*/")
+        if up < 3 or folder
+    ),
+)
 
 # If several importers claim the same network, the earliest one reads it.
 FRAMEWORKS = (
@@ -62,8 +75,8 @@ FRAMEWORKS = (
     Framework("isaac_lab", "Isaac Lab", (*_PARAMS, "../io_descriptors/*.y*ml", "../*.y*ml"), has_two_main_files=True),
     Framework("quadruped_ros2_control", "quadruped_ros2_control"),
     Framework("rl_sar", "rl_sar"),
-    Framework("unitree_rl_gym", "unitree_rl_gym", ("../../deploy_*/configs/*.y*ml",), has_two_main_files=True),
     Framework("playground", "MuJoCo Playground"),
+    Framework("legged_gym", "legged_gym, unitree_rl_gym and their forks", _CONFIGS, has_two_main_files=True),
 )
 
 

@@ -7,7 +7,6 @@ import mujoco
 import numpy as np
 
 from thrust_rl_ros.sim.actuators import ON_A_JOINT
-from thrust_rl_ros.sim.model import RobotModel
 from thrust_rl_ros.sim.source import read_model
 from thrust_rl_ros.utils.errors import InputError, error_context, one_line
 
@@ -28,6 +27,12 @@ def actuated_joints(spec: Any) -> list[str]:
     return [actuator.target for actuator in spec.actuators if actuator.trntype in ON_A_JOINT]
 
 
+def own_orders(spec: Any) -> dict[str, list[str]]:
+    """Return an MjSpec's actuated joints in the order of its state, and in that of its motors."""
+    motors = actuated_joints(spec)
+    return {"model": [joint.name for joint in spec.joints if joint.name in motors], "motors": motors}
+
+
 def servo_facts(spec: Any, keyframe: str) -> dict[str, list[Any]]:
     """Return what an MjSpec has of a contract: its joints, their position servos, and the pose of a keyframe."""
     names = actuated_joints(spec)
@@ -45,19 +50,3 @@ def servo_facts(spec: Any, keyframe: str) -> dict[str, list[Any]]:
     if len(pose) == len(places) and set(names) <= set(places):
         facts["default_position"] = [pose[places.index(name)] for name in names]
     return facts
-
-
-def level_by_level(robot: RobotModel, names: list[str]) -> list[str]:
-    """Return these joints in PhysX's order: breadth first, and those on one body by name. Others count as fixed."""
-    model, children = robot.model, dict[str, list[str]]()
-    for name in sorted(names):
-        body, inner = model.joint(name).bodyid[0], []
-        while body > 0:
-            inner += [joint for joint in range(model.joint(name).id) if model.jnt_bodyid[joint] == body][::-1]
-            body = model.body_parentid[body]
-        parent = next((each for each in (model.joint(joint).name for joint in inner) if each in names), "")
-        children.setdefault(parent, []).append(name)
-    queue = [""]
-    for name in queue:
-        queue += children.get(name, [])
-    return queue[1:]

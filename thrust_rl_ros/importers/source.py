@@ -1,5 +1,7 @@
 """The files that a policy comes in."""
 
+import json
+import re
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -18,11 +20,13 @@ from thrust_rl_ros.contract.policy_file import (
     read_network,
     read_policy,
 )
-from thrust_rl_ros.utils.errors import InputError, error_context, listed
+from thrust_rl_ros.importers.network.ports import action_width, input_width
+from thrust_rl_ros.utils.errors import InputError, error_context, listed, one_line
 from thrust_rl_ros.utils.files import YAML_SUFFIXES, check_readable, read_bytes
 from thrust_rl_ros.utils.yaml_io import MAX_BYTES, read_yaml
 
 NETWORK_SUFFIXES = (".onnx", ".pt", ".pth", ".jit")
+SETTINGS_SUFFIXES = (*YAML_SUFFIXES, ".json")
 
 
 @dataclass(frozen=True)
@@ -31,8 +35,12 @@ class Candidate:
 
     path: Path
 
+    def mentions(self, pattern: bytes) -> bool:
+        """Return whether a YAML or JSON file has a match in its text."""
+        return bool(re.search(pattern, self._text))
+
     def document(self, *words: str) -> dict[str, Any]:
-        """Return what a YAML file holds, or nothing if it lacks one of the words, which is quicker to find out."""
+        """Return what a YAML or JSON file holds, or nothing if it lacks one of the words, which is quick to see."""
         return self._document if all(word.encode() in self._text for word in words) else {}
 
     @cached_property
@@ -55,7 +63,7 @@ class Candidate:
 
     @cached_property
     def _text(self) -> bytes:
-        if self.path.suffix.lower() not in YAML_SUFFIXES:
+        if self.path.suffix.lower() not in SETTINGS_SUFFIXES:
             return b""
         with suppress(OSError), self.path.open("rb") as stream:
             return stream.read(MAX_BYTES).replace(b"\0", b"")  # The zeros of UTF-16.
@@ -63,7 +71,7 @@ class Candidate:
 
     @cached_property
     def _document(self) -> dict[str, Any]:
-        return read_yaml(self.path)
+        return read_document(self.path)
 
 
 @dataclass(frozen=True)
@@ -87,10 +95,33 @@ class SourceFiles:
         return read_network(self.network)
 
     @cached_property
+    def shape(self) -> tuple[int, int]:
+        """The sizes of the network's first input and of its action. A TorchScript file is run for them."""
+        if not self.is_torchscript:
+            return input_width(self.model), action_width(self.model)
+        from thrust_rl_ros.importers.network.torchscript import Script
+
+        with error_context(self.network):
+            return Script(self.network, {None: 0}).shape
+
+    @cached_property
     def earlier_policy(self) -> PolicyFile | None:
         """The network's file as a policy, if it is one."""
         is_policy = not self.is_torchscript and METADATA_KEY in metadata_of(self.model)
         return read_policy(self.network) if is_policy else None
+
+
+def read_document(path: Path) -> dict[str, Any]:
+    """Read YAML or JSON. Of JSON that holds no mapping, nothing is returned."""
+    if path.suffix.lower() != ".json":
+        return read_yaml(path)
+    with error_context(path):
+        data = read_bytes(path, MAX_BYTES)
+        try:
+            document = json.loads(data)
+        except (ValueError, RecursionError) as error:
+            raise InputError(f"it is not valid JSON: {one_line(error)}. Correct it.") from None
+    return document if isinstance(document, dict) else {}
 
 
 def first_file(paths: Iterable[Path]) -> Path | None:

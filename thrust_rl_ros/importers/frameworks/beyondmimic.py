@@ -9,7 +9,7 @@ import onnx
 from thrust_rl_ros.contract.kinematics import Body
 from thrust_rl_ros.contract.spec import MAX_CLIP_FRAMES, Motion
 from thrust_rl_ros.importers import motion_clips
-from thrust_rl_ros.importers.frameworks.mjlab_metadata import TERMS, Metadata, default_period
+from thrust_rl_ros.importers.frameworks.mjlab_metadata import TERMS, Metadata, add_training, default_period
 from thrust_rl_ros.importers.network.parity import PlainNetwork
 from thrust_rl_ros.importers.options import ImportOptions, Notes
 from thrust_rl_ros.importers.source import Candidate, SourceFiles
@@ -53,9 +53,14 @@ def read(source: SourceFiles, options: ImportOptions, notes: Notes) -> dict[str,
             return {"term": known[name]} if name in known else options.users_term(name, [*known, *_ANCHOR_TERMS])
 
         contract = metadata.contract(source.main, meaning, options, notes)
+    add_training(contract, source.network, options, notes, compares_terms=False)
     contract["observation"].append({"term": "step_count", "params": {"first_step": 1}, "input": _TIME})
     limits = {"tilt": motion_clips.tilt_limit(motion, notes)}
-    return contract | {"control_dt": default_period(notes), "motion": motion, "limits": limits}
+    return contract | {
+        "control_dt": contract.get("control_dt") or default_period(notes),
+        "motion": motion,
+        "limits": limits,
+    }
 
 
 def _clip(source: SourceFiles, anchor: int, bodies: int) -> Motion:

@@ -2,6 +2,8 @@
 
 import math
 import re
+from collections.abc import Callable
+from functools import lru_cache
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,6 +12,7 @@ from pydantic import BaseModel, BeforeValidator, Field
 from thrust_rl_ros.contract.spec import Numbers, Ranges, as_list
 from thrust_rl_ros.importers.frameworks import isaac_terms
 from thrust_rl_ros.importers.frameworks.isaac_pose_command import PoseCommand
+from thrust_rl_ros.importers.frameworks.mjlab_env import in_isaac_form, is_mjlabs
 from thrust_rl_ros.importers.joint_names import by_pattern, matching
 from thrust_rl_ros.importers.options import ImportOptions, Notes, Unknown
 from thrust_rl_ros.utils.errors import InputError, error_context, listed
@@ -19,7 +22,16 @@ from thrust_rl_ros.utils.yaml_io import read_yaml
 _Patterns = Annotated[list[str], BeforeValidator(as_list)]
 _PerJoint = float | dict[str, float]
 _WITHOUT_WHEELS = "joint_pos_rel_without_wheel"
-_CLOCKS = {"gait_phase": "period", "phase": "cycle_time"}
+_CLOCKS, _PERIODS = ("gait_phase", "phase"), ("period", "cycle_time")
+_STANDING_BELOW = 0.1
+_KNOWN_PARAMS = {"asset_cfg", "wheel_asset_cfg", "command_name", "action_name", *_PERIODS}
+# Keys that only concern the training, or are read elsewhere.
+_OF_A_TERM = {"noise", "delay_hold_prob", "delay_per_env", "delay_update_period", "delay_per_env_phase"}
+_OF_A_GROUP = {"concatenate_terms", "concatenate_dim", "enable_corruption", "nan_policy", "nan_check_per_term"}
+_OF_A_GROUP |= {"history_length", "flatten_history_dim", "history_order"}
+# Each limit's names. Isaac Lab 3.0 brought those that begin with actuator_ and joint_.
+_LIMITS = {"torque": "effort_limit", "velocity": "velocity_limit"}
+_SPELLINGS = ("{}", "{}_sim", "actuator_{}", "joint_{}")
 
 
 class _Selection(BaseModel):
@@ -28,7 +40,7 @@ class _Selection(BaseModel):
     preserve_order: bool = False
 
 
-class _EnvAction(_Selection):
+class _EnvAction(_Selection, extra="allow"):
     class_type: str
     asset_name: str = "robot"
     scale: _PerJoint = 1.0
@@ -46,6 +58,8 @@ class _EnvTerm(BaseModel):
     clip: Ranges | None = None
     history_length: int | None = None
     flatten_history_dim: bool = True
+    delay_min_lag: int = 0
+    delay_max_lag: int = 0
 
 
 class _Actuator(BaseModel):
@@ -57,6 +71,11 @@ class _Actuator(BaseModel):
     effort_limit_sim: _PerJoint | None = None
     velocity_limit: _PerJoint | None = None
     velocity_limit_sim: _PerJoint | None = None
+    actuator_effort_limit: _PerJoint | None = None
+    actuator_velocity_limit: _PerJoint | None = None
+    joint_effort_limit: _PerJoint | None = None
+    joint_velocity_limit: _PerJoint | None = None
+    armature: _PerJoint | None = None
 
 
 class _Start(BaseModel):
@@ -67,6 +86,7 @@ class _Robot(BaseModel):
     init_state: _Start = _Start()
     actuators: dict[str, _Actuator | None] = {}
     joint_sdk_names: list[str] | None = None
+    joint_ordering: Any = None
 
 
 class _Sim(BaseModel):
@@ -90,15 +110,42 @@ class Agent(BaseModel):
 
     clip_actions: float | None = Field(default=None, gt=0)
     obs_groups: dict[str, list[str]] | None = None
+    empirical_normalization: Any = None
+    policy: dict[str, Any] | None = None
+    actor: dict[str, Any] | None = None
+
+    def apply(self, contract: dict[str, Any], notes: Notes) -> None:
+        """Add the clip to a contract, and note a normaliser, which the network must then have."""
+        if self.clip_actions:
+            contract["action"]["clip"] = [-self.clip_actions, self.clip_actions]
+        switches = {
+            "empirical_normalization": self.empirical_normalization,
+            "actor_obs_normalization": (self.policy or {}).get("actor_obs_normalization"),
+            "obs_normalization": (self.actor or {}).get("obs_normalization"),
+        }
+        notes.normaliser = next((key for key, value in switches.items() if value is True), "")
 
 
 def read_agent(path: Path | None) -> Agent | None:
     """Read agent.yaml, if there is one."""
-    if path is None:
+    if path is None or not path.is_file():
         return None
     document = read_yaml(path)
     with error_context(path):
         return validate(Agent, document)
+
+
+def standstill(usual: str | None, options: ImportOptions) -> float:
+    """Return the command below which the gait's clock gives zeros. Some programs stop it, under the same name."""
+    answers = {"runs": 0.0, "zeros": _STANDING_BELOW}
+    ordered = {usual: answers[usual]} | answers if usual else answers
+    return options.answers.choose("standstill", "the clock at a standstill", ordered, usual=bool(usual), minor=True)
+
+
+@lru_cache(maxsize=1)
+def _read_once(path: Path, changed: int) -> dict[str, Any]:
+    """It is long, and each reading of a policy's files needs it."""
+    return read_yaml(path)
 
 
 class Environment:
@@ -108,18 +155,51 @@ class Environment:
         self._notes, self._agent, self.needs_order = notes, agent, False
         self._goal: PoseCommand | None = None
         self._command_name: str | None = None
-        document = read_yaml(path)
+        self.path, document = path, _read_once(path, path.stat().st_mtime_ns)
+        self.is_mjlabs = is_mjlabs(document)
         with error_context(path):
-            self._env = validate(_Env, document)
+            self._env = validate(_Env, in_isaac_form(document) if self.is_mjlabs else document)
             self._actions = {name: action for name, action in self._env.actions.items() if action}
             name = next((action.asset_name for action in self._actions.values()), "robot")
             with error_context(f"scene.{name}"):
                 self.robot = validate(_Robot, self._env.scene.get(name) or {})
 
-    @property
-    def is_physx(self) -> bool:
-        """Whether the simulator is the one whose joint order is known."""
-        return not self._env.sim.newton_cfg and "newton" not in str(self._env.sim.physics).lower()
+    def joint_order(self) -> list[str] | str | None:
+        """Return the joints as the training listed them, the name of their order, or None if that is not known."""
+        ordering = self.robot.joint_ordering
+        if isinstance(ordering, list):
+            return [str(name) for name in ordering]
+        has_newton = self._env.sim.newton_cfg or "newton" in str(self._env.sim.physics).lower()
+        stated = str(ordering).lower() if ordering else "mjwarp" if has_newton else "physx"
+        return "breadth_first" if "physx" in stated else "depth_first" if "mjwarp" in stated else None
+
+    def has_actuators_for(self, names: list[str]) -> list[str]:
+        """Return those of these joints that an actuator drives, or none if one of its patterns matches nothing."""
+        patterns = [pattern for each in self.robot.actuators.values() if each for pattern in each.joint_names_expr]
+        try:
+            driven = {name for pattern in patterns for name in matching(pattern, names)}
+        except InputError:
+            return []
+        return [name for name in names if name in driven]
+
+    def facts(self, joints: list[str], options: ImportOptions, with_terms: bool = True) -> dict[str, Any]:
+        """Return as much of a contract as can be read, to compare another file with."""
+        parts: dict[str, Callable[[], dict[str, Any]]] = {
+            "pose": lambda: {"default_position": self.default_position(joints)},
+            "gains": lambda: self.gains(joints) | {"armature": self.armature(joints)},
+            "action": lambda: {"action": isaac_terms.action_section(self.actions(joints, options))},
+            "observation": lambda: self.observation(joints, options),
+        }
+        stated = {"pose": self.robot.init_state.joint_pos, "gains": self.robot.actuators, "action": self._actions}
+        facts = {"joint_names": joints, "control_dt": self.period()}
+        for name in (name for name in parts if stated.get(name, with_terms and self._env.observations)):
+            try:
+                facts |= parts[name]()
+            except InputError as error:
+                self._notes.warn(
+                    f"The {name} could not be compared with {self.path.name}: {str(error).partition('. ')[0]}."
+                )
+        return facts
 
     def joints_named(self) -> list[str] | None:
         """Return the driven joints, if the actions spell out their names."""
@@ -134,6 +214,12 @@ class Environment:
             entries = self._env.observations.get(group) or {}
             history = {key: entries.get(key, True) for key in ("history_length", "flatten_history_dim")}
             shared = history if entries.get("history_length") is not None else {}
+            if shared and entries.get("history_order") == "time":
+                shared["flatten_history_dim"] = False  # Which joins the terms frame by frame too.
+            others = {
+                key: value for key, value in entries.items() if key not in _OF_A_GROUP and not isinstance(value, dict)
+            }
+            self._notes.unknown(others, f"observations.{group}.")
             terms += [(str(name), entry | shared) for name, entry in entries.items() if isinstance(entry, dict)]
         return terms
 
@@ -146,7 +232,16 @@ class Environment:
                 if term.modifiers:
                     raise InputError("its modifiers cannot be imported. Describe the policy with --contract.")
                 shaping = {"scale": term.scale or [1.0], "clip": term.clip, "history_length": term.history_length or 1}
-                terms.append(self._meaning(name, term, shaping, joints, options) | {"name": name})
+                terms.append(
+                    self._meaning(name, term, shaping, joints, options) | {"name": name, "delay": term.delay_min_lag}
+                )
+                if term.delay_max_lag > term.delay_min_lag:
+                    self._notes.assume(
+                        "Terms that were delayed at random have their least delay; a robot adds its own."
+                    )
+            self._notes.unknown(
+                {key: entry[key] for key in entry.keys() - _EnvTerm.model_fields - _OF_A_TERM}, f"{name}."
+            )
             flattened |= {term.flatten_history_dim} if term.history_length else set()
         if not terms:
             raise InputError("it has no observations.policy, as a manager-based task has. Describe it with --contract.")
@@ -157,12 +252,20 @@ class Environment:
         with error_context("init_state.joint_pos"):
             return by_pattern(self.robot.init_state.joint_pos, joints, 0.0)
 
-    def actions(self, joints: list[str]) -> list[isaac_terms.Action]:
+    def actions(self, joints: list[str], options: ImportOptions) -> list[isaac_terms.Action]:
         """Return the action terms."""
         actions, pose = [], dict(zip(joints, self.default_position(joints), strict=True))
         for name, action in self._actions.items():
             with error_context(f"actions.{name}"):
                 mode, driven = isaac_terms.mode_of(action.class_type), self._chosen(action, joints)
+                if action.class_type.startswith("omni.") and len(driven) == len(joints):
+                    # Until the end of 2024, an action on all joints ignored preserve_order.
+                    orders = {"as_listed": driven, "simulator": joints}
+                    driven = options.answers.choose("action_order", "the order of the actions", orders, usual=False)
+                    self.needs_order |= action.preserve_order
+                self._notes.unknown(
+                    {key: value for key, value in (action.model_extra or {}).items() if key != "debug_vis"}, f"{name}."
+                )
                 offset = by_pattern(action.offset, driven, 0.0)
                 if action.use_default_offset and mode in ("position", "velocity"):
                     offset = [pose[joint] * (mode == "position") for joint in driven]
@@ -186,13 +289,18 @@ class Environment:
             gains[key] = Unknown(reason) if unknown else [values.get(joint, 0.0) for joint in joints]
         return gains
 
+    def armature(self, joints: list[str]) -> list[float] | None:
+        """Return the rotors' inertia, if any is stated."""
+        values = self._of_actuators(joints, "armature")
+        return [values.get(joint) or 0.0 for joint in joints] if any(values.values()) else None
+
     def settings(self, joints: list[str]) -> dict[str, Any]:
         """Return a contract's `limits` and `command_limits`, and the `command` that its `observation` reads."""
         limits: dict[str, Any] = {}
-        for key, field in (("torque", "effort_limit"), ("velocity", "velocity_limit")):
+        for key, field in _LIMITS.items():
             # An explicit actuator has a limit of its own, and sets the simulator's out of reach.
-            own, in_sim = self._of_actuators(joints, field), self._of_actuators(joints, f"{field}_sim")
-            values = [min(own.get(joint) or math.inf, in_sim.get(joint) or math.inf) for joint in joints]
+            stated = [self._of_actuators(joints, spelling.format(field)) for spelling in _SPELLINGS]
+            values = [min(each.get(joint) or math.inf for each in stated) for joint in joints]
             limits[key] = values if max(values) < 1e6 else None
         for entry in filter(None, (self._env.terminations or {}).values()):
             if str(entry.get("func")).endswith("bad_orientation") and isinstance(entry.get("params"), dict):
@@ -219,11 +327,14 @@ class Environment:
     ) -> dict[str, Any]:
         function, params = isaac_terms.last_name(term.func), term.params or {}
         known = [*isaac_terms.KNOWN_TERMS, _WITHOUT_WHEELS, *_CLOCKS]
-        if name in options.extra or function not in known or (function in _CLOCKS and _CLOCKS[function] not in params):
+        period = next((params[key] for key in _PERIODS if key in params), None)
+        if name in options.extra or function not in known or (function in _CLOCKS and period is None):
             return options.users_term(name, known) | shaping
+        self._notes.unknown({key: params[key] for key in params.keys() - _KNOWN_PARAMS}, f"{name}.params.")
         if function in _CLOCKS:
             self._notes.assume(f"{term.func} is the sine and the cosine of a clock that starts at zero.")
-            return {"term": "gait_phase", "params": {"period": params[_CLOCKS[function]]}} | shaping
+            below = standstill("zeros" if "command_name" in params else "runs", options)
+            return {"term": "gait_phase", "params": {"period": period, "standing_below": below}} | shaping
         if function == "generated_commands":
             kind = isaac_terms.last_name(str(self._command(params).get("class_type") or "Velocity"))
             if kind == "UniformPoseCommand":

@@ -1,4 +1,4 @@
-"""Isaac Lab: an exported network with IO descriptors, params/env.yaml, or both."""
+"""Isaac Lab: an exported network with params/env.yaml, the IO descriptors of older releases, or both."""
 
 from pathlib import Path
 from typing import Any
@@ -6,6 +6,7 @@ from typing import Any
 from pydantic import BaseModel, Field
 
 from thrust_rl_ros.contract.spec import Numbers, Ranges, each
+from thrust_rl_ros.importers.comparing import reconcile
 from thrust_rl_ros.importers.frameworks import isaac_terms
 from thrust_rl_ros.importers.frameworks.isaac_env import Environment, read_agent
 from thrust_rl_ros.importers.options import ImportOptions, Notes, Unknown
@@ -90,16 +91,16 @@ def read(source: SourceFiles, options: ImportOptions, notes: Notes) -> dict[str,
         contract = _from_descriptors(descriptors, environment, options, notes)
     elif environment:
         with error_context(settings):
-            contract = _from_environment(environment, options, notes)
+            contract = _from_environment(environment, source, options, notes)
     joints = contract["joint_names"]
     if environment:
         with error_context(settings):
-            known = environment.settings(joints)
+            known = environment.settings(joints) | {"armature": environment.armature(joints)}
         contract |= known | {"limits": contract.get("limits", {}) | known["limits"]}
     if agent is None:
         notes.assume("Actions are not clipped: there is no params/agent.yaml to give clip_actions.", "action.clip")
-    elif agent.clip_actions:
-        contract["action"]["clip"] = [-agent.clip_actions, agent.clip_actions]
+    else:
+        agent.apply(contract, notes)
     if held := [name for name in joints if name not in contract["action"]["joints"]]:
         notes.assume(f"No action drives {listed(held)}, which hold their default position.")
     return contract | {"name": run.name or NAME}
@@ -118,27 +119,46 @@ def _run_of(path: Path) -> Path:
     return path.parent.parent if path.parent.name in _FOLDERS else path.parent
 
 
-def _from_environment(environment: Environment, options: ImportOptions, notes: Notes) -> dict[str, Any]:
-    joints = options.given_joints()
-    if not joints and options.robot:
-        from thrust_rl_ros.importers.robot_model import level_by_level
+def _from_environment(
+    environment: Environment, source: SourceFiles, options: ImportOptions, notes: Notes
+) -> dict[str, Any]:
+    order = environment.joint_order()
+    joints = options.given_joints() or (order if isinstance(order, list) else None)
+    orders = {} if joints else _orders_of_the_robot(environment, order, source, options, notes)
+    no_order = "Give --robot, or --joints in the order of `robot.joint_names` in Isaac Lab."
+    if not (named := joints or next(iter(orders.values()), None) or environment.joints_named()):
+        raise InputError(f"it names no joints. {no_order}")
 
-        trained = {options.renaming(name) for name in environment.robot.joint_sdk_names or ()}
-        names = [name for name in options.robot.joint_names if name in trained] or options.robot.joint_names
-        joints = [options.renaming.undo(name) for name in level_by_level(options.robot, names)]
-        notes.advice_on_misfit = "If the robot of training had other joints than --robot, name them with --joints."
-    no_order = "Give --joints in the order of `robot.joint_names` in Isaac Lab, or export its IO descriptors."
-    if not (joints := joints or environment.joints_named()):
-        raise InputError(f"it names no joints. {no_order} With --robot, the order is worked out from the model.")
-    contract = environment.observation(joints, options) | environment.gains(joints)
-    contract |= {"action": isaac_terms.action_section(environment.actions(joints)), "control_dt": environment.period()}
-    if environment.needs_order and not options.joints:
-        if not (options.robot and environment.is_physx):
+    def contract(joints: list[str]) -> dict[str, Any]:
+        action = isaac_terms.action_section(environment.actions(joints, options))
+        known = {"joint_names": joints, "default_position": environment.default_position(joints), "action": action}
+        return known | environment.observation(joints, options) | environment.gains(joints)
+
+    read = contract(named)
+    if environment.needs_order and not joints:
+        if not orders:
             raise InputError(f"the order of its joints cannot be known. {no_order}")
-        notes.assume(
-            f"The joints come level by level, as PhysX lists them: {', '.join(joints)}. If not, give --joints."
-        )
-    return contract | {"joint_names": joints, "default_position": environment.default_position(joints)}
+        joints = options.answers.choose("joints", "the order of the joints", orders, usual=order is not None)
+        notes.assume(f"The simulator of training listed the joints as {', '.join(joints)}. If not, give --joints.")
+        read = contract(joints)
+    return read | {"control_dt": environment.period()}
+
+
+def _orders_of_the_robot(
+    environment: Environment, usual: list[str] | str | None, source: SourceFiles, options: ImportOptions, notes: Notes
+) -> dict[str, list[str]]:
+    """Return the joints that the robot of training had, in each order that they may have had, the usual first."""
+    if options.robot is None:
+        return {}
+    options.match_names(lambda names: bool(environment.has_actuators_for(names)), notes)
+    names = [*map(options.renaming.undo, options.robot.joint_names)]
+    numbered = [name for name in names if name in (environment.robot.joint_sdk_names or ())]
+    driven = environment.has_actuators_for(names)
+    # A model may have spare joints. One that the training left without an actuator is rare, and shows in the sizes.
+    names = numbered or (driven if driven != names and len(driven) == source.shape[1] else names)
+    notes.advice_on_misfit = "If the robot of training had other joints than --robot, name them with --joints."
+    orders = options.orders_of(names)
+    return {title: orders[title] for title in (str(usual), "breadth_first", "depth_first", "model") if title in orders}
 
 
 def _from_descriptors(
@@ -177,6 +197,7 @@ def _from_descriptors(
             contract["observation"] = [_term(terms, place, pose, options, notes) for place in range(len(terms))]
             notes.advice_on_misfit = "The descriptors leave out terms that have none: put params/env.yaml beside them."
         gains = environment.gains(joints) if environment else {}
+        facts = environment.facts(joints, options) if environment else {}
     if any(not isinstance(gains.get(key), list) for key in ("kp", "kd")):
         no_gains = Unknown(
             "stiffness and damping are all zero, as Isaac Lab writes them for a motor model of its own. "
@@ -185,7 +206,12 @@ def _from_descriptors(
         own = {"kp": robot.default_joint_stiffness, "kd": robot.default_joint_damping}
         gains = own if any(own["kp"] + own["kd"]) else gains or dict.fromkeys(own, no_gains)
     limits = {"position": robot.default_joint_pos_limits}
-    return contract | gains | {"joint_names": joints, "default_position": list(pose.values()), "limits": limits}
+    contract |= gains | {"joint_names": joints, "default_position": list(pose.values()), "limits": limits}
+    if environment:
+        # The descriptors have the pose and the gains of one robot, after its random changes.
+        lasting = {key: value for key, value in facts.items() if key not in ("default_position", "kp", "kd")}
+        reconcile(contract, path.name, lasting, environment.path.name, options, notes)
+    return contract
 
 
 def _is_other_command(term: _TermDescriptor) -> bool:

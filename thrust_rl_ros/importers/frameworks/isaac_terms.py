@@ -26,6 +26,7 @@ _IMU_TERMS = {
     "imu_ang_vel": "angular_velocity",
     "imu_lin_acc": "linear_acceleration",
     "imu_projected_gravity": "projected_gravity",
+    "pva_projected_gravity": "projected_gravity",
 }
 KNOWN_TERMS = (*PLAIN_TERMS, *JOINT_TERMS, *_IMU_TERMS, "generated_commands")
 _MODES = {
@@ -105,7 +106,7 @@ def action_section(actions: list[Action]) -> dict[str, Any]:
 def meaning(function: str, joints: list[str] | None, notes: Notes) -> dict[str, Any]:
     """Return the term for a function among `KNOWN_TERMS`. `joints` are those that it reads, if not all."""
     name = last_name(function)
-    if name != function and not function.startswith(("isaaclab.", "omni.isaac.")):
+    if name != function and not function.startswith(("isaaclab.", "omni.isaac.", "mjlab.")):
         notes.assume(f"{function} does what Isaac Lab's own {name} does.")
     if name in JOINT_TERMS:
         term, fixed = JOINT_TERMS[name]

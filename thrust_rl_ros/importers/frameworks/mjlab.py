@@ -1,4 +1,4 @@
-"""mjlab: one ONNX file that describes itself in its metadata. unitree_bringup adds a controllers.yaml."""
+"""mjlab: an ONNX file with metadata, and maybe the params/ of its run or unitree_bringup's controllers.yaml."""
 
 import math
 from pathlib import Path
@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
-from thrust_rl_ros.importers.frameworks.mjlab_metadata import TERMS, Metadata, default_period
+from thrust_rl_ros.importers.frameworks.mjlab_metadata import TERMS, Metadata, add_training, default_period
 from thrust_rl_ros.importers.frameworks.playground import PRESETS, two_leg_clock
 from thrust_rl_ros.importers.network.ports import input_width
 from thrust_rl_ros.importers.options import ImportOptions, Notes, Unknown
@@ -50,6 +50,8 @@ def read(source: SourceFiles, options: ImportOptions, notes: Notes) -> dict[str,
     with error_context(source.main):
         contract = metadata.contract(source.main, meaning, options, notes)
         _set_clock(contract, input_width(source.model), notes)
+    contract |= {"limits": {}}
+    add_training(contract, source.network, options, notes)
     tilt, task = _TRAINING_TILT, "at which mjlab's velocity task ends an episode"
     if (
         controller
@@ -58,12 +60,15 @@ def read(source: SourceFiles, options: ImportOptions, notes: Notes) -> dict[str,
     ):
         name = _TRICKS[controller.action_type]
         tilt, task = PRESETS[name].tilt or tilt, f"as in {name}"
-    notes.assume(f"The tilt limit is {math.degrees(tilt):.0f} degrees, {task}.", "limits.tilt")
+    if not contract["limits"].get("tilt"):
+        contract["limits"]["tilt"] = tilt
+        notes.assume(f"The tilt limit is {math.degrees(tilt):.0f} degrees, {task}.", "limits.tilt")
     if controller is None:
         notes.assume("An action is added to the default pose.", "action.mode")
     contract["action"]["mode"] = _MODES[controller.action_type] if controller else "position"
-    period = 1 / controller.update_rate if controller and controller.update_rate else default_period(notes)
-    return contract | {"control_dt": period, "limits": {"tilt": tilt}}
+    if controller and controller.update_rate:
+        contract["control_dt"] = 1 / controller.update_rate
+    return contract | {"control_dt": contract.get("control_dt") or default_period(notes)}
 
 
 def _controller_of(network: Path) -> _Policy | None:

@@ -7,9 +7,12 @@ from typing import Any
 import onnx
 
 from thrust_rl_ros.contract.policy_file import metadata_of
+from thrust_rl_ros.importers.comparing import reconcile
+from thrust_rl_ros.importers.frameworks.isaac_env import Environment, read_agent
 from thrust_rl_ros.importers.frameworks.isaac_terms import history_section
-from thrust_rl_ros.importers.options import ImportOptions, Notes
-from thrust_rl_ros.utils.errors import InputError
+from thrust_rl_ros.importers.options import ImportOptions, Notes, Unknown
+from thrust_rl_ros.importers.source import first_file
+from thrust_rl_ros.utils.errors import InputError, error_context, listed
 
 TERMS = {
     "base_lin_vel": "linear_velocity",
@@ -55,7 +58,6 @@ class Metadata:
         joints, kp, kd = self.names("joint_names"), self.numbers("joint_stiffness"), self.numbers("joint_damping")
         driven = _driven_joints(joints, len(kp), len(kd), options)
         notes.assume("Term names mean what they do in the framework's own task: joint_pos is relative to the default.")
-        notes.assume("Actions are not clipped; the metadata does not record clip_actions.", "action.clip")
         terms = self._shaped([meaning(name) for name in self.words("observation_names")], notes)
         key = "observation_terms_flatten_history_dim"
         flags = self.words(key) if key in self.entries else []
@@ -73,6 +75,31 @@ class Metadata:
             "action": {"joints": driven, "scale": self.numbers("action_scale")},
         }
 
+    def facts(self) -> dict[str, Any]:
+        """Return as much of a contract as it states, to compare another file with."""
+        joints = self.names("joint_names")
+        keys = {
+            "default_position": "default_joint_pos",
+            "kp": "joint_stiffness",
+            "kd": "joint_damping",
+            "scale": "action_scale",
+        }
+        stated = {fact: self.numbers(key) for fact, key in keys.items() if self.entries.get(key)}
+        facts: dict[str, Any] = {fact: values for fact, values in stated.items() if len(values) in (1, len(joints))}
+        facts |= {"joint_names": joints, "action": {"joints": joints, "scale": facts.pop("scale", None)}}
+        if {"kp", "kd"} <= facts.keys() and len(facts["kp"]) == len(facts["kd"]) == len(joints) and void_gains(facts):
+            del facts["kp"], facts["kd"]
+        # Older exporters do not record the terms' scales and history, which then cannot be compared.
+        if "observation_terms_scale" in self.entries and TERMS.keys() | {"command"} >= {
+            *self.words("observation_names")
+        }:
+            facts["observation"] = self._shaped(
+                [{"term": TERMS.get(name, name)} for name in self.words("observation_names")], Notes()
+            )
+            for term in (term for term in facts["observation"] if term["term"] == "last_action"):
+                term["params"] = {"clipped": True}
+        return facts
+
     def _shaped(self, terms: list[dict[str, Any]], notes: Notes) -> list[dict[str, Any]]:
         recorded = {key: field for key, field in _SHAPING.items() if key in self.entries}
         if absent := [field for field in dict.fromkeys(_SHAPING.values()) if field not in recorded.values()]:
@@ -87,6 +114,42 @@ class Metadata:
                 values = _floats(entry.split(";"), key)
                 term[field] = (values[0] or 1) if field == "history_length" else values
         return terms
+
+
+def add_training(
+    contract: dict[str, Any], network: Path, options: ImportOptions, notes: Notes, compares_terms: bool = True
+) -> None:
+    """Complete a contract from metadata with the params/ of its run, and refuse gains that are no gains."""
+    joints = contract["joint_names"]
+    settings = first_file(folder / "params" / "env.yaml" for folder in network.parents[:2])
+    agent = read_agent(settings and settings.with_name("agent.yaml"))
+    if agent is None:
+        notes.assume("Actions are not clipped; the metadata does not record clip_actions.", "action.clip")
+    else:
+        agent.apply(contract, notes)
+    if settings:
+        environment = Environment(settings, notes, agent)
+        facts = environment.facts(joints, options, compares_terms)
+        # For all but position servos, the exporter writes MuJoCo's own numbers in place of the gains.
+        contract |= {key: facts[key] for key in ("kp", "kd", "armature") if isinstance(facts.get(key), list)}
+        for term, trained in zip(contract["observation"], facts.get("observation", ()), strict=False):
+            term |= {"params": trained["params"]} if term["term"] == trained["term"] == "gait_phase" else {}
+        reconcile(contract, "metadata", facts, settings.name, options, notes)
+        with error_context(settings):
+            limits = environment.settings(joints) if facts.get("kp") else {}
+        contract |= limits | ({"control_dt": facts["control_dt"]} if isinstance(facts["control_dt"], float) else {})
+    if void := void_gains(contract):
+        reason = (
+            f"the gains of {listed(void)} are those that mjlab writes for a PD, ideal or DC motor, whatever it was "
+            "given. Put the run's params/ beside it, or give --set kp=... --set kd=..."
+        )
+        contract |= dict.fromkeys(("kp", "kd"), Unknown(reason))
+
+
+def void_gains(contract: dict[str, Any]) -> list[str]:
+    """Return the joints whose gains in the metadata are only MuJoCo's defaults."""
+    gains = zip(contract["joint_names"], contract["kp"], contract["kd"], strict=True)
+    return [name for name, kp, kd in gains if kp == 1 and kd in (0, 1)]
 
 
 def default_period(notes: Notes) -> float:

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from thrust_rl_ros.importers.network.ports import input_width, output_width
 from thrust_rl_ros.importers.options import ImportOptions, Notes, Unknown
 from thrust_rl_ros.importers.source import Candidate, SourceFiles, first_file
 from thrust_rl_ros.utils.errors import InputError, did_you_mean, error_context
@@ -96,8 +95,9 @@ def read(source: SourceFiles, options: ImportOptions, notes: Notes) -> dict[str,
         if term["term"] == "gait_phase":
             term |= two_leg_clock(place, notes, preset.stops_clock)
         elif term["term"] in _JOINTS[:2] and preset.unseen_joints:
-            term["scale"] = [float(joint >= preset.unseen_joints) for joint in range(preset.joints)]
-            notes.assume(f"The network sees its first {preset.unseen_joints} joints as zero.")
+            # Training shows every joint, and the play script hides the head's.
+            sights = {"seen": [1.0], "zeroed": [float(joint >= preset.unseen_joints) for joint in range(preset.joints)]}
+            term["scale"] = options.answers.choose("head", "the head's joints", sights, minor=True)
     notes.assume(f"The control period is {_PERIOD} s; give --control-dt if not.", "control_dt")
     notes.assume(f"The action's mode is {preset.mode}, and its scale {preset.scale:g}.", "action.scale")
     notes.assume("The last action is that of the step before, as in Playground's play scripts.")
@@ -127,7 +127,7 @@ def two_leg_clock(place: int, notes: Notes, stops: bool = False) -> dict[str, An
 
 
 def _preset_that_fits(source: SourceFiles, notes: Notes) -> str:
-    shape = (input_width(source.model), output_width(source.model))
+    shape = source.shape
     # The sizes of the tasks without a command are also those of common walking tasks.
     for name, preset in PRESETS.items():
         if preset.fastest and (preset.inputs, preset.joints) == shape:

@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import BaseModel, Field
 
 from thrust_rl_ros.contract.spec import each
-from thrust_rl_ros.importers.frameworks.legged_gym import TERMS, Indices, LeggedGymConfig, marked, without_empty
+from thrust_rl_ros.importers.frameworks.rl_sar_config import TERMS, Indices, SharedConfig, marked, without_empty
 from thrust_rl_ros.importers.options import ImportOptions, Notes, Unknown
 from thrust_rl_ros.importers.source import Candidate, SourceFiles
 from thrust_rl_ros.utils.errors import InputError, error_context, listed
@@ -18,7 +18,7 @@ NAME = "quadruped_ros2_control"
 _CONTROLLER = "rl_quadruped_controller"
 
 
-class _ControllerConfig(LeggedGymConfig):
+class _ControllerConfig(SharedConfig):
     framework: str = ""
     rows: Any = None
     cols: Any = None
@@ -50,7 +50,7 @@ def read(source: SourceFiles, options: ImportOptions, notes: Notes) -> dict[str,
     document = without_empty(read_yaml(source.main))
     with TypedFile(source.main).locating_errors():
         config = validate(_ControllerConfig, document)
-        notes.ignore(document.keys() - _ControllerConfig.model_fields)
+        notes.unknown({key: value for key, value in document.items() if key not in _ControllerConfig.model_fields})
         joints = options.given_joints() or controller.joints
         if sorted(joints) != sorted(controller.joints):
             raise InputError(f"--joints must put these in order: {listed(controller.joints, 40)}. Correct it.")
@@ -102,15 +102,11 @@ def _term(
     if name not in TERMS:
         return options.users_term(name, TERMS)
     if name == "commands":
+        # The controller ignores commands_scale, although a policy may have been trained with it.
         scale = [config.scale_of("lin_vel")] * 2 + [config.scale_of("ang_vel")]
-        if config.commands_scale not in (None, scale):
-            key = f"observation.{config.observations.index(name)}.scale"
-            notes.warn(
-                f"The command is scaled by {scale}, as in the controller, which ignores commands_scale. "
-                f"If the policy was trained with that, give --set '{key}={config.commands_scale}'.",
-                key,
-            )
-        return {"term": "command", "scale": scale}
+        scales = {"file": each(config.commands_scale or scale, 3, "commands_scale"), "controller": scale}
+        chosen = options.answers.choose("command_scale", "the command's scale", scales, usual=False, minor=True)
+        return {"term": "command", "scale": chosen}
     if name == "actions" and (hip_factors != 1).any():
         key = f"observation.{config.observations.index(name)}.scale"
         notes.assume(f"The last action has the hip factor, as in the controller; --set {key}=1 is as in HIMLoco.", key)
@@ -127,12 +123,13 @@ def _controller_for(folder: Path, options: ImportOptions, notes: Notes) -> _Cont
     fitting = {name: each for name, each in files.items() if each.model_folder == folder.name}
     if given := options.given_joints():
         fitting = {name: each for name, each in (fitting or files).items() if each.joints == given} or fitting
-    elif len({tuple(each.joints) for each in (fitting or files).values()}) > 1:
-        raise InputError(
-            f"{folder.parent}: {' and '.join(fitting or files)} list the joints in different orders, and model_folder "
-            f"does not say which is that of '{folder.name}'. Give the policy's order with --joints."
-        )
-    name, controller = next(iter((fitting or files).items()))
+    orders = {name: each.joints for name, each in (fitting or files).items()}
+    order = (
+        orders[next(iter(orders))]
+        if given
+        else options.answers.choose("joints", "the joints' order", orders, usual=False)
+    )
+    name, controller = next((name, each) for name, each in (fitting or files).items() if each.joints == order)
     if len(fitting) != 1:
         notes.assume(f"The joints and the default pose are those of {name}; model_folder does not single it out.")
     if built_in := sorted({"stand_pos", "down_pos", "stand_kp", "stand_kd"} - controller.model_fields_set):

@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field
 from thrust_rl_ros.contract.kinematics import Body
 from thrust_rl_ros.contract.spec import Amounts, Numbers, each
 from thrust_rl_ros.importers import motion_clips
-from thrust_rl_ros.importers.frameworks.legged_gym import TERMS, Indices, LeggedGymConfig, marked, without_empty
+from thrust_rl_ros.importers.frameworks.rl_sar_config import TERMS, Indices, SharedConfig, marked, without_empty
 from thrust_rl_ros.importers.options import ImportOptions, Notes
 from thrust_rl_ros.importers.source import Candidate, SourceFiles, first_file
 from thrust_rl_ros.utils.errors import InputError, error_context
@@ -20,7 +20,7 @@ _MOTION_JOINTS, _ANCHOR = "whole_body_tracking/motion_command", "whole_body_trac
 _PROGRESS, _PROGRESS_SECONDS = "RoboMimic_Deploy/phase", 18.0
 
 
-class _RlSarConfig(LeggedGymConfig):
+class _RlSarConfig(SharedConfig):
     dt: float = Field(gt=0)
     joint_names: list[str] | None = None
     joint_controller_names: Any = None
@@ -65,10 +65,12 @@ def read(source: SourceFiles, options: ImportOptions, notes: Notes) -> dict[str,
         if "hip_scale_reduction" in merged:
             raise InputError("it is of an older rl_sar, whose lists mean other things. Describe it with --contract.")
         config = validate(_RlSarConfig, merged)
-        notes.ignore(merged.keys() - _RlSarConfig.model_fields)
+        notes.unknown({key: value for key, value in merged.items() if key not in _RlSarConfig.model_fields})
         slots = config.joint_mapping
         require_unique(slots, "joint_mapping")
-        robot_order = config.joint_names or options.names_for(max(len(stand.default_dof_pos), len(slots)), notes)
+        robot_order = config.joint_names or options.motors_at(
+            list(range(max(len(stand.default_dof_pos), len(slots)))), notes, spare=False
+        )
         marked(slots, len(robot_order), "joint_mapping")
         driven = [robot_order[slot] for slot in slots]
         contract = _joints(config, stand, robot_order, notes)

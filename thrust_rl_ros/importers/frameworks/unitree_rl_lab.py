@@ -2,26 +2,35 @@
 
 import math
 import os
+import re
 from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import BaseModel, Field
 
 from thrust_rl_ros.contract.kinematics import Body
+from thrust_rl_ros.contract.policy_file import metadata_of
 from thrust_rl_ros.contract.spec import Motion, Numbers, Ranges
+from thrust_rl_ros.contract.terms.registry import TERMS
 from thrust_rl_ros.importers import motion_clips
+from thrust_rl_ros.importers.comparing import reconcile
 from thrust_rl_ros.importers.frameworks import isaac_terms
-from thrust_rl_ros.importers.frameworks.isaac_env import Environment
+from thrust_rl_ros.importers.frameworks.isaac_env import Environment, read_agent, standstill
 from thrust_rl_ros.importers.frameworks.isaac_terms import JointIds
+from thrust_rl_ros.importers.frameworks.mjlab_metadata import Metadata
 from thrust_rl_ros.importers.options import ImportOptions, Notes
 from thrust_rl_ros.importers.source import Candidate, SourceFiles, first_file, only_network
 from thrust_rl_ros.utils.errors import InputError, error_context
+from thrust_rl_ros.utils.files import read_bytes
 from thrust_rl_ros.utils.validation import require_unique, validate
-from thrust_rl_ros.utils.yaml_io import TypedFile, read_yaml
+from thrust_rl_ros.utils.yaml_io import MAX_BYTES, TypedFile, read_yaml
 
 NAME = "unitree_rl_lab"
 _COMMANDS = ("velocity_commands", "keyboard_velocity_commands")
-_STANDING_BELOW = {"gait_phase": 0.0, "gait_phase_my": 0.1}
+_CLOCKS = ("gait_phase", "gait_phase_my")
+_CLOCK_IN_THE_PROGRAM = re.compile(rb"REGISTER_OBSERVATION\(gait_phase\)(.*?)\n}", re.DOTALL)
+_HEADER = "include/isaaclab/envs/mdp/observations/observations.h"
+_KNOWN_PARAMS = {"asset_cfg", "command_name", "period"}
 _MOTION_JOINTS, _ANCHOR = "motion_command", "motion_anchor_ori_b"
 _WAIST_MOTORS = (12, 13, 14)
 
@@ -37,7 +46,8 @@ class _DeployTerm(BaseModel):
     history_length: int | None = None
 
 
-class _DeployAction(BaseModel):
+class _DeployAction(BaseModel, extra="allow"):
+    joint_names: Any = None
     joint_ids: JointIds = None
     clip: Ranges | None = None
     scale: Numbers | None = None
@@ -96,9 +106,16 @@ def read(source: SourceFiles, options: ImportOptions, notes: Notes) -> dict[str,
     above = first_file(folder / "config.yaml" for folder in path.parents[:6] if folder.name == "config")
     config, state = options.state or (above, "")
     states = (read_yaml(config).get("FSM") or {}) if config else {}
+    agent, settings = read_agent(path.with_name("agent.yaml")), path.with_name("env.yaml")
+    environment = Environment(settings, notes, agent) if settings.is_file() else None
+    metadata = (
+        None if source.is_torchscript or "joint_names" not in metadata_of(source.model) else Metadata(source.model)
+    )
     with TypedFile(path).locating_errors():
         deploy = validate(_Deploy, document)
-        joints = _joint_names(deploy, path.with_name("env.yaml"), options, notes)
+        notes.unknown({key: value for key, value in document.items() if key not in _Deploy.model_fields})
+        joints = _joint_names(deploy, environment, metadata, options, notes)
+        stopping = _usual_standstill(path, environment)
         waist = [joints[deploy.joint_ids_map.index(motor)] for motor in _WAIST_MOTORS if motor in deploy.joint_ids_map]
         contract = {
             "name": path.parent.parent.name or NAME,
@@ -109,33 +126,59 @@ def read(source: SourceFiles, options: ImportOptions, notes: Notes) -> dict[str,
             "kp": _in_policy_order(deploy.stiffness, deploy, "stiffness"),
             "kd": _in_policy_order(deploy.damping, deploy, "damping"),
             "action": _action(deploy, joints, notes),
-            **_observation(deploy.observations, joints, waist, options, notes),
+            **_observation(deploy.observations, joints, waist, stopping, options, notes),
         }
         kinds = {term["term"] for term in contract["observation"]}
         if "command" in kinds:
             contract["command_limits"] = _command_limits(deploy.commands or {}, notes)
+    has_clip = bool(kinds & {"motion_joints", "motion_anchor_orientation"})
+    if agent:
+        agent.apply(contract, notes)
+    if environment:
+        facts = environment.facts(joints, options, with_terms=not has_clip)
+        reconcile(contract, path.name, facts, settings.name, options, notes)
+        contract["armature"] = facts.get("armature")
+    elif metadata:
+        with error_context(source.network):
+            reconcile(contract, path.name, metadata.facts(), "metadata", options, notes)
     with error_context(config):
         contract |= _poses(validate(_States, states), deploy, notes)
-    if kinds & {"motion_joints", "motion_anchor_orientation"}:
+    if has_clip:
         own = {state: states[state]} if state else states
         contract["motion"] = _clip(path, config, own, deploy, joints, motion_clips.g1_torso(waist, notes))
         contract["limits"] = {"tilt": motion_clips.tilt_limit(contract["motion"], notes)}
     return contract
 
 
-def _joint_names(deploy: _Deploy, settings: Path, options: ImportOptions, notes: Notes) -> list[str]:
+def _joint_names(
+    deploy: _Deploy, environment: Environment | None, metadata: Metadata | None, options: ImportOptions, notes: Notes
+) -> list[str]:
     slots = deploy.joint_ids_map
     require_unique(slots, "joint_ids_map")
-    motors = options.actuators()
-    if not options.joints and settings.is_file() and Candidate(settings).document("joint_sdk_names"):
-        listed = Environment(settings, notes).robot.joint_sdk_names or []
-        names = [listed[slot] for slot in slots if slot < len(listed) and listed[slot]]
-        if len(names) == len(slots) and (not motors or {*names, *map(options.renaming, names)} & set(motors)):
-            return names
+    motors, numbered = options.actuators(), (environment and environment.robot.joint_sdk_names) or []
+    stated = {
+        "metadata": metadata.names("joint_names") if metadata else [],
+        "env.yaml": [numbered[slot] for slot in slots if slot < len(numbered) and numbered[slot]],
+    }
+    stated = {
+        file: names
+        for file, names in stated.items()
+        if len(names) == len(slots) and (not motors or {*names, *map(options.renaming, names)} & set(motors))
+    }
+    if stated and not options.joints:
+        return options.answers.choose("joints", "the order of the joints", stated, usual=False)
     has_gaps = max(slots) >= len(slots)
-    return options.motors_at(
-        slots, notes, "Unitree's motor order", has_gaps or len(motors or ()) == len(deploy.stiffness)
-    )
+    return options.motors_at(slots, notes, has_gaps or len(motors or ()) == len(deploy.stiffness))
+
+
+def _usual_standstill(path: Path, environment: Environment | None) -> str | None:
+    """Some releases of unitree_rl_mjlab stop the clock that unitree_rl_lab lets run."""
+    clocks = [term for _, term in (environment.terms() if environment else ()) if "phase" in str(term.get("func"))]
+    if clocks:
+        return "zeros" if "command_name" in str(clocks[0].get("params")) else "runs"
+    header = first_file(folder / _HEADER for folder in path.parents)
+    body = header and _CLOCK_IN_THE_PROGRAM.search(read_bytes(header, MAX_BYTES))
+    return None if not body else "zeros" if b"norm" in body[1] else "runs"
 
 
 def _in_policy_order(values: list[float], deploy: _Deploy, what: str) -> list[float]:
@@ -164,6 +207,7 @@ def _action(deploy: _Deploy, joints: list[str], notes: Notes) -> dict[str, Any]:
         mode = isaac_terms.mode_of(name)
         with error_context(f"actions.{name}"):
             driven = isaac_terms.select(joints, action.joint_ids)
+        notes.unknown(action.model_extra or {}, f"actions.{name}.")
         if mode == "position" and not action.offset:
             notes.warn(
                 f"actions.{name} has no offset, so its targets lie around 0, not the default pose.", "action.offset"
@@ -173,7 +217,12 @@ def _action(deploy: _Deploy, joints: list[str], notes: Notes) -> dict[str, Any]:
 
 
 def _observation(
-    observations: dict[str, Any], joints: list[str], waist: list[str], options: ImportOptions, notes: Notes
+    observations: dict[str, Any],
+    joints: list[str],
+    waist: list[str],
+    stopping: str | None,
+    options: ImportOptions,
+    notes: Notes,
 ) -> dict[str, Any]:
     # Terms stand either at the top, or in groups that are named after the network's inputs.
     sections = [value for value in observations.values() if isinstance(value, dict)]
@@ -195,7 +244,15 @@ def _observation(
                 with error_context(f"observations.{name}"):
                     term = validate(_DeployTerm, entry)
                     meaning = _meaning(str(name), term.params or {}, joints, waist, options, notes)
-                notes.ignore(entry.keys() - _DeployTerm.model_fields, f"observations.{name}.")
+                    if meaning["term"] == "gait_phase":
+                        meaning["params"]["standing_below"] = standstill(
+                            "zeros" if name != "gait_phase" else stopping, options
+                        )
+                params = term.params if term.params and meaning["term"] in TERMS else {}
+                others = {key: entry[key] for key in entry.keys() - _DeployTerm.model_fields}
+                notes.unknown(
+                    others | {key: params[key] for key in params.keys() - _KNOWN_PARAMS}, f"observations.{name}."
+                )
                 label = name if len(groups) == 1 else f"{group}.{name}"
                 shaping = {"scale": term.scale or 1.0, "clip": term.clip, "history_length": term.history_length or 1}
                 terms.append({**meaning, **shaping, "name": label, "order": order, "input": group})
@@ -210,17 +267,15 @@ def _meaning(
     if name in isaac_terms.KNOWN_TERMS:
         ids = validate(_Asset, params.get("asset_cfg") or {}).joint_ids
         return isaac_terms.meaning(name, isaac_terms.select(joints, ids) if ids else None, notes)
-    if name in _STANDING_BELOW:
+    if name in _CLOCKS:
         notes.assume("The gait clock starts two steps in, as in Unitree's program, and so does its history.")
-        clock = {"period": params.get("period"), "first_step": 2, "standing_below": _STANDING_BELOW[name]}
+        clock = {"period": params.get("period"), "first_step": 2}
         return {"term": "gait_phase", "params": clock}
     if name == _MOTION_JOINTS:
         return {"term": "motion_joints"}
     if name == _ANCHOR:
         return {"term": "motion_anchor_orientation", "params": motion_clips.g1_torso(waist, notes).model_dump()}
-    return options.users_term(
-        name, [*_COMMANDS, *isaac_terms.KNOWN_TERMS, *_STANDING_BELOW, _MOTION_JOINTS, _ANCHOR], params
-    )
+    return options.users_term(name, [*_COMMANDS, *isaac_terms.KNOWN_TERMS, *_CLOCKS, _MOTION_JOINTS, _ANCHOR], params)
 
 
 def _poses(states: _States, deploy: _Deploy, notes: Notes) -> dict[str, Any]:

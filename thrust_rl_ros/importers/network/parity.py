@@ -20,7 +20,8 @@ from thrust_rl_ros.utils.types import Array
 STEPS_BEYOND_HISTORY = 100
 _TYPES = {"tensor(float)": "float32", "tensor(double)": "float64"}
 
-Step = Callable[[Mapping[str, Array]], Array]
+# From the observation inputs to the action. None stands for the first input.
+Step = Callable[[Mapping[str | None, Array]], Array]
 
 
 @dataclass(frozen=True)
@@ -60,14 +61,17 @@ class PlainNetwork:
         except Exception as error:
             raise _cannot_run(error) from None
 
-    def stepper(self, policy: CompiledPolicy) -> Step:
-        """Return a function from the observation inputs to the action, which carries the recurrent state."""
+    def stepper(self, policy: CompiledPolicy | None) -> Step:
+        """Return a function that carries the recurrent state. Without a policy, it gives the first output."""
         state: dict[str, Array] = {}
-        names = [policy.ports.action.name, *(produced.name for _, produced in policy.ports.recurrent)]
+        recurrent = policy.ports.recurrent if policy else []
+        names = [policy.ports.action.name if policy else self._session.get_outputs()[0].name]
+        names += [produced.name for _, produced in recurrent]
 
-        def step(inputs: Mapping[str, Array]) -> Array:
-            action, *carried = self.run({**inputs, **state}, names)
-            state.update({fed.name: value for (fed, _), value in zip(policy.ports.recurrent, carried, strict=True)})
+        def step(inputs: Mapping[str | None, Array]) -> Array:
+            named = {name or next(iter(self._zeros)): values for name, values in inputs.items()}
+            action, *carried = self.run(named | state, names)
+            state.update({fed.name: value for (fed, _), value in zip(recurrent, carried, strict=True)})
             return action
 
         return step

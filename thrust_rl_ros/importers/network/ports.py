@@ -7,6 +7,7 @@ from typing import Any
 
 import onnx
 
+from thrust_rl_ros.contract.network import with_known_widths
 from thrust_rl_ros.importers.options import Notes
 
 _ACTIONS = ("actions", "action", "continuous_actions", "mu", "output")
@@ -24,9 +25,22 @@ def input_width(network: onnx.ModelProto) -> int:
     return next(iter(input_sizes(network).values()), 0)
 
 
-def output_width(network: onnx.ModelProto) -> int:
-    """Return the size of the first output."""
-    return _size(network.graph.output[0])
+def action_width(network: onnx.ModelProto) -> int:
+    """Return the size of the output that is named like an action, or else of the first."""
+    outputs = {value.name: value for value in with_known_widths(network).graph.output}
+    return _size(next((outputs[name] for name in _ACTIONS if name in outputs), next(iter(outputs.values()))))
+
+
+def normalises(network: onnx.ModelProto) -> bool:
+    """Return whether any input is shifted or scaled before it meets the first weights."""
+    raw = set(input_sizes(network))
+    for node in network.graph.node:
+        if raw & set(node.input):
+            if node.op_type in ("Sub", "Div", "Mul", "Add", "BatchNormalization"):
+                return True
+            if node.op_type not in ("Gemm", "MatMul", "Conv", "LSTM", "GRU", "Shape"):
+                raw.update(node.output)
+    return False
 
 
 def network_section(

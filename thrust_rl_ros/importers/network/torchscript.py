@@ -10,11 +10,12 @@ import threading
 import warnings
 import zipfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager, redirect_stdout, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import onnx
 import torch
 from torch import Tensor
@@ -28,6 +29,7 @@ from thrust_rl_ros.utils.files import MIB, read_bytes, stdout_into
 from thrust_rl_ros.utils.types import Array
 
 _OPSET = 17
+_WIDEST_TRIED = 4000
 _RESETS = ("reset_memory", "reset")
 _ADVICE = "Export it to ONNX in the program that trained it, with any state as inputs and outputs."
 
@@ -35,12 +37,15 @@ _ADVICE = "Export it to ONNX in the program that trained it, with any state as i
 class Script:
     """A module and its calling convention: the observations first, and then any state that the caller carries."""
 
-    def __init__(self, path: Path, sizes: Mapping[str | None, int]) -> None:
-        """`sizes` are those of the observation inputs, by the name of `forward`'s argument, or None for the first."""
+    def __init__(self, path: Path, sizes: Mapping[str | None, int], advice: str = "") -> None:
+        """`sizes` are those of the observation inputs, by the name of `forward`'s argument, or None for the first.
+
+        A size of 0 is found out. `advice` is for sizes that do not fit.
+        """
         self._data = read_bytes(path, MAX_FILE_BYTES)
         _require_script(self._data)
         with _failing_as("torch cannot load it", "Copy it again, or install the release of torch that saved it."):
-            module = self._load()
+            module, self._spare = self._load(), self._load()
             arguments = module.forward.schema.arguments[1:]
         names = [argument.name for argument in arguments]
         for name in sizes.keys() - {None, *names}:
@@ -51,6 +56,12 @@ class Script:
         self._carried = {name: kind.count("Tensor") for name, kind in others.items() if name not in self._sizes}
         self._start = _zero_state(module, self._carried)
         given = " and ".join(map(str, self._sizes.values()))
+        if len(sizes) == 1 and not self._takes(size := next(iter(sizes.values()))):
+            width = next(filter(self._takes, _likely_widths(module)), 0)
+            if width and size:
+                problem = f"it takes {width} values, but the terms give {size}."
+                raise InputError(f"{problem} {advice or 'Correct the terms or their history.'}")
+            self._sizes = dict.fromkeys(self._sizes, width or size)
         with _failing_as(
             f"it fails on the {given} values of the contract's terms", "Correct the terms or their history."
         ):
@@ -61,16 +72,21 @@ class Script:
                 f"it keeps state that is no tensor, in {listed(changed)}. Make that a buffer, and export again."
             )
 
-    def stepper(self, policy: CompiledPolicy) -> Step:
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The sizes of its first input and of its action."""
+        zeros = {name: np.zeros(size, np.float32) for name, size in self._sizes.items()}
+        return next(iter(self._sizes.values())), self.stepper(None)({**zeros}).size
+
+    def stepper(self, policy: CompiledPolicy | None) -> Step:
         """Return a function from the observation inputs to the action, on a fresh copy of the module."""
         with _failing_as("torch cannot load it", _ADVICE):
             module, carried = self._load(), list(self._start.values())
 
-        def step(inputs: Mapping[str, Array]) -> Array:
+        def step(inputs: Mapping[str | None, Array]) -> Array:
+            rows = [torch.tensor(inputs[name if name in inputs else None][None]) for name in self._sizes]
             with _failing_as("it fails", _ADVICE):
-                action, *carried[:] = self._call(
-                    module, [torch.tensor(inputs[name][None]) for name in self._sizes], carried
-                )
+                action, *carried[:] = self._call(module, rows, carried)
             return action.numpy()
 
         return step
@@ -127,6 +143,12 @@ class Script:
             )
         return onnx.load_model_from_string(stream.getvalue())
 
+    def _takes(self, size: int) -> bool:
+        with suppress(InputError), _failing_as("", ""):
+            self._call(self._spare, [torch.zeros(1, size)], list(self._start.values()))
+            return size > 0
+        return False
+
     def _load(self) -> Any:
         module = torch.jit.load(io.BytesIO(self._data), map_location="cpu").eval()  # type: ignore[no-untyped-call]
         module.float()
@@ -156,6 +178,12 @@ class Script:
                 name for name, value in _tensors_of(module).items() if name in before and not value.equal(before[name])
             }
         return [name for name in before if name in changed]
+
+
+def _likely_widths(module: Any) -> list[int]:
+    """Mostly a first layer shows the width."""
+    widths = [tensor.shape[-1] for tensor in _tensors_of(module).values() if tensor.ndim]
+    return list(dict.fromkeys([*widths, *range(1, _WIDEST_TRIED)]))
 
 
 def _require_script(data: bytes) -> None:

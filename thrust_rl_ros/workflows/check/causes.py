@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from thrust_rl_ros.utils.errors import InputError
 from thrust_rl_ros.utils.types import OnProgress
 from thrust_rl_ros.workflows.check.subject import Subject
-from thrust_rl_ros.workflows.check.suspects import Suspect, survivable, suspects
+from thrust_rl_ros.workflows.check.suspects import Suspect, general, particular, survivable
 from thrust_rl_ros.workflows.check.trial import Trial, rms_error, try_once
 
 _PLAINLY_CLOSER = 2.0
@@ -47,22 +47,23 @@ def likely_causes(subject: Subject, trials: list[Trial], seconds: float, on_prog
     # A robot that is told to stand shows the least.
     probe = min(failed, key=lambda trial: (trial.run.held, not any(trial.run.command or ()), trial.run.seconds))
     short = min(seconds, _SHORT_RUN + (0 if probe.run.held else probe.run.seconds))
-    tried = list(suspects(subject, trials))
-    promising = [found for each in tried if (found := _retried(each, [probe], short, on_progress, tolerated=0))]
-    findings = [
-        found
-        for first in sorted(promising, key=lambda found: (not found.suspect.blames_model, found.error))[:_MOST_RETRIED]
-        if (found := _retried(first.suspect, trials, seconds, on_progress, tolerated=len(failed) - 1))
-    ]
-    findings.sort(key=lambda found: (found.failed, found.error))
-    if cures := [found for found in findings if not found.failed]:
-        best = cures[0].error
-        return [found.sentence("every run passes") for found in cures if found.error <= _PLAINLY_CLOSER * best]
+    tried, findings = list[Suspect](), list[Finding]()
+    for group in (particular(subject, trials), general(subject)):
+        promising = [found for each in group if (found := _retried(each, [probe], short, on_progress, tolerated=0))]
+        findings += [
+            found
+            for first in sorted(promising, key=lambda found: found.error)[:_MOST_RETRIED]
+            if (found := _retried(first.suspect, trials, seconds, on_progress, tolerated=len(failed) - 1))
+        ]
+        findings.sort(key=lambda found: (found.failed, found.error))
+        if cures := [found for found in findings if not found.failed]:
+            close = [found for found in cures if found.error <= _PLAINLY_CLOSER * cures[0].error]
+            return [found.sentence("every run passes") for found in close]
+        tried += group
     causes = [found.sentence(f"only {found.failed} of {len(trials)} runs fail") for found in findings]
-    helpful = {found.suspect.kind for found in promising}
-    if useless := [kind for kind in dict.fromkeys(each.kind for each in tried) if kind not in helpful]:
-        return [*causes, *_untried(subject, trials), f"Tried without gain: changes of {', '.join(useless)}."]
-    return [*causes, *_untried(subject, trials)]
+    helpful = {found.suspect.kind for found in findings}
+    useless = [kind for kind in dict.fromkeys(each.kind for each in tried) if kind not in helpful]
+    return [*causes, *_untried(subject, trials), f"Tried without gain: changes of {', '.join(useless)}."]
 
 
 def _retried(

@@ -44,14 +44,17 @@ class Conditions:
 
 
 def robot_under(conditions: Conditions, subject: Subject) -> SimulatedRobot:
-    """Return a robot at its start, on a model of its own."""
+    """Return a robot at its start."""
     physics = Physics.of(subject.robot)
     if conditions.friction is not None:
         # A contact takes its friction from either geom or from an explicit pair, so all of them get it.
         physics.fields["geom_friction"][:, 0] = physics.fields["pair_friction"][:, :2] = conditions.friction
     if conditions.payload:
         physics.add_payload(subject.robot, conditions.payload)
-    robot = physics.applied_to(subject.robot)
+    # Copying a model with its meshes takes as long as a second of its run.
+    robot = (
+        physics.applied_to(subject.robot) if conditions.payload or conditions.friction is not None else subject.robot
+    )
     if conditions.start:
         start = Stance(robot, None, "", [], dict(zip(subject.spec.joint_names, conditions.start, strict=True))).data
     else:

@@ -2,12 +2,11 @@
 
 from collections.abc import Sequence
 
-from thrust_rl_ros.contract.evidence import SimulationRecord
 from thrust_rl_ros.utils.types import Array, OnProgress
 from thrust_rl_ros.workflows.check.causes import hidden_mistake, likely_causes
 from thrust_rl_ros.workflows.check.commands import choose_commands, on_the_move
 from thrust_rl_ros.workflows.check.conditions import Conditions
-from thrust_rl_ros.workflows.check.record import allowing, record_of
+from thrust_rl_ros.workflows.check.record import allowing
 from thrust_rl_ros.workflows.check.result import Check
 from thrust_rl_ros.workflows.check.subject import Subject
 from thrust_rl_ros.workflows.check.trial import Trial, try_once
@@ -18,8 +17,8 @@ _SECONDS_AFTER_CLIP = 1.0
 
 def judge(
     subject: Subject, commands: Sequence[Sequence[float]], seconds: float, on_progress: OnProgress
-) -> tuple[Check, list[Trial], SimulationRecord | None]:
-    """Return the verdict, its runs and its record. `commands` of the user's own say nothing of the usual ones."""
+) -> tuple[Check, list[Trial]]:
+    """Return the verdict and its runs. Without `commands`, the usual ones are tried."""
     chosen, notes = choose_commands(subject, commands), subject.notes()
     seconds = max(seconds, _clip_seconds(subject))
     if commands:
@@ -42,7 +41,7 @@ def judge(
         notes=notes,
         takes_goals=subject.takes_goal,
     )
-    return result, trials, None if commands else record_of(subject, trials, result.passed, on_progress)
+    return result, trials
 
 
 def nominal_trials(

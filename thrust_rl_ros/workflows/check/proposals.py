@@ -15,7 +15,7 @@ from thrust_rl_ros.workflows.check.subject import Subject
 from thrust_rl_ros.workflows.check.trial import Trial, try_once
 
 _LEAST_TILT, _TILT_HEADROOM = 0.6, 1.5
-_STIFFENINGS = (2.0, 3.0, 4.0)
+_STIFFENINGS = (2.0, 4.0, 8.0)
 _LYING_SHARE, _FOLDING_STEPS, _CLEARANCE = 0.4, 30, 0.05
 
 

@@ -32,13 +32,15 @@ def allowing(subject: Subject, commands: Any) -> Subject:
     return subject.under(subject.record.model_copy(update={"command_limits": list(zip(-size, size, strict=True))}))
 
 
-def record_of(subject: Subject, trials: list[Trial], passed: bool, on_progress: OnProgress) -> SimulationRecord:
-    """Return the record of these nominal runs. After a pass, try how much more the policy can be asked for."""
+def record_of(
+    subject: Subject, trials: list[Trial], passed: bool, on_progress: OnProgress, tries_more: bool = True
+) -> SimulationRecord:
+    """Return the record of these nominal runs. After a pass, `tries_more` finds what the policy can be asked for."""
     found: dict[str, object] = {"outcome": "passed", "command_limits": None}
     if not passed:
         found["outcome"] = "fell" if any(trial.run.outcome in ("fell", "fault") for trial in trials) else "failed"
     elif subject.robot.base is not None:  # Of a fixed robot, a check sees too little.
-        if subject.can_travel and not np.isfinite(subject.command.limits).all():
+        if tries_more and subject.can_travel and not np.isfinite(subject.command.limits).all():
             share, brisk = _briskest(subject, on_progress)
             found["command_limits"], trials = command_ends(subject, share).T, trials + brisk
         speed, action = np.max([(trial.fastest_joint, trial.largest_action) for trial in trials], axis=0)

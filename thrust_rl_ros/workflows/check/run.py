@@ -13,7 +13,7 @@ from thrust_rl_ros.workflows.check.conditions import Conditions
 from thrust_rl_ros.workflows.check.nominal import judge
 from thrust_rl_ros.workflows.check.plot import draw
 from thrust_rl_ros.workflows.check.proposals import proposals
-from thrust_rl_ros.workflows.check.record import allowing, store
+from thrust_rl_ros.workflows.check.record import allowing, record_of, store
 from thrust_rl_ros.workflows.check.result import Check, Margin, TrialResult
 from thrust_rl_ros.workflows.check.subject import Subject, load_subject
 from thrust_rl_ros.workflows.check.sweeps import Sweep, find_margin, plan_sweeps, shown
@@ -50,8 +50,10 @@ def check(
     if store_statistics:
         statistics.require_no_statistics(subject)
 
-    result, trials, record = judge(subject, commands, seconds, on_progress)
-    result = replace(result, seed=seed, plot=str(plot), video=video and str(video))
+    result, trials = judge(subject, commands, seconds, on_progress)
+    # Commands of the user's own say nothing of the usual ones.
+    record = None if commands else record_of(subject, trials, result.passed, on_progress)
+    result = replace(result, seed=seed, plot=str(plot), video=str(video) if video else None)
     if commands:
         subject = allowing(subject, commands)
     if record and result.passed:

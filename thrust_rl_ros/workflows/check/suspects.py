@@ -21,7 +21,6 @@ from thrust_rl_ros.workflows.check.trial import Trial
 
 _NOTABLE_DAMPING = 0.25  # Of kd.
 _SAME_POSE = 0.1
-_MODELS_FAULT = "The model is at fault"
 _SHARES_WORTH_A_TRY = (0.7, 1.4)
 _EASILY_SWAPPED = ("angular_velocity", "projected_gravity", "command")
 
@@ -39,11 +38,6 @@ class Suspect:
     fix: str
     subject: Callable[[], Subject]
     conditions: Conditions = field(default_factory=Conditions)
-
-    @property
-    def blames_model(self) -> bool:
-        """Whether the contract stays as it is."""
-        return self.claim.startswith(_MODELS_FAULT)
 
 
 def survivable(subject: Subject) -> Iterator[Suspect]:
@@ -64,14 +58,14 @@ def survivable(subject: Subject) -> Iterator[Suspect]:
         yield Suspect("the wheels", "Wheels driven by position", "with its wheels driven by velocity", fix, rolling)
 
 
-def suspects(subject: Subject, trials: list[Trial]) -> Iterator[Suspect]:
-    """Yield all that this contract and this model leave room for."""
-    yield from _in_the_model(subject)
-    yield from survivable(subject)
-    yield from _command_scale(subject, trials)
-    yield from _joint_order(subject)
-    yield from _term_order(subject)
-    yield from _sizes(subject)
+def particular(subject: Subject, trials: list[Trial]) -> list[Suspect]:
+    """Return the mistakes that this model, this contract or these runs point to."""
+    return [*_in_the_model(subject), *survivable(subject), *_command_scale(subject, trials)]
+
+
+def general(subject: Subject) -> list[Suspect]:
+    """Return those that any contract may have."""
+    return [*_joint_order(subject), *_term_order(subject), *_sizes(subject)]
 
 
 def _changed(subject: Subject, **changes: Any) -> Callable[[], Subject]:
@@ -83,7 +77,7 @@ def _has_history(spec: PolicySpec) -> bool:
 
 
 def _in_the_model(subject: Subject) -> Iterator[Suspect]:
-    robot, spec, blame = subject.robot, subject.spec, _MODELS_FAULT
+    robot, spec, blame = subject.robot, subject.spec, "The model is at fault"
     own, torques = armatures_of(robot), dict(zip(robot.joint_names, robot.torque_limits, strict=True))
     if usual := {name: usual_armature(torques[name]) for name in spec.joint_names if not own[name]}:
         size = f"{np.median(list(usual.values())):.2g}"
