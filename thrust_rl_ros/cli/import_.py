@@ -131,7 +131,7 @@ def _outcome(imported: "Imported", output: Path) -> Outcome:
     from thrust_rl_ros.contract.policy_file import read_policy
 
     spec, source, comparison = imported.spec, imported.source, imported.comparison
-    check = imported.check
+    check, findings = imported.check, imported.decision.findings()
     data = {
         "output": str(output),
         "sha256": read_policy(output).digest,
@@ -154,7 +154,7 @@ def _outcome(imported: "Imported", output: Path) -> Outcome:
         f"Over {comparison.steps} steps its actions are within {comparison.difference:.1g} of those of "
         f"{source.network.name}{', a TorchScript program that was run' * source.is_torchscript}.",
         *([Table(("left open", "answer", "in the simulator"), rows)] if rows else ()),
-        *(f"Assumed: {assumption}" for assumption in spec.origin.assumptions),
+        *(f"Assumed: {assumption}" for assumption in spec.origin.assumptions if assumption not in findings),
         *imported.robot_notes,
         *(f"Warning: {warning}" for warning in imported.warnings),
         *([*runs_of(check), *verdict_of(check)] if check else ()),

@@ -98,7 +98,9 @@ def import_policy(
         reading = decision.reading
         spec = converted.spec if reading is first else with_ports(converted.network, reading.spec, reading.notes)
         assumptions = list(
-            dict.fromkeys([*spec.origin.assumptions, *reading.notes.assumptions, *decision.assumptions()])
+            dict.fromkeys(
+                [*spec.origin.assumptions, *reading.notes.assumptions, *decision.assumptions(), *decision.findings()]
+            )
         )
         origin = Origin(framework=spec.origin.framework or importer.NAME, assumptions=assumptions)
         spec = spec.model_copy(update={"origin": origin})

@@ -40,14 +40,22 @@ class Decision:
     reading: Reading
     evidence: list[Evidence] = field(default_factory=list)
 
-    def assumptions(self) -> Iterator[str]:
-        """Yield a sentence for each fact that no file states."""
+    def findings(self) -> list[str]:
+        """Return a sentence for each question that the simulator has settled."""
+        return [
+            f"For {each.question.about}, the robot walks plainly best with {each.question.key}={each.chosen}."
+            for each in self.evidence
+            if each.is_decided
+        ]
+
+    def assumptions(self) -> list[str]:
+        """Return one for each that it has not. An importer words a major one itself, unless it was tried."""
         decided = {each.question for each in self.evidence if each.is_decided}
-        for question, answer in self.reading.asked.items():
-            if question in decided:
-                yield f"For {question.about}, the robot walks plainly best with {question.key}={answer}."
-            elif self.evidence or question.is_minor:
-                yield f"For {question.about}, '{answer}' is taken as the usual; else give {question.flag}."
+        return [
+            f"For {question.about}, '{answer}' is taken as the usual; else give {question.flag}."
+            for question, answer in self.reading.asked.items()
+            if question not in decided and question.has_usual and (self.evidence or question.is_minor)
+        ]
 
 
 def undecided(first: Reading, read: Callable[[Mapping[str, str]], Reading], why: str) -> Decision:

@@ -103,6 +103,7 @@ class _Env(BaseModel):
     actions: dict[str, _EnvAction | None] = {}
     commands: dict[str, dict[str, Any] | None] | None = None
     terminations: dict[str, dict[str, Any] | None] | None = None
+    curriculum: dict[str, Any] | None = None
 
 
 class Agent(BaseModel):
@@ -306,8 +307,22 @@ class Environment:
             if str(entry.get("func")).endswith("bad_orientation") and isinstance(entry.get("params"), dict):
                 limits["tilt"] = entry["params"].get("limit_angle")
         return {"limits": limits} | (
-            self._goal.contract() if self._goal else {"command_limits": self._command_limits()}
+            self._goal.contract() if self._goal else {"command_limits": self.as_trained(self._command_limits())}
         )
+
+    def as_trained(self, limits: list[tuple[float, float]] | None) -> list[tuple[float, float]] | None:
+        """Take out of a command's limits a turn that training never asked for, whatever `limit_ranges` would allow."""
+        ranges = [each["ranges"] for each in (self._env.commands or {}).values() if each and each.get("limit_ranges")]
+        widened = [name for name, term in (self._env.curriculum or {}).items() if term and "lin_vel" not in name]
+        is_straight = any(isinstance(each, dict) and each.get("ang_vel_z") == [0, 0] for each in ranges)
+        if not (limits and any(limits[2]) and is_straight) or any(
+            re.search("ang|yaw|cmd|command", it) for it in widened
+        ):
+            return limits
+        self._notes.warn(
+            f"{self.path.name} shows that it was never told to turn, so it gets no yaw rate.", "command_limits"
+        )
+        return [*limits[:2], (0.0, 0.0)]
 
     def period(self) -> Any:
         """Return the control period."""

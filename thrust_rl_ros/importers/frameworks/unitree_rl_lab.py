@@ -137,7 +137,10 @@ def read(source: SourceFiles, options: ImportOptions, notes: Notes) -> dict[str,
     if environment:
         facts = environment.facts(joints, options, with_terms=not has_clip)
         reconcile(contract, path.name, facts, settings.name, options, notes)
-        contract["armature"] = facts.get("armature")
+        contract |= {
+            "armature": facts.get("armature"),
+            "command_limits": environment.as_trained(contract.get("command_limits")),
+        }
     elif metadata:
         with error_context(source.network):
             reconcile(contract, path.name, metadata.facts(), "metadata", options, notes)

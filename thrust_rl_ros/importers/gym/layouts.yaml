@@ -32,7 +32,8 @@ layouts:
     settings: &unscaled {ang_vel_scale: 1, dof_vel_scale: 1, cmd_scale: 1}
     passed_over: [history_length, cutoff_freq, command_velocity, default_base_position]
     observation: [command, angular_velocity, projected_gravity, joints]
-    contract: {history: {layout: frame_major, fill: zeros}}
+    contract: {history: {layout: frame_major, fill: zeros}, command_limits: [[-0.5, 0.5], [-0.25, 0.25], [-1, 1]]}
+    note: The command's limits are those of the biped's training.
 
   holosoma_g1: &holosoma
     keys: [dof_names, kp, kd]
@@ -137,6 +138,7 @@ layouts:
         {_joint: 0, hip_pitch: -0.5, knee: 1, ankle_pitch: -0.5, shoulder_roll_l: 0.1, shoulder_roll_r: -0.1, elbow: -0.3}
       kp: {_joint: 10, hip: 700, hip_yaw: 500, knee: 700, ankle_pitch: 30, ankle_roll: 16.8, shoulder_pitch: 60, shoulder_roll: 20}
       kd: {_joint: 1, hip: 10, hip_yaw: 5, knee: 10, ankle_pitch: 2.5, ankle_roll: 1.4, shoulder_pitch: 3, shoulder_roll: 1.5}
+      torque_limits: {_joint: 52.5, hip: 180, hip_pitch: 300, knee: 300, ankle_pitch: 60, ankle_roll: 30}
       action_scale: 0.25
       clip_actions: 100
       clip_obs: 100

@@ -77,7 +77,7 @@ _OTHER_SECTIONS = re.compile(
 )
 _WITHOUT_EFFECT = re.compile(
     r"(?:^|[._])(?:ip|port|addr|topic|path|duration|comment|urdf|privileged|critic|height_measurements|c_frame_stack|"
-    r"cmd_init|init_cmd|msg_type|weak_motor|heading|num_(?:actions?|joints|dofs?|envs|commands)|"
+    r"cmd_init|init_cmd|sim\.gravity|msg_type|weak_motor|heading|num_(?:actions?|joints|dofs?|envs|commands)|"
     r"(?:actions?|commands?)_(?:size|dim))(?:$|[._])"
 )
 _NUMBER, _NUMBERS, _BY_NAME = (
