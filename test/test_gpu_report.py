@@ -49,13 +49,14 @@ def test_a_file_passes_fails_or_names_its_missing_package(tmp_path, code, outcom
     assert report.run_tests(tmp_path / "test_it.py", time.monotonic() + 100)[1:] == (outcome, details)
 
 
-def test_what_runs_out_of_time_fails_and_leaves_no_child(tmp_path):
+def test_what_runs_out_of_time_fails_with_its_output_and_leaves_no_child(tmp_path, capsys):
     pid = tmp_path / "pid"
     code = (
         f"import subprocess; child = subprocess.Popen(['sleep', '99']); open({str(pid)!r}, 'w').write(str(child.pid))"
     )
-    finished = report.run_python(["-c", f"{code}; child.wait()"], time.monotonic() + 3)
+    finished = report.run_python(["-c", f"{code}; print('so far', flush=True); child.wait()"], time.monotonic() + 3)
     assert report.failure_row("it", finished) == ("it", "FAILED", "ran out of time")
+    assert "so far" in capsys.readouterr().err
     for _ in range(500):
         if not any(
             each.pid == int(pid.read_text()) and each.info["cmdline"] for each in psutil.process_iter(["cmdline"])

@@ -88,8 +88,8 @@ def run_python(arguments: list[str], deadline: float) -> Finished:
     ) as process:
         try:
             stdout, stderr = process.communicate(timeout=deadline - time.monotonic())
-        except subprocess.TimeoutExpired:
-            return Finished(None, "", "")
+        except subprocess.TimeoutExpired as late:
+            return Finished(None, *((text or b"").decode(errors="replace") for text in (late.stdout, late.stderr)))
         finally:
             if process.returncode is None:
                 os.killpg(process.pid, signal.SIGKILL)
@@ -108,9 +108,10 @@ def missing_package(text: str) -> str:
 
 def failure_row(name: str, finished: Finished) -> Row:
     """Return the row of a command that gave no result."""
-    if finished.status is None:
-        return Row(name, FAILED, "ran out of time")
     output = f"{finished.stdout}\n{finished.stderr}".strip()
+    if finished.status is None:
+        print(f"{name} ran out of time after this output:\n{output}", file=sys.stderr)
+        return Row(name, FAILED, "ran out of time")
     if needs := missing_package(output):
         return Row(name, NOT_RUN, needs)
     print(output, file=sys.stderr)
