@@ -25,8 +25,8 @@ def test_import_prints_its_assumptions_and_inspect_the_contract(run, tmp_path):
     pytest.importorskip("mujoco")
     write_unitree(tmp_path / "my run")
     output = tmp_path / "new folder" / "policy.onnx"
-    status, text, _ = run("import", tmp_path / "my run", "--robot", ROVER, "-o", output)
-    assert (status, "Assumed: Joint names follow" in text) == (0, True)
+    status, text, _ = run("import", tmp_path / "my run", "--robot", ROVER, "--no-check", "-o", output)
+    assert (status, "Assumed: The motors are numbered" in text) == (0, True)
     status, text, _ = run("inspect", output)
     assert status == 0
     assert "it has limits.position, limits.torque" in text
@@ -57,7 +57,7 @@ def test_an_output_that_cannot_be_written_is_named(run, tmp_path):
     pytest.importorskip("mujoco")
     write_unitree(tmp_path)
     (tmp_path / "file").write_text("mine")
-    status, _, errors = run("import", tmp_path, "--robot", ROVER, "-o", tmp_path / "file" / "policy.onnx")
+    status, _, errors = run("import", tmp_path, "--robot", ROVER, "--no-check", "-o", tmp_path / "file" / "policy.onnx")
     assert (status, "cannot write" in errors, (tmp_path / "file").read_text()) == (2, True, "mine")
 
 

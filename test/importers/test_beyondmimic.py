@@ -32,7 +32,7 @@ def write(folder, terms, inputs, anchor="torso_link", **changes):
     constants = {f"all_{name}": rows.astype(np.float32) for name, rows in CLIP.items()}
     constants |= {"w": weights, "last": np.float32([FRAMES - 1]), "one": np.array([1])}
     outputs = {"actions": [1, 7]} | {name: [1, *rows.shape[1:]] for name, rows in CLIP.items()}
-    metadata = {key: ",".join(["1.000"] * 7) for key in ("joint_stiffness", "joint_damping")}
+    metadata = {key: ",".join(["2.000"] * 7) for key in ("joint_stiffness", "joint_damping")}
     metadata |= {
         "joint_names": ",".join(JOINTS),
         "default_joint_pos": ",".join(["0.100"] * 7),

@@ -11,7 +11,7 @@ from support import MODELS, ROOT
 from support.framework_files import DEPLOY_YAML, write_unitree
 from support.importing import BIPED, LEGS, imported, step, write_network, write_yaml
 from support.policies import contract, echo, network, remembering
-from thrust_rl_ros import write_policy
+from thrust_rl_ros import Controller, RobotState, write_policy
 from thrust_rl_ros.cli.main import main
 from thrust_rl_ros.contract.policy_file import read_policy
 from thrust_rl_ros.utils.errors import InputError
@@ -231,3 +231,34 @@ def test_a_contract_as_people_type_it_acts_like_a_clean_one(tmp_path, old, new):
     assert other.spec.history == clean.spec.history
     for _ in range(3):
         assert step(other, [1, 0, 0]).position.tolist() == step(clean, [1, 0, 0]).position.tolist()
+
+
+def write_chain(folder, suffix):
+    weights = write_network(folder / f"encoder{suffix}", 12, 2), write_network(folder / f"net{suffix}", 9, 4)
+    terms = [
+        "command",
+        "encoder_output",
+        "joint_position",
+        {"term": "joint_position", "history_length": 3, "input": "encoder"},
+    ]
+    files = {"source": f"net{suffix}", "encoder": f"encoder{suffix}", "observation": terms}
+    return write_yaml(folder / "c.yaml", contract(joint_names=LEGS, default_position=0, **files)), *weights
+
+
+@pytest.mark.parametrize("suffix", [".onnx", ".pt"])
+def test_an_encoder_is_chained_before_the_policy(tmp_path, suffix, device):
+    path, encoder, weights = write_chain(tmp_path, suffix)
+    imported(path, robot=None)
+    policy, frames = Controller.load(tmp_path / "out.onnx", device), []
+    for position in np.random.default_rng(0).normal(size=(5, 4)):
+        frames += [position] * (1 if frames else 3)
+        expected = np.concatenate([[0.1, 0.2, 0.3], np.concatenate(frames[-3:]) @ encoder, position]) @ weights
+        assert policy.step(RobotState(position), (0.1, 0.2, 0.3)).action == pytest.approx(expected, abs=1e-5)
+    assert imported(tmp_path / "out.onnx", robot=None, changes=["kp=7"]).spec.kp[0] == 7
+
+
+def test_an_encoder_without_a_place_for_its_output_is_refused(tmp_path):
+    path, *_ = write_chain(tmp_path, ".onnx")
+    path.write_text(path.read_text().replace("- encoder_output\n", ""))
+    with pytest.raises(InputError, match=r"line \d+: encoder: .*the term encoder_output"):
+        imported(path, robot=None)

@@ -6,6 +6,7 @@ from support.importing import (
     write_network,
     write_yaml,
 )
+from support.policies import WHEELS
 from thrust_rl_ros.importers.convert import import_policy
 from thrust_rl_ros.importers.finding import find_policy
 from thrust_rl_ros.utils.errors import InputError
@@ -42,11 +43,27 @@ def test_only_an_earlier_import_is_ever_overwritten(tmp_path):
         import_policy(tmp_path / "out.onnx", tmp_path / "again.onnx")
 
 
-def test_a_bare_network_is_refused_with_the_flags_that_describe_it(tmp_path):
+def test_a_bare_network_gets_a_draft_that_imports_once_its_gaps_are_filled(tmp_path):
+    write_network(tmp_path / "net.onnx", 21, 4)
+    draft = tmp_path / "out_contract.yaml"
+    for source in (tmp_path / "net.onnx", tmp_path / "net.onnx"):
+        with pytest.raises(InputError, match=r"net.onnx: there are no settings.*draft .*out_contract.yaml"):
+            imported(source)
+    assert "takes 21 values, and gives 4" in draft.read_text()
+    with pytest.raises(InputError, match=r"line \d+: control_dt: this is still TODO"):
+        imported(draft)
+    text = draft.read_text().replace("- TODO\n", "").replace("joint_names: TODO", f"joint_names: {WHEELS}")
+    draft.write_text(text := text.replace(": TODO", ": 0.5"))
+    assert imported(draft).spec.joint_names == WHEELS
+
+
+def test_files_that_are_not_understood_are_named_and_an_edited_draft_stays(tmp_path):
     write_network(tmp_path / "net.onnx", 4, 4)
-    for source in (tmp_path, tmp_path / "net.onnx"):
-        with pytest.raises(InputError, match=r"net.onnx reads and does.*--contract.*--preset"):
-            find_policy(source)
+    write_yaml(tmp_path / "odd.yaml", {"inputs": ["joints"]})
+    (tmp_path / "out_contract.yaml").write_text("mine")
+    with pytest.raises(InputError, match=r"none of odd.yaml.* is in a known layout.*out_contract_2.yaml"):
+        imported(tmp_path / "net.onnx")
+    assert (tmp_path / "out_contract.yaml").read_text() == "mine"
 
 
 def test_other_files_and_configs_without_a_network_do_not_count(tmp_path):

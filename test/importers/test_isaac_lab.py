@@ -1,7 +1,12 @@
+import re
+
 import numpy as np
+import onnx
 import pytest
+from onnx import helper
 
 from support.importing import BIPED, LEGS, WAIST, assert_acts_like, imported, step, write_network, write_yaml
+from support.policies import network
 from thrust_rl_ros.utils.errors import InputError
 
 ORDER = ["left_hip", "right_hip", WAIST[0], "left_knee", "right_knee", *WAIST[1:]]
@@ -112,7 +117,10 @@ def test_env_yaml_acts_like_the_training_with_joints_level_by_level(tmp_path):
     spec = runner.spec
     assert (spec.joint_names, list(spec.kp), spec.control_dt) == (ORDER, [100, 100, 200, 150, 150, 200, 200], 0.02)
     assert (spec.limits.tilt, spec.limits.velocity[1:3], spec.command_limits[2]) == (0.8, [30, 20], (-0.4, 0.4))
-    assert all(text in runner.assumed for text in ("level by level", "No action drives waist_yaw_joint"))
+    assert all(
+        text in runner.assumed
+        for text in ("listed the joints as left_hip, right_hip", "No action drives waist_yaw_joint")
+    )
 
 
 def test_env_yaml_without_a_robot_needs_the_joints(tmp_path):
@@ -161,7 +169,10 @@ def test_wheels_take_velocities_and_their_angle_is_not_seen(tmp_path):
         ("actuator_pd:DCMotor", "actuator_net:ActuatorNetLSTM", "have no stiffness.*--set kp="),
         ("JointPositionAction", "DifferentialInverseKinematicsAction", "unknown action"),
         ("UniformVelocityCommand", "UniformPose2dCommand", "no velocity.*--extra velocity_commands=SIZE"),
-        ("{dt: 5e-3}", "{dt: 5e-3, newton_cfg: {solver: mujoco}}", "order of its joints cannot be known.*--joints"),
+        ("    init_state:", "    joint_ordering: robot_schema\n    init_state:", "open.*--choose joints=breadth_first"),
+        ("    history_length: null", "    frame_stack: 3", "unknown observations.policy.frame_stack, which may change"),
+        ("history_length: 0}", "history_length: 0, params: {offset: 2}}", "unknown actions.params.offset"),
+        ("    offset: 0.0", "    offset: 0.0\n    alpha: 0.9", "unknown joint_pos.alpha"),
         ("[waist.*]", "[waist(]", "no regular expression"),
         ("  policy:", "  actor:", "no observations.policy"),
     ],
@@ -207,3 +218,85 @@ def test_a_new_default_position_moves_the_targets_too(tmp_path):
     write_env(tmp_path)
     runner = imported(tmp_path, BIPED, changes=["default_position.0=0.5", "action.scale=0"])
     assert step(runner, [0] * 7, joint_velocity=[0] * 7, angular_velocity=[0] * 3).position[0] == 0.5
+
+
+LIMB_BY_LIMB = [*LEGS, *WAIST]
+NEWTON = ("{dt: 5e-3}", "{dt: 5e-3, physics: {class_type: 'isaaclab_newton.physics:NewtonMJWarpManager'}}")
+
+
+def ordering(value):
+    return "    init_state:", f"    joint_ordering: {value}\n    init_state:"
+
+
+@pytest.mark.parametrize(
+    ("changes", "order"),
+    [
+        ([NEWTON], LIMB_BY_LIMB),
+        ([ordering("mjwarp")], LIMB_BY_LIMB),
+        ([NEWTON, ordering("physx")], ORDER),
+        ([ordering(ORDER[::-1])], ORDER[::-1]),
+    ],
+)
+def test_the_joints_come_in_the_stated_order_or_else_the_simulators(tmp_path, changes, order):
+    write_env(tmp_path, *changes)
+    assert imported(tmp_path, BIPED).spec.joint_names == order
+
+
+def test_the_words_of_release_3_are_understood(tmp_path):
+    write_env(
+        tmp_path,
+        ("history_length: null", "history_length: 3\n    history_order: time"),
+        ("effort_limit: 88", "actuator_effort_limit: 18\n        armature: 0.02"),
+        ("velocity_limit: 30", "actuator_velocity_limit: 15.7"),
+        ("velocity_limit_sim: 20", "joint_velocity_limit: 9"),
+        (':base_ang_vel",', ':pva_projected_gravity", delay_min_lag: 2, delay_max_lag: 3,'),
+        inputs=60,
+    )
+    spec = imported(tmp_path, BIPED).spec
+    assert (spec.history.layout, spec.observation[0].term, spec.observation[0].delay) == (
+        "frame_major",
+        "projected_gravity",
+        2,
+    )
+    assert (spec.limits.torque[0], spec.limits.velocity[1:3], spec.armature[1:3]) == (18, [15.7, 9], [0.02, 0])
+
+
+def test_an_old_release_may_have_ignored_the_order_of_an_action_on_all_joints(tmp_path):
+    every = (
+        ("[.*_knee, .*_hip]", "[.*_knee, .*_hip, waist.*]"),
+        (f"class_type: {ACTIONS}", "class_type: omni.isaac.lab.mdp"),
+    )
+    write_env(tmp_path, *every)
+    write_network(tmp_path / "exported" / "policy.onnx", 26, 7)
+    with pytest.raises(InputError, match=r"--choose action_order=as_listed\|simulator"):
+        imported(tmp_path, BIPED)
+    assert imported(tmp_path, BIPED, choose={"action_order": "simulator"}).spec.action_joints == ORDER
+
+
+@pytest.mark.parametrize("agent", [{"empirical_normalization": True}, {"actor": {"obs_normalization": True}}])
+def test_a_normaliser_that_the_export_lost_is_refused(tmp_path, agent):
+    write_env(tmp_path)
+    write_yaml(tmp_path / "params" / "agent.yaml", agent)
+    with pytest.raises(InputError, match=r"normalised the observation.*--ignore (\w+)") as refusal:
+        imported(tmp_path, BIPED)
+    imported(tmp_path, BIPED, ignore=[str(refusal.value).split()[-1].rstrip(".")])
+    nodes = [
+        helper.make_node("Sub", ["obs", "mean"], ["centred"]),
+        helper.make_node("MatMul", ["centred", "w"], ["actions"]),
+    ]
+    weights = {"mean": np.ones((1, 23), np.float32), "w": np.eye(23, 4, dtype=np.float32)}
+    onnx.save(network(nodes, {"obs": [1, 23]}, {"actions": [1, 4]}, weights), tmp_path / "exported" / "policy.onnx")
+    imported(tmp_path, BIPED)
+
+
+def test_a_model_may_have_a_spare_joint_and_other_endings(tmp_path):
+    write_env(tmp_path, ("[.*_knee, .*_hip]", "[.*]"))
+    write_network(tmp_path / "exported" / "policy.onnx", 26, 7)
+    spare = '<body><joint name="spare_joint"/><geom size="0.1"/></body></worldbody>'
+    text = re.sub(r'"(left|right)_(hip|knee)"', r'"\1_\2_joint"', BIPED.read_text()).replace("</worldbody>", spare)
+    (tmp_path / "robot.xml").write_text(text)
+    assert imported(tmp_path, tmp_path / "robot.xml").spec.joint_names[:3] == [
+        "left_hip_joint",
+        "right_hip_joint",
+        WAIST[0],
+    ]

@@ -122,3 +122,43 @@ def test_a_later_import_takes_the_robots_limits_and_says_what_was_edited(tmp_pat
     imported(tmp_path, robot=None, changes=["limits.torque=99"])
     runner = imported(tmp_path / "out.onnx", control_dt=0.01)
     assert (runner.spec.limits.torque, runner.assumed.endswith("above: control_dt.")) == ([10] * 4, True)
+
+
+ENV_YAML = """\
+decimation: 2
+sim: {mujoco: {timestep: 0.005}}
+scene:
+  entities:
+    robot:
+      init_state: {joint_pos: {rear_right: 0.1, rear_left: 0.2, front_right: 0.3, .*: 0.4}}
+      articulation:
+        actuators:
+        - {target_names_expr: !!python/tuple [.*], stiffness: 30, damping: 1, effort_limit: 4, armature: 0.01}
+observations:
+  actor:
+    terms:
+      joint_pos: {func: !!python/name:mjlab.envs.mdp.observations.joint_pos_rel '', params: {biased: true}, delay_min_lag: 1}
+      command: {func: !!python/name:mjlab.envs.mdp.observations.generated_commands '', params: {command_name: twist}}
+    history_length: null
+actions:
+  joint_pos: {entity_name: robot, actuator_names: [.*], scale: 0.5, use_default_offset: true}
+commands:
+  twist: {ranges: {lin_vel_x: [-1, 1], lin_vel_y: [-1, 1], ang_vel_z: [-0.5, 0.5]}}
+"""
+
+
+@pytest.mark.parametrize("damping", ["1.000", "-0.000"])
+def test_the_gains_of_other_motors_than_servos_come_from_the_runs_params(tmp_path, damping):
+    write_mjlab(tmp_path / "run.onnx", joint_stiffness=",".join(["1.000"] * 4), joint_damping=",".join([damping] * 4))
+    with pytest.raises(InputError, match=r"writes for a PD, ideal or DC motor.*params/"):
+        imported(tmp_path)
+    write_yaml(tmp_path / "params" / "agent.yaml", {"clip_actions": 3}).with_name("env.yaml").write_text(ENV_YAML)
+    runner = imported(tmp_path)
+    spec = runner.spec
+    assert (list(spec.kp), spec.control_dt, spec.limits.torque, spec.armature) == ([30] * 4, 0.01, [4] * 4, [0.01] * 4)
+    assert (spec.action.clip, spec.command_limits[2], spec.observation[0].delay, runner.warnings) == (
+        [(-3, 3)],
+        (-0.5, 0.5),
+        1,
+        "",
+    )

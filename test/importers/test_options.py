@@ -36,6 +36,7 @@ def test_joints_take_a_drivers_names_and_keep_the_models_limits(tmp_path):
         ({"rename": ["front_left=rear_left"]}, "'rear_left' occurs twice"),
         ({"joints": WHEELS}, "names its joints itself"),
         ({"extra": {"scan": 3}}, "no unknown term scan"),
+        ({"choose": {"joints": "model"}}, "leave no such thing open"),
         ({"changes": ["kq=3"]}, "run.onnx: override 'kq=3': kq: unknown key"),
     ],
 )
@@ -63,7 +64,9 @@ def test_a_flag_that_does_not_apply_is_refused(tmp_path, options, message):
 def test_implausible_values_get_one_warning(tmp_path, changes, warning, capfd):
     onnx.save(echo(4), tmp_path / "net.onnx")
     path = write_yaml(tmp_path / "c.yaml", contract(**{"joint_names": LEGS, "default_position": 0} | changes))
-    assert main(["import", str(path), "--robot", str(BIPED), "-o", str(tmp_path / "p.onnx"), "--json"]) == 0
+    assert (
+        main(["import", str(path), "--robot", str(BIPED), "--no-check", "-o", str(tmp_path / "p.onnx"), "--json"]) == 0
+    )
     idle, *others = json.loads(capfd.readouterr().out)["warnings"]
     assert "does not command the robot's waist_yaw_joint" in idle
     assert [warning in each for each in others] == [True] * bool(warning)

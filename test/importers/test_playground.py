@@ -41,11 +41,11 @@ def test_the_go1s_tasks_need_no_other_file(tmp_path, preset):
     assert (runner.spec.kp[0], "These come from the preset playground_go1" in runner.assumed) == (35, True)
 
 
-@pytest.mark.parametrize("is_in_the_checkout", [True, False])
-def test_the_t1_takes_its_servos_from_a_model_and_stops_its_clock(tmp_path, is_in_the_checkout):
+@pytest.mark.parametrize(("is_in_the_checkout", "choose"), [(True, {}), (False, {"head": "zeroed"})])
+def test_the_t1_takes_its_servos_from_a_model_sees_its_head_and_stops_its_clock(tmp_path, is_in_the_checkout, choose):
     weights, pose, actions = write(tmp_path, 85, 23), np.linspace(0, 1, 23), [np.zeros(23)]
     place = "_src/locomotion/t1/xmls/scene_mjx_feetonly_flat_terrain.xml" if is_in_the_checkout else "mine.xml"
-    model, seen = write_servos(tmp_path / place, T1, pose), np.arange(23) >= 2
+    model, seen = write_servos(tmp_path / place, T1, pose), np.arange(23) >= 2 * bool(choose)
 
     def loop(s):
         phase = 2 * np.pi * 1.5 * 0.02 * s.index + np.array([0, np.pi]) if s.command.any() else [np.pi] * 2
@@ -55,7 +55,7 @@ def test_the_t1_takes_its_servos_from_a_model_and_stops_its_clock(tmp_path, is_i
         )
         return pose + actions[-1]
 
-    runner = imported(tmp_path, None if is_in_the_checkout else model)
+    runner = imported(tmp_path, None if is_in_the_checkout else model, choose=choose)
     assert_acts_like(runner, loop, T1)
     assert (runner.spec.kp[3], runner.spec.kd[3]) == (23, 2)
 

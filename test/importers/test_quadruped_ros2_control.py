@@ -27,7 +27,6 @@ CONFIG = {
     "ang_vel_scale": 0.25,
     "dof_pos_scale": 1.0,
     "dof_vel_scale": 0.05,
-    "commands_scale": [1.0, 1.0, 1.0],
     "torque_limits": [33.5] * 12,
 }
 
@@ -69,16 +68,18 @@ def test_it_acts_like_the_controller(tmp_path, weights):
     assert (runner.spec.control_dt, runner.spec.limits.torque[0], runner.spec.lie.position[2]) == (0.01, 33.5, -2.4)
 
 
-def test_the_ignored_command_scale_is_a_warning_whose_advice_works(tmp_path, weights):
+def test_a_command_scale_that_the_controller_ignores_is_open(tmp_path, weights):
+    write_yaml(tmp_path / "config" / "walk" / "config.yaml", CONFIG | {"commands_scale": [1, 1, 1]})
     write_controller(tmp_path, "robot_control.yaml", FL_FIRST)
-    runner = imported(tmp_path, robot=None)
-    assert (runner.spec.control_dt, runner.spec.default_position[1], "built-in" in runner.assumed) == (
+    with pytest.raises(InputError, match=r"the command's scale open.*--choose command_scale=file\|controller"):
+        imported(tmp_path, robot=None)
+    runner = imported(tmp_path, robot=None, choose={"command_scale": "file"})
+    assert (runner.spec.observation[0].scale, runner.spec.control_dt, "built-in" in runner.assumed) == (
+        [1] * 3,
         0.004,
-        0.67,
         True,
     )
-    told = imported(tmp_path, robot=None, changes=[runner.warnings.split("'")[1]])
-    assert (told.spec.observation[0].scale, "commands_scale" in told.warnings) == ([1, 1, 1], False)
+    assert imported(tmp_path, robot=None, changes=["observation.0.scale=3"]).spec.observation[0].scale == [3]
 
 
 def test_two_orders_that_do_not_name_the_policy_need_the_joints(tmp_path, weights):
@@ -86,7 +87,7 @@ def test_two_orders_that_do_not_name_the_policy_need_the_joints(tmp_path, weight
         imported(tmp_path, robot=None)
     write_controller(tmp_path, "robot_control.yaml", FL_FIRST, stand_pos=POSE.tolist())
     write_controller(tmp_path, "gazebo.yaml", FR_FIRST)
-    with pytest.raises(InputError, match=r"different orders.*--joints"):
+    with pytest.raises(InputError, match=r"order open.*--choose joints=robot_control.yaml\|gazebo.yaml"):
         imported(tmp_path, robot=None)
     assert imported(tmp_path, robot=None, joints=FR_FIRST).spec.default_position[1] == 0.67
     spec = imported(tmp_path, robot=None, joints=FL_FIRST[::-1]).spec

@@ -121,12 +121,15 @@ def test_a_clip_and_a_progress_term_run_as_in_rl_sar(tmp_path):
 
 
 def test_an_unknown_term_can_be_fed_and_an_unknown_key_is_named(tmp_path):
-    weights = write(tmp_path, 2, observations=["heights"], gait="trot")
+    weights = write(tmp_path, 2, observations=["heights"], colour="red")
     with pytest.raises(InputError, match=r"unknown observation term 'heights'.*--extra heights=SIZE"):
         imported(tmp_path, BIPED)
     runner = imported(tmp_path, BIPED, extra={"heights": 2})
     assert step(runner, None, extra={"heights": [0.5, 7]}).action == pytest.approx([0.5, 0.9] @ weights)
-    assert "gait is unknown" in runner.assumed
+    assert step(imported(tmp_path, BIPED, extra={"heights": [0.5, 7]}), None).action == pytest.approx(
+        [0.5, 0.9] @ weights
+    )
+    assert "unknown, and taken to have no effect: colour" in runner.assumed
 
 
 @pytest.mark.parametrize(

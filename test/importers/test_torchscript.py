@@ -165,7 +165,7 @@ def test_arguments_are_fed_by_name_and_the_rest_is_state(tmp_path):
         (Counting, VELOCITY, "state that is no tensor, in calls"),
         (ListsItsState, VELOCITY, "cannot be converted to ONNX: it uses aten::tensor"),
         (Sampling, VELOCITY, "random numbers"),
-        (LstmInBuffers, [*VELOCITY, {"term": "command"}], "fails on the 6 values of the contract's terms: The size"),
+        (LstmInBuffers, [*VELOCITY, {"term": "command"}], "it takes 3 values, but the terms give 6"),
         (Branching, [{"term": "command", "input": "goal"}], "no argument 'goal'"),
     ],
 )

@@ -4,7 +4,7 @@ import pytest
 from scipy.spatial.transform import Rotation
 
 from support import CART_POLE
-from support.framework_files import DEPLOY_YAML, write_unitree
+from support.framework_files import DEPLOY_YAML, write_mjlab, write_unitree
 from support.importing import (
     BIPED,
     LEGS,
@@ -17,8 +17,9 @@ from support.importing import (
     write_network,
     write_yaml,
 )
-from support.policies import linear
+from support.policies import WHEELS, linear
 from thrust_rl_ros.utils.errors import InputError
+from thrust_rl_ros.utils.overrides import apply_overrides
 
 
 def unitree(folder, *replacements, inputs=10, **options):
@@ -55,12 +56,73 @@ def test_unitree_groups_feed_the_inputs_of_their_name(tmp_path):
     assert [term.input for term in imported(tmp_path).spec.observation] == ["obs", "obs"]
 
 
-def test_the_unitree_clock_starts_two_steps_in(tmp_path):
-    runner = unitree(
-        tmp_path, ("observations:\n", "observations:\n  gait_phase: {params: {period: 0.16}}\n"), inputs=12
-    )
+CLOCK = ("observations:\n", "observations:\n  gait_phase: {params: {period: 0.16}}\n")
+
+
+def test_the_unitree_clock_starts_two_steps_in_and_may_stop_at_a_standstill(tmp_path):
+    with pytest.raises(InputError, match=r"--choose standstill=runs\|zeros"):
+        unitree(tmp_path, CLOCK, inputs=12)
+    runner = imported(tmp_path, choose={"standstill": "runs"})
     assert step(runner, [0] * 4).action[:2] == pytest.approx([1, 0], abs=1e-6)
-    assert any("two steps in" in assumption for assumption in runner.spec.origin.assumptions)
+    assert "two steps in" in runner.assumed
+    header = tmp_path / "include/isaaclab/envs/mdp/observations/observations.h"
+    header.parent.mkdir(parents=True)
+    header.write_text("REGISTER_OBSERVATION(gait_phase)\n{\n    if (cmd_norm < 0.1) return zeros;\n}\n")
+    assert list(step(imported(tmp_path), [0] * 4).action[:2]) == [0, 0]
+
+
+def write_training(run, **changes):
+    function = "isaaclab.envs.mdp.observations:"
+    terms = {
+        "command": {"func": function + "generated_commands", "scale": 2},
+        "joints": {"func": function + "joint_pos_rel", "scale": 10, "params": {"asset_cfg": {"joint_ids": [3, 0]}}},
+    }
+    robot = {"actuators": {"all": {"joint_names_expr": ".*", "stiffness": 30, "damping": 1, "armature": 0.01}}}
+    action = {"class_type": "isaaclab:JointPositionAction", "scale": {".*": 0.5, "rear_right": 0.2504}}
+    environment = {"sim": {"dt": 0.005}, "decimation": 4, "scene": {"robot": robot}, "actions": {"all": action}}
+    environment["observations"] = {"policy": {"history_length": 2, **terms}}
+    write_yaml(
+        run / "params" / "env.yaml", apply_overrides(environment, [f"{key}={value}" for key, value in changes.items()])
+    )
+
+
+@pytest.mark.parametrize(
+    ("change", "key", "taken"),
+    [
+        ({"actions.all.scale": 0.3}, "action.scale", lambda spec: spec.action.scale == [0.3] * 4),
+        ({"decimation": 2}, "control_dt", lambda spec: spec.control_dt == 0.01),
+        ({"observations.policy.joints.scale": 5}, "observation", lambda spec: spec.observation[1].scale == [5]),
+        (
+            {"scene.robot.init_state.joint_pos": "{.*: 0.7}"},
+            "default_position",
+            lambda spec: list(spec.default_position) == [0.7] * 4 and spec.action.offset is None,
+        ),
+    ],
+)
+def test_where_the_deployment_differs_from_the_training_the_training_holds(tmp_path, change, key, taken):
+    write_training(run := write_unitree(tmp_path))
+    same = imported(run)
+    assert (f"differ in {key}" in same.warnings, taken(same.spec), same.spec.armature) == (False, False, [0.01] * 4)
+    assert ("differ in kp: 11 and 30" in same.warnings, same.spec.kp[0]) == (True, 11)
+    write_training(run, **change)
+    runner = imported(run)
+    assert (f"differ in {key}" in runner.warnings, taken(runner.spec)) == (True, True)
+    assert not taken(imported(run, choose={key: "deploy.yaml"}).spec)
+
+
+def test_the_networks_metadata_names_the_joints_and_is_compared(tmp_path):
+    run = write_unitree(tmp_path)
+    write_mjlab(run / "exported" / "policy.onnx", linear(np.eye(10, 4)))
+    runner = imported(run)
+    assert (runner.spec.joint_names, runner.spec.action.scale) == (WHEELS, [0.5] * 4)
+    assert "deploy.yaml and metadata differ in action.scale: 0.25 and 0.5" in runner.warnings
+
+
+def test_a_policy_that_was_never_told_to_turn_gets_no_yaw_rate(tmp_path):
+    straight = "{ranges: {lin_vel_x: [0, 1], ang_vel_z: [0, 0]}, limit_ranges: {ang_vel_z: [-1, 1]}}"
+    for curriculum, limits in (("lin_vel_cmd_levels", (0, 0)), ("ang_vel_cmd_levels", (-0.2, 0.2))):
+        write_training(run := write_unitree(tmp_path), **{"commands.v": straight, f"curriculum.{curriculum}.func": "f"})
+        assert imported(run).spec.command_limits[2] == limits
 
 
 def test_unitree_wheels_take_velocities_and_a_clip_bounds_the_target(tmp_path):
@@ -113,9 +175,11 @@ def test_unitree_needs_the_right_robot(tmp_path, robot, message):
 
 def test_unitree_settings_are_never_dropped_in_silence(tmp_path):
     option = ("observations:\n", 'observations:\n  use_gym_history: "false"\n')
-    spec = unitree(tmp_path, ("base_velocity", "twist"), ("scale: [10, 10]", "scales: [10, 10]"), option).spec
+    with pytest.raises(InputError, match=r"unknown observations.joint_pos_rel.scales, which may change"):
+        unitree(tmp_path, ("base_velocity", "twist"), ("scale: [10, 10]", "scales: [10, 10]"), option)
+    spec = imported(tmp_path, ignore=["scales"]).spec
     assert (spec.command_limits[0], spec.history.layout) == ((-0.5, 1.0), "term_major")
-    assert "observations.joint_pos_rel.scales is unknown" in " ".join(spec.origin.assumptions)
+    assert "no effect: observations.joint_pos_rel.scales" in " ".join(spec.origin.assumptions)
 
 
 def test_the_exported_network_wins_over_a_stray_one(tmp_path):

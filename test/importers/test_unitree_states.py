@@ -38,7 +38,7 @@ def config(tmp_path):
 
 
 def run(source, output):
-    return main(["import", str(source), "--robot", str(BIPED), "-o", str(output), "--json"])
+    return main(["import", str(source), "--robot", str(BIPED), "-o", str(output), "--no-check", "--json"])
 
 
 def test_each_state_in_use_becomes_a_policy_with_its_button_and_its_end(config, tmp_path, capsys):

@@ -115,11 +115,13 @@ def test_the_shipped_quadruped_passes_at_every_command(run, tmp_path):
 
 
 def test_joints_in_the_wrong_order_fail_with_status_1_and_no_sweeps(run, tmp_path):
-    right_first = [LEGS[3 * leg + part] for leg in (1, 0, 3, 2) for part in range(3)]
-    policy = walker(tmp_path, joint_names=right_first, name="$\\frac{ \x1b[2J")
+    level_by_level = [LEGS[3 * leg + part] for part in range(3) for leg in range(4)]
+    policy = walker(tmp_path, joint_names=level_by_level, limits={}, name="$\\frac{ \x1b[2J")
     status, text, _ = run(policy, "--robot", QUADRUPED, "--command", 0.5, 0, 0, "--plot", "new/p.png")
     assert status == 1
-    assert all(part in text for part in ("FAILED in 1 of 1", "it fell at", "- Joint order", "sweeps were skipped"))
+    assert all(
+        part in text for part in ("FAILED in 1 of 1", "- Joint order: in the order 'model', every run", "were skipped")
+    )
     assert (tmp_path / "new" / "p.png").read_bytes().startswith(b"\x89PNG")
 
 
@@ -136,16 +138,16 @@ def test_a_fall_that_the_opposite_history_cures_is_put_down_to_it(quick, tmp_pat
     result = quick(walker(tmp_path, observation=terms), commands=[(-0.65, 0.55, -1.25)])
     assert result.runs[0].outcome == "fell"
     assert result.likely_causes == [
-        "The history looks reversed: the other way round, every run passes. "
+        "The history looks reversed: with the history reversed, every run passes. "
         "Set history.order to newest_first, and reverse each term's ages."
     ]
 
 
 def test_a_recurrent_state_that_is_not_carried_fails(quick, tmp_path):
     assert quick(walker_with_memory(tmp_path, is_carried=True), commands=FORWARD).passed
-    result = quick(walker_with_memory(tmp_path, is_carried=False))
+    result = quick(walker_with_memory(tmp_path, is_carried=False), commands=[(-0.65, 0.55, -1.25)])
     assert not result.passed
-    assert any(cause.startswith("Recurrent state: none is carried") for cause in result.likely_causes)
+    assert any("a recurrent state lost in the export" in cause for cause in result.likely_causes)
 
 
 def test_wheels_driven_by_position_stay_upright_go_nowhere_and_fail(quick, tmp_path):
@@ -155,7 +157,7 @@ def test_wheels_driven_by_position_stay_upright_go_nowhere_and_fail(quick, tmp_p
     assert [each.outcome for each in result.runs] == ["ok", "not_followed", "not_followed"]
     assert "the robot stayed up, but its forward speed was" in result.verdict
     assert result.likely_causes[0].startswith(
-        "Wheels driven by position: by velocity, every run passes. For rear_right"
+        "Wheels driven by position: with its wheels driven by velocity, every run passes. For rear_right"
     )
 
 
@@ -164,10 +166,10 @@ def test_a_published_policy_that_steps_along_on_stiff_wheels_fails(quick, tmp_pa
     import_policy(case.folder / "upstream", tmp_path / "p.onnx", case.robot, changes=changes)
     result = quick(tmp_path / "p.onnx", case.robot, commands=FORWARD, seconds=4)
     assert (result.passed, result.runs[0].held) == (False, True)
-    assert result.likely_causes[0].startswith("Wheels driven by position: by velocity")
+    assert result.likely_causes[0].startswith("Wheels driven by position")
 
 
-@pytest.mark.parametrize(("scale", "passed"), [(-1, False), (0.25, False), (0.5, True), (1.5, True), (2.5, False)])
+@pytest.mark.parametrize(("scale", "passed"), [(-1, False), (0.25, False), (0.5, True), (1.5, True), (1.8, False)])
 def test_only_a_plain_miss_of_the_command_fails(quick, tmp_path, scale, passed):
     result = quick(rover(tmp_path, action={"mode": "velocity", "scale": scale}), ROVER, commands=FORWARD)
     assert (result.passed, result.runs[0].achieved[0]) == (passed, pytest.approx(0.5 * scale, abs=0.05))

@@ -53,7 +53,7 @@ def register(subcommands: Any) -> None:
         default=[],
         type=_term,
         metavar="TERM=SIZE",
-        help="feed an unknown term from a topic",
+        help="feed an unknown term from a topic, or fix it with TERM=[VALUES]",
     )
     add(
         "--choose",
@@ -72,8 +72,10 @@ def register(subcommands: Any) -> None:
     describe("--preset", metavar="NAME", help="the task of a bare network, such as playground_g1")
 
 
-def _term(text: str) -> tuple[str, int]:
+def _term(text: str) -> tuple[str, int | list[float]]:
     name, _, size = text.rpartition("=")
+    if name and size.startswith("["):
+        return name.strip(), [float(value) for value in size.strip("[] ").split(",")]
     if not (name and size.strip().isdecimal()):
         raise argparse.ArgumentTypeError("give the term's name and its number of values, as in height_scan=187")
     return name.strip(), count(size)

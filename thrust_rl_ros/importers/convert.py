@@ -19,7 +19,7 @@ from thrust_rl_ros.importers.joint_names import Renaming
 from thrust_rl_ros.importers.network.conversion import Converted, convert, with_ports
 from thrust_rl_ros.importers.network.parity import Comparison
 from thrust_rl_ros.importers.options import ImportOptions
-from thrust_rl_ros.importers.reading import Reader, Reading
+from thrust_rl_ros.importers.reading import ContractReader, Reading
 from thrust_rl_ros.importers.source import SourceFiles
 from thrust_rl_ros.inference.reference import policy_bytes
 from thrust_rl_ros.utils.errors import InputError
@@ -58,7 +58,7 @@ def import_policy(
     preset: str | None = None,
     joints: list[str] | None = None,
     rename: Sequence[str] = (),
-    extra: Mapping[str, int] | None = None,
+    extra: Mapping[str, int | list[float]] | None = None,
     changes: Sequence[str] = (),
     choose: Mapping[str, str] | None = None,
     ignore: Sequence[str] = (),
@@ -87,7 +87,7 @@ def import_policy(
         if files.is_torchscript:
             announce(f"Running {files.network}. A TorchScript file is a program: import only those that you trust.")
         advance(0.1, "reading its contract")
-        reader = Reader(importer, files, options, changes, choose or {}, ignore)
+        reader = ContractReader(importer, files, options, changes, choose or {}, ignore)
         first = reader.read({})
     except NothingFitsError as error:
         raise write_draft(error, options, output) from None
@@ -125,7 +125,9 @@ def import_policy(
     return Imported(spec, files, converted.comparison, warnings, robot_notes, decision, result)
 
 
-def _decision(reader: Reader, first: Reading, converted: Converted, check: bool, advance: OnProgress) -> Decision:
+def _decision(
+    reader: ContractReader, first: Reading, converted: Converted, check: bool, advance: OnProgress
+) -> Decision:
     robot, tables = reader.options.robot, observation_tables(first.spec)
 
     def read(answers: Mapping[str, str]) -> Reading:

@@ -24,7 +24,7 @@ _Answers = tuple[tuple[str, str], ...]
 
 
 @dataclass(frozen=True)
-class Evidence:
+class TriedAnswers:
     """How the robot did with each answer to one question, the others being as chosen."""
 
     question: Question
@@ -38,7 +38,7 @@ class Decision:
     """The reading to take, and why."""
 
     reading: Reading
-    evidence: list[Evidence] = field(default_factory=list)
+    evidence: list[TriedAnswers] = field(default_factory=list)
 
     def findings(self) -> list[str]:
         """Return a sentence for each question that the simulator has settled."""
@@ -158,12 +158,12 @@ class _Search:
             best = min(steps, key=self._badness)
             visited.add(best.behaviour)
 
-    def evidence(self, best: Reading, question: Question) -> Evidence:
+    def evidence(self, best: Reading, question: Question) -> TriedAnswers:
         result = self._result(best)
         others = {answer: self._result(other) for answer, other in self._others(best, question)}
         results = {best.asked[question]: str(result)} | {answer: str(theirs) for answer, theirs in others.items()}
         is_decided = all(_is_plainly_better(result, theirs) for theirs in others.values())
-        return Evidence(question, best.asked[question], results, is_decided)
+        return TriedAnswers(question, best.asked[question], results, is_decided)
 
     def _minor(self, reading: Reading, changes: int) -> Reading | None:
         """Return the reading with up to this many minor answers changed, if it then walks."""

@@ -44,7 +44,7 @@ def write_draft(error: NothingFitsError, options: ImportOptions, output: Path) -
     names = (output.with_name(f"{output.stem}_contract{f'_{number}' * (number > 1)}.yaml") for number in count(1))
     path = next(path for path in names if not os.path.lexists(path) or _holds(path, data))
     write_atomically(path, data)
-    return InputError(f"{error} Fill in the draft {path}, and import that.")
+    return InputError(f"{error} Otherwise fill in the draft {path}, and import that.")
 
 
 def _holds(path: Path, data: bytes) -> bool:

@@ -160,9 +160,13 @@ def _no_policy_error(source: Path, networks: list[Path]) -> InputError:
     if networks:
         files = SourceFiles(networks[0], networks[0])
         others = [path.name for path in (*_files_near(files.network), *sorted(files.network.parent.glob("*.py")))]
-        why = f"none of {listed(others)} is in a known layout" if others else "no file near it says what it reads"
+        why = (
+            f"none of {listed(others)} is in a known layout"
+            if others
+            else "there are no settings beside or just above it"
+        )
         return NothingFitsError(
-            f"{files.network}: {why}. Keep it among its framework's files, or give a --preset.",
+            f"{files.network}: {why}. If it has a config, give that as the source, with --network.",
             files.network,
             None if files.is_torchscript else files.shape,
         )

@@ -89,7 +89,7 @@ class ImportOptions:
     robot: "RobotModel | None" = None
     joints: list[str] | None = None
     preset: str | None = None
-    extra: Mapping[str, int] = field(default_factory=dict)
+    extra: Mapping[str, int | list[float]] = field(default_factory=dict)
     renaming: Renaming = field(default_factory=Renaming)
     state: tuple[Path, str] | None = None  # Unitree's config.yaml, and the state of it that this policy is.
     answers: Answers = field(default_factory=Answers)
@@ -191,13 +191,16 @@ class ImportOptions:
         """Return what the user provides for a term that the framework lacks. An unknown term is never skipped."""
         if name in self.extra:
             self._used.add(f"--extra {name}")
+            if isinstance(self.extra[name], list):
+                return {"term": "constant", "name": name, "params": {"value": self.extra[name]}}
             # The key must not be that of a built-in signal, and the topic must be a name that ROS takes.
             key, topic = name + "_input" * (name in _SIGNALS), "extra/" + re.sub(r"\W+", "_", name, flags=re.ASCII)
             return {"term": "extra", "name": name, "params": {"key": key, "size": self.extra[name], "topic": topic}}
         if name not in installed("terms"):
             raise InputError(
                 f"unknown observation term '{name}'. {did_you_mean(name, known)} To feed it from a topic, give "
-                f"--extra {name}=SIZE; to compute it, install a term of that name (docs/import.md)."
+                f"--extra {name}=SIZE; to fix it, --extra '{name}=[VALUES]'; to compute it, "
+                "install a term of that name (docs/import.md)."
             )
         return {"term": name, "params": params or {}}
 

@@ -55,7 +55,7 @@ class _TranslatedFile(TypedFile):
 
 
 @dataclass(frozen=True)
-class Reader:
+class ContractReader:
     """An importer with its files and the user's flags: those of --set, --choose and --ignore."""
 
     importer: Importer

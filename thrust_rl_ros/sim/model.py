@@ -141,10 +141,12 @@ def load_robot(path: Path, flat: bool = False) -> RobotModel:
             plain = spec.compile()
             base = _floating_base(spec)
             if base is not None:
-                _add_imu(spec, base, _imu_place(plain, base.id))
-                if flat and (cleared := _clear_obstacles(spec, plain)):
-                    note = f"The ground is flat: {cleared} fixed shapes are left out. --terrain keeps them."
+                # Adding to a spec takes the ids from its parts.
+                place, cleared = _imu_place(plain, base.id), flat and _clear_obstacles(spec, plain, base.id)
+                if cleared:
+                    note = f"The ground is flat: {cleared} shapes of the scene are left out. --terrain keeps them."
                     source = replace(source, assumptions=[*source.assumptions, note])
+                _add_imu(spec, base, place)
                 add_floor(spec)
             model = spec.compile()
         except InputError:
@@ -261,11 +263,11 @@ def _paired_geoms(spec: Any) -> set[str]:
     return {name for pair in spec.pairs for name in (pair.geomname1, pair.geomname2)}
 
 
-def _clear_obstacles(spec: Any, model: Any) -> int:
-    """Let the robot pass through all that is fixed to the world but planes, and return how many shapes those are."""
+def _clear_obstacles(spec: Any, model: Any, base: int) -> int:
+    """Let the robot pass through all of its scene but planes, and return how many shapes those are."""
     paired = _paired_geoms(spec)
-    fixed = [geom for geom in spec.geoms if model.body_weldid[model.geom_bodyid[geom.id]] == 0]
-    solid = [geom for geom in fixed if (geom.contype or geom.conaffinity) and geom.name not in paired]
+    scene = [geom for geom in spec.geoms if model.body_rootid[model.geom_bodyid[geom.id]] != base]
+    solid = [geom for geom in scene if (geom.contype or geom.conaffinity) and geom.name not in paired]
     obstacles = [geom for geom in solid if geom.type != mujoco.mjtGeom.mjGEOM_PLANE]
     for geom in obstacles:
         geom.contype = geom.conaffinity = 0

@@ -11,11 +11,11 @@ from typing import Any
 from thrust_rl_ros.contract.spec import each
 from thrust_rl_ros.importers.draft import NothingFitsError
 from thrust_rl_ros.importers.gym.joints import Joints
-from thrust_rl_ros.importers.gym.layouts import Layout, layouts
+from thrust_rl_ros.importers.gym.layouts import KnownProgram, layouts
 from thrust_rl_ros.importers.gym.locating import is_no_policy, locate, locate_network, networks_in
 from thrust_rl_ros.importers.gym.observation import Observer
 from thrust_rl_ros.importers.gym.python_config import config_of_run, read_configs
-from thrust_rl_ros.importers.gym.settings import Settings
+from thrust_rl_ros.importers.gym.settings import FlatSettings
 from thrust_rl_ros.importers.options import ImportOptions, Notes, Unknown
 from thrust_rl_ros.importers.source import Candidate, SourceFiles, read_document
 from thrust_rl_ros.utils.errors import InputError, did_you_mean, error_context, wrong_value
@@ -32,17 +32,17 @@ _IN_BOTH = ("kp", "kd", "pose", "angular_velocity", "joint_position", "joint_vel
 def claim(file: Candidate) -> Path | list[Path] | None:
     """Return the networks that a config names or, if it names none, those that lie with it."""
     if file.metadata:
-        return file.path if _layout_of(Settings(_metadata(file.metadata))) else None
+        return file.path if _layout_of(FlatSettings(_metadata(file.metadata))) else None
     if not _is_config(file):
         return None
-    named = [text for text in Settings(file.document()).networks().values() if not is_no_policy(Path(text).name)]
+    named = [text for text in FlatSettings(file.document()).networks().values() if not is_no_policy(Path(text).name)]
     return [*dict.fromkeys(locate_network(text, file.path) for text in named)] or networks_in(file.path.parent)
 
 
 def settings_for(network: Path, nearby: Iterable[Path]) -> Path | None:
     """Return what describes a network that no config names: one above it, its training's, or a preset."""
     above = [path for path in nearby if path.parent in network.parents and _is_config(Candidate(path))]
-    unnamed = [path for path in above if not Settings(read_document(path)).networks()]
+    unnamed = [path for path in above if not FlatSettings(read_document(path)).networks()]
     return unnamed[0] if len(unnamed) == 1 else config_of_run(network) or (network if _preset_at(network) else None)
 
 
@@ -50,8 +50,10 @@ def read(source: SourceFiles, options: ImportOptions, notes: Notes) -> dict[str,
     """Take what the settings state, what a known layout adds, and ask the rest."""
     path, document = _document(source, options, notes)
     with TypedFile(path).locating_errors():
-        name = _preset(source, options) if path == source.network and not document else _layout_of(Settings(document))
-        layout = layouts().get(name or "", Layout())
+        name = (
+            _preset(source, options) if path == source.network and not document else _layout_of(FlatSettings(document))
+        )
+        layout = layouts().get(name or "", KnownProgram())
         if name:
             notes.assume(f"What no file states is as in the program of {name}. {layout.note}".strip())
         settings = _settings(path, layout.settings | document, source.network, layout, notes)
@@ -71,6 +73,7 @@ def read(source: SourceFiles, options: ImportOptions, notes: Notes) -> dict[str,
     if observed is None:
         known = {key: value for key, value in contract.items() if value and not isinstance(value, Unknown)}
         problem = f"{path}: no usual order of terms fits it and the {source.shape[0]} inputs of {source.network.name}."
+        problem += " Check that the two belong together."
         raise NothingFitsError(problem, source.network, source.shape, known)
     others = {key: value for key, value in layout.contract.items() if key != "action" and not contract.get(key)}
     if "encoder" in others:
@@ -82,7 +85,7 @@ def read(source: SourceFiles, options: ImportOptions, notes: Notes) -> dict[str,
 def _is_config(file: Candidate) -> bool:
     if not file.mentions(_GAINS):
         return False
-    settings = Settings(file.document())
+    settings = FlatSettings(file.document())
     return all(settings.has(fact) for fact in ("kp", "pose", "action_scale"))
 
 
@@ -94,7 +97,7 @@ def _metadata(entries: dict[str, str]) -> dict[str, Any]:
     return document
 
 
-def _layout_of(settings: Settings) -> str | None:
+def _layout_of(settings: FlatSettings) -> str | None:
     names = {name for value in settings.lists("joint|dof", str).values() for name in value}
     for name, layout in layouts().items():
         if layout.keys and settings.entries.keys() >= set(layout.keys) and layout.joint in ("", *names):
@@ -143,11 +146,13 @@ def _document(source: SourceFiles, options: ImportOptions, notes: Notes) -> tupl
             "again with all its motors in --robot or --joints."
         )
     taken, left = (real, other) if is_whole and motors else (other, real)
-    ours, theirs = (Settings(documents[path]) for path in (taken, left))
+    ours, theirs = (FlatSettings(documents[path]) for path in (taken, left))
     with error_context(taken):
         if differing := [str(ours.key_of(fact)) for fact in _IN_BOTH if ours.get(fact) != theirs.get(fact)]:
             notes.warn(f"The two configs differ in {', '.join(differing)}. That of {taken} is taken.")
-    document = {key: value for key, value in documents[left].items() if key == "max_cmd"} | documents[taken]
+    document = {key: value for key, value in documents[left].items() if key in ("max_cmd", "xml_path")} | documents[
+        taken
+    ]
     return taken, document if is_whole else {key: value for key, value in document.items() if key != "imu_type"}
 
 
@@ -161,18 +166,18 @@ def _twin(main: Path, network: Path) -> list[Path]:
     return []
 
 
-def _settings(path: Path, document: dict[str, Any], network: Path, layout: Layout, notes: Notes) -> Settings:
-    named = {key: text for key, text in Settings(document).networks().items() if not is_no_policy(Path(text).name)}
+def _settings(path: Path, document: dict[str, Any], network: Path, layout: KnownProgram, notes: Notes) -> FlatSettings:
+    named = {key: text for key, text in FlatSettings(document).networks().items() if not is_no_policy(Path(text).name)}
     own = [key for key, text in named.items() if locate_network(text, path).with_suffix("") == network.with_suffix("")]
     if named and not any(Path(named[key]).stem == network.stem for key in own):
         notes.assume(f"{path.name} describes {network.name} too, although it names {next(iter(named.values()))}.")
     if len(named) > 1 and not own and len({key.rpartition(".")[0] for key in named}) > 1:
         raise InputError(f"it has settings for {len(named)} networks, and not for {network.name}. Give one of those.")
-    ignored = [re.escape(key) for key in Settings(document).entries if notes.ignores(key)]
-    return Settings(document, next(iter(own or named), ""), [*layout.passed_over, *ignored])
+    ignored = [re.escape(key) for key in FlatSettings(document).entries if notes.ignores(key)]
+    return FlatSettings(document, next(iter(own or named), ""), [*layout.passed_over, *ignored])
 
 
-def _own_model(settings: Settings, config: Path) -> dict[str, list[str]]:
+def _own_model(settings: FlatSettings, config: Path) -> dict[str, list[str]]:
     model = locate(str(settings.get("model") or ""), config)
     if model is None or model.suffix != ".xml":
         return {}
@@ -181,18 +186,18 @@ def _own_model(settings: Settings, config: Path) -> dict[str, list[str]]:
     return own_orders(parse_model(model))
 
 
-def _held(document: dict[str, Any], layout: Layout) -> dict[str, tuple[float, ...]]:
+def _held(document: dict[str, Any], layout: KnownProgram) -> dict[str, tuple[float, ...]]:
     held: dict[str, tuple[float, ...]] = {}
     for key in layout.held:
         with error_context(key):
-            section = Settings(reduce(lambda part, name: part.get(name) or {}, key.split("."), document))
+            section = FlatSettings(reduce(lambda part, name: part.get(name) or {}, key.split("."), document))
             names = next(iter(section.lists("joint", str).values()), [])
             rows = [each(section.numbers(fact) or [], len(names), fact) for fact in ("pose", "kp", "kd")]
         held |= zip(names, zip(*rows, strict=True), strict=True)
     return held
 
 
-def _joints(settings: Settings, joints: Joints, held: dict[str, tuple[float, ...]]) -> dict[str, Any]:
+def _joints(settings: FlatSettings, joints: Joints, held: dict[str, tuple[float, ...]]) -> dict[str, Any]:
     held = {name: row for name, row in held.items() if name not in joints.listed}
     contract: dict[str, Any] = {"joint_names": [*joints.listed, *held]}
     for place, (key, fact) in enumerate((("default_position", "pose"), ("kp", "kp"), ("kd", "kd"))):
@@ -205,7 +210,7 @@ def _joints(settings: Settings, joints: Joints, held: dict[str, tuple[float, ...
     return contract
 
 
-def _action(settings: Settings, joints: Joints) -> dict[str, Any]:
+def _action(settings: FlatSettings, joints: Joints) -> dict[str, Any]:
     if str(kind := settings.get("control_type") or "P").lower() not in ("p", "pd", "position", "joint_position"):
         raise wrong_value(
             settings.key_of("control_type") or "", f"is {kind!r:.40}. Describe the policy with --contract."
@@ -222,7 +227,7 @@ def _action(settings: Settings, joints: Joints) -> dict[str, Any]:
     }
 
 
-def _period(settings: Settings, options: ImportOptions, notes: Notes) -> float:
+def _period(settings: FlatSettings, options: ImportOptions, notes: Notes) -> float:
     period, rate, decimation, substep, loop_rate = map(
         settings.number, ("period", "rate", "decimation", "substep", "loop_rate")
     )
@@ -238,7 +243,7 @@ def _period(settings: Settings, options: ImportOptions, notes: Notes) -> float:
     return chosen
 
 
-def _command_limits(settings: Settings) -> list[list[float]] | None:
+def _command_limits(settings: FlatSettings) -> list[list[float]] | None:
     ranges = [settings.numbers(fact) for fact in ("vx", "vy", "yaw_rate")]
     if all(isinstance(pair, list) for pair in ranges):
         return [[min(0, *pair), max(0, *pair)] for pair in ranges]  # The command is zero whenever cmd_vel stops.
@@ -246,7 +251,7 @@ def _command_limits(settings: Settings) -> list[list[float]] | None:
     return [[-abs(most), abs(most)] for most in fastest] if isinstance(fastest, list) else None
 
 
-def _through_the_waist(settings: Settings, terms: list[dict[str, Any]], held: list[str], notes: Notes) -> None:
+def _through_the_waist(settings: FlatSettings, terms: list[dict[str, Any]], held: list[str], notes: Notes) -> None:
     if (imu := settings.get("imu")) in (None, "pelvis"):
         return
     if imu != "torso":

@@ -19,7 +19,7 @@ class _Entity(BaseModel):
     articulation: _Motors | None = None
 
 
-class _Scene(BaseModel):
+class _Entities(BaseModel):
     entities: dict[str, _Entity]
 
 
@@ -28,7 +28,7 @@ class _Group(BaseModel, extra="allow"):
 
 
 class _MjlabEnv(BaseModel):
-    scene: _Scene
+    scene: _Entities
     sim: dict[str, Any] = {}
     observations: dict[str, _Group | None] = {}
     actions: dict[str, dict[str, Any]] = {}

@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 from thrust_rl_ros.contract.spec import each
-from thrust_rl_ros.importers.gym.settings import Settings
+from thrust_rl_ros.importers.gym.settings import FlatSettings
 from thrust_rl_ros.importers.joint_names import unlike_their_twins
 from thrust_rl_ros.importers.options import ImportOptions, Notes
 from thrust_rl_ros.utils.errors import InputError, listed, wrong_value
@@ -21,7 +21,7 @@ class Joints:
 
     def __init__(
         self,
-        settings: Settings,
+        settings: FlatSettings,
         count: int,
         end: str | None,
         own_model: Mapping[str, list[str]],
@@ -102,6 +102,10 @@ class Joints:
         else:
             chosen = self._options.motors_at(slots + held, self._notes)
             self._in_robot = self._options.in_motor_order(self._notes)
+            legs = [[*map(self._options.renaming, order)] for order in self._own_model.values()]
+            is_ours = held and legs and len(legs[0]) == len(slots) and set(legs[0]) <= set(self._in_robot)
+            if is_ours and not self._options.joints and chosen[: len(slots)] not in legs:
+                raise InputError("its own model has the legs in another order. Give the motors' order with --joints.")
         self._held = chosen[len(slots) :]
         return chosen[: len(slots)]
 

@@ -10,7 +10,7 @@ from thrust_rl_ros.utils.validation import Strict, validate
 from thrust_rl_ros.utils.yaml_io import parse_yaml
 
 
-class Layout(Strict):
+class KnownProgram(Strict):
     """One program. It is known by `keys` that its settings all have, by a `joint`, or by a path in its `checkout`.
 
     Attributes:
@@ -38,7 +38,7 @@ class Layout(Strict):
 
 class _Data(Strict):
     orders: dict[str, list[str]]
-    layouts: dict[str, Layout]
+    layouts: dict[str, KnownProgram]
 
 
 @cache
@@ -46,7 +46,7 @@ def _data() -> _Data:
     return validate(_Data, parse_yaml(files(__package__).joinpath("layouts.yaml").read_bytes()))
 
 
-def layouts() -> dict[str, Layout]:
+def layouts() -> dict[str, KnownProgram]:
     """Return the known programs by name."""
     return _data().layouts
 

@@ -8,8 +8,8 @@ from typing import Any
 from pydantic import BaseModel, Field
 
 from thrust_rl_ros.contract.spec import Numbers, each
-from thrust_rl_ros.importers.gym.layouts import Layout, orders
-from thrust_rl_ros.importers.gym.settings import Settings
+from thrust_rl_ros.importers.gym.layouts import KnownProgram, orders
+from thrust_rl_ros.importers.gym.settings import FlatSettings
 from thrust_rl_ros.importers.network.chain import ENCODED, ENCODER
 from thrust_rl_ros.importers.options import ImportOptions, Notes
 from thrust_rl_ros.utils.errors import error_context, wrong_value
@@ -54,12 +54,18 @@ class Observer:
     """Builds the terms for a network of this `width`. It may see the `driven` joints, or all that are `listed`."""
 
     def __init__(
-        self, settings: Settings, width: int, driven: list[str], listed: list[str], options: ImportOptions, notes: Notes
+        self,
+        settings: FlatSettings,
+        width: int,
+        driven: list[str],
+        listed: list[str],
+        options: ImportOptions,
+        notes: Notes,
     ) -> None:
         self._settings, self._width, self._driven, self._listed = settings, width, driven, listed
         self._options, self._choose, self._notes = options, options.answers.choose, notes
 
-    def contract(self, layout: Layout, is_usual: bool) -> dict[str, Any] | None:
+    def contract(self, layout: KnownProgram, is_usual: bool) -> dict[str, Any] | None:
         """Return `observation` and `history`, or None if nothing fits. `is_usual` trusts the first order that does."""
         stated = self._settings.get("terms")
         if isinstance(stated, dict):
@@ -78,6 +84,7 @@ class Observer:
         frames = (
             round(self._settings.number("frames") or 1) if has_encoder else max(self._width // self._size(terms), 1)
         )
+        self._settings.use_sizes(frames, self._size(terms), self._width)
         history = layout.contract.get("history") or {}
         if frames > 1 and not history:
             history = self._choose("history", "the layout of the history", _HISTORIES, usual=False)

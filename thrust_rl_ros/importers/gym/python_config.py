@@ -20,23 +20,24 @@ _OPERATORS: dict[type, Callable[[Any, Any], Any]] = {
     ast.Div: operator.truediv,
 }
 _LONGEST_LIST, _LARGEST_NUMBER, _MOST_BASES = 4096, 1e12, 8
+_CONFIGS, _FOLDERS_UP = ("envs/*/*config.py", "*/envs/*/*config.py"), 6
 _COMPUTED = Unknown("is computed by code, which is not run. Write it out as plain numbers.")
-_EXPERIMENT = re.compile(rb"""experiment_name\s*=\s*["']([^"']+)""")
+_EXPERIMENT = re.compile(r"""experiment_name\s*=\s*["']([^"']+)""")
 
 
 def config_of_run(network: Path) -> Path | None:
-    """Return the config whose `experiment_name` is that of a folder above the network, as in logs/NAME/exported."""
-    if "logs" not in network.parts:
-        return None
-    root = next(folder.parent for folder in network.parents if folder.name == "logs")
-    configs = [
-        path
-        for pattern in ("envs/*/*config.py", "*/envs/*/*config.py")
-        for path in sorted(root.glob(pattern))
-        if {name.decode(errors="replace") for name in _EXPERIMENT.findall(read_bytes(path, MAX_BYTES))}
-        & {*network.parts}
-    ]
-    return configs[0] if len(configs) == 1 else None
+    """Return the config in the network's checkout whose experiment or folder its path names, or else the only one."""
+    for root in network.parents[:_FOLDERS_UP]:
+        found = [path for pattern in _CONFIGS for path in sorted(root.glob(pattern)) if path.parent.name != "base"]
+        if not found:
+            continue
+        words = {*network.relative_to(root).parts, *re.split(r"[\W_]", network.stem)}
+        by_run = [
+            path for path in found if words & {*_EXPERIMENT.findall(read_bytes(path, MAX_BYTES).decode("latin-1"))}
+        ]
+        named = by_run or [path for path in found if path.parent.name in words] or found
+        return named[0] if len(named) == 1 else None
+    return None
 
 
 def read_configs(path: Path) -> dict[str, dict[str, Any]]:

@@ -76,16 +76,17 @@ _OTHER_SECTIONS = re.compile(
     r"prepare|stand\w*|passive|joy\w*|gamepad|keyboard|log\w*|experiment_config)\."
 )
 _WITHOUT_EFFECT = re.compile(
-    r"(?:^|[._])(?:ip|port|addr|topic|path|duration|comment|urdf|privileged|critic|height_measurements|c_frame_stack|"
+    r"(?:^|[._])(?:ip|port|addr|topic|path|duration|comment|urdf|privileged|critic|height_measurements|(?:c|short)_frame_stack|"
     r"cmd_init|init_cmd|sim\.gravity|msg_type|weak_motor|heading|num_(?:actions?|joints|dofs?|envs|commands)|"
     r"(?:actions?|commands?)_(?:size|dim))(?:$|[._])"
 )
+_OF_SIZES = re.compile(r"(?=.*(obs|hist|frame|stack))(?=.*(num|len|size|dim|steps|count))")
 _NUMBER, _NUMBERS, _BY_NAME = (
     TypeAdapter(kind, config=ConfigDict(allow_inf_nan=False)) for kind in (float, list[float], dict[str, float])
 )
 
 
-class Settings:
+class FlatSettings:
     """The settings by their dotted keys. Those of another policy in the same file are left out."""
 
     def __init__(self, document: Mapping[Any, Any], network_key: str = "", passed_over: Sequence[str] = ()) -> None:
@@ -159,6 +160,10 @@ class Settings:
     def use(self, *keys: str) -> None:
         """Count these as read."""
         self._used.update(keys)
+
+    def use_sizes(self, *sizes: int) -> None:
+        """Count as read the settings about the observation that only repeat one of these sizes."""
+        self.use(*(key for key, value in self.entries.items() if _OF_SIZES.search(key.lower()) and value in sizes))
 
     def unknown(self) -> dict[str, Any]:
         """Return what has not been read, and is not known to be without effect."""

@@ -1,5 +1,6 @@
 """Finds why a policy fails by trying corrections, and ranks them by how the runs then go."""
 
+import math
 from dataclasses import dataclass
 
 from thrust_rl_ros.utils.errors import InputError
@@ -9,6 +10,7 @@ from thrust_rl_ros.workflows.check.suspects import Suspect, general, particular,
 from thrust_rl_ros.workflows.check.trial import Trial, rms_error, try_once
 
 _PLAINLY_CLOSER = 2.0
+_SOMEWHAT_CLOSER = 0.8
 _NEGLIGIBLE_ERROR = 0.1
 _MOST_RETRIED = 3
 _SHORT_RUN = 3.0
@@ -42,11 +44,13 @@ def hidden_mistake(subject: Subject, trials: list[Trial], seconds: float, on_pro
 def likely_causes(subject: Subject, trials: list[Trial], seconds: float, on_progress: OnProgress) -> list[str]:
     """Of runs that did not all pass, return the corrections that help, the best first, and then what is left."""
     failed = [trial for trial in trials if trial.run.outcome != "ok"]
-    if any("met an obstacle" in trial.run.reason for trial in failed):
+    if any(trial.met_obstacle for trial in failed):
         return ["The ground: the robot met an obstacle. Leave out --terrain to try it on flat ground."]
     # A robot that is told to stand shows the least.
     probe = min(failed, key=lambda trial: (trial.run.held, not any(trial.run.command or ()), trial.run.seconds))
     short = min(seconds, _SHORT_RUN + (0 if probe.run.held else probe.run.seconds))
+    # A run that only just missed its command may pass with any change.
+    to_beat = _SOMEWHAT_CLOSER * rms_error(subject, trials) if all(it.run.held for it in failed) else math.inf
     tried, findings = list[Suspect](), list[Finding]()
     for group in (particular(subject, trials), general(subject)):
         promising = [found for each in group if (found := _retried(each, [probe], short, on_progress, tolerated=0))]
@@ -55,6 +59,7 @@ def likely_causes(subject: Subject, trials: list[Trial], seconds: float, on_prog
             for first in sorted(promising, key=lambda found: found.error)[:_MOST_RETRIED]
             if (found := _retried(first.suspect, trials, seconds, on_progress, tolerated=len(failed) - 1))
         ]
+        findings = [found for found in findings if found.error < to_beat]
         findings.sort(key=lambda found: (found.failed, found.error))
         if cures := [found for found in findings if not found.failed]:
             close = [found for found in cures if found.error <= _PLAINLY_CLOSER * cures[0].error]

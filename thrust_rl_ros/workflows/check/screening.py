@@ -25,12 +25,13 @@ from thrust_rl_ros.workflows.check.commands import why_not_followed
 _COMMANDS = ((0.5, 0.0, 0.0), (0.4, 0.0, 0.5), (0.3, 0.3, 0.0), (0.0, 0.0, 0.0))
 _SECONDS_EACH, _SECONDS_TO_SETTLE = 2.5, 1.0
 _WEIGHT_OF_SHAKING = 0.3
+_LARGEST_ERROR = 0.8
 _COLLAPSED_SHARE = 0.5
 
 
 @dataclass(frozen=True)
 class Screening:
-    """How long the robot stayed up, and its `error` in m/s and rad/s. It `walks` if it also went forward as told."""
+    """How long the robot stayed up, its `error` in m/s and rad/s, and what went plainly wrong, if anything did."""
 
     seconds: float
     error: float
@@ -71,6 +72,8 @@ class Screen:
                 errors.append(math.hypot(*(mean - command), *(_WEIGHT_OF_SHAKING * velocities.std(axis=0))))
                 if len(errors) == 1 and (missed := why_not_followed(command, mean)):
                     return Screening(robot.time, errors[0], missed)
+                if errors[-1] > _LARGEST_ERROR:
+                    return Screening(robot.time, errors[-1], f"strays from its command by {errors[-1]:.2f}")
         return Screening(robot.time, math.sqrt(np.square(errors or [0.0]).mean()), "")
 
     def _standing(self, spec: PolicySpec, names: list[str]) -> SimulatedRobot:

@@ -52,6 +52,7 @@ class Trial:
     distances: Array
     poses: Array
     fastest_target: float
+    met_obstacle: bool
 
     @property
     def stood_still(self) -> bool:
@@ -96,16 +97,19 @@ def try_once(subject: Subject, name: str, command: Array | None, seconds: float,
         distances,
         np.array(attempt.poses),
         attempt.fastest_target,
+        attempt.met_obstacle is not None,
     )
 
 
 def rms_error(subject: Subject, trials: list[Trial]) -> float:
     """Return how far these runs were from their velocities, step by step, so that shaking counts.
 
-    A radian counts as a metre.
+    A radian counts as a metre. Of a goal, it is the distance.
     """
     asked = [(trial, velocity_in(subject, trial.command)) for trial in trials if len(trial.motion)]
     errors = [settled(trial.motion) - velocity for trial, velocity in asked if velocity is not None]
+    if subject.takes_goal:
+        errors = [trial.distances[len(trial.distances) // 2 :, None] for trial in trials]
     return math.sqrt(np.square(np.vstack(errors)).sum(axis=1).mean()) if errors else 0.0
 
 

@@ -99,7 +99,7 @@ class _Camera:
         self._data, self.first_pose = robot.posed(), robot.at_rest.qpos
         self._root = robot.base or 0
         is_solid = (model.geom_contype | model.geom_conaffinity) > 0
-        is_shown = is_solid | (model.body_weldid[model.geom_bodyid] > 0)
+        is_shown = is_solid | (model.body_rootid[model.geom_bodyid] == robot.base if robot.base else True)
         shapes = {geom: _points(model, geom) for geom in np.flatnonzero(is_shown).tolist()}
         self._shapes = {geom: points for geom, points in shapes.items() if points is not None}
         moving = model.body_weldid[model.geom_bodyid] > 0
