@@ -46,12 +46,12 @@ def test_only_an_earlier_import_is_ever_overwritten(tmp_path):
 def test_a_bare_network_gets_a_draft_that_imports_once_its_gaps_are_filled(tmp_path):
     write_network(tmp_path / "net.onnx", 21, 4)
     draft = tmp_path / "out_contract.yaml"
-    for source in (tmp_path / "net.onnx", tmp_path / "net.onnx"):
-        with pytest.raises(InputError, match=r"net.onnx: there are no settings.*draft .*out_contract.yaml"):
-            imported(source)
+    with pytest.raises(InputError, match=r"net.onnx: there are no settings.*draft .*out_contract.yaml"):
+        imported(tmp_path / "net.onnx")
     assert "takes 21 values, and gives 4" in draft.read_text()
-    with pytest.raises(InputError, match=r"line \d+: control_dt: this is still TODO"):
-        imported(draft)
+    for source in (draft, tmp_path / "net.onnx"):
+        with pytest.raises(InputError, match=r"out_contract.yaml: line \d+: control_dt: this is still TODO"):
+            imported(source)
     text = draft.read_text().replace("- TODO\n", "").replace("joint_names: TODO", f"joint_names: {WHEELS}")
     draft.write_text(text := text.replace(": TODO", ": 0.5"))
     assert imported(draft).spec.joint_names == WHEELS

@@ -167,7 +167,8 @@ def test_a_stale_path_leads_to_the_network_from_either_end(tmp_path, path, confi
 def test_a_config_serves_the_sibling_of_its_network_and_says_so(tmp_path):
     config, other = fork(tmp_path), tmp_path / "later.onnx"
     write_network(other, 23, 4)
-    for runner in (imported(other, BIPED), imported(config, BIPED, network=other)):
+    for source, options in ((other, {}), (config, {"network": other})):
+        runner = imported(source, BIPED, **options)
         assert (runner.spec.name, runner.spec.observation[-1].term) == ("later", "gait_phase")
         assert "walk.yaml describes later.onnx too" in runner.assumed
         (tmp_path / "out.onnx").unlink()

@@ -130,14 +130,17 @@ sim: {mujoco: {timestep: 0.005}}
 scene:
   entities:
     robot:
-      init_state: {joint_pos: {rear_right: 0.1, rear_left: 0.2, front_right: 0.3, .*: 0.4}}
+      init_state: {joint_pos: {front_left: 0.1, front_right: 0.2, rear_left: 0.3, .*: 0.4}}
       articulation:
         actuators:
         - {target_names_expr: !!python/tuple [.*], stiffness: 30, damping: 1, effort_limit: 4, armature: 0.01}
 observations:
   actor:
     terms:
-      joint_pos: {func: !!python/name:mjlab.envs.mdp.observations.joint_pos_rel '', params: {biased: true}, delay_min_lag: 1}
+      joint_pos:
+        func: !!python/name:mjlab.envs.mdp.observations.joint_pos_rel ''
+        params: {biased: true}
+        delay_min_lag: 1
       command: {func: !!python/name:mjlab.envs.mdp.observations.generated_commands '', params: {command_name: twist}}
     history_length: null
 actions:

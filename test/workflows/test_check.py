@@ -116,7 +116,8 @@ def test_the_shipped_quadruped_passes_at_every_command(run, tmp_path):
 
 def test_joints_in_the_wrong_order_fail_with_status_1_and_no_sweeps(run, tmp_path):
     level_by_level = [LEGS[3 * leg + part] for part in range(3) for leg in range(4)]
-    policy = walker(tmp_path, joint_names=level_by_level, limits={}, name="$\\frac{ \x1b[2J")
+    action = read_policy(WALK).spec.action.model_copy(update={"joints": None})
+    policy = walker(tmp_path, joint_names=level_by_level, action=action, limits={}, name="$\\frac{ \x1b[2J")
     status, text, _ = run(policy, "--robot", QUADRUPED, "--command", 0.5, 0, 0, "--plot", "new/p.png")
     assert status == 1
     assert all(
@@ -145,7 +146,7 @@ def test_a_fall_that_the_opposite_history_cures_is_put_down_to_it(quick, tmp_pat
 
 def test_a_recurrent_state_that_is_not_carried_fails(quick, tmp_path):
     assert quick(walker_with_memory(tmp_path, is_carried=True), commands=FORWARD).passed
-    result = quick(walker_with_memory(tmp_path, is_carried=False), commands=[(-0.65, 0.55, -1.25)])
+    result = quick(walker_with_memory(tmp_path, is_carried=False))
     assert not result.passed
     assert any("a recurrent state lost in the export" in cause for cause in result.likely_causes)
 

@@ -17,6 +17,8 @@ from thrust_rl_ros.sim.model import load_robot
 from thrust_rl_ros.utils.errors import InputError
 from thrust_rl_ros.workflows.check.run import check
 
+LIGHT_CALF = '<inertial pos="0 0 -0.03" mass="0.05" diaginertia="1e-4 1e-4 1e-4"/>'
+
 
 @pytest.fixture(autouse=True)
 def elsewhere(tmp_path, monkeypatch):
@@ -50,6 +52,7 @@ def test_a_command_that_is_far_exceeded_fails_and_its_scale_is_named(forward):
 
 def test_a_model_without_armature_is_blamed_unless_the_training_stated_it(forward):
     bare = re.sub(r'armature="[\d.]+"', "", QUADRUPED.read_text())
+    bare = bare.replace('<geom class="calf"/>', f'<geom class="calf"/>{LIGHT_CALF}')
     [cause] = forward(bare).likely_causes
     assert cause.startswith("The model is at fault. These gains are unstable without armature")
     result = forward(bare, {"armature": 0.01})

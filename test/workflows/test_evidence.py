@@ -68,7 +68,7 @@ def test_a_check_supplies_every_limit_and_leaves_the_policys_identity(tmp_path, 
 def test_a_check_allows_only_commands_at_which_the_robot_stayed_up(tmp_path, checked):
     terms = [term.model_dump() for term in read_policy(WALK).spec.observation]
     terms[2]["scale"] = 1.45
-    record = checked(walker(tmp_path, command_limits=None, observation=terms, limits={"tilt": 0.2}))
+    record = checked(walker(tmp_path, command_limits=None, observation=terms, limits={"tilt": 0.15}))
     assert record.outcome == "passed"
     assert 0.5 <= record.command_limits[0][1] < 1
 

@@ -56,7 +56,8 @@ def read(source: SourceFiles, options: ImportOptions, notes: Notes) -> dict[str,
         layout = layouts().get(name or "", KnownProgram())
         if name:
             notes.assume(f"What no file states is as in the program of {name}. {layout.note}".strip())
-        settings = _settings(path, layout.settings | document, source.network, layout, notes)
+        settings = _settings(path, document, source.network, layout, notes)
+        settings.fall_back_on(layout.settings)
         joints = Joints(settings, source.shape[1], layout.driven, _own_model(settings, path), options, notes)
         contract = _joints(settings, joints, _held(document, layout) | joints.held()) | {
             "name": source.network.stem,

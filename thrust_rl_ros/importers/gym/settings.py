@@ -110,6 +110,14 @@ class FlatSettings:
         """Return whether any key states a fact."""
         return any(_matches(pattern, key) for pattern in FACTS[fact] for key in self.entries)
 
+    def fall_back_on(self, usual: Mapping[str, Any]) -> None:
+        """Add these settings, but for the facts that are stated already."""
+        own = [key for key in self.entries if not _is_elsewhere(key)]
+        stated = [patterns for patterns in FACTS.values() if any(_matches("|".join(patterns), key) for key in own)]
+        for key, value in usual.items():
+            if not any(_matches("|".join(patterns), key) for patterns in stated):
+                self.entries.setdefault(key, value)
+
     def key_of(self, fact: str) -> str | None:
         """Return the key that states a fact: of several, the nearest to the network's."""
         found = [
