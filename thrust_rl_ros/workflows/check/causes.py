@@ -95,7 +95,8 @@ def _untried(subject: Subject, trials: list[Trial]) -> list[str]:
         return ["The start: the model's keyframe, its joints' signs and zeros, and the contract's limits must agree."]
     if outcomes == {"not_followed"} and subject.takes_goal:
         return ["The goal's frame: the model's base and command.body must lie as in training, as must the zeros."]
-    if outcomes == {"not_followed"} and any(it.run.outcome == "ok" and any(it.run.command or ()) for it in trials):
-        return ["A command that it was not trained for, as it follows others. See command_limits, or --command."]
     memory = "the pairs in network.recurrent" if spec.network.recurrent else "a recurrent state lost in the export"
-    return [f"Not tried: the terms' scales, the default pose, the joints' signs and zeros in the model, and {memory}."]
+    rest = f"Not tried: the terms' scales, the default pose, the joints' signs and zeros in the model, and {memory}."
+    if outcomes == {"not_followed"} and any(it.run.outcome == "ok" and any(it.run.command or ()) for it in trials):
+        return ["A command that it was not trained for, as it follows others. See command_limits, or --command.", rest]
+    return [rest]
