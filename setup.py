@@ -33,7 +33,16 @@ setup(
         # These two overwrite each other, and Jetson has a wheel of its own. The first also runs on the CPU.
         "gpu": ["onnxruntime-gpu>=1.23"],
         "cpu": ["onnxruntime>=1.23"],
-        "sim": ["mujoco>=3.3", "matplotlib>=3.6", "psutil", "scipy>=1.8", "pycollada", "trimesh>=4.6", "xacro>=2.1"],
+        "sim": [
+            "mujoco>=3.3",
+            "matplotlib>=3.6",
+            "pillow",
+            "psutil",
+            "scipy>=1.8",
+            "pycollada",
+            "trimesh>=4.6",
+            "xacro>=2.1",
+        ],
         # Gymnasium's MuJoCo environments import imageio.
         "train": ["torch>=2.4", "gymnasium>=1.1", "imageio", "matplotlib>=3.6", "psutil", "tensorboard"],
         "unitree": ["cyclonedds>=0.10.2,<12"],
