@@ -88,7 +88,7 @@ class MadeUpReading:
 def decided(**errors):
     def screen(reading):
         error = errors.get(reading.behaviour)
-        return Screening(1, np.inf, "falls") if error is None else Screening(10, error, "")
+        return Screening(1, np.inf, "falls") if error is None else Screening(10, error, "creeps" * (error == 0.35))
 
     return decide(MadeUpReading({}), MadeUpReading, screen, unreported).reading.behaviour
 
@@ -111,6 +111,7 @@ def test_only_a_plainly_better_reading_wins_over_the_usual(errors, taken):
     ("errors", "message"),
     [
         ({}, r"walks with none of the 9 readings.*--choose order=a\|b\|c"),
+        ({"b2": 0.35}, r"closest with order=b, pace=2: creeps"),
         ({"a1": 0.1, "c1": 0.15}, "cannot tell which is right. Give --choose order="),
         ({"a2": 0.1, "a3": 0.12}, "cannot tell which is right. Give --choose pace="),
     ],

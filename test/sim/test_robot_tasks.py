@@ -34,6 +34,11 @@ pytest.importorskip("mujoco.batch")
 
 QUADRUPED, CART = "quadruped_ppo", "cart_pole_robot_dqn"
 EXACT = ["task.randomise=null", "task.start=null"]
+RARER_WORDS = [
+    "task.policy.observation.0={term: euler_angles, params: {indices: [1, 0]}, delay: 2}",
+    "task.policy.observation.1={term: constant, params: {value: [0.5, 2]}}",
+    "task.policy.action.low_pass=0.03",
+]
 
 
 def started(name, count, *overrides):
@@ -81,6 +86,7 @@ def test_a_task_is_registered_and_passes_gymnasiums_checker(name):
         (QUADRUPED, ["task.policy.history={layout: frame_major, order: newest_first, fill: zeros}"]),
         (QUADRUPED, ["task.policy.action={mode: incremental_position, scale: 0.05, clip: [-1, 1]}"]),
         (QUADRUPED, ["task.policy.observation.0={term: linear_acceleration, ages: [4, 1]}"]),
+        (QUADRUPED, RARER_WORDS),
         (CART, []),
     ],
 )
@@ -237,8 +243,10 @@ def test_a_simulation_that_blows_up_ends_only_its_own_episode(tmp_path, monkeypa
     assert not environments.step(np.zeros((2, 12)))[2].any()
 
 
-def test_mirrored_actions_give_mirrored_observations():
-    factory = factory_of(QUADRUPED, *EXACT, "task.commands=null", "task.policy.observation.6.params.standing_below=0")
+@pytest.mark.parametrize("overrides", [[], RARER_WORDS])
+def test_mirrored_actions_give_mirrored_observations(overrides):
+    running_clock = "task.policy.observation.6.params.standing_below=0"
+    factory = factory_of(QUADRUPED, *EXACT, "task.commands=null", running_clock, *overrides)
     environments, mirror = HostEnv(factory, 2, CPU, seed=0), factory.symmetry
     environments.vector.command[:] = [[0.5, 0.2, 0.3], [0.5, -0.2, -0.3]]
     for action in np.random.default_rng(0).normal(0, 1, (8, 12)):

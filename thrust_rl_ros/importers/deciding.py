@@ -77,7 +77,8 @@ def decide(
     search = _Search(first, read, screen, on_progress)
     best = search.first_that_walks()
     if best is None:
-        return undecided(first, read, f"and the robot walks with none of the {search.tried} readings that were tried")
+        why = f"and the robot walks with none of the {search.tried} readings that were tried{search.closest()}"
+        return undecided(first, read, why)
     best = search.improved(best)
     evidence = [search.evidence(best, question) for question in best.asked]
     for each in evidence:
@@ -140,6 +141,17 @@ class _Search:
                     heapq.heappush(queue, (rank + 1, key))
         hopefuls = sorted(screened, key=self._badness)[:_HOPEFULS]
         return next(filter(None, (self._minor(reading, 2) for reading in hopefuls)), None)
+
+    def closest(self) -> str:
+        """Return a remark on the reading that nearly walked, or nothing."""
+        tried = [each for each in self._readings.values() if each and each.behaviour in self._results]
+        best = min(tried, key=self._badness)
+        answers = ", ".join(
+            f"{question.key}={answer}"
+            for question, answer in best.asked.items()
+            if not question.has_usual or answer != question.answers[0]
+        )
+        return f" (it came closest with {answers}: {self._result(best)})" if self._result(best).error < _NEARLY else ""
 
     def improved(self, best: Reading) -> Reading:
         """Change one answer at a time while that does plainly better, or gets back to the usual at no loss."""
