@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 from support import THRUST_RL
-from thrust_rl_ros.bench.faults import campaign
-from thrust_rl_ros.bench.faults.campaign import NAMES, bench_faults
+from thrust_rl_ros.bench.faults.campaign import NAMES, play_runs
 from thrust_rl_ros.bench.faults.judge import ACTION_LIMIT, Judge, Setup
 from thrust_rl_ros.bench.faults.kinds import KINDS
+from thrust_rl_ros.bench.faults.robot import write_fault_policies
 from thrust_rl_ros.drivers.base import Driver
 from thrust_rl_ros.drivers.forward import ForwardDriver
 from thrust_rl_ros.messages.encode import encode_string
@@ -46,18 +46,21 @@ SYMPTOMS = {
 }
 
 
-@pytest.fixture(autouse=True)
-def every_example(monkeypatch):
-    monkeypatch.setattr(campaign, "_EXAMPLES", None)
+@pytest.fixture(scope="module")
+def shows(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("policies")
+    write_fault_policies(folder)
+
+    def shows(symptom, rounds=1, **changes):
+        tallies = play_runs(folder, 0, changes, range(rounds * len(NAMES)))
+        return any(symptom in " ".join(tally.violations) for tally in tallies)
+
+    return shows
 
 
 def command(*arguments):
     finished = subprocess.run([*THRUST_RL, "bench", "faults", "--json", *arguments], capture_output=True, timeout=170)
     return finished.returncode, json.loads(finished.stdout or "{}")
-
-
-def violations(**changes):
-    return " ".join(bench_faults(len(NAMES), 0, changes)["examples"])
 
 
 def test_every_kind_of_fault_strikes_and_none_gets_through():
@@ -86,8 +89,8 @@ def test_a_wild_action_that_passes_its_limit_is_a_cause_to_stop(largest, count):
 
 # That one asks another node, and has a test over DDS.
 @pytest.mark.parametrize("guard", [guard for guard in GUARDS if guard != "clamping"])
-def test_without_any_one_guard_there_is_a_violation(guard):
-    assert SYMPTOMS[guard] in violations(guards_off=guard)
+def test_without_any_one_guard_there_is_a_violation(shows, guard):
+    assert shows(SYMPTOMS[guard], guards_off=guard)
 
 
 @pytest.mark.parametrize(
@@ -99,8 +102,8 @@ def test_without_any_one_guard_there_is_a_violation(guard):
         ({"start_mode": "run"}, "it moved unasked"),
     ],
 )
-def test_other_wrong_settings_are_violations_too(changes, symptom):
-    assert symptom in violations(**changes)
+def test_other_wrong_settings_are_violations_too(shows, changes, symptom):
+    assert shows(symptom, **changes)
 
 
 def clearing_first(ask):
@@ -154,6 +157,6 @@ def scaling(row, factor):
         ),
     ],
 )
-def test_a_supervisor_with_a_bug_is_caught(monkeypatch, owner, name, spoil, symptom):
+def test_a_supervisor_with_a_bug_is_caught(shows, monkeypatch, owner, name, spoil, symptom):
     monkeypatch.setattr(owner, name, spoil(getattr(owner, name, None)), raising=False)
-    assert symptom in " ".join(bench_faults(2 * len(NAMES), 0, {})["examples"])
+    assert shows(symptom, rounds=2)

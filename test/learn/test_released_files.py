@@ -20,6 +20,8 @@ RUNS = {"run_v1_ppo": "cartpole_ppo", "run_v1_dqn": "cartpole_dqn", "run_v1_robo
 
 def shared_with(values, old):
     """Leaves out the keys that later releases have added."""
+    if isinstance(old, list) and len(values) == len(old):
+        return list(map(shared_with, values, old))
     return {key: shared_with(values[key], old[key]) for key in old} if isinstance(old, dict) else values
 
 

@@ -56,9 +56,11 @@ def test_the_rover_drives_at_half_a_metre_a_second(rover_policy):
 
 
 def test_a_fall_gives_status_1(rover_policy, tmp_path):
-    in_the_air = '<keyframe><key qpos="0 0 0.5 1 0 0 0 0 0 0 0"/></keyframe></mujoco>'
-    (tmp_path / "dropped.xml").write_text(ROVER.read_text().replace("</mujoco>", in_the_air))
-    finished = run(rover_policy, tmp_path / "dropped.xml", "--seconds", "0.5")
+    ledge = '<geom type="box" size="1 1 0.25" pos="0 1.05 0.25" conaffinity="65535"/></worldbody>'
+    half_over_it = '<keyframe><key qpos="0 0 0.7 1 0 0 0 0 0 0 0"/></keyframe></mujoco>'
+    text = ROVER.read_text().replace("</worldbody>", ledge).replace("</mujoco>", half_over_it)
+    (tmp_path / "dropped.xml").write_text(text)
+    finished = run(rover_policy, tmp_path / "dropped.xml", "--seconds", "1")
     assert (finished.returncode, json.loads(finished.stdout)["fell"]) == (1, True)
 
 

@@ -154,6 +154,8 @@ def test_teleop_drives_and_stops_and_the_simulator_is_reset(graph):
     start = poses[-1]
     graph.wait_for(lambda: seconds_of(poses[-1]) > seconds_of(start) + 1)
     assert (poses[-1].pose, graph.ask("clear").success, graph.ask("run").success) == (start.pose, True, True)
-    graph.wait_for(lambda: seconds_of(poses[-1]) > seconds_of(start) + 2.5)
-    assert (poses[-1].pose != start.pose, poses[-1].pose.pose.position.z > 0.2) == (True, True)
+    graph.wait_for(lambda: poses[-1].pose != start.pose)
+    released = poses[-1]
+    graph.wait_for(lambda: seconds_of(poses[-1]) > seconds_of(released) + 1)
+    assert poses[-1].pose.pose.position.z > 0.2
     graph.status("Policy", "running")

@@ -51,7 +51,7 @@ def test_all_five_streams_arrive_and_the_services_pause_save_resume_and_stop(gra
 
 
 def test_a_stall_is_reported_while_a_save_waits_and_sigterm_leaves_a_checkpoint(graph, users_package):
-    slow = "environment=support.environments:Aim-v0 environment_options.seconds=6 num_envs=1 ppo.rollout_steps=1"
+    slow = "environment=support.environments:Aim-v0 environment_options.seconds=4 num_envs=1 ppo.rollout_steps=1"
     node = graph.start("trainer", recipe="cartpole_ppo", overrides=f"{slow} alarms.stall_seconds=0.5")
     client = graph.node.create_client(Trigger, "trainer/save")
     assert trainer_status(graph, "Progress", "stall").level == WARN

@@ -12,11 +12,11 @@ from support.rigs import LEGS
 from support.unitree import DOG_TASK, GO2_NAMES, go2_walker
 from thrust_rl_ros import write_policy
 from thrust_rl_ros.contract.policy_file import read_policy
-from thrust_rl_ros.importers.options import ImportOptions
 from thrust_rl_ros.learn.envs.factory import make_env_factory
 from thrust_rl_ros.learn.recipe_file import load_recipe
 from thrust_rl_ros.messages.decode import JointSample
 from thrust_rl_ros.sim import ros_packages
+from thrust_rl_ros.sim.joint_orders import joint_orders
 from thrust_rl_ros.sim.model import IMU_SITE, load_robot
 from thrust_rl_ros.sim.robot import SimulatedRobot
 from thrust_rl_ros.utils.errors import InputError
@@ -168,8 +168,11 @@ def test_macros_that_grow_without_end_are_refused(tmp_path, monkeypatch):
 
 
 def test_a_urdf_gives_the_motors_an_order_only_if_it_is_a_unitree_robots(tmp_path):
-    assert ImportOptions(load_robot(urdf(tmp_path))).actuators() is None
-    assert ImportOptions(load_robot(DOG)).actuators()[::3] == [f"{leg}_hip_joint" for leg in ("FR", "FL", "RR", "RL")]
+    dog = load_robot(DOG)
+    assert joint_orders(load_robot(urdf(tmp_path)), ["j"]).keys().isdisjoint({"motors", "unitree"})
+    assert joint_orders(dog, dog.joint_names)["unitree"][::3] == [
+        f"{leg}_hip_joint" for leg in ("FR", "FL", "RR", "RL")
+    ]
 
 
 @pytest.mark.parametrize(("kind", "limit"), [("revolute", 6), ("continuous", 3)])

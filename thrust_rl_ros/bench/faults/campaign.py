@@ -4,7 +4,7 @@ import os
 import random
 import tempfile
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
@@ -80,6 +80,12 @@ def bench_faults(
 
 
 def _play_batch(folder: Path, seed: int, changes: Mapping[str, Any], numbers: range) -> Tally:
+    *_, tally = play_runs(folder, seed, changes, numbers)
+    return tally
+
+
+def play_runs(folder: Path, seed: int, changes: Mapping[str, Any], numbers: range) -> Iterator[Tally]:
+    """Yield the tally so far after each run. `folder` holds the policies of `write_fault_policies`."""
     policies = {name: load_policies(folder / f"{name}.onnx", "cpu") for name in (FIRST, *UNFIT_POLICIES.values())}
     policies["set"] = load_policies(folder / "set.yaml", "cpu")
     tally = Tally()
@@ -98,7 +104,7 @@ def _play_batch(folder: Path, seed: int, changes: Mapping[str, Any], numbers: ra
         world.deactivate()
         tally.commands += world.judge.commands
         tally.violations += [f"run {number} ({', '.join(names)}): {violation}" for violation in world.judge.violations]
-    return tally
+        yield tally
 
 
 def _ask_in_vain(world: World) -> None:
