@@ -8,7 +8,7 @@ from typing import Any
 from thrust_rl_ros.importers.finalise import GAP
 from thrust_rl_ros.importers.options import ImportOptions
 from thrust_rl_ros.utils.errors import InputError
-from thrust_rl_ros.utils.files import write_atomically
+from thrust_rl_ros.utils.files import holds, write_atomically
 from thrust_rl_ros.utils.yaml_io import format_yaml
 
 _HEADING = (
@@ -42,10 +42,6 @@ def write_draft(error: NothingFitsError, options: ImportOptions, output: Path) -
     } | error.known
     data = (_HEADING + remarks + format_yaml(document)).encode()
     names = (output.with_name(f"{output.stem}_contract{f'_{number}' * (number > 1)}.yaml") for number in count(1))
-    path = next(path for path in names if not os.path.lexists(path) or _holds(path, data))
+    path = next(path for path in names if not os.path.lexists(path) or holds(path, data))
     write_atomically(path, data)
     return InputError(f"{error} Otherwise fill in the draft {path}, and import that.")
-
-
-def _holds(path: Path, data: bytes) -> bool:
-    return path.is_file() and path.stat().st_size == len(data) and path.read_bytes() == data

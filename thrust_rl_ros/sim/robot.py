@@ -22,6 +22,7 @@ from thrust_rl_ros.utils.types import Array
 LONGEST_PHYSICS_STEP = 0.002
 FALLEN_TILT = math.radians(60)
 FALLEN_HEIGHT_SHARE = 0.35
+COLLAPSED_SHARE = 0.5  # Of its height. A robot may crouch lower on its way, but not end there.
 _SHARE_THAT_PUSHES, _USUAL_TORQUE = 0.02, 50.0
 _GAINS = 3  # The row of kp in the servo table.
 
@@ -230,10 +231,9 @@ class SimulatedRobot:
             self.is_held = len(self._rows_set) < 2 or self._awaits_push
 
     def _steady_the_servos(self) -> None:
-        """An arm's gains may be too high for a torque that is held over a step. This is what an implicit step adds."""
-        given, step, (kp, kd) = self.robot.model, self.model.opt.timestep, self._servo[_GAINS:]
-        lacking = np.maximum(step * (kd + step * kp) - 1 / given.dof_invweight0[self._dofs], 0.0)
-        self.model.dof_armature[self._dofs] = given.dof_armature[self._dofs] + lacking
+        """An arm's gains may be too high for a torque that is held over a step."""
+        step, (kp, kd) = self.model.opt.timestep, self._servo[_GAINS:]
+        self.model.dof_armature[self._dofs] = steady_armature(self.robot.model, self._dofs, kp, kd, step)
 
     def _is_pushed(self) -> bool:
         position, velocity, effort, kp, kd = self._servo
@@ -242,6 +242,13 @@ class SimulatedRobot:
 
     def _noisy(self, values: Array, deviation: float) -> Array:
         return values + self._random.normal(0.0, deviation, len(values)) if deviation else values.copy()
+
+
+def steady_armature(model: Any, dofs: Array, kp: Array, kd: Array, step: float) -> Array:
+    """Return the joints' armature with what an implicit step would add, where they are too light for their gains."""
+    lacking = np.maximum(step * (kd + step * kp) - 1 / model.dof_invweight0[dofs], 0.0)
+    armature: Array = model.dof_armature[dofs] + lacking
+    return armature
 
 
 @contextmanager

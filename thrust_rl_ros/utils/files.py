@@ -46,6 +46,11 @@ def check_readable(path: Path, limit: int) -> None:
         raise InputError(f"the file is larger than the limit of {limit // MIB} MiB. Check that it is the right one.")
 
 
+def holds(path: Path, data: bytes) -> bool:
+    """Return whether it is a file of just these bytes."""
+    return path.is_file() and path.stat().st_size == len(data) and path.read_bytes() == data
+
+
 def read_bytes(path: Path, limit: int) -> bytes:
     """Read a whole file of at most `limit` bytes."""
     check_readable(path, limit)

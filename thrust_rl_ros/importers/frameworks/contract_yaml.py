@@ -9,7 +9,7 @@ from thrust_rl_ros.importers.finalise import without_repeats
 from thrust_rl_ros.importers.options import ImportOptions, Notes
 from thrust_rl_ros.importers.source import Candidate, SourceFiles, only_network
 from thrust_rl_ros.utils.errors import InputError, Key, refuse_newer
-from thrust_rl_ros.utils.files import expand_path, write_atomically
+from thrust_rl_ros.utils.files import expand_path, holds, write_atomically
 from thrust_rl_ros.utils.yaml_io import TypedFile, format_yaml, lines_along, read_yaml
 
 NAME = "contract"
@@ -75,9 +75,7 @@ def write_contract(spec: PolicySpec, policy: Path, path: Path) -> None:
     """Write the contract of the file `policy`, which keeps the network and any motion clip."""
     source = os.path.relpath(policy.resolve(), path.parent.resolve())
     data = (_HEADING + format_yaml({"version": VERSION, "source": source} | _as_document(spec))).encode()
-    if path.exists() and not (
-        path.is_file() and path.stat().st_size in (0, len(data)) and path.read_bytes() in (b"", data)
-    ):
+    if path.exists() and not (holds(path, b"") or holds(path, data)):
         raise InputError(f"{path} exists, and may hold your edits. Remove it, or choose another name.")
     write_atomically(path, data)
 

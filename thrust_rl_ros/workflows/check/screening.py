@@ -16,7 +16,13 @@ from thrust_rl_ros.inference.session import Backend
 from thrust_rl_ros.messages.decode import JointSample
 from thrust_rl_ros.sim.armature import with_trained_armature
 from thrust_rl_ros.sim.model import RobotModel
-from thrust_rl_ros.sim.robot import LONGEST_PHYSICS_STEP, SimulatedRobot, mujoco_silenced
+from thrust_rl_ros.sim.robot import (
+    COLLAPSED_SHARE,
+    LONGEST_PHYSICS_STEP,
+    SimulatedRobot,
+    mujoco_silenced,
+    steady_armature,
+)
 from thrust_rl_ros.sim.stance import Stance
 from thrust_rl_ros.utils.errors import InputError
 from thrust_rl_ros.utils.types import Array
@@ -26,7 +32,6 @@ _COMMANDS = ((0.5, 0.0, 0.0), (0.4, 0.0, 0.5), (0.3, 0.3, 0.0), (0.0, 0.0, 0.0))
 _SECONDS_EACH, _SECONDS_TO_SETTLE = 2.5, 1.0
 _WEIGHT_OF_SHAKING = 0.3
 _LARGEST_ERROR = 0.8
-_COLLAPSED_SHARE = 0.5
 
 
 @dataclass(frozen=True)
@@ -78,10 +83,9 @@ class Screen:
 
     def _standing(self, spec: PolicySpec, names: list[str]) -> SimulatedRobot:
         """A model that lacks armature would fail every contract alike, so it gets what these gains need."""
-        robot, step = self._robot, LONGEST_PHYSICS_STEP
+        robot = self._robot
         dofs = robot.dofs[[robot.joint_names.index(name) for name in names]]
-        lacking = step * (spec.kd + step * spec.kp) - 1 / self._model.dof_invweight0[dofs]
-        robot.model.dof_armature[dofs] = self._model.dof_armature[dofs] + np.maximum(lacking, 0.0)
+        robot.model.dof_armature[dofs] = steady_armature(self._model, dofs, spec.kp, spec.kd, LONGEST_PHYSICS_STEP)
         start = Stance(robot, None, "", [], dict(zip(names, spec.default_position, strict=True))).data
         simulated, is_driven = SimulatedRobot(robot, start=start), np.isin(names, robot.joint_names[: robot.actuated])
         simulated.set_gains(JointSample(0, tuple(names), spec.kp * is_driven, spec.kd * is_driven, np.zeros(0)))
@@ -101,5 +105,5 @@ def _hold(runner: PolicyRunner, robot: SimulatedRobot, joints: list[int], comman
         if robot.fell:
             return None
         velocities.append([*body.linear_velocity[:2], body.angular_velocity[2]])
-    has_collapsed = robot.height < _COLLAPSED_SHARE * robot.first_height
+    has_collapsed = robot.height < COLLAPSED_SHARE * robot.first_height
     return None if has_collapsed else np.array(velocities[int(_SECONDS_TO_SETTLE / period) :])

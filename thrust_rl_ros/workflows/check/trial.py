@@ -10,7 +10,7 @@ from thrust_rl_ros.contract.commands import VELOCITY_AXES
 from thrust_rl_ros.sim.closed_loop import ClosedLoop
 from thrust_rl_ros.sim.end_effector import EndEffector
 from thrust_rl_ros.sim.model import IMU_SENSORS
-from thrust_rl_ros.sim.robot import FALLEN_HEIGHT_SHARE, UnstableError, mujoco_silenced
+from thrust_rl_ros.sim.robot import COLLAPSED_SHARE, FALLEN_HEIGHT_SHARE, UnstableError, mujoco_silenced
 from thrust_rl_ros.supervisor.diagnostics.report import SupervisorReport
 from thrust_rl_ros.supervisor.parameters import PolicyParameters
 from thrust_rl_ros.supervisor.supervisor import describe
@@ -29,7 +29,6 @@ _SECONDS_PER_REPORT = 1.0
 _SHARE_TO_SETTLE = 1 / 3
 _NEARLY = 0.8
 _STILL = 0.05
-_COLLAPSED_SHARE = 0.5
 _NO_NEWS = ("guards switched off", "unknown limits")  # The check itself settles these.
 
 
@@ -167,7 +166,7 @@ class _Attempt:
                 return ending
         self._note_warnings()
         # A robot may crouch on its way, but one that ends on its belly has not stayed up.
-        if self._standing_height > 0 and self._robot.height < _COLLAPSED_SHARE * self._standing_height:
+        if self._standing_height > 0 and self._robot.height < COLLAPSED_SHARE * self._standing_height:
             return "fell", "it collapsed, and ended at under half of its height"
         return "ok", ""
 
