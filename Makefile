@@ -24,7 +24,7 @@ setup: .venv/installed
 	touch .venv/COLCON_IGNORE
 	$(BIN)/python -m pip install --quiet 'pip>=23'
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt $(ROS_PINS) \
-		--editable '.[$(RUNTIME),sim,train,bags,bench,test,lint$(ROS_EXTRA)]'
+		--editable '.[$(RUNTIME),sim,train,warp,bags,bench,test,lint$(ROS_EXTRA)]'
 	touch $@
 
 demo: setup

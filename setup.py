@@ -45,6 +45,8 @@ setup(
         ],
         # Gymnasium's MuJoCo environments import imageio.
         "train": ["torch>=2.4", "gymnasium>=1.1", "imageio", "matplotlib>=3.6", "psutil", "tensorboard"],
+        # It has no build for Python 3.10.
+        "warp": ['mujoco-warp>=4.2; python_version >= "3.11"'],
         "unitree": ["cyclonedds>=0.10.2,<12"],
         "bags": ["lz4", "rosbags"],
         # The baselines of `bench ppo`, `dqn` and `learner`. They bring torch; the other benchmarks do without.

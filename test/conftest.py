@@ -57,5 +57,6 @@ def users_package(tmp_path, monkeypatch):
 
 @pytest.fixture
 def no_pictures(monkeypatch):
-    """Drawing the curves takes longer than a short run."""
+    """Drawing the curves and the animation takes longer than a short run."""
     monkeypatch.setattr("thrust_rl_ros.learn.metrics.curves.Curves.draw", lambda *_: None)
+    monkeypatch.setattr("thrust_rl_ros.learn.runner.trainer.Trainer._animate", lambda *_: None)

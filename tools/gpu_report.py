@@ -25,8 +25,8 @@ from xml.etree import ElementTree
 
 ROOT = Path(__file__).resolve().parent.parent
 PASSED, FAILED, NOT_RUN = "passed", "FAILED", "not run"
-_SECONDS_FOR_TESTS, _SECONDS_FOR_A_BENCHMARK, _SECONDS_IN_ALL = 240, 90, 460
-_PACKAGES = ("onnxruntime-gpu", "onnxruntime", "torch", "mujoco", "gymnasium", "rclpy")
+_SECONDS_FOR_TESTS, _SECONDS_FOR_A_BENCHMARK, _SECONDS_IN_ALL = 240, 120, 560
+_PACKAGES = ("onnxruntime-gpu", "onnxruntime", "torch", "mujoco", "mujoco-warp", "gymnasium", "rclpy")
 _MISSING = re.compile(r"No module named '(\w+)|could not import '(\w+)|(\w+) is not installed for")
 _BUILT_WITHOUT_CUDA = {
     "ONNX Runtime has no CUDA support": "onnxruntime-gpu",
@@ -182,6 +182,20 @@ def training_rows(result: dict[str, Any]) -> Iterator[tuple[str, str]]:
     yield "", f"{result['steps'] / result['seconds']:,.0f} steps a second over {result['steps']:,} steps"
 
 
+def warp_rows(result: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    """Describe `bench warp`."""
+    sides = {
+        "ours": "physics=warp",
+        "baseline": "bare Warp",
+        "cpu_backend": f"CPU backend on {result['threads']} threads",
+    }
+    speeds = "; ".join(f"{title} {result[f'{side}_per_second']:,.0f}" for side, title in sides.items())
+    yield (
+        f", {result['robots']} robots",
+        f"steps a second: {speeds}; ratio {result['ratio']:.2f}, target {result['target']}",
+    )
+
+
 def run_benchmarks(device: str, deadline: float) -> Iterator[Row]:
     """Run the benchmarks one after another, so that each has the machine to itself."""
     with tempfile.TemporaryDirectory() as folder:
@@ -193,6 +207,8 @@ def run_benchmarks(device: str, deadline: float) -> Iterator[Row]:
             for each in dict.fromkeys((device, "cpu")):
                 command = ["train", recipe, f"steps={steps}", f"device={each}", _BRIEF, f"--out={folder}/{len(jobs)}"]
                 jobs.append((f"train {recipe} on {each}", command, training_rows))
+        size = [] if device == "cuda" else ["--robots=8", "--steps=8"]
+        jobs.append(("bench warp", ["bench", "warp", "--rounds=3", f"--device={device}", *size], warp_rows))
         for name, arguments, describe in jobs:
             limit = min(deadline, time.monotonic() + _SECONDS_FOR_A_BENCHMARK)
             finished = run_python(["-m", "thrust_rl_ros", *arguments, "--json"], limit)

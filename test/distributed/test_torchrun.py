@@ -5,6 +5,7 @@ import os
 import socket
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -13,12 +14,15 @@ from support import TEST_FOLDER
 from support.training import SHORT, differences, run_trainer, short
 
 
-def torchrun(*arguments):
+def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    command = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
-    command += [f"--master-port={port}", "-m", *map(str, arguments)]
+        return probe.getsockname()[1]
+
+
+def torchrun(*arguments, spread=("--nproc-per-node=2",), port=None):
+    command = [sys.executable, "-m", "torch.distributed.run", *spread, "--master-addr=127.0.0.1"]
+    command += [f"--master-port={port or free_port()}", "-m", *map(str, arguments)]
     environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "PYTHONPATH": f"{TEST_FOLDER}:{TEST_FOLDER.parent}"}
     with subprocess.Popen(
         command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
@@ -59,3 +63,18 @@ def test_a_refusal_on_the_writer_ends_both_ranks(tmp_path):
     status, _, errors = torchrun("thrust_rl_ros", "train", "cartpole_ppo", "--out", tmp_path)
     assert status != 0
     assert "it holds policy.onnx of another run" in errors
+
+
+def test_two_nodes_train_one_network_with_memory_and_need_no_common_disk(tmp_path):
+    port, recipe = free_port(), ["pendulum_ppo", *SHORT["pendulum_ppo"], "network.memory=gru", "--json"]
+
+    def node(rank):
+        spread = ("--nnodes=2", f"--node-rank={rank}", "--nproc-per-node=1", "--local-addr=127.0.0.1")
+        return torchrun("thrust_rl_ros", "train", *recipe, "--out", tmp_path / str(rank), spread=spread, port=port)
+
+    with ThreadPoolExecutor(2) as pool:
+        first, second = pool.map(node, (0, 1))
+    assert (first[0], second[0]) == (0, 0), first[2] + second[2]
+    assert (json.loads(first[1])["steps"], second[1]) == (1024, "")
+    assert len(torch.load(tmp_path / "0/checkpoint.pt", weights_only=True)["ranks"]) == 2
+    assert not (tmp_path / "1").exists()

@@ -23,7 +23,7 @@ from thrust_rl_ros.learn.recipe_file import load_recipe
 from thrust_rl_ros.learn.seeding import seeded
 from thrust_rl_ros.messages.decode import JointSample
 from thrust_rl_ros.sim.backends.base import PhysicsBackend
-from thrust_rl_ros.sim.backends.registry import BACKENDS
+from thrust_rl_ros.sim.backends.mujoco_cpu import MujocoCpu
 from thrust_rl_ros.sim.environment import RobotEnvironments
 from thrust_rl_ros.sim.model import load_robot
 from thrust_rl_ros.sim.robot import SimulatedRobot
@@ -87,7 +87,9 @@ def test_a_task_is_registered_and_passes_gymnasiums_checker(name):
         (QUADRUPED, ["task.policy.action={mode: incremental_position, scale: 0.05, clip: [-1, 1]}"]),
         (QUADRUPED, ["task.policy.observation.0={term: linear_acceleration, ages: [4, 1]}"]),
         (QUADRUPED, RARER_WORDS),
+        (QUADRUPED, ["task.policy.observation.0={term: height_scan, params: {resolution: 0.4}}", "task.terrain={}"]),
         (CART, []),
+        ("arm_reach_ppo", []),
     ],
 )
 def test_the_trainer_and_the_controller_compute_the_same_observations(name, overrides, tmp_path):
@@ -103,9 +105,10 @@ def test_the_trainer_and_the_controller_compute_the_same_observations(name, over
     for _ in range(50):
         robots, outputs = environments.vector, []
         for index, controller in enumerate(controllers):
-            state = RobotState(**{field: values[index] for field, values in robots.sensed.items()})
+            sensed = {field: values[index] for field, values in robots.sensed.items()}
+            state = RobotState(extra={"height_scan": sensed.pop("height_scan", None)}, **sensed)
             outputs.append(controller.step(state, robots.command[index]).action)
-            assert np.array_equal(controller._runner.frame, robots._frames.frame[index])
+            assert np.array_equal(controller._runner.frame, robots._frames[0].frame[index])
         assert np.array(outputs) == pytest.approx(policy(environments.observations)[0].numpy(), abs=1e-5)
         actions = torch.tensor(np.argmax(outputs, 1) if factory.actions.discrete else np.array(outputs))
         for episode in environments.step(actions).report.episodes:
@@ -142,12 +145,14 @@ def test_a_new_term_and_a_new_reward_train_with_mirroring_and_reach_the_policy_f
 
 def test_a_task_needs_only_the_backends_interface(monkeypatch):
     class Wrapped:
+        to_device = PhysicsBackend.to_device
+
         def __init__(self, *arguments):
-            physics = BACKENDS["mujoco_cpu"](*arguments)
+            physics = MujocoCpu(*arguments)
             vars(self).update({name: getattr(physics, name) for name in PhysicsBackend.__abstractmethods__})
 
-    monkeypatch.setitem(BACKENDS, "wrapped", Wrapped)
     plain = started(QUADRUPED, 2, "task.randomise.push_seconds=0.1")
+    monkeypatch.setattr("thrust_rl_ros.sim.environment.backend_class", lambda name: Wrapped)
     wrapped = RobotEnvironments(plain.task, 2, backend="wrapped")
     wrapped.reset(seed=1)
     assert wrapped.restore(*plain.snapshot())

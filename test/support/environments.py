@@ -80,6 +80,28 @@ class Switches(Aim):
     action_space = spaces.MultiBinary(3)
 
 
+class Recall(gymnasium.Env):
+    """It shows one of two signs at the start, and pays 1 for naming it in the last of four steps."""
+
+    observation_space, action_space = spaces.Box(-1, 1, (2,)), spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.sign, self.steps = int(self.np_random.integers(2)), 0
+        return np.array([2 * self.sign - 1, 0], dtype=np.float32), {}
+
+    def step(self, action):
+        self.steps += 1
+        is_over = self.steps == 4
+        return (
+            np.array([0, self.steps / 4], dtype=np.float32),
+            float(is_over and action == self.sign),
+            is_over,
+            False,
+            {},
+        )
+
+
 def counters(mode, num_envs, **options):
     return SyncVectorEnv([partial(Counter, **options)] * num_envs, autoreset_mode=mode)
 
@@ -87,5 +109,6 @@ def counters(mode, num_envs, **options):
 for mode in AutoresetMode:
     gymnasium.register(f"Counter{mode.value}-v0", Counter, vector_entry_point=partial(counters, mode))
 gymnasium.register("Counter-v0", Counter)
+gymnasium.register("Recall-v0", Recall, max_episode_steps=10)
 for kind in (Aim, Pick, Switches):
     gymnasium.register(f"{kind.__name__}-v0", kind, max_episode_steps=10, disable_env_checker=True)

@@ -16,6 +16,7 @@ SHORT = {
     "pendulum_ppo": [*BRIEF, "steps=1024", "num_envs=4", "ppo.rollout_steps=32", "ppo.schedule=adaptive"],
     "acrobot_dqn": [*BRIEF, "steps=1024", "dqn.warm_up=200", "dqn.capacity=500", "dqn.updates=8"],
     "quadruped_ppo": [*BRIEF, "steps=768", "num_envs=4", "task.episode_seconds=0.7", "task.randomise.push_seconds=0.3"],
+    "arm_reach_ppo": [*BRIEF, "steps=768", "num_envs=4", "task.episode_seconds=0.7"],
     "cart_pole_robot_dqn": [*BRIEF, "steps=1024", "num_envs=8", "dqn.warm_up=200", "dqn.updates=4"],
 }
 LONGEST_EPISODE = Metric("longest", Stream.EPISODE_END, lambda event: event["length"], "For the entry point test.")

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from thrust_rl_ros.workflows.check.result import Check
 
 _QUANTITIES = {"delay": "{} of delay", "friction": "a friction of {}", "payload": "{} of payload"}
-_QUANTITIES |= {"noise": "{} the sensor noise", "push": "pushes of {}"}
+_QUANTITIES |= {"noise": "{} the sensor noise", "push": "pushes of {}", "step": "a step of {}"}
 
 
 def register(subcommands: Any) -> None:

@@ -39,11 +39,13 @@ def register(subcommands: Any) -> None:
     )
     parser.add_argument("--seed", type=seed, default=0, help="of the clips, the ensemble and the commands; default: 0")
 
-    summary = "say whether a second policy tracks better than a first, in simulation or from a recording of each"
+    summary = (
+        "say whether a second policy is better than a first: two policy files, two recordings or two training runs"
+    )
     parser = add_subcommand(
         subcommands, "compare", summary, "compare policy.onnx better.onnx --robot fitted.xml", _compare
     )
-    parser.add_argument("before", type=expand_path, help="a policy file or a bag")
+    parser.add_argument("before", type=expand_path, help="a policy file, a bag or a run's folder")
     parser.add_argument("after", type=expand_path, help="another of the same kind")
     parser.add_argument("overrides", nargs="*", metavar="key=value", help="with bags: what they cannot say")
     advice = "the robot's model; bags need it only if they have no odometry"
@@ -92,6 +94,12 @@ def _improve(arguments: argparse.Namespace) -> Outcome:
 
 
 def _compare(arguments: argparse.Namespace) -> Outcome:
+    if any(runs := [(path / "checkpoint.pt").exists() for path in (arguments.before, arguments.after)]):
+        if not all(runs) or arguments.overrides or arguments.robot or not arguments.odometry:
+            raise InputError(
+                "a run is compared with another run, on the first one's task. Give only their two folders."
+            )
+        return _compare_runs(arguments)
     with uninterrupted():
         from thrust_rl_ros.workflows.improve.compare import compare_policies, compare_recordings
 
@@ -107,3 +115,24 @@ def _compare(arguments: argparse.Namespace) -> Outcome:
     table = Table(("in simulation" if any(policies) else "as recorded", "before", "after"), result.rows)
     data = asdict(result) | {"better": result.is_better, "verdict": result.verdict, "notes": notes}
     return Outcome(data, [*notes, table, result.verdict], passed=result.is_better)
+
+
+def _compare_runs(arguments: argparse.Namespace) -> Outcome:
+    with uninterrupted():
+        from thrust_rl_ros.learn.runner.compare_runs import compare_runs
+
+    with progress("Comparing") as show:
+        result = compare_runs(arguments.before, arguments.after, arguments.seed, show)
+    figures = [("steps", "steps", "{:,}"), ("seconds of training", "seconds", "{:.0f}"), ("return", "return", "{:.4g}")]
+    figures += [("early ends", "terminated", "{:.1%}"), (f"error ({result['error_unit']})", "error", "{:.3f}")]
+    rows = [
+        (title, *(form.format(run[key]) for run in result["runs"]))
+        for title, key, form in figures
+        if all(run[key] is not None for run in result["runs"])
+    ]
+    verdict = f"The second is {'better' if result['better'] else 'NOT better'}"
+    if result["gain_error"] is not None:
+        verdict += f": its return differs by {result['gain']:+.3g}, with a standard error of {result['gain_error']:.2g}"
+    verdict += ", and it fails more often." if result["fails_more"] else "."
+    table = Table((f"on {result['episodes']} episodes of the first's task", "first", "second"), rows)
+    return Outcome(result, [table, verdict], passed=result["better"])

@@ -20,11 +20,15 @@ _WATCH_PERIOD = 0.2
 
 def register(subcommands: Any) -> None:
     """Add the subcommand."""
-    summary = "train with PPO, DQN or cloning, in simulation or from bags; the same command resumes a stopped run"
-    parser = add_subcommand(subcommands, "train", summary, "train cartpole_ppo seed=1 --out runs/cartpole", _run)
-    parser.add_argument("recipe", help="a YAML file, or the name of a shipped recipe such as quadruped_ppo")
+    summary = (
+        "train with PPO, DQN, a teacher or cloning, in simulation or from bags; the same command resumes a stopped run"
+    )
+    parser = add_subcommand(subcommands, "train", summary, "train walk --robot go2.urdf --out runs/go2", _run)
+    parser.add_argument("recipe", help="a YAML file, or a shipped recipe such as walk, climb or cartpole_ppo")
     advice = "changes to the recipe, such as bags=PATH, start=PATH or ppo.epochs=5; see docs/reference.md"
     parser.add_argument("overrides", nargs="*", metavar="key=value", help=advice)
+    advice = "the robot's MJCF or URDF model, in place of the recipe's; walk and climb need it"
+    parser.add_argument("--robot", metavar="XML", help=advice)
     advice = "the folder for policy.onnx, the checkpoint and the curves; required"
     parser.add_argument("--out", type=expand_path, required=True, metavar="DIR", help=advice)
 
@@ -33,7 +37,8 @@ def _run(arguments: argparse.Namespace) -> Outcome:
     with uninterrupted():
         from thrust_rl_ros.learn.recipe_file import load_recipe
 
-    recipe = load_recipe(arguments.recipe, arguments.overrides)  # Before torch, which takes seconds to load.
+    overrides = [f"task.robot={arguments.robot}"] * bool(arguments.robot) + arguments.overrides
+    recipe = load_recipe(arguments.recipe, overrides)  # Before torch, which takes seconds to load.
 
     with uninterrupted():
         from thrust_rl_ros.learn.api import result_of, summary_of
@@ -68,6 +73,9 @@ class _Commentary:
             self._validations = run.validations
             score = self._trainer.registry.values.get("validation_return", float("nan"))
             best = " (best)" if run.best_step == run.steps and not self._trainer.recipe.bag_share else ""
+            error = self._trainer.registry.values.get("validation_tracking_error")
+            task = self._trainer.factory.task
+            best += f", error {error:.3f} {task.error_unit}" if task and error is not None else ""
             print(f"step {run.steps}: validation return {score:.1f}{best}", file=sys.stderr)
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from thrust_rl_ros.contract.spec import PolicySpec, bounds, each
 from thrust_rl_ros.contract.state import Targets
 from thrust_rl_ros.utils.errors import InputError, MisfitError
-from thrust_rl_ros.utils.types import Array
+from thrust_rl_ros.utils.types import Array, ToDevice, on_host
 
 _THIRD_OF_MODE = {"position": 0, "relative_position": 0, "incremental_position": 0, "velocity": 1, "effort": 2}
 
@@ -23,7 +23,9 @@ class ActionMap:
     pass the filter.
     """
 
-    def __init__(self, spec: PolicySpec, output_size: int, robots: int | None = None) -> None:
+    def __init__(
+        self, spec: PolicySpec, output_size: int, robots: int | None = None, to_device: ToDevice = on_host
+    ) -> None:
         """With `robots`, every array has that many rows. Without, it has no such axis."""
         action, joints = spec.action, len(spec.joint_names)
         driven = np.array(spec.joint_indices(spec.action_joints), dtype=np.int64)
@@ -65,7 +67,7 @@ class ActionMap:
         self._joints = joints
         self.reads_position = bool(len(self._relative) or len(self._remembered))
         rows = () if robots is None else (robots,)
-        self._previous_targets = np.full((*rows, len(self._remembered)), np.nan)
+        self._previous_targets = to_device(np.full((*rows, len(self._remembered)), np.nan))
         parts = [slice(third * joints, (third + 1) * joints) for third in range(3)]
         # An index without a tuple is quicker, which counts for one robot.
         self._thirds = parts if robots is None else [(..., part) for part in parts]
@@ -78,7 +80,7 @@ class ActionMap:
             row = output[..., 0].astype(np.int64) if output.shape[-1] == 1 else output.argmax(axis=-1)
             if row.min() < 0 or row.max() >= len(self._table):
                 raise InputError(f"the network chose row {row} of {len(self._table)}. Correct action.table.")
-            action = self._table[row]
+            action = np.asarray(self._table, like=output)[row]
         if self._action_bounds is None:
             return action, action
         return action, np.minimum(np.maximum(action, self._action_bounds[0]), self._action_bounds[1])
@@ -92,7 +94,7 @@ class ActionMap:
         values: Array = clipped_action.take(self._gather, -1) * self._scale
         values += self._offset
         if self.reads_position:
-            measured, previous = np.asarray(joint_position), self._previous_targets
+            measured, previous = np.asarray(joint_position, like=values), self._previous_targets
             values[..., self._relative] += measured[..., self._relative]
             previous = np.where(np.isnan(previous), self._at_rest(measured), previous)
             values[..., self._remembered] += self._is_incremental * previous

@@ -11,7 +11,7 @@ from thrust_rl_ros.contract.state import STATE_FIELDS, RobotState
 from thrust_rl_ros.contract.terms.registry import ALWAYS_GIVEN
 from thrust_rl_ros.utils.errors import InputError, one_line
 from thrust_rl_ros.utils.rotation import projected_gravity
-from thrust_rl_ros.utils.types import Array
+from thrust_rl_ros.utils.types import Array, ToDevice, on_host
 
 # One sum of squares finds NaN, infinity, and whatever would overflow float32.
 LARGEST_SQUARE = 1e60
@@ -24,13 +24,13 @@ class FrameBuilder:
     `build` changes nothing that lasts, and `commit` ends the step.
     """
 
-    def __init__(self, tables: ObservationTables, robots: int | None = None) -> None:
+    def __init__(self, tables: ObservationTables, robots: int | None = None, to_device: ToDevice = on_host) -> None:
         """With `robots`, every array has that many rows. Without, it has no such axis."""
         rows = () if robots is None else (robots,)
         self.tables = tables
-        self.frame = np.zeros((*rows, tables.frame_size), dtype=np.float32)
-        self._work = np.zeros(self.frame.shape)
-        self._signals = np.zeros((*rows, tables.signal_size))
+        self.frame = to_device(np.zeros((*rows, tables.frame_size), dtype=np.float32))
+        self._work = to_device(np.zeros(self.frame.shape))
+        self._signals = to_device(np.zeros((*rows, tables.signal_size)))
         self._flat_signals = self._signals.reshape(-1)
         self._views = views = {name: self._signals[..., slot] for name, slot in tables.slots.items()}
         self._sensors = [(name, views[name], len(views[name])) for name in STATE_FIELDS if name in tables.needed_by]
@@ -41,13 +41,14 @@ class FrameBuilder:
         self._reads_clipped_action = bool(tables.columns_read("clipped_action").any())
         self._clips = bool(np.isfinite([tables.low, tables.high]).any())
 
-        read_only = np.atleast_2d(self._signals).view()
-        read_only.flags.writeable = False
+        read_only = self._signals.reshape(robots or 1, -1)
+        if isinstance(read_only, np.ndarray):
+            read_only.flags.writeable = False
         self._term_inputs = [
             {name: read_only[:, tables.slots[name]] for name in (*ALWAYS_GIVEN, *each.term.needs, *each.term.signals)}
             for each in tables.computed
         ]
-        self._memories = [np.zeros((robots or 1, computed.term.memory_size)) for computed in tables.computed]
+        self._memories = [to_device(np.zeros((robots or 1, each.term.memory_size))) for each in tables.computed]
         self._next_memories = [memory.copy() for memory in self._memories]
 
     def build(self, state: RobotState, command: ArrayLike) -> Array:
@@ -121,7 +122,7 @@ class FrameBuilder:
                 self._gravity[...] = projected_gravity(x, y, z, w)
                 return
         elif np.square(orientation).sum(axis=1).min() > SMALLEST_QUATERNION_SQUARE:
-            self._gravity.T[...] = projected_gravity(*orientation.T)
+            self._gravity[...] = np.stack(projected_gravity(*orientation.T), axis=1)
             return
         raise InputError("orientation is all zeros. Give a unit quaternion as x, y, z, w.")
 
@@ -134,7 +135,7 @@ class FrameBuilder:
             changed[...] = memory
             result = self._views[computed.result]
             try:
-                result[...] = np.asarray(computed.term.compute(inputs, changed)).reshape(result.shape)
+                result[...] = np.asarray(computed.term.compute(inputs, changed), like=result).reshape(result.shape)
             except Exception as error:
                 raise InputError(
                     f"term '{computed.label}' failed with {type(error).__name__}: {one_line(error)}. "

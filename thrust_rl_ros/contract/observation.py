@@ -11,6 +11,7 @@ from thrust_rl_ros.contract.signals import signal_size
 from thrust_rl_ros.contract.spec import Layout, PolicySpec, TermSpec, bounds, each
 from thrust_rl_ros.contract.state import STATE_FIELDS
 from thrust_rl_ros.contract.terms.base import Signal, Term
+from thrust_rl_ros.contract.terms.height_scan import HeightScan
 from thrust_rl_ros.contract.terms.registry import Lookup, chosen_parts, resolve
 from thrust_rl_ros.utils.errors import InputError, error_context, wrong_value
 from thrust_rl_ros.utils.types import Array
@@ -63,6 +64,16 @@ class ObservationTables:
         """Return how many values a signal has."""
         return self._sizes[signal]
 
+    @property
+    def scan(self) -> HeightScan | None:
+        """The height scan, if the policy reads one."""
+        return next((each.term for each in self.computed if isinstance(each.term, HeightScan)), None)
+
+    @property
+    def unsimulated(self) -> list[str]:
+        """The signals of terms that the simulator node does not publish."""
+        return [name for name in self.extras if not (self.scan and name in self.scan.signals)]
+
     def columns_read(self, signal: str) -> Array:
         """Return which values of a signal can affect the policy. The angle of a wheel, say, may not."""
         slot = self.slots[signal]
@@ -83,6 +94,8 @@ class ObservationTables:
         if isinstance(resolved, Lookup):
             self._need("orientation" if resolved.signal == "projected_gravity" else resolved.signal, term)
             return resolved
+        if isinstance(resolved, HeightScan) and self.scan:
+            raise InputError("a policy has one height scan. Make the first large enough for both.")
         for name, signal in resolved.signals.items():
             known = self.extras.setdefault(name, signal) if name not in self._sizes else self.extras.get(name)
             if known is None or (known.size, known.topic) != (signal.size, signal.topic):

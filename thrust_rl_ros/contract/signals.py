@@ -61,7 +61,7 @@ class SignalSpec:
     size: int | Literal["joints", "feet", "action", "command"]
     source: Literal["joint_states", "imu", "odom", "policy", "simulator", "derived"]
     mirror: tuple[float, ...] | None = None
-    requires: Literal["base", "feet"] | None = None
+    requires: Literal["base", "feet", "goal"] | None = None
     inputs: tuple[str, ...] = ()
     derive: Callable[..., Array] | None = None
 
@@ -111,7 +111,12 @@ SIGNALS = {
     "foot_height": SignalSpec("feet", "simulator", requires="feet"),
     "foot_speed": SignalSpec("feet", "simulator", requires="feet"),
     "foot_contact": SignalSpec("feet", "simulator", requires="feet"),
+    "foot_force": SignalSpec("feet", "simulator", requires="feet"),
+    "air_time": SignalSpec("feet", "simulator", requires="feet"),
+    "ground_rise": SignalSpec("feet", "simulator", requires="feet"),
     "body_contact": SignalSpec(1, "simulator", UNCHANGED, requires="base"),
+    "site_position": SignalSpec(3, "simulator", POLAR, requires="goal"),
+    "encoder_zero": SignalSpec("joints", "simulator"),
     "dynamics": SignalSpec(4, "simulator", UNCHANGED),
     "projected_gravity": SignalSpec(3, "derived", POLAR, inputs=("orientation",), derive=_projected_gravity),
     "joint_offset": SignalSpec("joints", "derived", inputs=("joint_position",), derive=_joint_offset),
@@ -120,12 +125,14 @@ SIGNALS = {
 }
 
 
-def signal_size(name: str, spec: PolicySpec, action_size: int) -> int:
-    """Return how many values a signal has under a contract. A contract knows no feet."""
+def signal_size(name: str, spec: PolicySpec, action_size: int, feet: int = 0) -> int:
+    """Return how many values a signal has under a contract, which knows no feet."""
     size = SIGNALS[name].size
     if isinstance(size, int):
         return size
-    return {"joints": len(spec.joint_names), "action": action_size, "command": command_of(spec).size}[size]
+    return {"joints": len(spec.joint_names), "feet": feet, "action": action_size, "command": command_of(spec).size}[
+        size
+    ]
 
 
 def measured_inputs(name: str) -> tuple[str, ...]:
@@ -150,9 +157,9 @@ def recordable_signals() -> list[str]:
     return [name for name, signal in SIGNALS.items() if signal.is_sensed or signal.source == "policy"]
 
 
-def simulated_signals(has_base: bool, has_feet: bool) -> list[str]:
+def simulated_signals(has_base: bool, has_feet: bool, has_goal: bool = False) -> list[str]:
     """Return the signals that the simulation of such a robot gives, without the derived ones."""
-    has_part = {None: True, "base": has_base, "feet": has_feet}
+    has_part = {None: True, "base": has_base, "feet": has_feet, "goal": has_goal}
     return [name for name, signal in SIGNALS.items() if signal.source != "derived" and has_part[signal.requires]]
 
 

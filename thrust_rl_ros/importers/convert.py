@@ -139,7 +139,7 @@ def _decision(
         return Decision(first)
     if robot is None or not check:
         return undecided(first, read, f"which {'a run without --no-check' if robot else '--robot'} would try out")
-    if robot.base is None or tables.extras or tables.command.kind == "pose":
+    if robot.base is None or tables.unsimulated or tables.command.kind == "pose":
         return undecided(first, read, "which the simulator cannot judge of this policy")
     from thrust_rl_ros.workflows.check.screening import Screen
 

@@ -7,21 +7,15 @@ import numpy as np
 
 from thrust_rl_ros.contract.limits import tighter
 from thrust_rl_ros.contract.observation import ObservationTables
+from thrust_rl_ros.contract.short_forms import with_patterns_spread
 from thrust_rl_ros.contract.spec import PolicySpec, as_list, bounds, each
-from thrust_rl_ros.importers.joint_names import by_pattern, suggest_rule, unlike_their_twins
+from thrust_rl_ros.importers.joint_names import suggest_rule, unlike_their_twins
 from thrust_rl_ros.importers.options import ImportOptions, Notes, Unknown
 from thrust_rl_ros.utils.errors import InputError, error_context, listed
 from thrust_rl_ros.utils.overrides import apply_overrides
 from thrust_rl_ros.utils.types import Array
 from thrust_rl_ros.utils.validation import validate
 
-_PER_JOINT = {
-    "": ("default_position", "kp", "kd", "damping_kd", "armature"),
-    "action": ("mode", "scale", "offset", "low_pass"),
-    "limits": ("position", "velocity", "torque", "target_rate"),
-    "stand": ("position", "kp", "kd"),
-    "lie": ("position", "kp", "kd"),
-}
 GAP = "TODO"  # Marks what a draft of a contract lacks.
 _OF_JOINTS = ("joint_position", "joint_velocity", "motion_joints")
 
@@ -49,14 +43,7 @@ def with_changes(contract: dict[str, Any], changes: Sequence[str]) -> PolicySpec
         raise InputError(unknown.reason if unknown.reason.endswith(".") else f"{unknown.reason}.")
     for gap in _gaps(contract):
         raise InputError(f"this is still {GAP}. Fill it in from the training's or the deployment's program.", gap)
-    for section, keys in _PER_JOINT.items():
-        part: Any = contract.get(section) if section else contract
-        for key in (key for key in keys if isinstance(part, dict) and isinstance(part.get(key), dict)):
-            names = (section == "action" and part.get("joints")) or contract.get("joint_names")
-            if isinstance(names, list):
-                with error_context(f"{section}.{key}".lstrip(".")):
-                    part[key] = by_pattern(part[key], [str(name) for name in names])
-    return validate(PolicySpec, contract)
+    return validate(PolicySpec, with_patterns_spread(contract))
 
 
 def fitted_to_robot(

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
+from thrust_rl_ros.contract.short_forms import ContractFile
 from thrust_rl_ros.contract.spec import PolicySpec
 from thrust_rl_ros.importers import finalise
 from thrust_rl_ros.importers.frameworks import contract_yaml
@@ -68,7 +69,7 @@ class ContractReader:
     @property
     def typed(self) -> TypedFile:
         """Where an error in the contract is to be looked for."""
-        return (contract_yaml.ContractFile if self._is_written else _TranslatedFile)(self.files.main, self.changes)
+        return (ContractFile if self._is_written else _TranslatedFile)(self.files.main, self.changes)
 
     def read(self, tried: Mapping[str, str]) -> Reading:
         """Return the reading with these answers, and the first to every other question."""

@@ -1,6 +1,7 @@
 """A recipe: all that decides a training run. Every key is declared here once, with its meaning and range."""
 
 import json
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
@@ -11,10 +12,11 @@ from thrust_rl_ros.bags.settings import BagSettings
 from thrust_rl_ros.contract.spec import MAX_HISTORY, Name
 from thrust_rl_ros.tasks.spec import TaskSpec
 from thrust_rl_ros.utils.errors import InputError, did_you_mean, wrong_value
+from thrust_rl_ros.utils.user_code import split_reference
 from thrust_rl_ros.utils.validation import Section
 from thrust_rl_ros.utils.yaml_io import TypedFile
 
-VERSION = 1
+VERSION = 2  # Version 1 has no teacher, memory, terrain, goals or choice of physics.
 _MANY = 10**7
 _LARGEST_MIXED_SHARE = 0.9
 
@@ -24,13 +26,15 @@ _Paths = Annotated[list[_Path], BeforeValidator(lambda value: [value] if isinsta
 
 
 class Network(Section):
-    """The actor, the critic and the Q network are each a multilayer perceptron of this shape."""
+    """The actor, the critic and the Q network are each a multilayer perceptron of this shape, after any memory."""
 
     hidden: list[Annotated[int, Field(ge=1, le=8192)]] = Field(
         default=[64, 64], max_length=16, description="Layer widths."
     )
     activation: Activation = Field(default="tanh", description="What follows each hidden layer.")
     normalise: bool = Field(default=True, description="Scale observations by their running mean and deviation.")
+    memory: Literal["none", "lstm", "gru"] = Field(default="none", description="A recurrent layer, before the others.")
+    memory_size: int = Field(default=64, ge=1, le=8192, description="Its width.")
 
 
 class AlgorithmSettings(Section):
@@ -50,6 +54,16 @@ class BcSettings(AlgorithmSettings):
     """Behaviour cloning. Its rate falls to zero."""
 
     learning_rate: float = Field(default=1e-3, gt=0, le=1, description="Adam's rate at the start.")
+
+
+class DistillationSettings(AlgorithmSettings):
+    """Distillation of a `teacher`. Its rate falls to zero."""
+
+    rollout_steps: int = Field(default=24, ge=1, le=_MANY, description="Steps of each environment between updates.")
+    batch_size: int = Field(default=768, ge=1, le=_MANY, description="Samples in a minibatch.")
+    learning_rate: float = Field(default=2e-3, gt=0, le=1, description="Adam's rate at the start.")
+    epochs: int = Field(default=4, ge=1, le=1000, description="Passes over each rollout.")
+    noise: float = Field(default=0.1, ge=0, le=100, description="Deviation of the noise on the student's actions.")
 
 
 class PpoSettings(_ReinforcementSettings):
@@ -142,6 +156,7 @@ class _Origin:
     """pydantic compares private attributes too, but equal values make equal recipes, wherever they were typed."""
 
     file: TypedFile | None = field(default=None, compare=False)
+    notes: Sequence[str] = field(default=(), compare=False)
 
 
 class Recipe(Section):
@@ -149,35 +164,49 @@ class Recipe(Section):
 
     version: int = Field(default=VERSION, ge=1, description="Of the recipe format.")
     name: Name = Field(default="policy", description="The policy's name; by default that of the recipe's file.")
-    algorithm: str = Field(description="How to learn: ppo, dqn, or bc for behaviour cloning.")
-    environment: Name | None = Field(default=None, description="A Gymnasium id. Give this or `task`.")
+    algorithm: str = Field(description="How to learn: ppo, dqn, distillation, or bc for behaviour cloning.")
+    environment: _Path | None = Field(
+        default=None, description="A Gymnasium id, or FILE.py:CLASS. Give this or `task`."
+    )
     environment_options: dict[str, Any] = Field(default={}, description="Keyword arguments for `gymnasium.make`.")
     history: int = Field(default=1, ge=1, le=MAX_HISTORY, description="Frames of a Gymnasium environment to stack.")
     steps: int = Field(ge=1, le=10**13, description="Environment steps in all, rounded up to whole rollouts.")
     num_envs: int = Field(default=8, ge=1, le=65_536, description="Environments in each process.")
     seed: int = Field(default=0, ge=0, lt=2**63, description="Decides every random choice.")
-    device: Literal["cpu", "cuda", "auto"] = Field(default="cpu", description="Where the networks learn.")
+    device: Literal["cpu", "cuda", "auto"] = Field(
+        default="cpu", description="Where the networks learn; auto with physics=warp."
+    )
+    physics: Literal["mujoco_cpu", "warp"] = Field(
+        default="mujoco_cpu", description="What steps a robot task: MuJoCo on the CPU, or MuJoCo Warp on `device`."
+    )
     threads: int = Field(default=1, ge=1, le=1024, description="For torch and for the physics, in each process.")
     metrics: list[Name] = Field(default=[], max_length=256, description="Installed metrics to add.")
     bags: _Paths = Field(default=[], max_length=10_000, description="Recordings to learn from, or folders of them.")
     start: _Path | None = Field(
         default=None, description="A run's folder, a checkpoint or a policy file to go on from."
     )
+    teacher: _Path | None = Field(default=None, description="A policy file, or a run's folder, to distil.")
     task: TaskSpec | None = None
     network: Network = Network()
     ppo: PpoSettings = PpoSettings()
     dqn: DqnSettings = DqnSettings()
     bc: BcSettings = BcSettings()
+    distillation: DistillationSettings = DistillationSettings()
     from_bags: FromBags = FromBags()
     validation: Validation = Validation()
     alarms: Alarms = Alarms()
     _origin: _Origin = PrivateAttr(_Origin())
 
-    def typed_in(self, file: TypedFile) -> "Recipe":
-        """Return a copy that remembers its file, for `locating_errors`."""
+    def typed_in(self, file: TypedFile, notes: Sequence[str] = ()) -> "Recipe":
+        """Return a copy that remembers its file, for `locating_errors`, and its `notes`."""
         recipe = self.model_copy()
-        recipe._origin = _Origin(file)
+        recipe._origin = _Origin(file, notes)
         return recipe
+
+    @property
+    def notes(self) -> Sequence[str]:
+        """What was worked out from the robot, for the user."""
+        return self._origin.notes
 
     def overridden(self, section: str, values: dict[str, Any]) -> dict[str, Any]:
         """Return those of a section's values that an override gave, and not the file."""
@@ -220,7 +249,7 @@ class Recipe(Section):
         """Return every value that counts, defaults included, so that later defaults cannot change a stored run."""
         # pydantic's own JSON would turn an infinite option into None.
         stored: dict[str, Any] = json.loads(json.dumps(self.model_dump(exclude=self._unused, exclude_none=True)))
-        return stored
+        return stored | {"version": VERSION}
 
     @property
     def _unused(self) -> set[str]:
@@ -248,18 +277,26 @@ class Recipe(Section):
                     raise InputError(f"unknown key '{key}'. Did you mean '{section}.{key}'?", [key])
         return data
 
+    @model_validator(mode="before")
+    @classmethod
+    def _let_warp_find_a_gpu(cls, data: Any) -> Any:
+        is_open = isinstance(data, dict) and str(data.get("physics")).lower() == "warp" and not data.get("device")
+        return data | {"device": "auto"} if is_open else data
+
     @model_validator(mode="after")
     def _check(self) -> "Recipe":
         if (self.environment is None) == (self.task is None):
             raise InputError("give either `environment`, a Gymnasium id, or `task`, a robot.", "environment")
-        if self.task is not None and not (self.task.policy or self.start):
+        if self.task is not None and not (self.task.policy or self.start or self.teacher):
             raise wrong_value("task.policy", "is missing. Add it, or give a `start` whose contract to take.")
         if self.task is not None and (self.history != 1 or self.environment_options):
             key = "history" if self.history != 1 else "environment_options"
             raise InputError(
                 "history and environment_options are for a Gymnasium id. Set a term's history_length.", key
             )
-        if "thrust_rl_ros/" in (self.environment or ""):
+        if self.physics == "warp" and self.task is None:
+            raise wrong_value("physics", "is for a robot `task`. Remove it.")
+        if "thrust_rl_ros/" in (self.environment or "") and not split_reference(self.environment):
             raise InputError(
                 "as a Gymnasium id, a robot would get a policy without joints. Give it as `task`.", "environment"
             )
@@ -270,6 +307,7 @@ class Recipe(Section):
                 "dqn.warm_up is larger than dqn.capacity or steps, so nothing would be learnt. Lower it.", "dqn.warm_up"
             )
         self._check_bags()
+        self._check_teacher_and_memory()
         for section in sorted(self._unused & self.model_fields_set):
             raise InputError(
                 f"the algorithm is {self.algorithm}, so the `{section}` section would do nothing. "
@@ -277,6 +315,18 @@ class Recipe(Section):
                 section,
             )
         return self
+
+    def _check_teacher_and_memory(self) -> None:
+        if self.algorithm == "distillation" and not self.teacher:
+            raise InputError("distillation needs a teacher. Add teacher=FILE.", "algorithm")
+        if self.teacher and self.algorithm != "distillation":
+            raise InputError("only distillation has a teacher. Set `algorithm: distillation`.", "teacher")
+        if self.teacher and (self.bags or self.start):
+            raise InputError("a student learns from its teacher alone. Remove `bags` and `start`.", "teacher")
+        if self.network.memory != "none" and (self.algorithm == "dqn" or self.bags):
+            raise wrong_value("network.memory", "is for PPO and distillation in a simulator. Use a history instead.")
+        if self.network.memory != "none" and self.ppo.held_out:
+            raise wrong_value("ppo.held_out", "cannot split the sequences of a network with memory. Remove it.")
 
     def _check_bags(self) -> None:
         share = self.from_bags.share

@@ -5,14 +5,20 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from thrust_rl_ros.contract.short_forms import ContractFile
 from thrust_rl_ros.learn.recipe import VERSION, Recipe
-from thrust_rl_ros.utils.errors import InputError, did_you_mean, refuse_newer
+from thrust_rl_ros.utils.errors import InputError, did_you_mean, explaining_missing_extras, refuse_newer
 from thrust_rl_ros.utils.files import expand_path, shipped
+from thrust_rl_ros.utils.interrupts import uninterrupted
 from thrust_rl_ros.utils.overrides import apply_overrides
+from thrust_rl_ros.utils.user_code import split_reference
 from thrust_rl_ros.utils.validation import validate
-from thrust_rl_ros.utils.yaml_io import TypedFile, read_yaml
+from thrust_rl_ros.utils.yaml_io import read_yaml
 
-_PATHS = ("task.robot", "bags", "start")
+_PATHS = ("task.robot", "bags", "start", "teacher")
+_STEPS_TO_DISTIL = 1_000_000
+# These are worked out from the robot.
+_WALK, _CLIMB = DERIVED_RECIPES = ("walk", "climb")
 
 
 def shipped_recipes() -> dict[str, Path]:
@@ -23,17 +29,24 @@ def shipped_recipes() -> dict[str, Path]:
 
 def load_recipe(source: str | os.PathLike[str], overrides: Sequence[str] = ()) -> Recipe:
     """Read a YAML file, or a shipped recipe by its name."""
-    path = _find(os.fspath(source))
-    data = {"name": path.stem} | read_yaml(path)
-    file = TypedFile(path.absolute(), tuple(overrides), title=os.fspath(source))
+    path, notes = _find(os.fspath(source)), list[str]()
+    if os.fspath(source) in DERIVED_RECIPES and not path.is_file():
+        data, notes = _derived(path.name, overrides)
+    else:
+        data = {"name": path.stem} | read_yaml(path)
+    file = ContractFile(path.absolute(), tuple(overrides), title=os.fspath(source))
     with file.locating_errors():
         _locate_robot(data, path.parent)
         _locate_inputs(data, path.parent)
+        given = dict(override.partition("=")[::2] for override in overrides)
+        if given.get("teacher", "null") != "null" and data.get("algorithm") != "distillation":
+            data.pop(str(data.get("algorithm")).lower(), None)
+            data |= {"algorithm": "distillation"} | ({"steps": _STEPS_TO_DISTIL} if notes else {})
         data = apply_overrides(data, overrides, _PATHS)
         _locate_inputs(data, Path.cwd())
         if any(each.startswith(("task=", "task.robot")) for each in overrides):
             _locate_robot(data, Path.cwd())
-        return recipe_from(_plain(data)).typed_in(file)
+        return recipe_from(_plain(data)).typed_in(file, notes)
 
 
 def recipe_from(data: dict[str, Any]) -> Recipe:
@@ -49,9 +62,21 @@ def _find(source: str) -> Path:
         return path
     if (name := source.removesuffix(".yaml")) in recipes:
         return recipes[name]
-    if path.suffix or os.sep in source:
+    if path.suffix or os.sep in source or source in DERIVED_RECIPES:
         return path
-    raise InputError(f"there is no recipe or file '{source}'. {did_you_mean(source, recipes)}")
+    raise InputError(f"there is no recipe or file '{source}'. {did_you_mean(source, [*recipes, *DERIVED_RECIPES])}")
+
+
+def _derived(name: str, overrides: Sequence[str]) -> tuple[dict[str, Any], list[str]]:
+    given = apply_overrides({}, [each for each in overrides if each.startswith("task.robot=")], _PATHS)
+    _locate_robot(given, Path.cwd())
+    if not isinstance(robot := given.get("task", {}).get("robot"), str):
+        raise InputError(f"the recipe {name} is worked out from a robot. Give its model, as with --robot go2.urdf.")
+    with uninterrupted(), explaining_missing_extras():
+        from thrust_rl_ros.learn.walking import walking_recipe
+
+    data, notes = walking_recipe(robot, climbs=name == _CLIMB)
+    return {"name": name} | data, notes
 
 
 def _plain(data: Any, key: tuple[object, ...] = ()) -> Any:
@@ -75,11 +100,17 @@ def _locate_robot(data: dict[str, Any], folder: Path) -> None:
 
 
 def _locate_inputs(data: dict[str, Any], folder: Path) -> None:
-    """Make the paths of the bags and the start absolute."""
+    """Make the paths of the bags, the start, the teacher and the user's code absolute."""
 
     def located(name: Any) -> Any:
         # A bag's name is often a date, which a list in YAML reads as a number.
         return str(folder.absolute() / expand_path(str(name))) if name and type(name) in (str, int) else name
 
-    for key in {"bags", "start"} & data.keys():
+    for key in {"bags", "start", "teacher"} & data.keys():
         data[key] = list(map(located, data[key])) if isinstance(data[key], list) else located(data[key])
+    task = data.get("task") if isinstance(data.get("task"), dict) else {}
+    sections = [task.get(kind) for kind in ("rewards", "terminations")] if task else []
+    rules = [rule for section in sections if isinstance(section, dict) for rule in section.values()]
+    for part, key in [(data, "environment"), *((rule, "term") for rule in rules if isinstance(rule, dict))]:
+        if reference := split_reference(part.get(key)):
+            part[key] = f"{located(str(reference[0]))}:{reference[1]}"

@@ -152,6 +152,8 @@ class JoyDecoder(_Decoder[list[tuple[struct.Struct, int]]]):
 class ArrayDecoder(_Decoder[tuple[np.dtype, int, int]]):
     """A decoder of std_msgs/Float64MultiArray: the data."""
 
+    _width = 8
+
     def __call__(self, data: bytes) -> Array:
         return np.frombuffer(data, *self.layout(data))
 
@@ -161,4 +163,11 @@ class ArrayDecoder(_Decoder[tuple[np.dtype, int, int]]):
             reader.skip(8, 4, "layout.dim")
         reader.skip(4, 4, "layout.data_offset")
         count = reader.length("data")
-        return np.dtype(reader.order + "f8"), count, reader.doubles(count, "data")
+        start = reader.skip(self._width * count, self._width, "data")
+        return np.dtype(f"{reader.order}f{self._width}"), count, start
+
+
+class Float32ArrayDecoder(ArrayDecoder):
+    """A decoder of std_msgs/Float32MultiArray: the data."""
+
+    _width = 4

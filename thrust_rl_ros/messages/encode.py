@@ -6,6 +6,7 @@ Stamps are in ns. Joint values are (joints,), vectors (3,) and quaternions x, y,
 import struct
 from collections.abc import Mapping, Sequence
 
+import numpy as np
 from numpy.lib.stride_tricks import as_strided
 from numpy.typing import ArrayLike
 
@@ -89,6 +90,14 @@ class ArrayEncoder:
     def __call__(self, values: ArrayLike) -> bytes:
         self._values[:] = values
         return self._template.finish()
+
+
+def encode_float32_array(values: ArrayLike) -> bytes:
+    """Return a std_msgs/Float32MultiArray without a layout."""
+    template, data = Template(), np.asarray(values, dtype="<f4")
+    for number in (0, 0, data.size):
+        template.integer(number)
+    return template.finish() + data.tobytes()
 
 
 def encode_string(text: str) -> bytes:

@@ -206,7 +206,7 @@ class _Operator:
 
 def _require_sources(tables: ObservationTables, has_imu: bool) -> None:
     for signal_name, reader in tables.needed_by.items():
-        if signal_name in tables.extras:
+        if signal_name in tables.unsimulated:
             raise InputError(f"{reader} has no source in the demo. Use sim.launch.py, and publish '{signal_name}'.")
         if not has_imu and signal_name not in ("joint_position", "joint_velocity", "command"):
             raise InputError(f"{reader} has no source: the robot has no floating base. Give it a free joint.")

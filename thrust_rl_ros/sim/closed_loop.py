@@ -1,16 +1,20 @@
 """The supervisor on a simulated robot, without ROS and faster than real time. They talk in serialised messages."""
 
 from collections.abc import Callable, Iterable
+from types import SimpleNamespace
+from typing import Any
 
 from thrust_rl_ros.contract.commands import VELOCITY_NAMES
 from thrust_rl_ros.drivers.registry import make_driver
 from thrust_rl_ros.inference.loading import LoadedPolicy, LoadedSet
 from thrust_rl_ros.messages.cdr import NANOSECONDS
+from thrust_rl_ros.messages.decode import Float32ArrayDecoder
 from thrust_rl_ros.messages.encode import (
     ImuEncoder,
     JointStateEncoder,
     OdometryEncoder,
     encode_float,
+    encode_float32_array,
     encode_pose,
     encode_twist,
 )
@@ -50,7 +54,10 @@ class ClosedLoop:
         driver = make_driver(parameters)
         self._motors = EmulatedDriver(robot, driver)
         clocks = Clocks(lambda: self.now / NANOSECONDS, lambda: self.now)
-        self.supervisor = Supervisor(LoadedSet.of(policy), driver, parameters, clocks, self._send)
+        self.supervisor = Supervisor(
+            LoadedSet.of(policy), driver, parameters, clocks, self._send, deserialisers=_scan_deserialiser
+        )
+        self._scan = policy.runner.tables.scan
         self._inputs = {source.topic: source for source in self.supervisor.inputs}
         self.supervisor.activate()
 
@@ -79,6 +86,8 @@ class ClosedLoop:
                 # An estimator's position drifts, so there is none here for a reader to lean on.
                 motion = odometry(now, 0.0, body.orientation, body.linear_velocity, body.angular_velocity)
                 self._receive(ODOMETRY_TOPIC, motion)
+            if self._scan:
+                self._receive(self._scan.topic, encode_float32_array(robot.read_heights(self._scan.points)))
         self._receive(JOINT_STATES_TOPIC, joints(now, *robot.read_joints()))
         if self.supervisor.is_due:
             self.supervisor.step()
@@ -92,3 +101,9 @@ class ClosedLoop:
         self._on_message(topic, self.now, data)
         if topic in self._motors.topics:
             self._motors.receive(topic, data)
+
+
+def _scan_deserialiser(message_type: str) -> Callable[[bytes], Any]:
+    """The height scan is the only signal of a term that has a source here."""
+    decode = Float32ArrayDecoder()
+    return lambda data: SimpleNamespace(data=decode(data))

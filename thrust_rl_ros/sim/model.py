@@ -11,6 +11,7 @@ import mujoco
 import numpy as np
 
 from thrust_rl_ros.sim.actuators import longest_delay, motors_by_joint, torque_limit
+from thrust_rl_ros.sim.ground import Ground
 from thrust_rl_ros.sim.source import ModelSource, read_model
 from thrust_rl_ros.utils.errors import InputError, did_you_mean, error_context, one_line, refuse_misspelt, refuse_newer
 from thrust_rl_ros.utils.types import Array
@@ -84,6 +85,11 @@ class RobotModel:
     def at_rest(self) -> Any:
         """An MjData of the usual keyframe, to be read only."""
         return self.posed()
+
+    @cached_property
+    def ground(self) -> Ground:
+        """The scene's ground."""
+        return Ground(self.model, self.at_rest, self.at_rest.subtree_com[self.base or 0])
 
     @property
     def notes(self) -> list[str]:

@@ -184,6 +184,11 @@ class SimulatedRobot:
             self._noisy(velocity, self._noise.linear_velocity),
         )
 
+    def read_heights(self, points: Array) -> Array:
+        """Return how far a floating base is above the ground at `points` (points, 2) of its level frame."""
+        heights: Array = self.robot.ground.scan(points, self._base_position[None], self._imu[0][None, [1, 2, 3, 0]])[0]
+        return heights
+
     def distance(self) -> float:
         """Return how far the base has come in the direction that it first faced."""
         if self.robot.base is None:

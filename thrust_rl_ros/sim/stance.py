@@ -9,21 +9,27 @@ import numpy as np
 
 from thrust_rl_ros.contract.spec import PolicySpec
 from thrust_rl_ros.sim.model import RobotModel
+from thrust_rl_ros.sim.shapes import fixed_geoms, solid_geoms
 from thrust_rl_ros.utils.errors import InputError, did_you_mean
 from thrust_rl_ros.utils.types import Array
 
 _FAR = 10.0
+_HIGHEST_ANKLE = 0.1
 _LEVEL = 0.003  # Geoms that are this close to the lowest one touch down with it.
 
 
 @dataclass(frozen=True)
 class Foot:
-    """A geom, or a body with all that hangs from it. `place` is where it starts."""
+    """A geom, or a body with all that hangs from it. `place` is where it starts.
+
+    That of a body is its origin or, if that is as far up as a knee, its lowest geom. Then `tip` is that geom.
+    """
 
     name: str
     is_geom: bool
     geoms: list[int]
     place: Array
+    tip: int | None = None
 
 
 def starting_state(robot: RobotModel, keyframe: str = "", spec: PolicySpec | None = None) -> Any:
@@ -64,7 +70,16 @@ class Stance:
             self._hover = 0.0
         self.feet = [self._foot(name) for name in feet]
         self.foot_places = np.reshape([foot.place for foot in self.feet], (-1, 3))
-        self.rest_heights = self.foot_places[:, 2] - self._hover
+        below = robot.ground.height(*self.foot_places.T[:2]) if feet else 0.0
+        self.rest_heights = self.foot_places[:, 2] - self._hover - below
+        self._base = robot.base or 0
+
+    def reach(self) -> float:
+        """Return how far the robot stands out from its base, along the ground (m)."""
+        geoms = list(self._gaps)
+        return float(
+            np.linalg.norm((self.data.geom_xpos[geoms] - self.data.xpos[self._base])[:, :2], axis=1).max(initial=0)
+        )
 
     def require_only_feet_down(self) -> None:
         """Refuse a robot that stands on more than its feet, as it would always count as colliding."""
@@ -99,10 +114,8 @@ class Stance:
     def _gaps_to_ground(self, base: int) -> dict[int, float]:
         """Return the distance of each of the robot's geoms that can collide."""
         model = self._model
-        solid = (model.geom_contype | model.geom_conaffinity).astype(bool)
-        solid[np.concatenate([model.pair_geom1, model.pair_geom2])] = True
-        is_fixed = (model.body_weldid == 0) | (model.body_mocapid >= 0)
-        self._ground = ground = np.flatnonzero(solid & is_fixed[model.geom_bodyid])
+        solid = solid_geoms(model)
+        self._ground = ground = np.flatnonzero(solid & fixed_geoms(model))
         own = np.flatnonzero(solid & (model.body_rootid[model.geom_bodyid] == base)).tolist()
         return {
             geom: min(
@@ -127,6 +140,9 @@ class Stance:
                 subtree.add(child)
         if not (geoms := [each for each in self._gaps if model.geom_bodyid[each] in subtree]):
             raise InputError(f"feet: '{name}' cannot collide with anything. Name the geom or body that does.")
+        lowest = min(geoms, key=self._gaps.__getitem__)
+        if self.data.xpos[body, 2] - self.data.geom_xpos[lowest, 2] > _HIGHEST_ANKLE:
+            return Foot(name, False, geoms, self.data.geom_xpos[lowest].copy(), lowest)
         return Foot(name, False, geoms, self.data.xpos[body].copy())
 
 

@@ -9,6 +9,8 @@ from thrust_rl_ros.contract.actions import ActionMap
 from thrust_rl_ros.contract.observation import ComputedTerm
 from thrust_rl_ros.contract.signals import AXIAL, POLAR, SIGNALS, SignalSpec
 from thrust_rl_ros.contract.spec import each
+from thrust_rl_ros.contract.terms import height_scan
+from thrust_rl_ros.contract.terms.built_in import Extra
 from thrust_rl_ros.sim.task import RobotTask
 from thrust_rl_ros.utils.errors import InputError
 from thrust_rl_ros.utils.types import Array
@@ -39,6 +41,8 @@ class Symmetry:
 def find_symmetry(task: RobotTask) -> Symmetry:
     """Return the task's symmetry about the base's x-z plane, or say where it has none."""
     spec, tables = task.spec, task.tables
+    if task.settings.commands.goal:
+        raise InputError("goals have no mirror image. Switch mirror off.")
     joints = _joints(task)
     if np.abs(joints(spec.default_position) - spec.default_position).max() > _TOLERANCE:
         raise _lacking("the default position")
@@ -58,7 +62,9 @@ def find_symmetry(task: RobotTask) -> Symmetry:
     by_size = {"joints": joints, "feet": feet, "action": action, "command": command}
     known = {name: _of_signal(signal, by_size) for name, signal in SIGNALS.items()}
     known |= {"clipped_action": action, "zero": _in_place(np.ones(1))}
-    known |= {computed.result: _of_term(computed, task, feet) for computed in tables.computed}
+    if tables.scan:
+        known[height_scan.SIGNAL] = _of_scan(tables.scan.points)
+    known |= {computed.result: _of_term(computed, task, known) for computed in tables.computed}
 
     signals = _joined([known[name] for name in tables.slots])
     starts = np.cumsum([0, *tables.term_sizes])
@@ -80,13 +86,22 @@ def _of_signal(signal: SignalSpec, by_size: dict[str, Reflection]) -> Reflection
     return Reflection(plain.source, np.broadcast_to(signal.mirror, plain.sign.shape)) if signal.mirror else plain
 
 
-def _of_term(computed: ComputedTerm, task: RobotTask, feet: Reflection) -> Reflection:
+def _of_term(computed: ComputedTerm, task: RobotTask, known: dict[str, Reflection]) -> Reflection:
+    if isinstance(computed.term, (Extra, height_scan.HeightScan)):
+        return known[next(iter(computed.term.signals))]
     signs = computed.term.mirror_signs
     if signs is None:
         raise InputError(f"the mirror image of term '{computed.label}' is unknown. Remove it, or switch mirror off.")
     if isinstance(signs, str):
-        signs = [_clock_sign(task, feet)]
+        signs = [_clock_sign(task, known["foot_contact"])]
     return _in_place(np.array(each(signs, computed.term.size, f"mirror_signs of term '{computed.label}'")))
+
+
+def _of_scan(points: Array) -> Reflection:
+    places = {tuple(point): place for place, point in enumerate(points.round(6).tolist())}
+    if any((ahead, -left) not in places for ahead, left in places):
+        raise _lacking("the height scan")
+    return Reflection(np.array([places[ahead, -left] for ahead, left in places]), np.ones(len(points)))
 
 
 def _joints(task: RobotTask) -> Reflection:

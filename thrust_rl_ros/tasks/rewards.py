@@ -52,6 +52,35 @@ def gait_height(foot_height: Array, swing: Array, *, height: float = 0.08, width
     return _closeness(foot_height - height * swing, width)
 
 
+def gait_clearance(
+    foot_height: Array, ground_rise: Array, swing: Array, *, height: float = 0.08, width: PositiveFloat = 0.06
+) -> Array:
+    """Like `gait_height`, but the arc passes over the highest ground near the foot."""
+    return _closeness(foot_height - height * swing - ground_rise * np.minimum(2 * swing, 1.0), width)
+
+
+def air_time(air_time: Array, foot_contact: Array, command: Array, *, seconds: float = 0.25) -> Array:
+    """For each foot that lands, how much longer than `seconds` it was in the air; 0 while the command is zero."""
+    extra: Array = ((air_time - seconds) * (air_time > 0) * foot_contact).sum(axis=1) * command.any(axis=1)
+    return extra
+
+
+def landing_force(foot_force: Array, air_time: Array) -> Array:
+    """The summed force on the feet that have landed in this step."""
+    force: Array = (foot_force * (air_time > 0)).sum(axis=1)
+    return force
+
+
+def reach(command: Array, site_position: Array, *, width: PositiveFloat = 0.1) -> Array:
+    """1 with the site at its goal, and 1/e at a distance of `width`."""
+    return _closeness(command[:, :3] - site_position, width)
+
+
+def goal_distance(command: Array, site_position: Array) -> Array:
+    """The distance of the site from its goal."""
+    return np.sqrt(_squared(command[:, :3] - site_position))
+
+
 def vertical_speed(linear_velocity: Array) -> Array:
     """The squared vertical speed."""
     return _squared(linear_velocity[:, 2:])

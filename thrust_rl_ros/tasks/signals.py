@@ -35,9 +35,13 @@ def _gait_clock(task: TaskSpec, spec: PolicySpec) -> GaitClock:
     """Join the task's `gait` to the clock that the policy observes, so that the two cannot disagree."""
     term = next((term for term in spec.observation if term.term == "gait_phase"), None)
     if task.gait is None or term is None:
-        raise InputError("a gait reward needs a clock. Give `gait`, and add the term gait_phase to the observation.")
+        raise InputError(
+            "a gait reward needs a clock. Give `gait`, and add the term gait_phase to the observation.", "gait"
+        )
     if len(task.gait.offsets) != len(task.feet):
-        raise InputError(f"gait.offsets has {len(task.gait.offsets)} values. Give one for each of `feet`.")
+        raise InputError(
+            f"gait.offsets has {len(task.gait.offsets)} values. Give one for each of `feet`.", "gait.offsets"
+        )
     clock = validate(GaitPhaseParams, term.own_params)
     return GaitClock(
         first_step=clock.first_step,

@@ -18,6 +18,8 @@ _EXTRA_OF_MODULE = {
     "gymnasium": "train",
     "matplotlib": "train",
     "tensorboard": "train",
+    "mujoco_warp": "warp",
+    "warp": "warp",
     "stable_baselines3": "bench",
     "rsl_rl": "bench",
     "tensordict": "bench",

@@ -1,6 +1,8 @@
 """Terms, rewards, terminations and metrics that other packages provide."""
 
+import sys
 from collections.abc import Iterable
+from functools import cache
 from importlib.metadata import entry_points
 from typing import Any
 
@@ -9,6 +11,12 @@ from thrust_rl_ros.utils.errors import InputError, did_you_mean, one_line
 
 def installed(kinds: str) -> set[str]:
     """Return the names in the entry point group thrust_rl_ros.`kinds`."""
+    return _names(kinds, tuple(sys.path))
+
+
+@cache
+def _names(kinds: str, search_path: tuple[str, ...]) -> set[str]:
+    """Reading every package's entry points takes longer than building a term."""
     return entry_points(group=f"thrust_rl_ros.{kinds}").names
 
 

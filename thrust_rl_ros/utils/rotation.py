@@ -43,3 +43,10 @@ def from_roll_pitch_yaw(roll: float, pitch: float, yaw: float) -> Quaternion:
     about_y = (0.0, math.sin(pitch / 2), 0.0, math.cos(pitch / 2))
     about_z = (0.0, 0.0, math.sin(yaw / 2), math.cos(yaw / 2))
     return multiply(about_z, multiply(about_y, about_x))
+
+
+def heading(x: Any, y: Any, z: Any, w: Any) -> tuple[Any, Any]:
+    """Return the cosine and the sine of the yaw."""
+    east, north = w * w + x * x - y * y - z * z, 2 * (w * z + x * y)
+    length = (east * east + north * north + 1e-18) ** 0.5
+    return east / length, north / length

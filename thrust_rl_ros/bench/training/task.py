@@ -10,7 +10,6 @@ from functools import partial
 from typing import Any
 
 import mujoco
-import numpy as np
 import torch
 
 from thrust_rl_ros.bench.rounds import alternate
@@ -81,12 +80,6 @@ class _Shadowed(RobotEnvironments):
         model.opt.disableflags |= mujoco.mjtDisableBit.mjDSBL_SENSOR
         self._bare = batch_class()(model, count, 1)
         self.ours, self.baseline = _Tally(self.robots.batch), _Tally(self._bare)
-
-    def spread_episodes(self) -> None:
-        """Let the time limits fall evenly, as they do late in training. Resets cost less when they come together."""
-        self._steps[:] = np.arange(self.num_envs) * self.task.episode_steps // self.num_envs
-        self._next_command += self._steps
-        self._next_push += self._steps
 
     def step(self, actions: Array) -> tuple[Array, Array, Array, Array, Info]:
         batch, bare, clocks = self.robots.batch, self._bare, self.robots.batch.time.copy()

@@ -1,4 +1,4 @@
-"""`thrust-rl bench ppo`, `dqn`, `learner` and `task`: how fast training is, beside baselines that do the same work."""
+"""`thrust-rl bench ppo`, `dqn`, `learner`, `task` and `warp`: how fast training is, beside baselines."""
 
 import argparse
 from collections.abc import Callable
@@ -6,26 +6,35 @@ from functools import partial
 from typing import Any
 
 from thrust_rl_ros.cli.common import Outcome, Table, add_subcommand, count, progress, seed
+from thrust_rl_ros.utils.errors import InputError
 from thrust_rl_ros.utils.interrupts import uninterrupted
 
+_MOST_ROBOTS = 65_536
+_SAME_POSE = 0.01  # In m or rad. A GPU adds up its contacts in any order.
 # The summary, and the default of --steps.
 _BENCHMARKS = {
     "ppo": ("time PPO on CartPole beside Stable-Baselines3", 30_000),
     "dqn": ("time DQN on CartPole beside Stable-Baselines3", 10_000),
     "learner": ("time PPO with a legged robot's networks beside rsl-rl-lib", 24_576),
     "task": ("time the quadruped's task beside bare mujoco.batch", 100_000),
+    "warp": ("time the same task on MuJoCo Warp, beside bare Warp and the CPU backend", 100_000),
 }
 
 
 def register(benchmarks: Any) -> None:
     """Add the benchmarks."""
     for name, (summary, steps) in _BENCHMARKS.items():
-        parser = add_subcommand(benchmarks, name, summary, f"bench {name} --rounds 3", partial(_run, name))
+        run = _run_warp if name == "warp" else partial(_run, name)
+        parser = add_subcommand(benchmarks, name, summary, f"bench {name} --rounds 3", run)
         advice = f"environment steps to time in each round; default: {steps}"
         parser.add_argument("--steps", type=count, default=steps, metavar="N", help=advice)
         advice = "how often the sides alternate; default: 5"
         parser.add_argument("--rounds", type=count, default=5, metavar="N", help=advice)
         parser.add_argument("--seed", type=seed, default=0, metavar="N", help="the seed of both sides; default: 0")
+        if name == "warp":
+            parser.add_argument("--robots", type=count, default=4096, metavar="N", help="how many; default: 4096")
+            advice = "where Warp runs; default: a GPU if there is one"
+            parser.add_argument("--device", choices=("auto", "cuda", "cpu"), default="auto", help=advice)
 
 
 def _benchmark(name: str) -> Callable[[int, int, int, Callable[[float], None]], dict[str, Any]]:
@@ -62,6 +71,35 @@ def _run(name: str, arguments: argparse.Namespace) -> Outcome:
         *notes,
     ]
     return Outcome(result, text, passed=all(each["same_work"] for each in result["settings"].values()))
+
+
+def _run_warp(arguments: argparse.Namespace) -> Outcome:
+    with uninterrupted():
+        from thrust_rl_ros.bench.training.race import require_steps
+        from thrust_rl_ros.bench.training.warp import bench_warp
+
+    require_steps(arguments.steps)
+    if arguments.robots > _MOST_ROBOTS:
+        raise InputError(f"give at most {_MOST_ROBOTS} --robots.")
+    with progress("timing", 1) as advance:
+        result = bench_warp(
+            arguments.robots, arguments.steps, arguments.rounds, arguments.seed, arguments.device, advance
+        )
+    speeds = (round(result[f"{side}_per_second"]) for side in ("baseline", "ours", "cpu_backend"))
+    row = (
+        *speeds,
+        f"{result['ratio']:.2f}",
+        f"{result['ratio_min']:.2f} to {result['ratio_max']:.2f}",
+        result["target"],
+    )
+    is_same = result["largest_difference"] < _SAME_POSE
+    text: list[str | Table] = [
+        f"Steps a second of {result['robots']} robots, with Warp on the {result['device']}. Medians over the rounds.",
+        Table((result["baseline"], "physics=warp", "the CPU backend", "ratio", "spread", "target"), [row]),
+        f"The poses of bare Warp and of the task differ by at most {result['largest_difference']:.1g}"
+        + ("." if is_same else ", so the ratio is void."),
+    ]
+    return Outcome(result, text, passed=is_same)
 
 
 def _in_words(work: dict[str, int]) -> str:

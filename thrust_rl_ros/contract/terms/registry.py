@@ -22,10 +22,12 @@ from thrust_rl_ros.contract.terms.built_in import (
     JointParams,
     StepCount,
 )
+from thrust_rl_ros.contract.terms.height_scan import HeightScan
 from thrust_rl_ros.contract.terms.motion import AnchorOrientation, AnchorPosition, MotionJoints
 from thrust_rl_ros.utils.errors import InputError, did_you_mean, error_context, one_line, wrong_value
-from thrust_rl_ros.utils.plugins import load_plugin
+from thrust_rl_ros.utils.plugins import installed, load_plugin
 from thrust_rl_ros.utils.types import Array
+from thrust_rl_ros.utils.user_code import split_reference
 from thrust_rl_ros.utils.validation import Section, validate
 
 ALWAYS_GIVEN = ("step", "last_action")
@@ -115,6 +117,7 @@ TERMS: dict[str, type[Term] | Callable[[TermSpec, PolicySpec, int], Lookup]] = {
     "gait_phase": GaitPhase,
     "step_count": StepCount,
     "extra": Extra,
+    "height_scan": HeightScan,
     "base_angular_velocity": BaseAngularVelocity,
     "base_projected_gravity": BaseProjectedGravity,
     "motion_joints": MotionJoints,
@@ -124,8 +127,12 @@ TERMS: dict[str, type[Term] | Callable[[TermSpec, PolicySpec, int], Lookup]] = {
 
 
 def resolve(term: TermSpec, spec: PolicySpec, action_size: int) -> Lookup | Term:
-    """Build one term of the contract: from TERMS, or else from an installed plugin."""
-    if term.term not in TERMS:
+    """Build one term of the contract: from an installed plugin, or else from TERMS."""
+    if split_reference(term.term):
+        raise InputError(
+            "a policy's term cannot be a file to run. Install it as a package; see docs/import.md.", "term"
+        )
+    if not _is_built_in(term):
         return _build_installed(term, spec)
     build, whole = TERMS[term.term], term.model_copy(update={"params": term.own_params})
     with error_context("params") if term.params else nullcontext():
@@ -134,13 +141,18 @@ def resolve(term: TermSpec, spec: PolicySpec, action_size: int) -> Lookup | Term
 
 def chosen_parts(term: TermSpec, whole: Lookup) -> Lookup:
     """Return the values that a built-in term's `indices` pick. An installed term's params are all its own."""
-    indices = validate(_Parts, {"indices": term.params.get("indices")}).indices if term.term in TERMS else None
+    indices = validate(_Parts, {"indices": term.params.get("indices")}).indices if _is_built_in(term) else None
     if indices is None:
         return whole
     if max(indices) >= whole.size:
         raise wrong_value("indices", f"has {max(indices)}, but the term has {whole.size} values. Count from 0.")
     offsets = np.broadcast_to(whole.offset, whole.size)
     return Lookup(whole.signal, [whole.columns[index] for index in indices], offsets[indices])
+
+
+def _is_built_in(term: TermSpec) -> bool:
+    """A name that a later release builds in must not change the meaning of a user's own."""
+    return term.term in TERMS and term.term not in installed("terms")
 
 
 def _chosen_joints(params: JointParams, spec: PolicySpec) -> list[int]:

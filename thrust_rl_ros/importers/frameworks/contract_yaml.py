@@ -4,28 +4,17 @@ import os
 from pathlib import Path
 from typing import Any
 
+from thrust_rl_ros.contract.short_forms import ContractFile, with_whole_terms
 from thrust_rl_ros.contract.spec import VERSION, PolicySpec
 from thrust_rl_ros.importers.finalise import without_repeats
 from thrust_rl_ros.importers.options import ImportOptions, Notes
 from thrust_rl_ros.importers.source import Candidate, SourceFiles, only_network
-from thrust_rl_ros.utils.errors import InputError, Key, refuse_newer
+from thrust_rl_ros.utils.errors import InputError, refuse_newer
 from thrust_rl_ros.utils.files import expand_path, holds, write_atomically
-from thrust_rl_ros.utils.yaml_io import TypedFile, format_yaml, lines_along, read_yaml
+from thrust_rl_ros.utils.yaml_io import format_yaml, read_yaml
 
 NAME = "contract"
 _HEADING = "# A policy's contract. Edit it, and give it to `thrust-rl import`. docs/formats.md explains each key.\n"
-
-
-class ContractFile(TypedFile):
-    """A term's key may have come from `every_term`."""
-
-    def line(self, key: Key) -> int | None:
-        """Return the line that a key's value comes from."""
-        if key[0] == "observation" and len(key) > 2 and len(lines_along(self.path, key)) < 3:
-            shared = lines_along(self.path, ("every_term", *key[2:]))
-            if len(shared) > 1:
-                return shared[-1]
-        return super().line(key)
 
 
 def claim(file: Candidate) -> Path | None:
@@ -54,12 +43,7 @@ def read(source: SourceFiles, options: ImportOptions, notes: Notes) -> dict[str,
             lists = [contract.get(key) for key in ("default_position", "kp", "kd")]
             count = max((len(each) for each in lists if isinstance(each, list)), default=0)
             contract["joint_names"] = options.names_for(count or len(options.actuators() or ()), notes)
-        shared = contract.pop("every_term", {})
-        if not isinstance(shared, dict):
-            raise InputError("give 'key: value' pairs, such as history_length: 5.", "every_term")
-    if isinstance(contract.get("observation"), list):
-        terms = [{"term": term} if isinstance(term, str) else term for term in contract["observation"]]
-        contract["observation"] = [shared | term if isinstance(term, dict) else term for term in terms]
+        contract = with_whole_terms(contract)
     kept = {"motion": earlier.spec.motion} if earlier else {}
     return {"name": source.network.stem} | kept | contract
 

@@ -9,11 +9,11 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, Field
 
+from thrust_rl_ros.contract.short_forms import by_pattern, matching
 from thrust_rl_ros.contract.spec import Numbers, Ranges, as_list
 from thrust_rl_ros.importers.frameworks import isaac_terms
 from thrust_rl_ros.importers.frameworks.isaac_pose_command import PoseCommand
 from thrust_rl_ros.importers.frameworks.mjlab_env import in_isaac_form, is_mjlabs
-from thrust_rl_ros.importers.joint_names import by_pattern, matching
 from thrust_rl_ros.importers.options import ImportOptions, Notes, Unknown
 from thrust_rl_ros.utils.errors import InputError, error_context, listed
 from thrust_rl_ros.utils.validation import validate

@@ -10,9 +10,10 @@ from torch import Generator, Tensor, nn
 from thrust_rl_ros.learn.algorithms.optimiser import Optimiser
 from thrust_rl_ros.learn.distributed import ProcessGroup
 from thrust_rl_ros.learn.envs.factory import EnvFactory
+from thrust_rl_ros.learn.envs.vec_env import Step
 from thrust_rl_ros.learn.metrics.registry import Metric
 from thrust_rl_ros.learn.models.base import Policy
-from thrust_rl_ros.learn.models.mlp import make_model
+from thrust_rl_ros.learn.models.factory import make_model
 from thrust_rl_ros.learn.models.normaliser import Normaliser
 from thrust_rl_ros.learn.recipe import Recipe
 from thrust_rl_ros.learn.storage.bag_buffer import BagSplit
@@ -39,7 +40,7 @@ class TrainingSetup:
 
 
 class Algorithm(nn.Module, ABC):
-    """A way to improve `policy`. The trainer calls `act` at each step of a rollout, and then `update`.
+    """A way to improve `policy`. The trainer calls `act` and `after_step` at each step of a rollout, and then `update`.
 
     `progress` runs from 0 to 1 over the run. Draw all random numbers from `random`, which a checkpoint keeps.
     """
@@ -78,6 +79,9 @@ class Algorithm(nn.Module, ABC):
         They are (environments, outputs), or (environments,) indices if discrete. Learning from bags alone needs none.
         """
         raise NotImplementedError
+
+    def after_step(self, step: Step) -> None:
+        """Take note of the step that followed `act`."""
 
     @abstractmethod
     def update(self, rollout: Rollout | None, progress: float) -> dict[str, float]:

@@ -13,7 +13,7 @@ from thrust_rl_ros.learn.losses import gather_q, generalised_advantages, ppo_pol
 from thrust_rl_ros.learn.metrics.built_in import update_metric
 from thrust_rl_ros.learn.metrics.registry import Metric
 from thrust_rl_ros.learn.models.base import Model
-from thrust_rl_ros.learn.models.mlp import make_model
+from thrust_rl_ros.learn.models.factory import make_model
 from thrust_rl_ros.learn.models.normaliser import Normaliser
 from thrust_rl_ros.learn.recipe import Recipe
 from thrust_rl_ros.learn.seeding import derive_seed, seeded
@@ -66,7 +66,9 @@ class Ppo(Algorithm):
         self.optimiser = Optimiser(self.parameters(), settings.learning_rate, settings.max_gradient_norm, self.group)
 
     def act(self, observations: Tensor, progress: float) -> Tensor:
-        outputs, _ = self.policy.forward(observations)
+        return self._explore(self.policy.forward(observations)[0])
+
+    def _explore(self, outputs: Tensor) -> Tensor:
         noise = torch.empty(outputs.shape)
         if self._discrete:
             # The largest score plus Gumbel noise is a draw from the softmax.
@@ -110,10 +112,13 @@ class Ppo(Algorithm):
 
     def _normalised_and_mirrored(self, samples: Samples) -> Samples:
         """Normalise once for all epochs, and give every column a second axis: the sample, and its mirror image."""
-        advantages = samples.advantages - samples.advantages.mean()
-        advantages /= advantages.square().mean().sqrt() + 1e-8
+        advantages = standardised(samples.advantages, samples.advantages)
         samples = Samples(*(column[:, None] for column in samples._replace(advantages=advantages)))
-        observations, actions = samples.observations, samples.actions
+        observations, actions = self._with_images(samples.observations, samples.actions)
+        return samples._replace(observations=self.policy.normaliser(observations), actions=actions)
+
+    def _with_images(self, observations: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
+        """Add the mirror images along the second axis, which has a length of one."""
         if self._symmetry is not None:
             observations = torch.cat([observations, _reflected(observations, self._symmetry.observation)], dim=1)
             if self._discrete:
@@ -121,7 +126,7 @@ class Ppo(Algorithm):
             else:
                 mirrored = _reflected(actions, self._symmetry.output)
             actions = torch.cat([actions, mirrored], dim=1)
-        return samples._replace(observations=self.policy.normaliser(observations), actions=actions)
+        return observations, actions
 
     def _run_epochs(self, samples: Samples) -> list[Tensor]:
         """Take a gradient step on each minibatch of each epoch. Return the statistics of the last epoch's."""
@@ -140,11 +145,13 @@ class Ppo(Algorithm):
 
     def _loss(self, batch: Samples) -> PpoLoss:
         """Take a minibatch of `_normalised_and_mirrored`, whose axes begin with (samples, images)."""
-        settings = self.settings
         outputs, _ = self.policy.model.forward(self.policy.unprivileged(batch.observations))
+        return self._loss_of(outputs, values_of(self.critic, batch.observations), batch)
+
+    def _loss_of(self, outputs: Tensor, values: Tensor, batch: Samples) -> PpoLoss:
+        settings = self.settings
         log_probabilities, entropy = self._log_probabilities(outputs, batch.actions), self._entropy(outputs)
         policy_loss = ppo_policy_loss(log_probabilities, batch.old_log_probabilities, batch.advantages, settings.clip)
-        values = values_of(self.critic, batch.observations)
         value_loss = ppo_value_loss(values, batch.old_values, batch.returns, settings.value_clip)
         total = settings.value_weight * value_loss
         if not self._is_warming_up:
@@ -269,6 +276,12 @@ class Ppo(Algorithm):
     def memory(cls, recipe: Recipe, inputs: int) -> dict[str, int]:
         rows = min(recipe.num_envs * recipe.ppo.rollout_steps, recipe.ppo.batch_size)
         return {"ppo.batch_size": 2 * rows * (inputs + sum(recipe.network.hidden))}
+
+
+def standardised(values: Tensor, like: Tensor) -> Tensor:
+    """Return the values less the mean of `like`, over its deviation."""
+    mean = like.mean()
+    return (values - mean) / ((like - mean).square().mean().sqrt() + 1e-8)
 
 
 def values_of(critic: Model, normalised: Tensor) -> Tensor:

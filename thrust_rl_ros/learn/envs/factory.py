@@ -1,5 +1,6 @@
 """A Gymnasium id or a robot task, behind one description."""
 
+import hashlib
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
@@ -10,19 +11,23 @@ from typing import TYPE_CHECKING, Any
 import gymnasium
 import numpy as np
 from gymnasium import spaces
+from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import AutoresetMode, VectorEnv
 
 from thrust_rl_ros.contract.actions import ActionMap
 from thrust_rl_ros.contract.evidence import SimulationRecord
 from thrust_rl_ros.contract.observation import ObservationTables
 from thrust_rl_ros.contract.spec import PolicySpec
+from thrust_rl_ros.learn.envs.teacher import Teacher, read_teacher
 from thrust_rl_ros.learn.recipe import Recipe
 from thrust_rl_ros.utils.errors import InputError, did_you_mean, error_context, one_line
 from thrust_rl_ros.utils.types import Array
+from thrust_rl_ros.utils.user_code import load_reference, split_reference
 from thrust_rl_ros.utils.validation import validate
 
 if TYPE_CHECKING:
     from thrust_rl_ros.sim.symmetry import Symmetry
+    from thrust_rl_ros.sim.task import RobotTask
 
 OBSERVATION = "obs"
 _STEPS_WITHOUT_A_LIMIT = 10_000
@@ -63,6 +68,7 @@ class EnvFactory:
     """What a run needs to know of its environment, and `make`, which gives that many copies of it.
 
     `digest` changes with the robot's model files, and `asset_digest` with its meshes. `notes` are for the user.
+    `make_on_device` gives those to train on, if their physics runs where the networks do.
     """
 
     tables: ObservationTables
@@ -75,6 +81,9 @@ class EnvFactory:
     asset_digest: str = ""
     describe_robot: Callable[[PolicySpec], SimulationRecord] | None = None
     notes: list[str] = field(default_factory=list)
+    task: "RobotTask | None" = None
+    teacher: Teacher | None = None
+    make_on_device: Callable[[int], VectorEnv[Any, Any, Any]] | None = None
 
     @property
     def inputs(self) -> int:
@@ -95,8 +104,17 @@ class EnvFactory:
 
 def make_env_factory(recipe: Recipe) -> EnvFactory:
     """Check that the recipe's environment exists, and return its factory."""
+    teacher = read_teacher(recipe) if recipe.teacher else None
     with environment_context(recipe):
-        return _robot_factory(recipe) if recipe.task else _gymnasium_factory(recipe)
+        factory = _robot_factory(recipe, teacher) if recipe.task else _gymnasium_factory(recipe)
+    if teacher is None:
+        return factory
+    frame, outputs = teacher.policy.tables.frame_size, teacher.policy.ports.action.size
+    expected = factory.tables.frame_size, 1 if factory.actions.discrete else factory.actions.outputs
+    if not factory.is_robot and (frame, outputs) != expected:
+        with recipe.locating_errors():
+            raise InputError("its observation or action is not this environment's. Choose another.", "teacher")
+    return replace(factory, teacher=teacher, digest=factory.digest + teacher.digest)
 
 
 @contextmanager
@@ -107,17 +125,19 @@ def environment_context(recipe: Recipe) -> Iterator[None]:
         yield
 
 
-def _robot_factory(recipe: Recipe) -> EnvFactory:
+def _robot_factory(recipe: Recipe, teacher: Teacher | None) -> EnvFactory:
+    from thrust_rl_ros.sim.backends.registry import DEFAULT_BACKEND
     from thrust_rl_ros.sim.environment import RobotEnvironments
     from thrust_rl_ros.sim.robot_facts import untried_record
     from thrust_rl_ros.sim.symmetry import find_symmetry
     from thrust_rl_ros.sim.task import RobotTask
 
     assert recipe.task is not None
-    task = RobotTask(recipe.task, recipe.name)
+    task = RobotTask(recipe.task, recipe.name, teacher.policy.tables if teacher else None)
     probe = RobotEnvironments(task, 2, threads=1)
     probe.reset(seed=0)
     probe.step(np.zeros(probe.action_space.shape or ()))
+    on_device = partial(RobotEnvironments, task, threads=recipe.threads, backend=recipe.physics, device=recipe.device)
     return EnvFactory(
         task.tables,
         ActionSpace(probe.single_action_space, scaled=False),
@@ -129,11 +149,19 @@ def _robot_factory(recipe: Recipe) -> EnvFactory:
         task.asset_digest,
         partial(untried_record, task.robot),
         task.robot.notes,
+        task,
+        make_on_device=None if recipe.physics == DEFAULT_BACKEND else on_device,
     )
 
 
 def _gymnasium_factory(recipe: Recipe) -> EnvFactory:
-    name, options = str(recipe.environment), recipe.environment_options
+    name: str | EnvSpec = str(recipe.environment)
+    options, digest = recipe.environment_options, ""
+    if reference := split_reference(name):
+        # Its own class attribute gives the time limit, as a registration would.
+        made = load_reference(*reference)
+        name = EnvSpec("Own-v0", made, max_episode_steps=getattr(made, "max_episode_steps", None))
+        digest = hashlib.sha256(reference[0].read_bytes()).hexdigest()
     probe, native = _probe(name, options)
     with closing(probe):
         if not probe.single_observation_space.is_np_flattenable:
@@ -151,10 +179,10 @@ def _gymnasium_factory(recipe: Recipe) -> EnvFactory:
     }
     tables = ObservationTables(validate(PolicySpec, contract), 1 if actions.discrete else actions.outputs)
     steps = int(limit) if limit and limit > 0 else _STEPS_WITHOUT_A_LIMIT
-    return EnvFactory(tables, actions, lambda count: _vectorise(name, count, native, options), steps)
+    return EnvFactory(tables, actions, lambda count: _vectorise(name, count, native, options), steps, digest=digest)
 
 
-def _probe(name: str, options: dict[str, Any]) -> tuple[VectorEnv[Any, Any, Any], bool]:
+def _probe(name: str | EnvSpec, options: dict[str, Any]) -> tuple[VectorEnv[Any, Any, Any], bool]:
     """Return one environment, and whether it is natively vectorised."""
     try:
         with warnings.catch_warnings():
@@ -168,7 +196,7 @@ def _probe(name: str, options: dict[str, Any]) -> tuple[VectorEnv[Any, Any, Any]
             except TypeError:  # The vector version does not take these options.
                 return _vectorise(name, 1, False, options), False
     except gymnasium.error.NameNotFound:
-        raise InputError(f"Gymnasium has no such id. {did_you_mean(name, gymnasium.registry)}") from None
+        raise InputError(f"Gymnasium has no such id. {did_you_mean(str(name), gymnasium.registry)}") from None
     except Exception as error:  # An environment may raise anything.
         if _stems_from_ctrl_c(error):
             raise KeyboardInterrupt from None
@@ -193,7 +221,7 @@ def _try_a_step(probe: VectorEnv[Any, Any, Any], actions: ActionSpace) -> None:
         raise InputError('its reset and its step give different info["privileged"]. Give the same shape in both.')
 
 
-def _vectorise(name: str, count: int, native: bool, options: dict[str, Any]) -> VectorEnv[Any, Any, Any]:
+def _vectorise(name: str | EnvSpec, count: int, native: bool, options: dict[str, Any]) -> VectorEnv[Any, Any, Any]:
     if native:
         return gymnasium.make_vec(name, count, "vector_entry_point", **options)
     settings = {"autoreset_mode": AutoresetMode.SAME_STEP}

@@ -50,8 +50,6 @@ class HostEnv(VecEnv):
         # Copies, because an environment may write to these again.
         rewards, terminated = np.array(rewards, dtype=np.float64), np.array(terminated, dtype=bool)
         valid, ended = self._valid, terminated | np.asarray(truncated, dtype=bool)
-        self.returns += rewards
-        self._lengths += valid
         finished = ended.nonzero()[0]
         rows = self._rows(frames, info)
         shows_next_episode = self._mode is AutoresetMode.SAME_STEP and len(finished) > 0
@@ -64,12 +62,7 @@ class HostEnv(VecEnv):
             self._restart(finished, rows)
         elif len(finished) and self._mode is AutoresetMode.DISABLED:
             self._restart(finished, self._rows(*self.vector.reset(options={"reset_mask": ended})))
-        episodes = [
-            Episode(index, float(self.returns[index]), int(self._lengths[index]), bool(terminated[index]))
-            for index in finished.tolist()
-        ]
-        if episodes:
-            self.returns[finished] = self._lengths[finished] = 0
+        episodes = self._count(rewards, valid, terminated, finished)
         columns = (rewards.astype(np.float32), terminated, ended & ~terminated, valid)
         reward, is_terminated, is_truncated, is_valid = (torch.from_numpy(each).to(self._device) for each in columns)
         return Step(
@@ -78,6 +71,21 @@ class HostEnv(VecEnv):
 
     def close(self) -> None:
         self.vector.close()
+
+    def _count(self, rewards: Array, valid: Array, terminated: Array, finished: Array) -> list[Episode]:
+        """Add a step to the episodes, and return those of the environments at the indices `finished`."""
+        self.returns += rewards
+        self._lengths += valid
+        episodes = [
+            Episode(index, float(self.returns[index]), int(self._lengths[index]), bool(terminated[index]))
+            for index in finished.tolist()
+        ]
+        if episodes:
+            self.returns[finished] = self._lengths[finished] = 0
+        return episodes
+
+    def _tensor(self, rows: Array) -> torch.Tensor:
+        return torch.from_numpy(rows).to(self._device)
 
     def _flat(self, frames: Any) -> Array:
         space = self.vector.single_observation_space
@@ -100,7 +108,7 @@ class HostEnv(VecEnv):
         return final
 
     def _advance(self, rows: Array) -> torch.Tensor:
-        uploaded = torch.from_numpy(rows).to(self._device)
+        uploaded = self._tensor(rows)
         if not self._stacks:
             return uploaded
         size = self._factory.tables.frame_size
@@ -111,7 +119,7 @@ class HostEnv(VecEnv):
         """Make `rows` the first observations of the environments of these indices."""
         if not len(begun):
             return
-        chosen, first = torch.from_numpy(begun).to(self._device), torch.from_numpy(rows[begun]).to(self._device)
+        chosen, first = torch.from_numpy(begun).to(self._device), self._tensor(rows[begun])
         if self._stacks:
             size = self._factory.tables.frame_size
             self._history.restart(chosen, first[:, :size])
@@ -181,10 +189,3 @@ class SnapshotEnvironments(HostEnv):
             self._history.insert(frames)
         self.observations = state["observations"].to(self._device)
         return True
-
-
-def training_environments(
-    factory: EnvFactory, count: int, device: torch.device, seed: int
-) -> ReplayedEnvironments | SnapshotEnvironments:
-    """Return the kind that suits the factory's environments, which a checkpoint can keep."""
-    return (SnapshotEnvironments if factory.is_robot else ReplayedEnvironments)(factory, count, device, seed)

@@ -41,6 +41,11 @@ class Step(NamedTuple):
     next_observations: Tensor
     report: StepReport
 
+    @property
+    def ends(self) -> Tensor:
+        """The environments whose next observation has no past."""
+        return self.terminated | self.truncated | ~self.valid
+
 
 class VecEnv(ABC):
     """A batch of `count` environments that step together, and restart by themselves.

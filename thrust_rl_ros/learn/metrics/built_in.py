@@ -4,8 +4,12 @@ from collections.abc import Callable, Mapping
 from operator import itemgetter, methodcaller
 from typing import Any, Literal
 
+import numpy as np
+
+from thrust_rl_ros.learn.envs.factory import EnvFactory
 from thrust_rl_ros.learn.envs.vec_env import Episode, StepReport
 from thrust_rl_ros.learn.metrics.registry import Metric, Stream
+from thrust_rl_ros.utils.types import Array
 
 Event = Mapping[str, Any]
 
@@ -27,7 +31,7 @@ def episode_event(episode: Episode) -> Event:
     return {"return": episode.total_reward, "length": episode.length, "terminated": episode.terminated}
 
 
-def built_in_metrics(of_algorithm: list[Metric], reward_names: list[str]) -> list[Metric]:
+def built_in_metrics(of_algorithm: list[Metric], factory: EnvFactory) -> list[Metric]:
     """Return the metrics of a run, with those of its algorithm among them."""
     skipped = "Updates, and DQN transitions, dropped so far because they were not finite."
     metrics = [
@@ -48,10 +52,18 @@ def built_in_metrics(of_algorithm: list[Metric], reward_names: list[str]) -> lis
             Metric(f"{prefix}terminated", ends, itemgetter("terminated"), "Share that ended before the time limit."),
             Metric(f"{prefix}ending", ends, _ending, "How the last episode ended.", text=True),
         ]
-    for column, name in enumerate(reward_names):
+        if factory.task and factory.task.error_unit:
+            description = "How far the robot is from each command in its last second."
+            metrics.append(
+                Metric(f"{prefix}tracking_error", steps, _tracking_error, description, factory.task.error_unit, "lower")
+            )
+    if factory.task and factory.task.terrain:
+        description = "The robots' mean level of terrain, from 0."
+        metrics.append(Metric("terrain_level", Stream.ENVIRONMENT_STEP, _terrain_level, description, better="higher"))
+    for column, name in enumerate(factory.reward_names):
         description = "One weighted reward of a robot task."
         metrics.append(Metric(f"reward_{name}", Stream.ENVIRONMENT_STEP, _term(column), description, "1/s", "higher"))
-    if reward_names:
+    if factory.reward_names:
         description = "Share of steps in which the physics blew up, which ends the episode."
         metrics.append(Metric("unstable", Stream.ENVIRONMENT_STEP, _unstable, description, better="lower"))
     return metrics
@@ -60,6 +72,22 @@ def built_in_metrics(of_algorithm: list[Metric], reward_names: list[str]) -> lis
 def _mean_reward(event: Event) -> float | None:
     rewards = event["rewards"][event["valid"]]
     return rewards.sum() / len(rewards) if len(rewards) else None
+
+
+def tracking_errors(event: Event) -> Array:
+    """Return the errors of the robots that count in this step. A bag's steps have none."""
+    errors: Array = event["info"].get("tracking_error", np.full(len(event["valid"]), np.nan))
+    counted: Array = errors[event["valid"] & np.isfinite(errors)]
+    return counted
+
+
+def _tracking_error(event: Event) -> float | None:
+    errors = tracking_errors(event)
+    return errors.sum() / len(errors) if len(errors) else None
+
+
+def _terrain_level(event: Event) -> float | None:
+    return event["info"]["terrain_level"].mean() if "terrain_level" in event["info"] else None
 
 
 def _ending(event: Event) -> str:

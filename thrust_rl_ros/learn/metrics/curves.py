@@ -13,6 +13,7 @@ from thrust_rl_ros.utils.files import write_atomically
 
 Points = dict[str, list[tuple[int, float]]]
 _COLUMNS = 4
+START = "start_"  # Before a metric's name, it names the one point of the policy that the run started from.
 
 
 class Curves:
@@ -58,11 +59,13 @@ class Curves:
             for name in members:
                 style = ("o-", "validation") if name != title else ("-", "training")
                 axes.plot(*zip(*self.points[name], strict=True), style[0], label=style[1], markersize=3)
+            for _, score in self.points.get(START + title, []):
+                axes.axhline(score, color="black", linestyle="--", linewidth=1, label="start")
             axes.set_title(_heading(title, metrics[members[0]]), fontsize=9, parse_math=False)
             axes.set_xlabel("steps", fontsize=8, labelpad=1)
             axes.tick_params(labelsize=8)
             axes.locator_params(nbins=4)
-            if len(members) > 1:
+            if len(axes.lines) > 1:
                 axes.legend(fontsize=7)
         picture = io.BytesIO()
         figure.savefig(picture, format="png", dpi=90)

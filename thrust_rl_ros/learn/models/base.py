@@ -18,10 +18,22 @@ class Model(nn.Module, ABC):
     def forward(self, inputs: Tensor, state: State = None) -> tuple[Tensor, State]:
         """Map `inputs` (..., input size) to outputs (..., output size). A `state` of None begins an episode."""
 
+    def unroll(self, inputs: Tensor, state: State, ends: Tensor) -> tuple[Tensor, State]:
+        """Map sequences (time, environments, ..., input size). Also return the state after each step.
+
+        The state is zero after a step that `ends` (time, environments) marks, but is returned as it was before that.
+        """
+        return self.forward(inputs)
+
     @property
     @abstractmethod
     def output_bias(self) -> Tensor:
         """The parameter (output size,) that is added to the outputs last."""
+
+
+def restarted(state: State, ended: Tensor) -> State:
+    """Return a state (environments, ...) that is zero for the environments that `ended` (environments,) marks."""
+    return None if state is None else state.masked_fill(ended.view(-1, *[1] * (state.ndim - 1)), 0.0)
 
 
 class Policy(nn.Module):

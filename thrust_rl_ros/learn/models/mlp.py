@@ -41,10 +41,7 @@ class Mlp(Model):
 
 
 def mlp_weights(inputs: int, shape: Network) -> int:
-    """Return the number of weights in the hidden layers."""
-    return sum(before * after for before, after in itertools.pairwise([inputs, *shape.hidden]))
-
-
-def make_model(inputs: int, outputs: int, shape: Network, output_gain: float, random: torch.Generator) -> Model:
-    """Return the untrained network that a recipe describes. `output_gain` scales its first outputs."""
-    return Mlp(inputs, outputs, shape, output_gain, random)
+    """Return at least how many weights the hidden layers and the memory have."""
+    widths = [inputs, *[shape.memory_size] * (shape.memory != "none"), *shape.hidden]
+    recurrent = 3 * shape.memory_size**2 * (shape.memory != "none")
+    return recurrent + sum(before * after for before, after in itertools.pairwise(widths))

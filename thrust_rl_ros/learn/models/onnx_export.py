@@ -10,24 +10,31 @@ from onnx import TensorProto, helper, numpy_helper
 from thrust_rl_ros.contract.actions import ActionMap
 from thrust_rl_ros.contract.frames import FrameBuilder
 from thrust_rl_ros.contract.policy_file import ReferenceStep, decode_policy
-from thrust_rl_ros.contract.spec import Statistics
+from thrust_rl_ros.contract.spec import NetworkSpec, RecurrentState, Statistics
 from thrust_rl_ros.inference.reference import TOLERANCE, as_arguments, policy_bytes
 from thrust_rl_ros.learn.envs.factory import OBSERVATION, EnvFactory
 from thrust_rl_ros.learn.envs.history import ObservationHistory
 from thrust_rl_ros.learn.models.base import Policy
 from thrust_rl_ros.learn.models.mlp import Mlp
 from thrust_rl_ros.learn.models.normaliser import NORMALISED_BOUND, Normaliser
+from thrust_rl_ros.learn.models.recurrent import Recurrent
 from thrust_rl_ros.utils.types import Array
 
 # onnx would write its own newest, which older runtimes refuse.
 IR_VERSION = 8
 OPSET = 17
+# Where torch has each of ONNX's gates.
+_GATE_ORDER = {"LSTM": (0, 3, 1, 2), "GRU": (1, 0, 2)}
+# An operator that takes the last one's result, with its constants and its attributes.
+_Link = tuple[str, dict[str, Array], dict[str, int]]
 
 
 def export_policy(policy: Policy, factory: EnvFactory) -> bytes:
     """Return the bytes of the policy file."""
     policy = copy.deepcopy(policy).cpu()
-    spec = factory.tables.spec.model_copy(update={"statistics": _statistics(policy.normaliser, factory)})
+    states = [RecurrentState(input=f"{name}_in", output=f"{name}_out") for name in _states_of(policy)]
+    known = {"statistics": _statistics(policy.normaliser, factory), "network": NetworkSpec(recurrent=states)}
+    spec = factory.tables.spec.model_copy(update=known)
     data = policy_bytes(_network(policy, factory), spec)
     compare_with_torch(decode_policy(data).reference, policy, factory)
     return data
@@ -35,17 +42,20 @@ def export_policy(policy: Policy, factory: EnvFactory) -> bytes:
 
 def _network(policy: Policy, factory: EnvFactory) -> onnx.ModelProto:
     """The graph is a plain chain, so it is written directly: torch's exporters differ from release to release."""
-    chain: list[tuple[str, dict[str, Array], dict[str, int]]] = []
+    chain: list[_Link] = []
     normaliser, model, actions = policy.normaliser, policy.model, factory.actions
-    assert isinstance(model, Mlp)
     if normaliser.active:
         bound = np.array(NORMALISED_BOUND, dtype=np.float32)
         chain.append(("Sub", {"shift": normaliser.shift[: policy.inputs].numpy()}, {}))
         chain.append(("Mul", {"gain": normaliser.gain[: policy.inputs].numpy()}, {}))
         chain.append(("Clip", {"least": np.asarray(-bound), "most": bound}, {}))
-    for index, (weight, bias) in enumerate(model.layers):
+    if isinstance(model, Recurrent):
+        chain += _memory(model)
+    perceptron = model.head if isinstance(model, Recurrent) else model
+    assert isinstance(perceptron, Mlp)
+    for index, (weight, bias) in enumerate(perceptron.layers):
         if index:
-            chain.append((model.activation.capitalize(), {}, {}))
+            chain.append((perceptron.activation.capitalize(), {}, {}))
         layer = {f"weight_{index}": weight.detach().numpy(), f"bias_{index}": bias.detach().numpy()}
         chain.append(("Gemm", layer, {"transB": 1}))
     action = helper.make_tensor_value_info("action", TensorProto.FLOAT, ["batch", actions.outputs])
@@ -63,9 +73,41 @@ def _network(policy: Policy, factory: EnvFactory) -> onnx.ModelProto:
     ]
     weights = [numpy_helper.from_array(value, name) for _, constants, _ in chain for name, value in constants.items()]
     observation = helper.make_tensor_value_info(OBSERVATION, TensorProto.FLOAT, ["batch", policy.inputs])
-    graph = helper.make_graph(nodes, "policy", [observation], [action], weights)
+    inputs, outputs = [observation], [action]
+    for node in (node for node in nodes if node.op_type in _GATE_ORDER):
+        node.input.append("")  # No lengths of sequences.
+        for name in _states_of(policy):
+            for ends, ports, way in ((node.input, inputs, "in"), (node.output, outputs, "out")):
+                ends.append(f"{name}_{way}")
+                shape: list[int | str] = [1, "batch", perceptron.input_size]
+                ports.append(helper.make_tensor_value_info(f"{name}_{way}", TensorProto.FLOAT, shape))
+    graph = helper.make_graph(nodes, "policy", inputs, outputs, weights)
     opsets = [helper.make_opsetid("", OPSET)]
     return helper.make_model(graph, ir_version=IR_VERSION, opset_imports=opsets, producer_name="thrust_rl_ros")
+
+
+def _states_of(policy: Policy) -> list[str]:
+    if not isinstance(policy.model, Recurrent):
+        return []
+    return ["h", "c"] if isinstance(policy.model.cell, torch.nn.LSTMCell) else ["h"]
+
+
+def _memory(model: Recurrent) -> list[_Link]:
+    """One step of ONNX's own operator, which takes a sequence."""
+    cell, operator = model.cell, type(model.cell).__name__.removesuffix("Cell")
+
+    def reordered(values: torch.Tensor) -> Array:
+        gates = np.split(values.detach().numpy(), len(_GATE_ORDER[operator]))
+        return np.concatenate([gates[gate] for gate in _GATE_ORDER[operator]])[None]
+
+    weights = {"memory_weight": reordered(cell.weight_ih), "memory_recurrence": reordered(cell.weight_hh)}
+    weights["memory_bias"] = np.concatenate([reordered(cell.bias_ih), reordered(cell.bias_hh)], axis=1)
+    attributes = {"hidden_size": cell.hidden_size} | ({"linear_before_reset": 1} if operator == "GRU" else {})
+    return [
+        ("Unsqueeze", {"time_axis": np.array([0])}, {}),
+        (operator, weights, attributes),
+        ("Squeeze", {"time_and_direction_axes": np.array([0, 1])}, {}),
+    ]
 
 
 def _statistics(normaliser: Normaliser, factory: EnvFactory) -> Statistics:

@@ -3,7 +3,7 @@
 import math
 import statistics
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -11,6 +11,7 @@ import torch
 from thrust_rl_ros.learn.envs.factory import EnvFactory
 from thrust_rl_ros.learn.envs.host_env import HostEnv
 from thrust_rl_ros.learn.envs.vec_env import Episode, StepReport, VecEnv
+from thrust_rl_ros.learn.metrics.built_in import step_event, tracking_errors
 from thrust_rl_ros.learn.models.base import Policy
 from thrust_rl_ros.learn.seeding import derive_seed
 
@@ -37,6 +38,32 @@ def evaluate(
     return finished
 
 
+class FinalScore(NamedTuple):
+    """Episodes, and their mean tracking error if the task has one."""
+
+    episodes: list[Episode]
+    error: float | None
+
+
+def final_score(
+    policy: Policy, factory: EnvFactory, episodes: int, seed: int, on_step: Callable[[], None]
+) -> FinalScore:
+    """Like `evaluate`, with the tracking error."""
+    sums = np.zeros(2)
+
+    def add(report: StepReport) -> None:
+        on_step()
+        errors = tracking_errors(step_event(report))
+        sums[:] += errors.sum(), len(errors)
+
+    return FinalScore(evaluate(policy, factory, episodes, seed, add), float(sums[0] / sums[1]) if sums[1] else None)
+
+
+def greedy_actions(outputs: torch.Tensor, factory: EnvFactory) -> torch.Tensor:
+    """Return the actions of a policy's outputs, without exploration."""
+    return outputs.argmax(-1) if factory.actions.discrete else outputs.nan_to_num_(0.0, 0.0, 0.0)
+
+
 def _first_episodes(
     policy: Policy, factory: EnvFactory, environments: VecEnv, on_step: Callable[[StepReport], None]
 ) -> list[Episode]:
@@ -45,7 +72,7 @@ def _first_episodes(
     finished, state = [], None
     for _ in range(factory.episode_steps):
         outputs, state = policy.forward(environments.observations, state)
-        step = environments.step(outputs.argmax(-1) if factory.actions.discrete else outputs.nan_to_num_(0.0, 0.0, 0.0))
+        step = environments.step(greedy_actions(outputs, factory))
         on_step(step.report._replace(valid=running.copy()))
         for episode in step.report.episodes:
             if running[episode.environment]:

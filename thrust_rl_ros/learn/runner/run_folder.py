@@ -13,13 +13,15 @@ from thrust_rl_ros.learn.recipe import Recipe
 from thrust_rl_ros.learn.recipe_file import load_recipe, recipe_from
 from thrust_rl_ros.utils.errors import InputError, error_context, refuse_newer
 from thrust_rl_ros.utils.files import MIB, check_readable, remove_partial_files, write_atomically
+from thrust_rl_ros.utils.user_code import split_reference
 from thrust_rl_ros.utils.yaml_io import format_yaml
 
 FORMAT = "thrust_rl_ros.checkpoint"
 VERSION = 2
 MAX_BYTES = 64 * 1024 * MIB
 # These say where and how loudly a run goes, and not which run it is. Files are known by their digest.
-_MAY_DIFFER = ("device", "threads", "alarms", "metrics", "name", "task.robot", "bags", "start")
+_MAY_DIFFER: tuple[str, ...] = ("version", "device", "physics", "threads", "alarms", "metrics", "name")
+_MAY_DIFFER += ("task.robot", "bags", "start", "teacher")
 
 
 class RunFolder:
@@ -32,6 +34,7 @@ class RunFolder:
         self.policy = path / "policy.onnx"
         self.candidate = path / "candidate.onnx"
         self.curves = path / "curves.png"
+        self.animation = path / "policy.gif"
         self.events = path / "tensorboard"
         self._lock: int | None = None
 
@@ -45,7 +48,8 @@ class RunFolder:
                 _require_same(recipe, recipe_from(state.get("recipe", {})))
                 if state.get("robot_digest") != digest:
                     raise InputError(
-                        "it holds a run with another robot file, other bags or another start. Choose another folder."
+                        "it holds a run with another robot file, other code, other bags or another start or teacher. "
+                        "Choose another folder."
                     )
                 # Version 1 does not know its meshes.
                 if state.get("asset_digest", asset_digest) != asset_digest:
@@ -81,7 +85,7 @@ class RunFolder:
     def _require_unused(self, recipe: Recipe) -> None:
         """Without a checkpoint there may be a recipe and events, from a run that was killed early."""
         has_recipe = os.path.lexists(self.recipe)
-        for path in (self.policy, self.candidate, self.curves, *([] if has_recipe else [self.events])):
+        for path in (self.policy, self.candidate, self.curves, self.animation, *([] if has_recipe else [self.events])):
             if os.path.lexists(path):
                 raise InputError(f"it holds {path.name} of another run. Choose another folder.")
         if has_recipe:
@@ -113,6 +117,8 @@ def first_difference(wanted: Any, stored: Any, key: str = "") -> str:
     """Return the first key at which nested data differ, with both values; or nothing."""
     if wanted == stored or key in _MAY_DIFFER:
         return ""
+    if (ours := split_reference(wanted)) and (theirs := split_reference(stored)) and ours[1] == theirs[1]:
+        return ""  # A file of code may move, too.
     if not (isinstance(wanted, dict) and isinstance(stored, dict)):
         return f"{key} is {_brief(stored)} and not {_brief(wanted)}"
     found = (

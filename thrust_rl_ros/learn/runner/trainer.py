@@ -1,23 +1,27 @@
 """The training loop. The command and the node both run this."""
 
+import math
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 import torch
 
 from thrust_rl_ros.learn.distributed import ProcessGroup, StoppedError, join_process_group
 from thrust_rl_ros.learn.envs.factory import make_env_factory
-from thrust_rl_ros.learn.envs.vec_env import Episode, StepReport
+from thrust_rl_ros.learn.envs.teacher import with_teachers_contract
+from thrust_rl_ros.learn.envs.vec_env import StepReport
 from thrust_rl_ros.learn.metrics import alarms
 from thrust_rl_ros.learn.metrics.built_in import built_in_metrics, episode_event, step_event
-from thrust_rl_ros.learn.metrics.curves import Curves
+from thrust_rl_ros.learn.metrics.curves import START, Curves
+from thrust_rl_ros.learn.metrics.episode_order import EpisodeOrder
 from thrust_rl_ros.learn.metrics.registry import Metric, MetricRegistry, Stream
 from thrust_rl_ros.learn.models.base import Policy
 from thrust_rl_ros.learn.recipe import Recipe
-from thrust_rl_ros.learn.runner.evaluation import compare, evaluate, verdict
+from thrust_rl_ros.learn.runner.evaluation import FinalScore, compare, evaluate, final_score, verdict
 from thrust_rl_ros.learn.runner.export import export_run, is_exported
 from thrust_rl_ros.learn.runner.run_folder import RunFolder, difference_between, write_checkpoint
 from thrust_rl_ros.learn.runner.training_state import TrainingState, mean_return
@@ -25,6 +29,7 @@ from thrust_rl_ros.learn.runner.warm_start import with_start_defaults
 from thrust_rl_ros.learn.seeding import derive_seed
 from thrust_rl_ros.learn.storage.rollout import collect
 from thrust_rl_ros.utils.errors import InputError, one_line
+from thrust_rl_ros.utils.files import write_atomically
 from thrust_rl_ros.utils.plugins import load_plugin
 from thrust_rl_ros.utils.status import Level, Status
 
@@ -64,17 +69,21 @@ class Trainer:
         if len(set(group.gather(self.run.digest))) > 1:
             raise InputError("one process has another start. Give all the same files.")
         self.registry = MetricRegistry()
-        for metric in (*built_in_metrics(self.run.metrics(), self.factory.reward_names), *installed, *metrics):
+        for metric in (*built_in_metrics(self.run.metrics(), self.factory), *installed, *metrics):
             self.registry.register(metric)
         self.state, self.note = "starting", ""
         self.remarks = [
             *self.factory.notes,
+            *recipe.notes,
+            *([f"All of it is in {folder.recipe}, to copy and edit."] if recipe.notes else []),
             *self.run.safeguards.notes,
             *(self.run.bags.notes if self.run.bags else []),
         ]
         self.saves_begun = self.saves_done = 0
         self._curves: Curves | None = None
         self._failed_rollouts = 0
+        self._episode_order = EpisodeOrder(recipe.num_envs)
+        self._seconds_a_step: float | None = None
         self._last_step = self._last_save = self._last_picture = time.monotonic()
         self._resume()
         self.saved_step = self.run.progress.steps
@@ -110,7 +119,9 @@ class Trainer:
         facts: dict[str, object] = {"recipe": self.recipe.name, "folder": self.folder.path, "device": self.group.device}
         facts |= {"steps": progress.steps, "total_steps": self.recipe.steps, "checkpoint_step": self.saved_step}
         facts |= {"best_step": progress.best_step, "best_validation_return": progress.validation_return}
-        facts |= {"test_return": progress.test_return, "note": self.note or None}
+        facts |= {"test_return": progress.test_return, "test_error": progress.test_error, "note": self.note or None}
+        if self._seconds_a_step is not None and self.state not in ("finished", "stopped"):
+            facts["seconds_left"] = math.ceil(self._seconds_a_step * max(self.recipe.steps - progress.steps, 0))
         run = Status("Run", Level.OK, self.state, {key: value for key, value in facts.items() if value is not None})
         return [run, *alarms.stream_statuses(self.registry), *self._alarms(), *self._input_statuses()]
 
@@ -161,10 +172,14 @@ class Trainer:
         if self.run.bags and recipe.scores_bags and recipe.bag_share == 1:
             for report in self.run.bags.training.reports():
                 self._on_step(report)
+        first_step, seconds = progress.steps, 0.0
         while self._meet_requests():
+            began = time.monotonic()
             due = min(progress.steps, recipe.steps) * recipe.validation.times // recipe.steps
             if recipe.clones_first and not progress.cloned:
                 self._clone()
+            elif self.run.start and not progress.steps and not self._has_start_score():
+                self._score_start()
             elif due > progress.validations:
                 self._validate(due)
             elif progress.steps < recipe.steps:
@@ -172,6 +187,8 @@ class Trainer:
             else:
                 self._test()
                 return
+            seconds += time.monotonic() - began
+            self._seconds_a_step = seconds / (progress.steps - first_step) if progress.steps > first_step else None
             on_update()
 
     def _meet_requests(self) -> bool:
@@ -205,7 +222,8 @@ class Trainer:
         started, share = time.perf_counter(), progress.steps / self.recipe.steps
         length, taken, skipped = self.recipe.learning.rollout_steps, optimiser.taken, optimiser.skipped
         if self.recipe.bag_share < 1:
-            rollout = collect(self.run.environments, lambda seen: learner.act(seen, share), length, self._on_step)
+            act = partial(learner.act, progress=share)
+            rollout = collect(self.run.environments, act, length, self._on_rollout_step, learner.after_step)
         with torch_threads(self.recipe.threads):
             metrics = learner.update(rollout, share)
         steps, seconds = length * self.recipe.num_envs * self.group.count, time.perf_counter() - started
@@ -235,6 +253,21 @@ class Trainer:
                 self._curves.draw(self.folder.curves)
                 self._last_picture = time.monotonic()
 
+    def _has_start_score(self) -> bool:
+        return f"{START}return" in self.run.points
+
+    def _score_start(self) -> None:
+        """Validate the start, for a mark on the curves."""
+        start, seed = self.run.start, derive_seed(self.recipe.seed, "validation")
+        assert start is not None
+        self.state, count = "validating", self.recipe.validation.episodes
+        score = self.group.from_writer(
+            lambda: final_score(start.policy, self.factory, count, seed, self._keep_evaluating)
+        )
+        self.run.points[f"{START}return"] = [(0, mean_return(score.episodes))]
+        if score.error is not None:
+            self.run.points[f"{START}tracking_error"] = [(0, score.error)]
+
     def _validation_score(self) -> float:
         def on_step(report: StepReport) -> None:
             self._keep_evaluating()
@@ -254,27 +287,40 @@ class Trainer:
         if self.run.progress.best_step is None:
             raise _never_finite("no validation gave a finite return")
         self.state = "testing"
-        episodes = self._test_episodes(self.run.best)
+        score = self._test_score(self.run.best)
         if self.run.start:
-            old = self._test_episodes(self.run.start.policy)
-            self.run.progress.comparison = compare(old, episodes, ends_are_failures=self.factory.is_robot)
+            old = self._test_score(self.run.start.policy)
+            self.run.progress.comparison = compare(
+                old.episodes, score.episodes, ends_are_failures=self.factory.is_robot
+            )
             if not self.run.progress.comparison["is_better"]:
                 if self.group.rank == 0:
                     self._export()
                 self.run.keep_start()
-                episodes = old
-        self.run.progress.note_test(episodes)
+                score = old
+        if self.factory.task and self.group.rank == 0:
+            self._animate(score.error)
+        self.run.progress.note_test(*score)
 
-    def _test_episodes(self, policy: Policy) -> list[Episode]:
+    def _animate(self, error: float | None) -> None:
+        from thrust_rl_ros.learn.runner.animation import animation  # Only a robot's run has MuJoCo.
+
+        unit = self.factory.task.error_unit if self.factory.task else ""
+        title = self.recipe.name + ("" if error is None else f": mean error {error:.3f} {unit}")
+        seed = derive_seed(self.recipe.seed, "animation")
+        write_atomically(self.folder.animation, animation(self.run.best, self.factory, seed, title))
+
+    def _test_score(self, policy: Policy) -> FinalScore:
         seed, count = derive_seed(self.recipe.seed, "test"), self.recipe.validation.test_episodes
-        return self.group.from_writer(
-            lambda: evaluate(policy, self.factory, count, seed, lambda *_: self._keep_evaluating())
-        )
+        return self.group.from_writer(lambda: final_score(policy, self.factory, count, seed, self._keep_evaluating))
 
     def _keep_evaluating(self) -> None:
         self._last_step = time.monotonic()
         if self.requests.stop.is_set():
             raise StoppedError  # The evaluation is done again when the run resumes.
+
+    def _on_rollout_step(self, report: StepReport) -> None:
+        self._on_step(report._replace(episodes=self._episode_order.after_step(report.episodes)))
 
     def _on_step(self, report: StepReport) -> None:
         self._last_step = time.monotonic()
@@ -300,7 +346,7 @@ def open_trainer(recipe: Recipe, out: Path, metrics: Iterable[Metric] = ()) -> I
     with ExitStack() as stack:
         # Outside an update, torch's idle threads would spin on the cores that the physics needs.
         stack.enter_context(torch_threads(1))
-        whole, folder = with_start_defaults(recipe), RunFolder(out)
+        whole, folder = with_teachers_contract(with_start_defaults(recipe)), RunFolder(out)
         stack.callback(folder.release)
         trainer = Trainer(whole, folder, stack.enter_context(join_process_group(recipe.device)), metrics)
         stack.callback(trainer.run.environments.close)
@@ -310,7 +356,12 @@ def open_trainer(recipe: Recipe, out: Path, metrics: Iterable[Metric] = ()) -> I
             and "observation" in recipe.task.policy
             and recipe.task.policy != whole.task.policy
         ):
-            trainer.remarks.insert(0, "The contract is the start's, and not the recipe's task.policy.")
+            note = "The contract is the start's, and not the recipe's task.policy."
+            if recipe.teacher:
+                note = (
+                    "The student has the recipe's observation. Its joints, gains, action and clock are the teacher's."
+                )
+            trainer.remarks.insert(0, note)
         yield trainer
 
 

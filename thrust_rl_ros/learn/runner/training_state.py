@@ -14,8 +14,8 @@ from thrust_rl_ros.learn.algorithms.base import Algorithm, TrainingSetup
 from thrust_rl_ros.learn.algorithms.bc import BehaviourCloning
 from thrust_rl_ros.learn.algorithms.registry import algorithm_for
 from thrust_rl_ros.learn.distributed import ProcessGroup
+from thrust_rl_ros.learn.envs.device_env import training_environments
 from thrust_rl_ros.learn.envs.factory import EnvFactory, environment_context
-from thrust_rl_ros.learn.envs.host_env import training_environments
 from thrust_rl_ros.learn.envs.vec_env import Episode
 from thrust_rl_ros.learn.metrics.registry import Metric
 from thrust_rl_ros.learn.models.mlp import mlp_weights
@@ -40,6 +40,7 @@ class Progress:
     test_return: float | None = None
     test_return_std: float | None = None
     test_terminated: float | None = None
+    test_error: float | None = None
     comparison: dict[str, Any] | None = None
     cloned: bool = False
     least_held_out_loss: float | None = None
@@ -49,9 +50,9 @@ class Progress:
         """Whether the run has finished, and failed to beat its start."""
         return self.comparison is not None and not self.comparison["is_better"]
 
-    def note_test(self, episodes: list[Episode]) -> None:
+    def note_test(self, episodes: list[Episode], error: float | None) -> None:
         """Finish with the score of these episodes."""
-        self.finished = True
+        self.finished, self.test_error = True, error
         self.test_terminated = statistics.fmean(episode.terminated for episode in episodes)
         if math.isfinite(mean := mean_return(episodes)):
             self.test_return, self.test_return_std = mean, statistics.pstdev(each.total_reward for each in episodes)
@@ -65,7 +66,7 @@ def mean_return(episodes: list[Episode]) -> float:
 class TrainingState:
     """The learner, its environments and bags, the best policy so far, and the curves' points.
 
-    `digest` changes with the robot's files, the bags and the start.
+    `digest` changes with the robot's files, the recipe's code, the bags, the start and the teacher.
     """
 
     def __init__(self, recipe: Recipe, factory: EnvFactory, group: ProcessGroup) -> None:

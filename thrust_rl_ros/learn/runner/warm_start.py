@@ -18,7 +18,7 @@ from thrust_rl_ros.contract.policy_file import read_policy
 from thrust_rl_ros.contract.spec import Limits, PolicySpec, Pose, bounds
 from thrust_rl_ros.learn.envs.factory import EnvFactory, make_env_factory
 from thrust_rl_ros.learn.models.base import Policy
-from thrust_rl_ros.learn.models.mlp import make_model
+from thrust_rl_ros.learn.models.factory import make_model
 from thrust_rl_ros.learn.models.normaliser import Normaliser
 from thrust_rl_ros.learn.models.onnx_export import compare_with_torch, export_policy
 from thrust_rl_ros.learn.models.onnx_import import not_an_mlp, read_mlp
@@ -69,7 +69,7 @@ def with_start_defaults(recipe: Recipe) -> Recipe:
         else:
             stored = read_policy(path)
             with error_context(path):
-                spec, shape = stored.spec, read_mlp(stored.network.graph).shape
+                spec, shape = stored.spec, read_mlp(stored.network.graph).shape | {"memory": "none"}
         stated = recipe.network.model_dump(exclude_unset=True)
         network = validate(Network, stated | shape | recipe.overridden("network", stated))
     recipe = recipe.model_copy(update={"network": network})

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from thrust_rl_ros.learn.envs.vec_env import StepReport, VecEnv
+from thrust_rl_ros.learn.envs.vec_env import Step, StepReport, VecEnv
 from thrust_rl_ros.learn.seeding import seeded
 
 
@@ -61,6 +61,11 @@ class Rollout(NamedTuple):
     valid: Tensor
     next_observations: Tensor
 
+    @property
+    def ends(self) -> Tensor:
+        """The steps after which a memory starts from zero."""
+        return self.terminated | self.truncated | ~self.valid
+
     def values(self, value_of: Callable[[Tensor], Tensor]) -> tuple[Tensor, Tensor]:
         """Return the value of each step's observation, and that of its successor, both (time, environments)."""
         values = value_of(self.observations)
@@ -74,7 +79,11 @@ class Rollout(NamedTuple):
 
 @torch.no_grad()
 def collect(
-    environments: VecEnv, act: Callable[[Tensor], Tensor], steps: int, on_step: Callable[[StepReport], None]
+    environments: VecEnv,
+    act: Callable[[Tensor], Tensor],
+    steps: int,
+    on_step: Callable[[StepReport], None],
+    after_step: Callable[[Step], None] = lambda step: None,
 ) -> Rollout:
     """Let `act` drive the environments for that many steps."""
     rows = []
@@ -84,6 +93,14 @@ def collect(
             actions = act(observations)
         step = environments.step(actions)
         on_step(step.report)
+        after_step(step)
         ends = (step.terminated, step.truncated)
         rows.append(Rollout(observations, actions, step.rewards, *ends, step.valid, step.next_observations))
     return Rollout(*map(torch.stack, zip(*rows, strict=True)))
+
+
+def sequence_batches(valid: Tensor, batch_size: int, random: torch.Generator) -> list[Tensor]:
+    """Shuffle the environments of a rollout (time, environments) into minibatches of about that many steps."""
+    time, environments = valid.shape
+    order = torch.randperm(environments, generator=random).to(valid.device)
+    return list(torch.split(order, max(1, batch_size // time)))

@@ -12,15 +12,24 @@ from rclpy.clock import Clock, ClockType
 from rclpy.node import Node
 from rosgraph_msgs.msg import Clock as ClockMessage
 from sensor_msgs.msg import Imu, JointState
+from std_msgs.msg import Float32MultiArray
 from std_srvs.srv import Trigger
 
 from thrust_rl_ros.contract.joint_union import read_whole_contract
 from thrust_rl_ros.contract.spec import PolicySpec
+from thrust_rl_ros.contract.terms.height_scan import HeightScan
+from thrust_rl_ros.contract.terms.registry import resolve
 from thrust_rl_ros.drivers.base import Driver
 from thrust_rl_ros.drivers.registry import make_driver
 from thrust_rl_ros.drivers.unitree import UnitreeDriver
 from thrust_rl_ros.messages.cdr import NANOSECONDS, MalformedMessageError
-from thrust_rl_ros.messages.encode import ImuEncoder, JointStateEncoder, OdometryEncoder, encode_clock
+from thrust_rl_ros.messages.encode import (
+    ImuEncoder,
+    JointStateEncoder,
+    OdometryEncoder,
+    encode_clock,
+    encode_float32_array,
+)
 from thrust_rl_ros.messages.topics import IMU_TOPIC, JOINT_STATES_TOPIC, ODOMETRY_TOPIC
 from thrust_rl_ros.ros import parameters
 from thrust_rl_ros.ros.parameters import SimParameters
@@ -112,6 +121,9 @@ class SimNode(Node):
             self._imu = self.create_publisher(Imu, IMU_TOPIC, NEWEST_QOS)
             self._odometry = self.create_publisher(Odometry, ODOMETRY_TOPIC, NEWEST_QOS)
             self._encode_imu, self._encode_odometry = ImuEncoder("base_link"), OdometryEncoder("odom", "base_link")
+            self._scans = [
+                (scan, self.create_publisher(Float32MultiArray, scan.topic, NEWEST_QOS)) for scan in _scans(spec)
+            ]
         own_gains = (settings.driver_kp, settings.driver_kd)
         self._driver = EmulatedDriver(self.robot, driver, own_gains, settings.ignore_gains, spec)
         for topic, message_type in self._driver.topics.items():
@@ -162,6 +174,8 @@ class SimNode(Node):
                     stamp, body.position, body.orientation, body.linear_velocity, body.angular_velocity
                 )
             )
+            for scan, publisher in self._scans:
+                publisher.publish(encode_float32_array(robot.read_heights(scan.points)))
         self._joints.publish(self._encode_joints(stamp, *robot.read_joints()))
 
     def _on_message(self, topic: str, data: bytes) -> None:
@@ -177,6 +191,11 @@ class SimNode(Node):
             if refusal != self._last_refusal:
                 self.get_logger().error(refusal)
             self._last_refusal = refusal
+
+
+def _scans(spec: PolicySpec | None) -> list[HeightScan]:
+    terms = [resolve(term, spec, 0) for term in spec.observation if term.term == "height_scan"] if spec else []
+    return [term for term in terms if isinstance(term, HeightScan)]
 
 
 def _contract_on(model: RobotModel, policy: str) -> PolicySpec | None:

@@ -10,15 +10,25 @@ from thrust_rl_ros.utils.types import Array
 
 
 class PhysicsBackend(ABC):
-    """Many copies of a task's robot, each with its own dynamics. `robots` arguments are (chosen,) indices."""
+    """Many copies of a task's robot, each with its own dynamics. `robots` arguments are (chosen,) indices on the host.
+
+    Its other arrays are on its device, where `to_device` puts more.
+    """
+
+    def to_device(self, array: Array) -> Array:
+        """Return an array where this engine computes."""
+        return array
 
     @abstractmethod
-    def __init__(self, task: RobotTask, robots: int, threads: int) -> None:
+    def __init__(self, task: RobotTask, robots: int, threads: int, device: str = "cpu") -> None:
         """Make that many robots. `threads` of 0 leaves the number to the engine."""
 
     @abstractmethod
-    def reset(self, robots: Array, random: np.random.Generator) -> None:
-        """Put these robots near the keyframe, with dynamics drawn anew from the task's `randomise`."""
+    def reset(self, robots: Array, random: np.random.Generator, places: Array | None = None) -> None:
+        """Put these robots near the keyframe, with dynamics drawn anew from the task's `randomise`.
+
+        `places` (chosen, 3) move them along the ground: to x and y, and by a turn about z.
+        """
 
     @abstractmethod
     def step(self, targets: Targets) -> Array:
@@ -30,6 +40,14 @@ class PhysicsBackend(ABC):
     @abstractmethod
     def read(self) -> dict[str, Array]:
         """Return the true value (robots, size) of each signal that the task needs from the physics."""
+
+    @abstractmethod
+    def scan(self, points: Array) -> Array:
+        """Return how far each base is above the ground at `points` (points, 2) of its level frame."""
+
+    @abstractmethod
+    def poses(self) -> Array:
+        """Return each robot's `qpos` in the task's scene, on the host."""
 
     @abstractmethod
     def push(self, robots: Array, random: np.random.Generator) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 from thrust_rl_ros.contract.state import Targets
 from thrust_rl_ros.sim.backends.base import PhysicsBackend
 from thrust_rl_ros.sim.backends.mujoco_model import BatchModel
-from thrust_rl_ros.sim.model import IMU_SITE
+from thrust_rl_ros.sim.backends.mujoco_signals import SignalReader
 from thrust_rl_ros.sim.task import RobotTask
 from thrust_rl_ros.utils import rotation
 from thrust_rl_ros.utils.errors import InputError, one_line
@@ -25,6 +25,7 @@ _VARIED = (
     "actuator_biasprm",
     "actuator_forcerange",
 )
+FASTEST = 1e6  # A simulation with a higher speed has blown up.
 _NO_STAGE = mujoco.mjtStage.mjSTAGE_NONE.value
 
 
@@ -36,8 +37,8 @@ class MujocoCpu(PhysicsBackend):
     in the last period.
     """
 
-    def __init__(self, task: RobotTask, robots: int, threads: int) -> None:
-        self._task = task
+    def __init__(self, task: RobotTask, robots: int, threads: int, device: str = "cpu") -> None:
+        self._task, spans = task, task.settings.randomise
         make_batch = batch_class()
         try:
             self._built = built = BatchModel(task)
@@ -49,103 +50,82 @@ class MujocoCpu(PhysicsBackend):
         self._time, self._ctrl = self.batch.bind("time"), self.batch.bind("ctrl")
         self._mocap = {field: self.batch.bind(field) for field in ("mocap_pos", "mocap_quat") if model.nmocap}
         self._bad_accelerations = self.batch.warning[:, mujoco.mjtWarning.mjWARN_BADQACC.value]
-        self._sensors, self._effort = self.batch.bind("sensordata"), self.batch.bind("actuator_force")
         self._varied = {name: self.batch.expand(name) for name in _VARIED}
-        joints = [model.joint(name) for name in task.spec.joint_names]
-        self._positions = np.array([joint.qposadr[0] for joint in joints])
-        self._speeds = np.array([joint.dofadr[0] for joint in joints])
         strength = task.robot.motor_strength[list(map(task.robot.joint_names.index, task.spec.joint_names))]
         self._strength, self._relative_strength = strength[0], strength / strength[0]
         self._base = task.robot.base
-        self._pushed = self._speeds
-        if self._base is not None:
-            free = model.body_jntadr[self._base]
-            self._pose = self._qpos[:, model.jnt_qposadr[free] :][:, :7]
-            self._twist = self._qvel[:, model.jnt_dofadr[free] :][:, :6]
-            self._pushed = model.jnt_dofadr[free] + np.arange(2)
-            # angular_velocity @ this is the IMU's speed about the base's origin.
-            self._lever = np.cross(np.eye(3), model.site(IMU_SITE).pos)
-            if model.body_mass[self._base] * task.settings.randomise.mass[0] + task.settings.randomise.payload[0] <= 0:
-                raise InputError("randomise.payload would leave the base without mass. Raise its lower bound.")
+        self._pushed = built.speeds if self._base is None else built.base_twist.start + np.arange(2)
+        if self._base is not None and model.body_mass[self._base] * spans.mass[0] + spans.payload[0] <= 0:
+            raise InputError("randomise.payload would leave the base without mass. Raise its lower bound.")
 
-        kept = 1 + math.ceil((task.robot.delay + task.settings.randomise.delay[1]) / task.spec.control_dt)
-        self._sent = np.zeros((robots, kept, len(joints)))  # The newest command first.
-        self._shares = np.zeros((robots, built.substeps, kept))
-        self.controls = np.zeros((robots, built.substeps, len(joints)))
-        self.dynamics = np.zeros((robots, 4))
+        self._live = self._live_arrays()
+        self._reader = SignalReader(task, built, self._live, self.to_device)
+        kept, joints = 1 + math.ceil((task.robot.delay + spans.delay[1]) / task.spec.control_dt), len(built.speeds)
+        self._sent = self.to_device(np.zeros((robots, kept, joints)))  # The newest command first.
+        self._shares = self.to_device(np.zeros((robots, built.substeps, kept)))
+        self.controls = self.to_device(np.zeros((robots, built.substeps, joints)))
+        self.dynamics = self.to_device(np.zeros((robots, 4)))
+        # Each joint's factors on kp and kd, and what its encoder reads too much.
+        self._servos = self.to_device(np.tile([[1.0], [1.0], [0.0]], (robots, 1, joints)))
+        self._varies_servos = bool(spans.encoder_zero) or {*spans.kp, *spans.kd} != {1.0}
         self._renderer: Any = None
 
-    def reset(self, robots: Array, random: np.random.Generator) -> None:
-        task, shape = self._task, (len(robots), len(self._positions))
-        self._randomise(robots, random)
+    def reset(self, robots: Array, random: np.random.Generator, places: Array | None = None) -> None:
+        task, built, shape = self._task, self._built, (len(robots), len(self._built.speeds))
+        stiffness, strength = self._randomise(robots, random)
         self.batch.reset(robots, stage=_NO_STAGE)
         position, velocity = np.tile(task.start.qpos, (len(robots), 1)), np.tile(task.start.qvel, (len(robots), 1))
         low, high = task.position_limits.T
-        moved = position[:, self._positions] + task.settings.start.joint_position * random.uniform(-1, 1, shape)
-        position[:, self._positions] = np.clip(moved, low, high)
-        velocity[:, self._speeds] += task.settings.start.joint_velocity * random.uniform(-1, 1, shape)
+        moved = position[:, built.positions] + task.settings.start.joint_position * random.uniform(-1, 1, shape)
+        position[:, built.positions] = np.clip(moved, low, high)
+        velocity[:, built.speeds] += task.settings.start.joint_velocity * random.uniform(-1, 1, shape)
+        if places is not None:
+            pose, half_turns = position[:, built.base_pose], places[:, 2] / 2
+            turned = rotation.multiply((0.0, 0.0, np.sin(half_turns), np.cos(half_turns)), list(pose.T[[4, 5, 6, 3]]))
+            pose[:, :2], pose[:, [4, 5, 6, 3]] = places[:, :2], np.stack(turned, axis=1)
         self._qpos[robots], self._qvel[robots] = position, velocity
         for field, values in self._mocap.items():
             values[robots] = getattr(task.start, field)
         # Until the first command arrives, the motors hold the pose.
-        holding = self._relative_strength * task.spec.kp * position[:, self._positions]
+        holding = self._relative_strength * task.spec.kp * stiffness * position[:, built.positions]
         self._sent[robots] = holding[:, None]
-        self._ctrl[robots] = holding * self.dynamics[robots, 2:3] * self._strength
+        self._ctrl[robots] = holding * strength * self._strength
         self.batch.forward(robots)
+        self._reader.reset(robots)
 
     def step(self, targets: Targets) -> Array:
+        position, kp, kd = targets.position, targets.kp, targets.kd
+        if self._varies_servos:
+            position, kp, kd = position - self._servos[:, 2], kp * self._servos[:, 0], kd * self._servos[:, 1]
         self._sent[:, 1:] = self._sent[:, :-1]
-        self._sent[:, 0] = targets.kp * targets.position + targets.kd * targets.velocity + targets.effort
-        expected = self._time + self._task.spec.control_dt
-        self._sent[:, 0] *= self._relative_strength
-        self.batch.rollout(self._built.substeps, np.matmul(self._shares, self._sent, out=self.controls), record=())
-        # MuJoCo answers a blow-up by restarting the simulation, or finds it only at the next step.
-        unstable: Array = np.abs(self._time - expected) > 1e-6
-        speeds = np.abs(self._qvel)
-        if not speeds.max() < 1e6 or self._bad_accelerations.any():  # Looking at each robot takes longer.
-            unstable |= ~(speeds.max(axis=1) < 1e6) | self._bad_accelerations.reshape(len(speeds), -1).any(axis=1)
-        if unstable.any():
-            self.batch.reset(np.flatnonzero(unstable))
-            self._qpos[unstable] = self._task.start.qpos
+        self._sent[:, 0] = (kp * position + kd * targets.velocity + targets.effort) * self._relative_strength
+        np.matmul(self._shares, self._sent, out=self.controls)
+        unstable = self._advance()
+        self._reader.advance()
         return unstable
 
     def push(self, robots: Array, random: np.random.Generator) -> None:
         kicks = self._task.settings.randomise.push * random.uniform(-1, 1, (len(robots), len(self._pushed)))
-        self._qvel[np.ix_(robots, self._pushed)] += kicks
+        self._live["qvel"][np.ix_(robots, self._pushed)] += kicks
 
     def read(self) -> dict[str, Array]:
-        """The signals of feet, contacts, effort and acceleration are one physics step old."""
-        signals = {
-            "joint_position": self._qpos[:, self._positions],
-            "joint_velocity": self._qvel[:, self._speeds],
-            "joint_effort": self._effort.copy(),
-            "dynamics": self.dynamics.copy(),
-        }
-        if self._base is None:
-            return signals
-        orientation, spin = self._pose[:, [4, 5, 6, 3]], self._twist[:, 3:].copy()
-        velocity = rotation.rotate(rotation.inverse(list(orientation.T)), list(self._twist.T[:3]))
-        signals |= {
-            "orientation": orientation,
-            "angular_velocity": spin,
-            "linear_velocity": np.stack(velocity, axis=1) + spin @ self._lever,
-            "base_height": self._pose[:, 2:3].copy(),
-        }
-        sensed = {group: self._sensors[:, columns] for group, columns in self._built.columns.items()}
-        if "linear_acceleration" in sensed:
-            signals["linear_acceleration"] = sensed["linear_acceleration"].copy()
-        if "foot_contact" in sensed:
-            signals["foot_contact"] = np.minimum(sensed["foot_contact"], 1.0)
-            signals["foot_height"] = sensed["foot_position"][:, 2::3] - self._task.stance.rest_heights
-        if "foot_velocity" in sensed:
-            signals["foot_speed"] = np.hypot(sensed["foot_velocity"][:, 0::3], sensed["foot_velocity"][:, 1::3])
-        if "any_contact" in sensed:
-            others = sensed["any_contact"] - sensed["foot_contact"].sum(axis=1, keepdims=True)
-            signals["body_contact"] = np.minimum(np.maximum(others, 0.0), 1.0)
-        return signals
+        return self._reader.read() | {"dynamics": self.dynamics.copy(), "encoder_zero": self._servos[:, 2].copy()}
+
+    def scan(self, points: Array) -> Array:
+        return self._reader.scan(points)
+
+    def poses(self) -> Array:
+        return np.array(self._live["qpos"])
 
     def state_arrays(self) -> list[Array]:
-        return [self.batch.state, *self._varied.values(), self._sent, self._shares, self.dynamics]
+        return [
+            self.batch.state,
+            *self._varied.values(),
+            self._sent,
+            self._shares,
+            self.dynamics,
+            *self._optional_state(),
+        ]
 
     def restore(self, arrays: list[Array]) -> None:
         for live, saved in zip(self.state_arrays(), arrays, strict=True):
@@ -169,7 +149,29 @@ class MujocoCpu(PhysicsBackend):
             self._renderer.close()
             self._renderer = None
 
-    def _randomise(self, robots: Array, random: np.random.Generator) -> None:
+    def _live_arrays(self) -> dict[str, Array]:
+        """Return the engine's arrays that signals are read from."""
+        return {name: self.batch.bind(name) for name in ("qpos", "qvel", "sensordata", "actuator_force")}
+
+    def _optional_state(self) -> list[Array]:
+        return [self._servos] * self._varies_servos + self._reader.state_arrays()
+
+    def _advance(self) -> Array:
+        """Run the physics on `controls`, and return which simulations became unstable."""
+        expected = self._time + self._task.spec.control_dt
+        self.batch.rollout(self._built.substeps, self.controls, record=())
+        # MuJoCo answers a blow-up by restarting the simulation, or finds it only at the next step.
+        unstable: Array = np.abs(self._time - expected) > 1e-6
+        speeds = np.abs(self._qvel)
+        if not speeds.max() < FASTEST or self._bad_accelerations.any():  # Looking at each robot takes longer.
+            unstable |= ~(speeds.max(axis=1) < FASTEST) | self._bad_accelerations.reshape(len(speeds), -1).any(axis=1)
+        if unstable.any():
+            self.batch.reset(np.flatnonzero(unstable))
+            self._qpos[unstable] = self._task.start.qpos
+        return unstable
+
+    def _randomise(self, robots: Array, random: np.random.Generator) -> tuple[Array, Array]:
+        """Draw these robots' dynamics. Return their factors on kp (robots, joints) and on strength (robots, 1)."""
         spans, model, count = self._task.settings.randomise, self.model, len(robots)
         friction, strength, delay = (
             random.uniform(*span, (count, 1, 1)) for span in (spans.friction, spans.motor_strength, spans.delay)
@@ -184,6 +186,11 @@ class MujocoCpu(PhysicsBackend):
             self._strength * self._relative_strength[:, None] * strength,
             self._task.robot.delay + delay,
         )
+        gains = np.ones((count, *model.actuator_biasprm.shape))
+        if self._varies_servos:
+            ranges = (spans.kp, spans.kd, (-spans.encoder_zero, spans.encoder_zero))
+            servos = np.stack([random.uniform(*span, (count, model.nu)) for span in ranges], axis=1)
+            self._servos[robots], gains[..., 1], gains[..., 2] = servos, servos[:, 0], servos[:, 1]
         values = {
             "body_mass": mass,
             "body_inertia": model.body_inertia * growth[..., None],
@@ -191,7 +198,7 @@ class MujocoCpu(PhysicsBackend):
             # A contact takes the larger friction of its two geoms, so the ground's changes too.
             "geom_friction": model.geom_friction * friction,
             "pair_friction": model.pair_friction * friction,
-            "actuator_biasprm": model.actuator_biasprm * whole_strength,
+            "actuator_biasprm": model.actuator_biasprm * whole_strength * gains,
             "actuator_forcerange": model.actuator_forcerange * whole_strength,
         }
         for name, value in values.items():
@@ -201,6 +208,7 @@ class MujocoCpu(PhysicsBackend):
         self._shares[robots] = self._strength * strength * shares
         added = mass.sum(axis=1) - model.body_mass.sum()
         self.dynamics[robots] = np.column_stack([added, friction.ravel(), strength.ravel(), delay.ravel()])
+        return gains[..., 1], strength[:, 0]
 
 
 def delay_shares(steps: Array, substeps: int, kept: int) -> Array:

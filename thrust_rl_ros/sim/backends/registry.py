@@ -1,7 +1,14 @@
 """The physics backends, by name."""
 
+from importlib import import_module
+
 from thrust_rl_ros.sim.backends.base import PhysicsBackend
-from thrust_rl_ros.sim.backends.mujoco_cpu import MujocoCpu
 
 DEFAULT_BACKEND = "mujoco_cpu"
-BACKENDS: dict[str, type[PhysicsBackend]] = {"mujoco_cpu": MujocoCpu}
+_BACKENDS = {"mujoco_cpu": "MujocoCpu", "warp": "MujocoWarp"}
+
+
+def backend_class(name: str) -> type[PhysicsBackend]:
+    """Return a backend. Only now is its module imported, which may need an extra."""
+    backend: type[PhysicsBackend] = getattr(import_module(f"{__package__}.{name}"), _BACKENDS[name])
+    return backend

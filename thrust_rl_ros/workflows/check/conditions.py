@@ -4,10 +4,13 @@ import math
 from dataclasses import dataclass, field
 
 import mujoco
+import numpy as np
 
 from thrust_rl_ros.sim.physics import Physics
 from thrust_rl_ros.sim.robot import Noise, SimulatedRobot
 from thrust_rl_ros.sim.stance import Stance, starting_state
+from thrust_rl_ros.sim.terrain import with_step
+from thrust_rl_ros.utils.types import Array
 from thrust_rl_ros.workflows.check.subject import Subject
 
 
@@ -28,6 +31,14 @@ class Push:
 
 
 @dataclass(frozen=True)
+class Step:
+    """A step up, across the robot's way. Its edge lies `gap` ahead of the robot's furthest part (m)."""
+
+    height: float
+    gap: float
+
+
+@dataclass(frozen=True)
 class Conditions:
     """The defaults leave the model as it is. `delay` and `payload` add to it, and `friction` replaces its own.
 
@@ -35,6 +46,7 @@ class Conditions:
     """
 
     delay: float = 0.0
+    step: Step | None = None
     friction: float | None = None
     payload: float = 0.0
     noise: Noise = field(default_factory=Noise)
@@ -59,6 +71,12 @@ def robot_under(conditions: Conditions, subject: Subject) -> SimulatedRobot:
         start = Stance(robot, None, "", [], dict(zip(subject.spec.joint_names, conditions.start, strict=True))).data
     else:
         start = starting_state(robot, spec=subject.spec)
+    if conditions.step:
+        heading = math.atan2(*start.xmat[robot.base, [3, 0]])
+        ahead = Stance(robot, subject.spec, "", []).reach() + conditions.step.gap
+        edge = start.xpos[robot.base, :2] + ahead * np.array([math.cos(heading), math.sin(heading)])
+        robot = with_step(robot, edge, heading, conditions.step.height)
+        start = starting_state(robot, spec=subject.spec)
     return SimulatedRobot(robot, delay=conditions.delay, noise=conditions.noise, seed=conditions.seed, start=start)
 
 
@@ -68,6 +86,13 @@ def touches_obstacle(robot: SimulatedRobot) -> bool:
     is_own = model.body_rootid[model.geom_bodyid[geoms]] == robot.robot.base
     others = geoms[~is_own & is_own[:, ::-1]]
     return bool((model.geom_type[others] != mujoco.mjtGeom.mjGEOM_PLANE.value).any())
+
+
+def has_climbed(robot: SimulatedRobot, step: Step, start: Array) -> bool:
+    """Return whether the ground under every part of the robot is that of the step. `start` is where it began."""
+    places = robot.data.xpos[robot.model.body_rootid == robot.robot.base]
+    ground = robot.robot.ground
+    return bool((ground.height(*places.T[:2]) - ground.height(start[:1], start[1:2]) > step.height / 2).all())
 
 
 def ground_friction(robot: SimulatedRobot) -> float:

@@ -65,4 +65,4 @@ def _margins(part: SubFigure, margins: dict[str, Margin]) -> None:
         reach = f"{'at least ' * (margin.failed is None)}{shown(margin.held, margin.unit)}"
         axes.set_title(f"{name}: holds to {reach}", fontsize=8)
     panels[0].set_ylabel("largest tilt (degrees)")
-    part.supxlabel("blue: held; orange: held, but lost the command; red: fell or was stopped", fontsize=8)
+    part.supxlabel("blue: held; orange: held, but lost the command; red: fell, stuck or was stopped", fontsize=8)

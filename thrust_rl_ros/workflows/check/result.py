@@ -3,7 +3,7 @@
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
-Ending = Literal["ok", "not_followed", "fell", "fault", "no_start", "unstable"]
+Ending = Literal["ok", "not_followed", "stuck", "fell", "fault", "no_start", "unstable"]
 
 
 @dataclass(frozen=True)

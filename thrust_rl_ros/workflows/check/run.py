@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from thrust_rl_ros.sim.stance import Stance
 from thrust_rl_ros.utils.errors import InputError
 from thrust_rl_ros.utils.files import write_atomically
 from thrust_rl_ros.utils.types import OnProgress, unreported
@@ -16,12 +17,13 @@ from thrust_rl_ros.workflows.check.proposals import proposals
 from thrust_rl_ros.workflows.check.record import allowing, record_of, store
 from thrust_rl_ros.workflows.check.result import Check, Margin, TrialResult
 from thrust_rl_ros.workflows.check.subject import Subject, load_subject
-from thrust_rl_ros.workflows.check.sweeps import Sweep, find_margin, plan_sweeps, shown
+from thrust_rl_ros.workflows.check.sweeps import Sweep, find_margin, plan_sweeps, shown, step_sweep
 from thrust_rl_ros.workflows.check.trial import Trial, try_once
 from thrust_rl_ros.workflows.check.video import film, require_video_file
 from thrust_rl_ros.workflows.output_paths import default_plot, require_plot_file
 
 _SECONDS = (2.0, 600.0)
+_STEP_WAY = 0.8  # To a step's edge, and some to spare (m).
 
 
 def check(
@@ -85,6 +87,12 @@ def _with_margins(result: Check, subject: Subject, trials: list[Trial], on_progr
     nominal = next((trial for trial in trials if any(trial.run.command or ())), trials[0])
     name = nominal.run.name
     sweeps = plan_sweeps(subject.robot, nominal.friction, result.seconds, result.seed)
+    # Only then could it be over the step before the run ends.
+    ahead = (nominal.run.achieved or [0.0])[0] * result.seconds
+    takes_steps = (
+        subject.robot.ground.is_flat and ahead > _STEP_WAY + 2 * Stance(subject.robot, subject.spec, "", []).reach()
+    )
+    sweeps += [step_sweep()] * takes_steps
 
     def attempt(conditions: Conditions) -> TrialResult:
         return try_once(subject, name, nominal.command, result.seconds, conditions).run

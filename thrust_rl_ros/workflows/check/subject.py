@@ -125,7 +125,7 @@ def _fitted(subject: Subject) -> Subject:
     with error_context(subject.path):
         if not spec.joint_names:
             raise InputError("this policy has no joints, so it cannot drive a robot. Run it with Controller in Python.")
-        for name in tables.extras:
+        for name in tables.unsimulated:
             raise InputError(
                 f"{tables.needed_by[name]} reads the signal '{name}', which the simulator does not have. "
                 "Try the policy on the simulator node, with a node of your own that publishes it."
@@ -137,8 +137,8 @@ def _fitted(subject: Subject) -> Subject:
         subject.robot.require_actuators([name for name, is_so in zip(spec.joint_names, powered, strict=True) if is_so])
         readers = [
             tables.needed_by[name]
-            for name in STATE_FIELDS
-            if name in tables.needed_by and SIGNALS[name].requires == "base"
+            for name in (*STATE_FIELDS, *tables.extras)
+            if name in tables.needed_by and (name in tables.extras or SIGNALS[name].requires == "base")
         ]
         if subject.robot.base is None and (readers or spec.limits.tilt):
             raise InputError(

@@ -8,7 +8,7 @@ import numpy as np
 
 from thrust_rl_ros.sim.model import RobotModel
 from thrust_rl_ros.sim.robot import Noise
-from thrust_rl_ros.workflows.check.conditions import Conditions, Push
+from thrust_rl_ros.workflows.check.conditions import Conditions, Push, Step
 from thrust_rl_ros.workflows.check.result import Margin, SweepPoint, TrialResult
 
 TYPICAL_NOISE = Noise(0.005, 0.25, 0.01, 0.05, 0.05)
@@ -17,6 +17,8 @@ _FRICTIONS = (1.5, 1.0, 0.8, 0.6, 0.5, 0.4, 0.3, 0.2, 0.15, 0.1, 0.05, 0.02)
 _SHARES_OF_MASS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.75, 1.0, 1.25, 1.5, 2.0)
 _NOISE_FACTORS = (1.0, 2.0, 3.0, 4.0, 6.0, 8.0, 12.0, 16.0, 24.0, 32.0)
 _PUSH_SPEEDS = (0.25, 0.5, 0.75, 1.0, 1.25, 1.5, 2.0, 2.5, 3.0, 4.0, 5.0)
+_STEP_HEIGHTS = (*(0.02 * count for count in range(1, 13)), 0.28, 0.32, 0.4)
+_STEP_GAPS = (0.3, 0.37)  # They differ by a part of a stride.
 _SEEDS = 2
 _FIRST_PUSH = 1.0
 _SECONDS_PER_PUSH = 2.0
@@ -89,6 +91,19 @@ def plan_sweeps(robot: RobotModel, friction: float, seconds: float, seed: int) -
     return [sweep for sweep in sweeps if sweep.values]
 
 
+def step_sweep() -> Sweep:
+    """Return the sweep of a step's height, for a robot that walks ahead on flat ground."""
+    return Sweep(
+        "step",
+        "m",
+        0.0,
+        [round(height, 2) for height in _STEP_HEIGHTS],
+        lambda height: [Conditions(step=Step(height, gap)) for gap in _STEP_GAPS],
+        f"one step up across its way, at {len(_STEP_GAPS)} distances; all its legs must end on top",
+        judges_command=False,
+    )
+
+
 def pushes(speed: float, seconds: float, seed: int) -> tuple[Push, ...]:
     """Return pushes at seeded moments, with time to fall after each. Two seeds in a row push opposite ways."""
     times = np.arange(_FIRST_PUSH, max(seconds - _SECONDS_PER_PUSH, 2 * _FIRST_PUSH), _SECONDS_PER_PUSH)
@@ -117,7 +132,8 @@ def find_margin(sweep: Sweep, attempt: Callable[[Conditions], TrialResult], on_v
 
 def shown(value: float, unit: str) -> str:
     """Return a value of a sweep with its unit."""
-    return f"{1e3 * value:.3g} ms" if unit == "s" else f"{value:.4g} {unit}".rstrip()
+    smaller = {"s": f"{1e3 * value:.3g} ms", "m": f"{100 * value:.3g} cm"}
+    return smaller.get(unit, f"{value:.4g} {unit}".rstrip())
 
 
 def _scaled_noise(factor: float) -> Noise:

@@ -18,7 +18,13 @@ from thrust_rl_ros.utils.status import Level
 from thrust_rl_ros.utils.types import Array
 from thrust_rl_ros.utils.validation import validate
 from thrust_rl_ros.workflows.check.commands import goal_tolerance, velocity_in, why_not_followed
-from thrust_rl_ros.workflows.check.conditions import Conditions, ground_friction, robot_under, touches_obstacle
+from thrust_rl_ros.workflows.check.conditions import (
+    Conditions,
+    ground_friction,
+    has_climbed,
+    robot_under,
+    touches_obstacle,
+)
 from thrust_rl_ros.workflows.check.result import Ending, TrialResult
 from thrust_rl_ros.workflows.check.subject import Subject
 
@@ -124,6 +130,7 @@ class _Attempt:
         self._samples_per_step = max(2, math.ceil(self._period / _LONGEST_SENSOR_PERIOD - 1e-9))
         self._sensor_period = self._period / self._samples_per_step
         self._robot = robot = robot_under(conditions, subject)
+        self._step, self._start = conditions.step, robot.data.xpos[robot.robot.base or 0].copy()
         robot.model.opt.timestep = min(robot.model.opt.timestep, self._sensor_period)
         robot.fallen_tilt = max(robot.fallen_tilt, subject.spec.limits.tilt or 0.0)  # A handstand is no fall.
         settings = {"start_mode": "run", "guards_off": ["limits"] * bool(subject.missing_limits)}
@@ -168,6 +175,8 @@ class _Attempt:
         # A robot may crouch on its way, but one that ends on its belly has not stayed up.
         if self._standing_height > 0 and self._robot.height < COLLAPSED_SHARE * self._standing_height:
             return "fell", "it collapsed, and ended at under half of its height"
+        if self._step and not has_climbed(self._robot, self._step, self._start):
+            return "stuck", "it did not get all of its legs onto the step"
         return "ok", ""
 
     def _after_step(self) -> None:
@@ -186,7 +195,7 @@ class _Attempt:
         self.motion.append((self._velocity[0], self._velocity[1], self._gyro[2], self._tilt()))
         if not self.friction:
             self.friction, self._standing_height = ground_friction(robot), robot.height
-        if self.met_obstacle is None and touches_obstacle(robot):
+        if self.met_obstacle is None and not self._step and touches_obstacle(robot):
             self.met_obstacle = self.time
         if self._pushes and self.time >= self._pushes[0].time:
             self._pushes.pop(0).apply(robot)
