@@ -62,7 +62,7 @@ def test_users_metrics_of_all_five_streams_reach_tensorboard_and_the_curves_are_
     train("cartpole_ppo", [*SHORT["cartpole_ppo"], "metrics=[longest]"], out=tmp_path, metrics=own)
     events = EventAccumulator(str(tmp_path / "tensorboard")).Reload()
     assert {f"{stream.name.lower()}/keys_{stream.name}" for stream in Stream} < set(events.Tags()["scalars"])
-    assert [event.step for event in events.Scalars("episode_end/longest")] == [512, 1024, 1536, 2048]
+    assert [event.step for event in events.Scalars("episode_end/longest")] == [1024, 1536, 2048]
     assert [event.step for event in events.Scalars("validation_episode_end/validation_return")] == [1024, 2048]
     assert events.Tensors("training_step/remark/text_summary")[0].tensor_proto.string_val == [b"    <b>*hi*\n"]
     assert matplotlib.image.imread(tmp_path / "curves.png").std() > 0.05

@@ -58,7 +58,7 @@ def test_a_shipped_recipe_fits_its_environment_and_survives_being_stored(name):
         ([PPO, "seed="], "it has no value"),
         ([PPO, "seed=[1"], "not valid YAML"),
         ([PPO, "name=2026-01-01"], "put dates in quotes"),
-        ([PPO, "version=2"], "version 2 is newer"),
+        ([PPO, "version=3"], "version 3 is newer"),
         ([PPO, "dqn.n_step=3"], "`dqn` section would do nothing"),
         ([PPO, "ppo.mirror=true"], "needs a robot"),
         ([PPO, "metrics=[absent]"], "unknown metric 'absent'"),

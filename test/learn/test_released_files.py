@@ -69,6 +69,7 @@ def test_a_robots_recipe_of_format_version_1_keeps_its_meaning():
 def test_a_recipe_with_bags_of_format_version_1_keeps_every_value():
     recipe, written = load_recipe(DATA / "recipe_v1_bags.yaml"), read_yaml(DATA / "recipe_v1_bags.yaml")
     written |= {"bags": [str(DATA / "monday"), str(DATA / "tuesday.mcap")], "start": str(DATA / "walk.onnx")}
+    assert written.pop("version") == 1
     assert shared_with(recipe.as_stored(), written) == written
     assert (recipe.bag_share, recipe.from_bags.max_drift, recipe.from_bags.imu_topic) == (0.5, 0.3, "/imu")
     assert (recipe.scores_bags, recipe.clones_first) == (True, False)

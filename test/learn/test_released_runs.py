@@ -37,7 +37,7 @@ def test_all_that_was_learnt_is_restored(name, tmp_path):
     stored = read_checkpoint(folder / "checkpoint.pt")
     with open_trainer(recipe, folder) as trainer:
         restored = trainer.run.state()
-    assert [restored[key] == stored[key] for key in ("progress", "points")] == [True, True]
+    assert (restored["progress"], restored["points"]) == (stored["progress"] | {"test_error": None}, stored["points"])
     assert [differences(restored[key], stored[key]) for key in ("learner", "best")] == [[], []]
 
 

@@ -30,6 +30,10 @@ STATE = {
     "foot_speed": [2, 0.5],
     "foot_contact": [0, 1],
     "body_contact": [1],
+    "ground_rise": [0.03, 0.2],
+    "air_time": [0.1, 0.4],
+    "foot_force": [0, 70],
+    "site_position": [1, 0.3, 0.9],
 }
 REWARDS = {
     "alive": ({}, 1),
@@ -38,6 +42,11 @@ REWARDS = {
     "hold_pose": ({"joints": [SPEC.joint_names[1]]}, math.exp(-1)),
     "gait_contact": ({}, 1),
     "gait_height": ({}, math.exp(-0.25)),
+    "gait_clearance": ({}, math.exp(-1)),
+    "air_time": ({}, 0.15),
+    "landing_force": ({}, 70),
+    "reach": ({"width": 0.25}, math.exp(-4)),
+    "goal_distance": ({}, 0.5),
     "vertical_speed": ({}, 0.04),
     "roll_pitch_rate": ({}, 5),
     "tilt": ({}, 0.25),

@@ -179,7 +179,7 @@ class RobotEnvironments(VectorEnv[Array, Array, Array]):
         return {"privileged": np.concatenate(parts, axis=1, dtype=np.float32)} if parts else {}
 
     def _progress(self, signals: Signals) -> Info:
-        """Return how far each robot is from its command, or NaN before that command's last second; and its level."""
+        """Return how far each robot is from its command, whether that is in its last second, and the robot's level."""
         command, progress = signals["command"], {}
         if self.task.error_unit:
             is_goal = "site_position" in signals
@@ -189,8 +189,8 @@ class RobotEnvironments(VectorEnv[Array, Array, Array]):
                 else command[:, :2] - signals["linear_velocity"][:, :2]
             )
             steps_left = np.minimum(self._next_command, self.task.episode_steps) - self._steps
-            is_settled = steps_left * self.task.spec.control_dt < _SECONDS_JUDGED
-            progress["tracking_error"] = np.where(is_settled, np.sqrt(np.einsum("ij,ij->i", error, error)), np.nan)
+            progress["tracking_error"] = np.sqrt(np.einsum("ij,ij->i", error, error))
+            progress["is_settled"] = steps_left * self.task.spec.control_dt < _SECONDS_JUDGED
         if self._curriculum:
             for column, velocity in enumerate((signals["linear_velocity"], command)):
                 self._travel[:, column] += np.einsum("ij,ij->i", velocity[:, :2], command[:, :2])

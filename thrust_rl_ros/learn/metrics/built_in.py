@@ -76,9 +76,11 @@ def _mean_reward(event: Event) -> float | None:
 
 def tracking_errors(event: Event) -> Array:
     """Return the errors of the robots that count in this step. A bag's steps have none."""
-    errors: Array = event["info"].get("tracking_error", np.full(len(event["valid"]), np.nan))
-    counted: Array = errors[event["valid"] & np.isfinite(errors)]
-    return counted
+    info = event["info"]
+    if "is_settled" not in info:
+        return np.zeros(0)
+    errors: Array = info["tracking_error"][event["valid"] & info["is_settled"] & ~info["unstable"]]
+    return errors
 
 
 def _tracking_error(event: Event) -> float | None:

@@ -172,14 +172,14 @@ class Trainer:
         if self.run.bags and recipe.scores_bags and recipe.bag_share == 1:
             for report in self.run.bags.training.reports():
                 self._on_step(report)
+        if self.run.start and f"{START}return" not in self.run.points:
+            self._score_start()
         first_step, seconds = progress.steps, 0.0
         while self._meet_requests():
             began = time.monotonic()
             due = min(progress.steps, recipe.steps) * recipe.validation.times // recipe.steps
             if recipe.clones_first and not progress.cloned:
                 self._clone()
-            elif self.run.start and not progress.steps and not self._has_start_score():
-                self._score_start()
             elif due > progress.validations:
                 self._validate(due)
             elif progress.steps < recipe.steps:
@@ -252,9 +252,6 @@ class Trainer:
             if time.monotonic() - self._last_picture > _SECONDS_BETWEEN_PICTURES:
                 self._curves.draw(self.folder.curves)
                 self._last_picture = time.monotonic()
-
-    def _has_start_score(self) -> bool:
-        return f"{START}return" in self.run.points
 
     def _score_start(self) -> None:
         """Validate the start, for a mark on the curves."""
