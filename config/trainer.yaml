@@ -5,7 +5,7 @@
     recipe: ""
     # The run's folder; by default runs/NAME. For improve, the new policy.
     out: ""
-    # For improve: the robot's model.
+    # The robot's model: for walk, climb and improve, or in place of a recipe's.
     robot: ""
     # For improve: fit and search less, and do not fine-tune.
     quick: false

@@ -125,6 +125,7 @@ def test_the_training_examples_run(page, heading, tmp_path, monkeypatch):
 def test_every_recipe_key_reward_and_metric_is_documented_as_it_is():
     sections = (recipe.Recipe, recipe.Network, recipe.PpoSettings, recipe.DqnSettings, recipe.Validation, recipe.Alarms)
     tables = [("reference.md", doc_tables.keys_of(section)) for section in (*sections, recipe.BcSettings)]
+    tables += [("reference.md", doc_tables.keys_of(recipe.DistillationSettings))]
     tables += [("reference.md", doc_tables.keys_of(recipe.FromBags, without=BagSettings.model_fields))]
     tables += [("train.md", doc_tables.functions_of(rewards, "reward")), ("monitor.md", doc_tables.metrics())]
     tables += [("train.md", doc_tables.functions_of(terminations, "termination"))]

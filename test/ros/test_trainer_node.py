@@ -4,6 +4,7 @@ import pytest
 from std_msgs.msg import Float64
 from std_srvs.srv import Trigger
 
+from support import THRUST_RL
 from support.graph import values_of
 from support.rigs import QUADRUPED, WALK
 from support.slider import Slider
@@ -35,6 +36,7 @@ def test_all_five_streams_arrive_and_the_services_pause_save_resume_and_stop(gra
     }.items():
         status = trainer_status(graph, stream, "measuring")
         assert (status.level, float(values_of(status)[metric]) > 0) == (OK, True)
+    assert int(values_of(trainer_status(graph, "Run", "training"))["seconds_left"]) > 60
     assert "steps" in values_of(trainer_status(graph, "Episode end"))["ending"]
     assert graph.wait_for(lambda: returns)[-1].data > 8
 
@@ -72,6 +74,16 @@ def test_the_node_trains_the_same_policy_as_the_command(graph):
     assert node.exit_status() == 0
     expected = run_trainer(short("quadruped_ppo"), graph.folder / "plain").folder.policy
     assert (graph.folder / "my run" / "policy.onnx").read_bytes() == expected.read_bytes()
+
+
+def test_the_node_works_a_recipe_out_from_its_robot_and_the_demo_gives_that_policy_its_height_scan(graph):
+    pytest.importorskip("mujoco.batch")
+    overrides = "steps=48 num_envs=2 task.episode_seconds=0.1 'validation={times: 1, episodes: 1, test_episodes: 1}'"
+    node = graph.start("trainer", recipe="climb", robot=str(QUADRUPED), overrides=overrides)
+    assert (node.exit_status(), "Feet: front_left_foot" in node.log) == (0, True)
+    policy = graph.folder / "runs" / "climb" / "policy.onnx"
+    demo = graph.spawn([*THRUST_RL, "demo", "--policy", policy, "--robot", QUADRUPED, "--seconds", "0.5"])
+    assert demo.exit_status() == 0, demo.log
 
 
 def test_the_node_learns_from_a_bag_and_reports_its_comparison(graph):

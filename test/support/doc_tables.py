@@ -5,6 +5,7 @@ import json
 
 from thrust_rl_ros import Stream
 from thrust_rl_ros.learn.algorithms.registry import algorithm_for
+from thrust_rl_ros.learn.envs.factory import make_env_factory
 from thrust_rl_ros.learn.metrics.built_in import built_in_metrics
 from thrust_rl_ros.learn.recipe_file import load_recipe
 from thrust_rl_ros.ros.parameters import allowed_values
@@ -58,12 +59,13 @@ def metrics():
         "DQN": ["cartpole_dqn"],
         "PPO with bags": ["quadruped_bags_ppo", "bags=walk", "start=old.onnx"],
         "DQN with bags": ["cart_pole_bags_dqn", "bags=walk"],
+        "distillation": ["cartpole_ppo", "teacher=old.onnx"],
         "cloning": ["cart_pole_bags_dqn", "bags=walk", "algorithm=bc", "dqn=null"],
     }
-    found = {}
+    found, factory = {}, make_env_factory(load_recipe("cartpole_ppo"))
     for run, (name, *overrides) in runs.items():
         recipe = load_recipe(name, overrides)
-        for metric in built_in_metrics(algorithm_for(recipe).metrics(recipe), []):
+        for metric in built_in_metrics(algorithm_for(recipe).metrics(recipe), factory):
             found.setdefault(metric.name, (metric, []))[1].append(run)
     rows = [
         (f"`{name}`", stream.value + f" ({own[0]})" * (len(own) < len(runs)), metric.description)

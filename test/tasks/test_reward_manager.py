@@ -42,7 +42,7 @@ REWARDS = {
     "hold_pose": ({"joints": [SPEC.joint_names[1]]}, math.exp(-1)),
     "gait_contact": ({}, 1),
     "gait_height": ({}, math.exp(-0.25)),
-    "gait_clearance": ({}, math.exp(-1)),
+    "gait_clearance": ({"width": 0.06}, (0.5 + 1) / 2),
     "air_time": ({}, 0.15),
     "landing_force": ({}, 70),
     "reach": ({"width": 0.25}, math.exp(-4)),

@@ -16,6 +16,7 @@ from thrust_rl_ros.utils.errors import InputError, error_context, listed
 from thrust_rl_ros.utils.types import Array
 from thrust_rl_ros.utils.validation import validate
 
+_CONTROL_DT = 0.02
 _USUAL_HEIGHT, _USUAL_KP, _USUAL_TOP_SPEED = 0.31, 25.0, 30.0
 
 
@@ -35,7 +36,7 @@ def walking_recipe(robot: str, climbs: bool) -> tuple[dict[str, Any], list[str]]
     learning = {"rollout_steps": 24, "batch_size": 1536, "epochs": 3, "learning_rate": 1e-3, "discount": 0.98}
     recipe = {
         "algorithm": "ppo",
-        "steps": 8_000_000 if climbs or legged.is_biped else 4_000_000,
+        "steps": 8_000_000 if climbs or legged.is_biped else 5_000_000,
         "num_envs": 256,
         "threads": 2,
         "network": {"hidden": [128, 128], "activation": "elu"},
@@ -91,12 +92,12 @@ def _policy(legged: LeggedRobot) -> dict[str, Any]:
     pose, kp, kd = (values[: len(names)] for values in (legged.pose, legged.kp, legged.kd))
     legs = _names(legged, legged.leg_joints)
     of_legs = {} if legs == names else {"joints": legs}
-    period = round((0.5 if legged.is_biped else 0.4) * math.sqrt(legged.height / _USUAL_HEIGHT) / 0.04) * 0.04
+    period = _whole_steps((0.5 if legged.is_biped else 0.4) * math.sqrt(legged.height / _USUAL_HEIGHT))
     # A biped keeps its balance by stepping, also on the spot.
-    clock = {"period": _brief(period)} | ({} if legged.is_biped else {"standing_below": 0.05})
+    clock = {"period": period} | ({} if legged.is_biped else {"standing_below": 0.05})
     holding = {"kp": _brief(2 * kp), "kd": _brief(2 * kd)}
     policy: dict[str, Any] = {
-        "control_dt": 0.02,
+        "control_dt": _CONTROL_DT,
         "joint_names": names,
         "default_position": pose.tolist(),
         "kp": _brief(kp),
@@ -133,7 +134,7 @@ def _rewards(legged: LeggedRobot) -> dict[str, Any]:
         "track_turn_rate_finely": {"term": "track_turn_rate", "weight": 0.5, "width": 0.2},
         "alive": 2,
         "gait_contact": 2 if legged.is_biped else 1.25,
-        "gait_height": {"weight": 1.25, "height": _brief(lift), "width": _brief(0.75 * lift)},
+        "gait_clearance": {"weight": 3, "height": _brief(lift), "width": _brief(lift / 2)},
         "vertical_speed": -1,
         "roll_pitch_rate": -0.03,
         "tilt": -5,
@@ -165,13 +166,18 @@ def _add_terrain(task: dict[str, Any], legged: LeggedRobot) -> None:
     task["episode_seconds"] = 10
     scan = {"size": _brief([12 * cell, 4 * cell]), "resolution": cell, "centre": [cell, 0]}
     scan["offset"] = _brief(legged.base_height)
+    # Higher steps take longer, and larger moves of the joints.
+    clock = task["policy"]["observation"][-1]["params"]
+    clock["period"] = _whole_steps(clock["period"] * (1.0 if legged.is_biped else 1.2))
+    task["policy"]["action"]["scale"] = 0.35
     task["policy"]["observation"].append({"term": "height_scan", "params": scan, "clip": [-1, 1]})
     task["randomise"]["noise"]["height_scan"] = 0.01
     task["privileged"].append("ground_rise")
     rewards = task["rewards"]
-    rewards["gait_clearance"] = rewards.pop("gait_height")
+    lift = 1.25 * rewards["gait_clearance"]["height"]
+    rewards["gait_clearance"] = {"weight": 4, "height": _brief(lift), "width": _brief(lift / 2)}
     rewards["height_error"]["weight"] = _brief(rewards["height_error"]["weight"] / 3)
-    rewards |= {"tilt": -1, "vertical_speed": -0.5}
+    rewards |= {"tilt": -1, "vertical_speed": -0.5, "joint_deviation": -0.05}
 
 
 def _in_words(legged: LeggedRobot, task: dict[str, Any], asymmetry: str) -> list[str]:
@@ -199,6 +205,11 @@ def _in_words(legged: LeggedRobot, task: dict[str, Any], asymmetry: str) -> list
 
 def _names(legged: LeggedRobot, joints: list[int]) -> list[str]:
     return [legged.robot.joint_names[joint] for joint in joints]
+
+
+def _whole_steps(period: float) -> float:
+    """Return the nearest period whose halves are whole control steps."""
+    return round(round(period / 2 / _CONTROL_DT) * 2 * _CONTROL_DT, 6)
 
 
 def _brief(values: Any) -> Any:

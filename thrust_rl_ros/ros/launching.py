@@ -34,7 +34,7 @@ from thrust_rl_ros.utils.yaml_io import read_yaml
 _FLAGS = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0"), False)
 _ON_A_ROBOT = ("policy", "sim", "unitree")
 _LAUNCHED_TOGETHER = {**dict.fromkeys(_ON_A_ROBOT, _ON_A_ROBOT), "trainer": ("trainer",)}
-_RECIPE_KEYS = ("seed", "device", "steps", "bags", "start")
+_RECIPE_KEYS = ("seed", "device", "steps", "bags", "start", "teacher")
 _SECONDS_TO_SAVE = "60"
 _SIM_NAMESPACE = "sim"
 _BAD_INPUT = 2

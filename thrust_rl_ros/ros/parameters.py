@@ -99,7 +99,7 @@ class TrainerParameters(Settings):
 
     recipe: str = Field("", description="A YAML file, the name of a shipped recipe, or improve.")
     out: str = Field("", description="The run's folder; by default runs/NAME. For improve, the new policy.")
-    robot: str = Field("", description="For improve: the robot's model.")
+    robot: str = Field("", description="The robot's model: for walk, climb and improve, or in place of a recipe's.")
     quick: bool = Field(False, description="For improve: fit and search less, and do not fine-tune.")
     overrides: str = Field("", description="Changes to the recipe: key=value pairs, quoted as in a shell.")
 

@@ -53,10 +53,14 @@ def gait_height(foot_height: Array, swing: Array, *, height: float = 0.08, width
 
 
 def gait_clearance(
-    foot_height: Array, ground_rise: Array, swing: Array, *, height: float = 0.08, width: PositiveFloat = 0.06
+    foot_height: Array, ground_rise: Array, swing: Array, *, height: float = 0.08, width: PositiveFloat = 0.04
 ) -> Array:
-    """Like `gait_height`, but the arc passes over the highest ground near the foot."""
-    return _closeness(foot_height - height * swing - ground_rise * np.minimum(2 * swing, 1.0), width)
+    """Like `gait_height`, over the highest ground near each foot. It is their mean, and 1/2 at an error of `width`."""
+    error = (foot_height - height * swing - ground_rise * np.minimum(2 * swing, 1.0)) / width
+    nearness: Array = np.mean(
+        1 / (1 + error * error), axis=1
+    )  # It falls slowly, so a foot that is far off still learns.
+    return nearness
 
 
 def air_time(air_time: Array, foot_contact: Array, command: Array, *, seconds: float = 0.25) -> Array:

@@ -44,10 +44,8 @@ class TrainerNode(Node):
             self.overrides = shlex.split(settings.overrides)
         except ValueError as error:
             raise InputError(f"parameter overrides: {one_line(error)}. Quote it as in a shell.") from None
-        if settings.recipe != IMPROVE and (settings.robot or settings.quick):
-            raise InputError(
-                f"the parameters robot and quick are for recipe {IMPROVE}. For a recipe's, override task.robot."
-            )
+        if settings.recipe != IMPROVE and settings.quick:
+            raise InputError(f"the parameter quick is for recipe {IMPROVE}. For a shorter training, override steps.")
 
     def train(self, trainer: Trainer, stop_signals: list[int]) -> None:
         """Serve and report until the run ends. Raises what the trainer raises."""
@@ -151,7 +149,8 @@ def run(stop_signals: list[int]) -> int:
             from thrust_rl_ros.ros.nodes.improver import Improver  # Only this needs MuJoCo whatever the task.
 
             return Improver(node, node.settings, node.overrides).run(stop_signals)
-        recipe = load_recipe(node.settings.recipe, node.overrides)
+        robot = [f"task.robot={node.settings.robot}"] * bool(node.settings.robot)
+        recipe = load_recipe(node.settings.recipe, robot + node.overrides)
         folder = expand_path(node.settings.out) if node.settings.out else Path("runs", recipe.name)
         with open_trainer(recipe, folder.absolute()) as trainer:
             node.train(trainer, stop_signals)
