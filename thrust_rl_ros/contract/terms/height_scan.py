@@ -24,6 +24,7 @@ class _HeightScanParams(Section):
     centre: tuple[float, float] = (0.0, 0.0)
     offset: float = 0.0
     topic: Name = SIGNAL
+    timeout: float | None = Field(default=None, gt=0, le=10)
 
 
 class HeightScan(Term):
@@ -41,7 +42,7 @@ class HeightScan(Term):
             raise wrong_value("resolution", f"gives {self.size} points, of at most {MAX_POINTS}. Raise it.")
         ahead, left = (scan.resolution * (np.arange(count) - (count - 1) / 2) for count in counts)
         self.points: Array = np.stack(np.meshgrid(ahead, left), axis=2).reshape(-1, 2) + scan.centre
-        self.signals = {SIGNAL: Signal(self.size, scan.topic)}
+        self.signals = {SIGNAL: Signal(self.size, scan.topic, timeout=scan.timeout)}
         self.topic, self._offset = scan.topic, scan.offset
 
     def compute(self, inputs: Mapping[str, Array], memory: Array) -> ArrayLike:
