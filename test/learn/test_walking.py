@@ -103,6 +103,8 @@ def test_the_command_prints_what_it_found_and_leaves_a_recipe_that_gives_the_sam
     )
     again = run_trainer(load_recipe(tmp_path / "first/recipe.yaml"), tmp_path / "second")
     assert again.folder.policy.read_bytes() == (tmp_path / "first/policy.onnx").read_bytes()
+    assert main(["compare", *[str(again.folder.policy)] * 2, "--robot", str(robot)]) == 2
+    assert "it reads a height scan" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ import numpy as np
 from thrust_rl_ros.contract.commands import safe_command_limits
 from thrust_rl_ros.inference.loading import load_policy
 from thrust_rl_ros.messages.cdr import NANOSECONDS
+from thrust_rl_ros.messages.encode import encode_float32_array
 from thrust_rl_ros.messages.topics import IMU_TOPIC, JOINT_STATES_TOPIC, ODOMETRY_TOPIC
 from thrust_rl_ros.sim.closed_loop import ClosedLoop
 from thrust_rl_ros.sim.robot import SimulatedRobot
@@ -81,6 +82,8 @@ class _ImperfectLoop(ClosedLoop):
             gyro = body.angular_velocity + self._gyro_bias
             messages.append((IMU_TOPIC, imu(stamp, turned, gyro, body.linear_acceleration)))
             messages.append((ODOMETRY_TOPIC, odometry(stamp, 0.0, turned, body.linear_velocity, gyro)))
+            if self._scan:
+                messages.append((self._scan.topic, encode_float32_array(self.robot.read_heights(self._scan.points))))
         return messages
 
 

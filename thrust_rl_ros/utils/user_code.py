@@ -1,6 +1,5 @@
 """A user's function or class, named as `FILE.py:NAME`. Only a recipe may name one."""
 
-import importlib.util
 import sys
 import traceback
 from functools import cache
@@ -18,8 +17,8 @@ def split_reference(text: object) -> tuple[Path, str] | None:
     """Return the file and the name in it, if the text names a Python file. The name may be missing."""
     if not isinstance(text, str):
         return None
-    file, _, name = (part.strip() for part in (f"{text}:" if text.endswith(".py") else text).rpartition(":"))
-    return (Path(file), name) if file.endswith(".py") else None
+    file, _, name = (part.strip() for part in (f"{text}:" if text.lower().endswith(".py") else text).rpartition(":"))
+    return (Path(file), name) if file.lower().endswith(".py") else None
 
 
 def load_reference(file: Path, name: str) -> Any:
@@ -36,9 +35,8 @@ def load_reference(file: Path, name: str) -> Any:
 
 @cache
 def _run(file: Path, source: bytes) -> ModuleType:
-    spec = importlib.util.spec_from_file_location(f"recipe_code_{abs(hash((file, source)))}", file)
-    assert spec is not None
-    sys.modules[spec.name] = module = importlib.util.module_from_spec(spec)
+    module = ModuleType(f"recipe_code_{abs(hash((file, source)))}")
+    module.__file__, sys.modules[module.__name__] = str(file), module
     sys.path.append(str(file.parent))  # For the files beside it.
     try:
         exec(compile(source, str(file), "exec", dont_inherit=True), vars(module))

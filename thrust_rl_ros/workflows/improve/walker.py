@@ -54,4 +54,9 @@ def load_walker(policy: Path, robot: Path) -> Walker:
             f"{policy}: it does not move a free base at a commanded velocity, so it has no tracking error. "
             "Fit its model with `thrust-rl calibrate`, and train in that."
         )
+    if subject.policy.runner.tables.scan:
+        raise InputError(
+            f"{policy}: it reads a height scan, and this simulates only flat ground without one. "
+            "Fit its model with `thrust-rl calibrate` on a walk on flat ground, and train in that."
+        )
     return Walker(read_policy(policy), subject)
