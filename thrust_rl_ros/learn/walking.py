@@ -36,7 +36,7 @@ def walking_recipe(robot: str, climbs: bool) -> tuple[dict[str, Any], list[str]]
     learning = {"rollout_steps": 24, "batch_size": 1536, "epochs": 3, "learning_rate": 1e-3, "discount": 0.98}
     recipe = {
         "algorithm": "ppo",
-        "steps": 8_000_000 if climbs or legged.is_biped else 5_000_000,
+        "steps": 10_000_000 if climbs else 8_000_000 if legged.is_biped else 5_000_000,
         "num_envs": 256,
         "threads": 2,
         "network": {"hidden": [128, 128], "activation": "elu"},

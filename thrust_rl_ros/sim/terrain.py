@@ -22,7 +22,7 @@ _TREAD, _STEPS, _SLABS = 0.35, 3, 20
 _BAND = (2 * _STEPS - 1) * _TREAD  # The width of what surrounds a tile's flat middle.
 _DEPTH = 0.1  # A box reaches under the floor, so that no foot gets below a thin one.
 _STEP_SIZE = 50.0
-_FOLLOWED, _LOST = 0.75, 0.5
+_FOLLOWED, _LOST = 0.65, 0.4
 _CONTACT = ("friction", "condim", "priority", "solref", "solimp", "margin", "gap", "contype", "conaffinity")
 _QUARTERS = [(math.cos(turn * math.pi / 4), 0.0, 0.0, math.sin(turn * math.pi / 4)) for turn in range(4)]
 
