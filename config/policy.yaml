@@ -103,8 +103,8 @@
     exploration_std: 0.0
     # With an action table: the share of random rows. Range: 0 to 1.
     exploration_epsilon: 0.0
-    # The SCHED_FIFO priority of the loop; 0 for none. Range: 0 to 99.
-    realtime_priority: 0
+    # The SCHED_FIFO priority of the loop; 0 for none, -1 for 40 if allowed. Range: -1 to 99.
+    realtime_priority: -1
     # The CPUs to run on, as in 2,4-6; empty for any.
     cpus: ""
     # Keep the node's memory from being paged out.

@@ -19,3 +19,5 @@
     command_timeout: 0.25
     # The charge below which a Unitree robot does not start (%). Range: 0 to 100.
     least_battery: 20
+    # The SCHED_FIFO priority of the loop; 0 for none, -1 for 40 if allowed. Range: -1 to 99.
+    realtime_priority: -1

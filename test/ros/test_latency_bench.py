@@ -41,7 +41,7 @@ def bench(folder, *arguments):
     return json.loads(done.stdout)
 
 
-@pytest.mark.parametrize(("arguments", "commands"), [([], 100), (["--rate", "100"], 200)])
+@pytest.mark.parametrize(("arguments", "commands"), [([], 100), (["--rate", "100", "--record"], 200)])
 def test_every_node_answers_at_the_policys_rate(tmp_path, arguments, commands):
     result = bench(tmp_path, *arguments, "--plot", "my plots/a.png")
     assert list(result["nodes"]) == ["floor", "plain", "policy"]
@@ -73,3 +73,10 @@ measure_nodes(Load(), {"sensor_timeout": 0.001}, 1, 1, 0, print)
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=120, cwd=tmp_path)
     assert "the run is void, because the policy node stopped (" in done.stderr
+
+
+def test_the_busy_benchmark_counts_the_steps_beside_its_workers(tmp_path):
+    command = [sys.executable, "-m", "thrust_rl_ros", "bench", "busy", "--seconds", "2", "--workers", "1", "--json"]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=120, cwd=tmp_path)
+    result = json.loads(done.stdout)
+    assert (done.returncode, result["fault"], result["commands"]) == (0, None, pytest.approx(100, rel=0.25))

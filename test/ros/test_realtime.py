@@ -67,7 +67,15 @@ def test_true_is_no_number(name):
         validate(PolicyParameters, {name: True})
 
 
-def test_by_default_nothing_changes_and_collections_are_counted():
+def test_by_default_the_priority_is_the_usual_one_if_it_is_allowed_and_its_lack_is_no_warning():
+    script = "status = Realtime(-1, [], False, set()).status(); tell(status, priority(0))"
+    level, message, _, priority = told_by(f"drop_privileges(); {script}")
+    assert (level, priority, "not allowed here" in message) == ("OK", 0, True)
+    if subprocess.run(["chrt", "--fifo", "41", "true"], capture_output=True).returncode == 0:
+        assert told_by(script)[::3] == ["OK", 40]
+
+
+def test_with_zero_nothing_changes_and_collections_are_counted():
     level, message, values, is_locked = told_by(
         "gc.disable(); gc.collect(); realtime = Realtime(0, [], False, set())\n"
         "gc.collect(0); gc.collect(); tell(realtime.status(), locked())"

@@ -26,6 +26,7 @@ class Load:
 
     rate: float | None = None
     is_overload: bool = False
+    is_recorded: bool = False
 
     @property
     def sensor_rate(self) -> float:
@@ -52,6 +53,7 @@ def measure_nodes(
         write_humanoid(policy, seed, hidden, control_dt=load.control_dt)
         # That guard would stop a network that is slower than its period.
         settings = {"black_box": folder, **({"guards_off": "overrun"} if load.is_overload else {}), **settings}
+        settings |= {"record": str(Path(folder, "run"))} if load.is_recorded else {}
         with node_timers(policy, load.sensor_rate, settings, seconds, seed) as nodes:
             return alternate(nodes, rounds, on_progress)
 

@@ -36,6 +36,7 @@ class ActionMap:
             problem = f"{what} {self.size} values for {len(driven)} driven joints. Correct action.joints."
             raise MisfitError(problem, "joint_names" if action.joints is None else "action.joints")
         self._action_bounds = bounds(action.clip, self.size, "action.clip") if action.clip else None
+        self.is_plain = self._table is None and not action.clip  # Then an output is its own action.
 
         modes = np.array(list(spec.action_modes.values()), dtype=str)
         thirds = np.array([_THIRD_OF_MODE[mode] for mode in modes], dtype=np.int64)
@@ -70,7 +71,7 @@ class ActionMap:
         self._previous_targets = to_device(np.full((*rows, len(self._remembered)), np.nan))
         parts = [slice(third * joints, (third + 1) * joints) for third in range(3)]
         # An index without a tuple is quicker, which counts for one robot.
-        self._thirds = parts if robots is None else [(..., part) for part in parts]
+        self.thirds = parts if robots is None else [(..., part) for part in parts]
         self._kp, self._kd = spec.kp, spec.kd
 
     def choose(self, output: Array) -> tuple[Array, Array]:
@@ -87,7 +88,8 @@ class ActionMap:
 
     def targets(self, output: Array, clipped_action: Array, joint_position: Any) -> Targets:
         """Return new targets. `joint_position` is read only if `reads_position`."""
-        return self.as_targets(self.values(clipped_action, joint_position), output)
+        values, (position, velocity, effort) = self.values(clipped_action, joint_position), self.thirds
+        return Targets(values[position], values[velocity], values[effort], self._kp, self._kd, output)
 
     def values(self, clipped_action: Array, joint_position: Any) -> Array:
         """Likewise, end to end in one array."""
@@ -104,11 +106,6 @@ class ActionMap:
             values[..., self._remembered] += self._kept_share * (previous - values[..., self._remembered])
             self._previous_targets[...] = values[..., self._remembered]
         return values
-
-    def as_targets(self, values: Array, output: Array) -> Targets:
-        """Return the parts of `values`, with the gains."""
-        position, velocity, effort = self._thirds
-        return Targets(values[position], values[velocity], values[effort], self._kp, self._kd, output)
 
     def invert(self, values: Array, joint_position: Array, begins: Array) -> Array:
         """Return the clipped actions behind one robot's targets, a row for each step; of a table, the nearest row.

@@ -1,11 +1,15 @@
 """Applies the observation tables to one robot or to many."""
 
+from collections.abc import Callable
+from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
+from numpy import multiply, subtract
 from numpy.typing import ArrayLike
 
-from thrust_rl_ros.contract.observation import ObservationTables
+from thrust_rl_ros.contract.observation import ComputedTerm, ObservationTables
 from thrust_rl_ros.contract.signals import has_value_per
 from thrust_rl_ros.contract.state import STATE_FIELDS, RobotState
 from thrust_rl_ros.contract.terms.registry import ALWAYS_GIVEN
@@ -16,6 +20,7 @@ from thrust_rl_ros.utils.types import Array, ToDevice, on_host
 # One sum of squares finds NaN, infinity, and whatever would overflow float32.
 LARGEST_SQUARE = 1e60
 SMALLEST_QUATERNION_SQUARE = 1e-12
+_NO_ORIENTATION = "orientation is all zeros. Give a unit quaternion as x, y, z, w."
 
 
 class FrameBuilder:
@@ -29,27 +34,34 @@ class FrameBuilder:
         rows = () if robots is None else (robots,)
         self.tables = tables
         self.frame = to_device(np.zeros((*rows, tables.frame_size), dtype=np.float32))
-        self._work = to_device(np.zeros(self.frame.shape))
         self._signals = to_device(np.zeros((*rows, tables.signal_size)))
         self._flat_signals = self._signals.reshape(-1)
         self._views = views = {name: self._signals[..., slot] for name, slot in tables.slots.items()}
         self._sensors = [(name, views[name], len(views[name])) for name in STATE_FIELDS if name in tables.needed_by]
         self._extras = [(name, views[name]) for name in tables.extras]
         self._command, self._last_action = views["command"], views["last_action"]
-        self._orientation, self._gravity = views["orientation"], views["projected_gravity"]
-        self._reads_orientation = "orientation" in tables.needed_by
-        self._reads_clipped_action = bool(tables.columns_read("clipped_action").any())
-        self._clips = bool(np.isfinite([tables.low, tables.high]).any())
+        self._clipped_action = views["clipped_action"] if tables.columns_read("clipped_action").any() else None
 
-        read_only = self._signals.reshape(robots or 1, -1)
-        if isinstance(read_only, np.ndarray):
-            read_only.flags.writeable = False
-        self._term_inputs = [
-            {name: read_only[:, tables.slots[name]] for name in (*ALWAYS_GIVEN, *each.term.needs, *each.term.signals)}
-            for each in tables.computed
+        # A step works on the next memory, which only `commit` keeps.
+        ends = np.cumsum([0, *(computed.term.memory_size for computed in tables.computed)]).tolist()
+        self._memory, self._next_memory = (to_device(np.zeros((robots or 1, ends[-1]))) for _ in range(2))
+        self._memories = [self._memory[:, start:end] for start, end in pairwise(ends)]
+        self._remembers = ends[-1] > 0
+        self._step: Any = views["step"] if robots else views["step"].data
+        self._is_one = robots is None
+        self._clips_command = any("command" in computed.term.needs for computed in tables.computed)
+        self._terms = [
+            self._bound(computed, self._next_memory[:, start:end])
+            for computed, (start, end) in zip(tables.computed, pairwise(ends), strict=True)
         ]
-        self._memories = [to_device(np.zeros((robots or 1, each.term.memory_size))) for each in tables.computed]
-        self._next_memories = [memory.copy() for memory in self._memories]
+        self._project = _project_one if self._is_one else _project
+        orientation, self._gravity = (
+            views[name].data if self._is_one else views[name] for name in ("orientation", "projected_gravity")
+        )
+        self._orientation = orientation if "orientation" in tables.needed_by else None
+        limits = (tables.low, tables.high) if np.isfinite([tables.low, tables.high]).any() else None
+        work = to_device(np.zeros(self.frame.shape))
+        self._operands = (self._signals, tables.gather, tables.offset, tables.scale, limits, work, self.frame)
 
     def build(self, state: RobotState, command: ArrayLike) -> Array:
         """Fill and return `frame` (frame size,), or (robots, frame size). `command` is (command size,) likewise."""
@@ -74,35 +86,35 @@ class FrameBuilder:
             raise self._misfit(name, value) from None
         if not self._flat_signals.dot(self._flat_signals) < LARGEST_SQUARE:
             raise self._not_finite()
-        if self._reads_orientation:
-            self._project_gravity()
-        if self._memories:
+        if self._orientation is not None:
+            self._project(self._orientation, self._gravity)
+        if self._terms:
             self._compute_terms()
 
-        tables, work = self.tables, self._work
-        self._signals.take(tables.gather, -1, work, "clip")  # The default mode copies through a buffer.
-        np.subtract(work, tables.offset, work)
-        np.multiply(work, tables.scale, work)
-        if self._clips:
-            np.maximum(work, tables.low, out=work)
-            np.minimum(work, tables.high, out=work)
-        self.frame[...] = work
-        return self.frame
+        signals, gather, offset, scale, limits, work, frame = self._operands
+        signals.take(gather, -1, work, "clip")  # The default mode copies through a buffer.
+        subtract(work, offset, work)
+        multiply(work, scale, work)
+        if limits:
+            np.maximum(work, limits[0], out=work)
+            np.minimum(work, limits[1], out=work)
+        frame[...] = work
+        return frame
 
     def commit(self, action: Array, clipped_action: Array) -> None:
         """Remember the action taken on the last frame built, and advance the terms."""
         self._last_action[...] = action
-        if self._reads_clipped_action:
-            self._views["clipped_action"][...] = clipped_action
-        if self._memories:
-            self._views["step"] += 1.0
-            self._memories, self._next_memories = self._next_memories, self._memories
+        if self._clipped_action is not None:
+            self._clipped_action[...] = clipped_action
+        if self._terms:
+            self._step[0 if self._is_one else ...] += 1.0
+            if self._remembers:
+                self._memory[...] = self._next_memory
 
     def reset(self, robots: Any = ...) -> None:
         """Start the chosen robots, or all, from step zero."""
         self._signals[robots] = 0.0
-        for memory in self._memories:
-            memory[robots] = 0.0
+        self._memory[robots] = 0.0
 
     def state_arrays(self) -> list[Array]:
         """Return the live arrays that one step hands to the next, to be saved or filled."""
@@ -114,36 +126,29 @@ class FrameBuilder:
         state = {name: self._views[name] for name in ("step", "last_action", "clipped_action")}
         return state | {f"memory:{computed.label}": memory for computed, memory in memories}
 
-    def _project_gravity(self) -> None:
-        orientation = self._orientation
-        if orientation.ndim == 1:
-            x, y, z, w = orientation.tolist()
-            if x * x + y * y + z * z + w * w > SMALLEST_QUATERNION_SQUARE:
-                self._gravity[...] = projected_gravity(x, y, z, w)
-                return
-        elif np.square(orientation).sum(axis=1).min() > SMALLEST_QUATERNION_SQUARE:
-            self._gravity[...] = np.stack(projected_gravity(*orientation.T), axis=1)
-            return
-        raise InputError("orientation is all zeros. Give a unit quaternion as x, y, z, w.")
-
     def _compute_terms(self) -> None:
-        low, high = self.tables.command.limits
-        np.minimum(np.maximum(self._command, low), high, out=self._command)
-        for computed, inputs, memory, changed in zip(
-            self.tables.computed, self._term_inputs, self._memories, self._next_memories, strict=True
+        if self._clips_command:
+            low, high = self.tables.command.limits
+            np.minimum(np.maximum(self._command, low), high, out=self._command)
+        if self._remembers:
+            self._next_memory[...] = self._memory
+        for compute in self._terms:
+            compute()
+
+    def _bound(self, computed: ComputedTerm, memory: Array) -> Callable[[], None]:
+        """Return a function that fills a term's result."""
+        term, result = computed.term, self._views[computed.result]
+        names = (*ALWAYS_GIVEN, *term.needs, *term.signals)
+        if self._is_one and (
+            quick := term.for_one_robot({name: self._views[name].data for name in names}, memory[0].data, result)
         ):
-            changed[...] = memory
-            result = self._views[computed.result]
-            try:
-                result[...] = np.asarray(computed.term.compute(inputs, changed), like=result).reshape(result.shape)
-            except Exception as error:
-                raise InputError(
-                    f"term '{computed.label}' failed with {type(error).__name__}: {one_line(error)}. "
-                    "Correct its `compute`, or its `needs`."
-                ) from error
-            if not np.vdot(result, result) < LARGEST_SQUARE:
-                result[...] = 0.0
-                raise InputError(f"term '{computed.label}' gave a value that is not finite. Correct its `compute`.")
+            return quick
+        read_only = self._signals.reshape(len(memory), -1)
+        if isinstance(read_only, np.ndarray):
+            read_only.flags.writeable = False
+        return partial(
+            _compute, computed, {name: read_only[:, self.tables.slots[name]] for name in names}, memory, result
+        )
 
     def _not_finite(self) -> InputError:
         magnitudes = np.nan_to_num(np.abs(self._flat_signals), nan=np.inf)
@@ -159,3 +164,29 @@ class FrameBuilder:
         if value is None and name != "command":
             return InputError(f"{self.tables.needed_by[name]} has no source. Give RobotState.{field}.")
         return InputError(f"{field} must be numbers of shape {self._views[name].shape}, not {value!r:.80}.")
+
+
+def _project(orientation: Any, gravity: Any) -> None:
+    if not np.square(orientation).sum(axis=1).min() > SMALLEST_QUATERNION_SQUARE:
+        raise InputError(_NO_ORIENTATION)
+    gravity[...] = np.stack(projected_gravity(*orientation.T), axis=1)
+
+
+def _project_one(orientation: Any, gravity: Any) -> None:
+    x, y, z, w = orientation.tolist()
+    if not x * x + y * y + z * z + w * w > SMALLEST_QUATERNION_SQUARE:
+        raise InputError(_NO_ORIENTATION)
+    gravity[0], gravity[1], gravity[2] = projected_gravity(x, y, z, w)
+
+
+def _compute(computed: ComputedTerm, inputs: dict[str, Array], memory: Array, result: Array) -> None:
+    try:
+        result[...] = np.asarray(computed.term.compute(inputs, memory), like=result).reshape(result.shape)
+    except Exception as error:
+        raise InputError(
+            f"term '{computed.label}' failed with {type(error).__name__}: {one_line(error)}. "
+            "Correct its `compute`, or its `needs`."
+        ) from error
+    if not np.vdot(result, result) < LARGEST_SQUARE:
+        result[...] = 0.0
+        raise InputError(f"term '{computed.label}' gave a value that is not finite. Correct its `compute`.")

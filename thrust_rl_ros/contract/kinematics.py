@@ -101,7 +101,7 @@ class Chain:
 
     def __init__(self, body: Body, indices_of: Callable[[list[str]], list[int]]) -> None:
         """`indices_of` says where named joints stand in a row of joint positions."""
-        joints = indices_of([hinge.joint for hinge in body.chain])
+        self.joints = joints = indices_of([hinge.joint for hinge in body.chain])
         self._hinges = [(joint, Axis(h.axis), np.array(h.point)) for joint, h in zip(joints, body.chain, strict=True)]
         self._position, self._orientation = np.array(body.position), matrices(np.array([body.orientation]))
 

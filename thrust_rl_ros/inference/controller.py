@@ -20,7 +20,7 @@ class Controller:
     """A policy alone, without modes or limits. Make one with `load`, and use it from one thread."""
 
     def __init__(self, runner: PolicyRunner) -> None:
-        self._runner = runner
+        self._runner, self._takes_goal = runner, runner.tables.command.kind == "pose"
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], device: str = "auto") -> "Controller":
@@ -50,11 +50,11 @@ class Controller:
         rest if it is left out. Raises ValueError, and stays as it was, if an input that it reads is missing or not
         finite, or if a goal is outside its limits.
         """
-        runner, taken = self._runner, self._runner.tables.command
+        runner = self._runner
         if command is None:
-            command = taken.rest
-        elif taken.kind == "pose":
-            command = taken.checked_goal(np.asarray(command))
+            command = runner.tables.command.rest
+        elif self._takes_goal:
+            command = runner.tables.command.checked_goal(np.asarray(command))
         return runner.apply(runner.infer(state, command), state)
 
     def reset(self) -> None:

@@ -30,6 +30,7 @@ class PolicyRunner:
         self._frames = FrameBuilder(policy.tables)
         self._actions = ActionMap(policy.spec, self.output_size)
         self.frame = self._frames.frame
+        self._thirds, self._kp, self._kd = self._actions.thirds, policy.spec.kp, policy.spec.kd
         graph = build_step_graph(network, policy)
         try:
             self.network = BoundNetwork(graph, backend, self.frame, policy.spec.history.fill)
@@ -51,11 +52,12 @@ class PolicyRunner:
 
     def apply(self, output: Array, state: RobotState) -> Targets:
         """Take the action that `output` stands for."""
-        return self._actions.as_targets(self.commit(output, state), output)
+        values, (position, velocity, effort) = self.commit(output, state), self._thirds
+        return Targets(values[position], values[velocity], values[effort], self._kp, self._kd, output)
 
     def commit(self, output: Array, state: RobotState) -> Array:
         """Like `apply`, but return the target positions, velocities and efforts end to end (3 * joints,)."""
-        action, clipped = self._actions.choose(output)
+        action, clipped = (output, output) if self._actions.is_plain else self._actions.choose(output)
         self._frames.commit(action, clipped)
         self.network.advance()
         return self._actions.values(clipped, state.joint_position)

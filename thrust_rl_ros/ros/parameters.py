@@ -16,6 +16,7 @@ from thrust_rl_ros.supervisor.parameters import (
     driver_field,
     forward_controllers,
     pd_joints_field,
+    realtime_priority_field,
 )
 from thrust_rl_ros.utils.errors import refuse_misspelt
 from thrust_rl_ros.utils.validation import Settings, Strict, validate
@@ -92,6 +93,7 @@ class UnitreeParameters(Settings):
     least_battery: int = Field(
         20, ge=0, le=100, description="The charge below which a Unitree robot does not start (%)."
     )
+    realtime_priority: int = realtime_priority_field()
 
 
 class TrainerParameters(Settings):

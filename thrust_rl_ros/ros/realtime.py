@@ -7,6 +7,7 @@ import os
 import resource
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from thrust_rl_ros.utils.errors import listed
@@ -15,6 +16,7 @@ from thrust_rl_ros.utils.status import Status, warning_or
 # Each page stays once it is used. Reading every page in would take gigabytes with CUDA's libraries.
 _MCL_CURRENT, _MCL_FUTURE, _MCL_ONFAULT = 1, 2, 4
 _CAP_IPC_LOCK = 14
+_USUAL_PRIORITY = 40  # Below the 50 of ros2_control, and of a real-time kernel's interrupts.
 _POLICIES = {os.SCHED_FIFO: "SCHED_FIFO", os.SCHED_RR: "SCHED_RR"}
 
 
@@ -23,12 +25,31 @@ def thread_ids() -> set[int]:
     return set(map(int, os.listdir("/proc/self/task")))
 
 
+def chosen_priority(asked: int) -> int:
+    """Return a priority that was asked for as it is. For -1, return the usual one as far as it is allowed, or 0."""
+    if asked >= 0:
+        return asked
+    # The watchdog needs one more.
+    within_limit = min(resource.getrlimit(resource.RLIMIT_RTPRIO)[0] - 1, _USUAL_PRIORITY)
+    with ThreadPoolExecutor(1) as scratch:
+        for priority in (_USUAL_PRIORITY, within_limit):
+            if (
+                priority > 0
+                and not scratch.submit(
+                    os.sched_setscheduler, 0, os.SCHED_FIFO, os.sched_param(priority + 1)
+                ).exception()
+            ):
+                return priority
+    return 0
+
+
 class Realtime:
     """A refusal is a warning, and the node runs on without. Make it and call it on the control thread."""
 
     def __init__(self, priority: int, cpus: list[int], lock_memory: bool, bystanders: set[int]) -> None:
         """`bystanders` are threads that get no priority, such as those of BLAS, which spin while they wait."""
-        self._priority, self._cpus = priority, set(cpus)
+        self._priority, self._cpus = chosen_priority(priority), set(cpus)
+        self._lacks_usual = priority < 0 and not self._priority
         self._bystanders = bystanders - {threading.get_native_id()}
         self._cpus_before = os.sched_getaffinity(0)
         self._scheduling_before: dict[int, tuple[int, os.sched_param]] = {}
@@ -54,6 +75,8 @@ class Realtime:
         asked = {"realtime_priority": self._priority, "cpus": self._cpus, "lock_memory": self._is_locked}
         granted = ", ".join(name for name, value in asked.items() if value)
         all_well = f"granted: {granted}" if granted else "no real-time setting was asked for"
+        if self._lacks_usual and not granted:
+            all_well = "real-time priority is not allowed here, so other programs can delay a step. See docs/deploy.md"
         return warning_or("Realtime", list(self._refusals.values()), all_well, values)
 
     def close(self) -> None:

@@ -99,6 +99,11 @@ def pd_joints_field() -> Any:
     return _names_field("The joints of five forward controllers, for position, velocity, effort, kp and kd.")
 
 
+def realtime_priority_field() -> Any:
+    """Return the parameter that each node in the control loop has."""
+    return Field(-1, ge=-1, le=99, description="The SCHED_FIFO priority of the loop; 0 for none, -1 for 40 if allowed.")
+
+
 class PolicyParameters(Settings):
     """Parameters of the policy node. They are read when it is configured."""
 
@@ -171,7 +176,7 @@ class PolicyParameters(Settings):
     record: str = Field("", description="A bag for the whole run: a new folder, or a new .mcap file.")
     exploration_std: float = Field(0.0, ge=0, le=10, description="Standard deviation of noise on the raw action.")
     exploration_epsilon: float = Field(0.0, ge=0, le=1, description="With an action table: the share of random rows.")
-    realtime_priority: int = Field(0, ge=0, le=99, description="The SCHED_FIFO priority of the loop; 0 for none.")
+    realtime_priority: int = realtime_priority_field()
     cpus: Annotated[list[int], BeforeValidator(_as_cpus)] = _names_field(
         "The CPUs to run on, as in 2,4-6; empty for any."
     )

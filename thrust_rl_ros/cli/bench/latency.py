@@ -1,4 +1,4 @@
-"""`thrust-rl bench latency`: how fast the policy node answers, beside a plain node and an echo."""
+"""`thrust-rl bench latency`, `busy` and `driver`: how fast the policy node answers."""
 
 import argparse
 from pathlib import Path
@@ -11,6 +11,7 @@ from thrust_rl_ros.utils.files import expand_path, write_atomically
 from thrust_rl_ros.utils.interrupts import uninterrupted
 
 _SHORTEST_RUN, _LONGEST_RUN = 1.0, 60.0
+_LONGEST_BUSY_RUN, _MOST_WORKERS = 3600.0, 256
 _LOWEST_RATE, _HIGHEST_RATE = 50.0, 1000.0
 # Seconds and rounds. At a rate of the user's, they keep the machine under that load for less than a minute.
 _USUAL_LENGTH, _LENGTH_AT_A_RATE = (10.0, 7), (4.0, 2)
@@ -21,8 +22,8 @@ _RATIOS = {
     "cpu_to_plain": "policy node's CPU time / plain node's",
     "floor_p99_to_plain": "floor's p99 / plain node's: the machine's own jitter",
 }
-_USUAL_TARGETS = {"p50_to_floor": 1.5, "p99_to_plain": 0.5, "cpu_to_plain": 0.5}
-_TARGETS_AT_A_RATE = {"cpu_to_plain": 0.6, "behind_floor": 0.1}
+_USUAL_TARGETS = {"p50_to_floor": 1.25, "p99_to_plain": 0.5, "cpu_to_plain": 0.25}
+_TARGETS_AT_A_RATE = {"p50_to_floor": 1.3, "cpu_to_plain": 0.6, "behind_floor": 0.1}
 _REALTIME = {"realtime_priority": 50, "lock_memory": True}
 
 
@@ -39,7 +40,15 @@ def register(benchmarks: Any) -> None:
     parser.add_argument("--plot", type=expand_path, metavar="PNG", help="draw the latencies")
     advice = "give the policy node, and only that, realtime_priority 50 and lock_memory"
     parser.add_argument("--realtime", action="store_true", help=advice)
+    parser.add_argument("--record", action="store_true", help="let the policy node record the whole run")
     add_rounds(parser, None, "7, or 2 with --rate")
+
+    summary = "see whether the policy node keeps a robot going while every core is busy, on loopback"
+    busy = add_subcommand(benchmarks, "busy", summary, "bench busy --seconds 60", _busy)
+    busy.add_argument("--seconds", type=seconds, default=600.0, metavar="N", help="default: 600")
+    busy.add_argument("--workers", type=count, metavar="N", help="busy processes; default: one for each core")
+    busy.add_argument("--no-priority", action="store_true", help="as where real-time priority is not allowed")
+    busy.add_argument("--seed", type=seed, default=0, metavar="N", help="of the weights and the readings; default: 0")
 
     summary = "time the policy node alone and behind the Unitree driver, on loopback"
     driver = add_subcommand(benchmarks, "driver", summary, "bench driver --rate 50", _driver)
@@ -50,6 +59,26 @@ def register(benchmarks: Any) -> None:
     driver.add_argument("--seconds", type=seconds, default=4.0, metavar="N", help="of each turn; default: 4")
     driver.add_argument("--rounds", type=count, default=5, metavar="N", help="default: 5")
     driver.add_argument("--seed", type=seed, default=0, metavar="N", help="of the weights and the readings; default: 0")
+
+
+def _busy(arguments: argparse.Namespace) -> Outcome:
+    if not _SHORTEST_RUN <= arguments.seconds <= _LONGEST_BUSY_RUN or (arguments.workers or 0) > _MOST_WORKERS:
+        raise InputError(
+            f"give --seconds from {_SHORTEST_RUN:g} to {_LONGEST_BUSY_RUN:g}, and at most {_MOST_WORKERS} --workers."
+        )
+    with uninterrupted():
+        from thrust_rl_ros.bench.busy import bench_busy
+
+    result = bench_busy(arguments.seconds, arguments.workers, arguments.no_priority, arguments.seed)
+    start = "Beside {workers} busy processes, the policy node ".format(**result)
+    if result["fault"]:
+        return Outcome(result, [f"{start}stopped the robot: {result['fault']}."], passed=False)
+    figures = (
+        "ran at {control_hz:g} Hz for {seconds:g} s, with {scheduling} scheduling and no fault. It sent {commands} "
+        "commands and missed {missed_deadlines} deadlines. Its latency was {p50_ms:.2f} ms at the median, "
+        "{p99_ms:.2f} ms at the 99th percentile and {max_ms:.1f} ms at the most."
+    )
+    return Outcome(result, [start + figures.format(**result)])
 
 
 def _driver(arguments: argparse.Namespace) -> Outcome:
@@ -80,7 +109,7 @@ def _run(arguments: argparse.Namespace) -> Outcome:
     with uninterrupted():
         from thrust_rl_ros.bench.latency import Load, measure_nodes, pooled, summary
 
-    load = Load(arguments.rate, arguments.overload)
+    load = Load(arguments.rate, arguments.overload, arguments.record)
     settings = {"device": arguments.device, **(_REALTIME if arguments.realtime else {})}
     with progress("timing", rounds) as advance:
         runs = measure_nodes(load, settings, turn, rounds, arguments.seed, advance)

@@ -54,3 +54,12 @@ class Term:
         N x `memory_size` array that is zero after a reset; changes are dropped if the step fails.
         """
         raise NotImplementedError
+
+    def for_one_robot(
+        self, inputs: Mapping[str, memoryview], memory: memoryview, result: Array
+    ) -> Callable[[], None] | None:
+        """Return a function that does for one robot what `compute` does, and writes finite values into `result`.
+
+        It reads the live, flat `inputs` and `memory`. On a few floats, Python is ten times as fast as numpy.
+        """
+        return None

@@ -1,7 +1,7 @@
 """The built-in computed terms: clocks, angles, given arrays, and the base's motion from an IMU beyond the waist."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Literal
 
 import numpy as np
@@ -56,6 +56,17 @@ class GaitPhase(Term):
             waves[np.linalg.norm(inputs["command"], axis=1) < self._standing_below] = self._standing_value
         return waves
 
+    def for_one_robot(self, inputs: Mapping[str, memoryview], memory: memoryview, result: Array) -> Callable[[], None]:
+        step, command, starts = inputs["step"], inputs.get("command", ()), self._start.tolist()
+
+        def compute() -> None:
+            if math.hypot(*command) < self._standing_below:
+                result[...] = self._standing_value
+            else:
+                result[...] = [math.sin(step[0] * self._per_step + start) for start in starts]
+
+        return compute
+
 
 class _StepCountParams(Section):
     first_step: int = Field(default=0, ge=0, le=2**24)
@@ -72,6 +83,14 @@ class StepCount(Term):
 
     def compute(self, inputs: Mapping[str, Array], memory: Array) -> ArrayLike:
         return inputs["step"] + self._first_step
+
+    def for_one_robot(self, inputs: Mapping[str, memoryview], memory: memoryview, result: Array) -> Callable[[], None]:
+        step, count, first_step = inputs["step"], result.data, self._first_step
+
+        def compute() -> None:
+            count[0] = step[0] + first_step
+
+        return compute
 
 
 class EulerAngles(Term):

@@ -1,6 +1,9 @@
 """The terms of a policy that follows the contract's motion clip. At a reset, the clip is moved to meet the robot."""
 
-from collections.abc import Mapping
+import struct
+from collections.abc import Callable, Mapping
+from functools import partial
+from math import atan2, cos, sin
 from typing import Any
 
 import numpy as np
@@ -11,6 +14,7 @@ from thrust_rl_ros.contract.spec import Motion, PolicySpec
 from thrust_rl_ros.contract.terms.base import Term
 from thrust_rl_ros.contract.terms.built_in import JointParams
 from thrust_rl_ros.utils.errors import InputError
+from thrust_rl_ros.utils.rotation import multiply
 from thrust_rl_ros.utils.types import Array
 from thrust_rl_ros.utils.validation import validate
 
@@ -24,11 +28,19 @@ class MotionJoints(Term):
 
     def __init__(self, spec: PolicySpec, **params: Any) -> None:
         clip, joints = _clip_of(spec), spec.joint_indices(validate(JointParams, params).joints or spec.joint_names)
-        self._rows = np.hstack([np.array(rows)[:, joints] for rows in (clip.joint_position, clip.joint_velocity)])
+        self._rows = np.hstack([np.take(rows, joints, axis=1) for rows in (clip.joint_position, clip.joint_velocity)])
         self.size = self._rows.shape[1]
 
     def compute(self, inputs: Mapping[str, Array], memory: Array) -> ArrayLike:
         return _now(self._rows, inputs)
+
+    def for_one_robot(self, inputs: Mapping[str, memoryview], memory: memoryview, result: Array) -> Callable[[], None]:
+        step, values, rows, last = inputs["step"], result.data, [row.data for row in self._rows], len(self._rows) - 1
+
+        def compute() -> None:
+            values[:] = rows[min(int(step[0]), last)]
+
+        return compute
 
 
 class _AnchorTerm(Term):
@@ -37,8 +49,9 @@ class _AnchorTerm(Term):
     counts_steps = True
 
     def __init__(self, spec: PolicySpec, **params: Any) -> None:
-        clip = _clip_of(spec)
-        self._chain = Chain(validate(Body, params), spec.joint_indices)
+        self._clip = clip = _clip_of(spec)
+        self._body = validate(Body, params)
+        self._chain = Chain(self._body, spec.joint_indices)
         self._rotations = matrices(np.array(clip.anchor_orientation))
         self._first_heading = headings(self._rotations[:1])
 
@@ -60,6 +73,38 @@ class AnchorOrientation(_AnchorTerm):
         anchor = self._chain.rotation(matrices(inputs["orientation"]), inputs["joint_position"])
         seen: Array = self._clip_to_anchor(anchor, inputs, memory) @ _now(self._rotations, inputs)
         return seen[:, :, :2]
+
+    def for_one_robot(self, inputs: Mapping[str, memoryview], memory: memoryview, result: Array) -> Callable[[], None]:
+        step, imu, angles = inputs["step"], inputs["orientation"], inputs["joint_position"]
+        hinges = [(joint, *hinge.axis) for joint, hinge in zip(self._chain.joints, self._body.chain, strict=True)]
+        mounting = None if self._body.orientation == (0, 0, 0, 1) else self._body.orientation
+        clip, last, first_heading = self._clip.anchor_orientation, self._clip.frames - 1, float(self._first_heading[0])
+        write = partial(struct.Struct("6d").pack_into, result.data.cast("B"), 0)
+
+        def compute() -> None:
+            anchor: Any = imu
+            for joint, x, y, z in hinges:
+                half = angles[joint] / 2
+                sine = sin(half)
+                anchor = multiply(anchor, (sine * x, sine * y, sine * z, cos(half)))
+            x, y, z, w = multiply(anchor, mounting) if mounting else anchor
+            if not step[0]:
+                memory[0] = atan2(2 * (w * z + x * y), w * w + x * x - y * y - z * z) - first_heading
+            sine, cosine = sin(memory[0] / 2), cos(memory[0] / 2)
+            # The anchor's inverse, times the turn about z.
+            back = (-x * cosine - y * sine, x * sine - y * cosine, w * sine - z * cosine, w * cosine + z * sine)
+            x, y, z, w = multiply(back, clip[min(int(step[0]), last)])
+            twice = 2 / (x * x + y * y + z * z + w * w)
+            write(
+                1 - twice * (y * y + z * z),
+                twice * (x * y - z * w),
+                twice * (x * y + z * w),
+                1 - twice * (x * x + z * z),
+                twice * (x * z - y * w),
+                twice * (y * z + x * w),
+            )
+
+        return compute
 
 
 class AnchorPosition(_AnchorTerm):

@@ -90,14 +90,15 @@ class Probe(Node):
             time.sleep(self._period)
         self._run(_SECONDS_TO_SETTLE, keep_waiting)
         process = psutil.Process(pid)
-        began, used = time.monotonic(), sum(process.cpu_times()[:2])
+        processes = [process, *process.children()]  # The watchdog's time counts.
+        began, used = time.monotonic(), _cpu_seconds(processes)
         stamps = self._run(seconds, keep_waiting)
-        cpu = (sum(process.cpu_times()[:2]) - used) / (time.monotonic() - began)
+        cpu = (_cpu_seconds(processes) - used) / (time.monotonic() - began)
         self._run(_SECONDS_FOR_LAST_ANSWERS, keep_waiting)
         report = self._next_report(keep_waiting) if is_supervised else {}
         # A stopped robot's node runs no network, which would flatter its CPU time.
         if report and report["Policy"]["mode"] != "run":
-            raise _void_run(report)
+            raise VoidRunError(report)
         if not (latencies := self._latencies(stamps)):
             raise InputError("the node has stopped answering. See its messages above, and the machine's load.")
         rate = (len(stamps) - 1) * NANOSECONDS / (stamps[-1] - stamps[0])
@@ -123,7 +124,7 @@ class Probe(Node):
         """A node that stops before its first answer would otherwise be waited for."""
         for report in self._policy_reports():
             if report["Policy"].get("mode") == "damping":
-                raise _void_run(report)
+                raise VoidRunError(report)
 
     def _next_report(self, keep_waiting: Callable[[], None]) -> dict[str, dict[str, str]]:
         """A report after the turn shows any fault in it. The sensors go on until then, or they would cause one."""
@@ -168,9 +169,16 @@ class Probe(Node):
         return stamp
 
 
-def _void_run(report: dict[str, dict[str, str]]) -> InputError:
-    reason = report["Safety"]["message"]
-    return InputError(f"the run is void, because the policy node stopped ({reason}). Try on a quieter machine.")
+def _cpu_seconds(processes: list[psutil.Process]) -> float:
+    return sum(sum(each.cpu_times()[:2]) for each in processes)
+
+
+class VoidRunError(InputError):
+    """The policy node has stopped the robot, for a `reason`."""
+
+    def __init__(self, report: dict[str, dict[str, str]]) -> None:
+        self.reason = report["Safety"]["message"]
+        super().__init__(f"the run is void, because the policy node stopped ({self.reason}). Try on a quieter machine.")
 
 
 def _queued(subscription: Any) -> Iterator[tuple[bytes, int]]:

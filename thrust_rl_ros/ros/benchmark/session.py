@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import shutil
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -14,6 +15,8 @@ from thrust_rl_ros.ros.benchmark.probe import Measurement, Probe
 from thrust_rl_ros.ros.parameter_file import node_arguments
 from thrust_rl_ros.ros.process import POLICY_NODE, UNITREE_NODE, child_process, require_running, ros_context
 from thrust_rl_ros.unitree.catalogue import LOOPBACK
+
+_ORDINARY = {"realtime_priority": 0}  # As the baselines have.
 
 
 @contextmanager
@@ -31,7 +34,7 @@ def node_timers(
     """
     spec, runs = read_policy(policy).spec, itertools.count()
     faults = TemporaryDirectory()
-    parameters = {"policy": str(policy), "start_mode": "run", "fault_folder": faults.name, **settings}
+    parameters = {"policy": str(policy), "start_mode": "run", "fault_folder": faults.name, **_ORDINARY, **settings}
     policy_node = [*POLICY_NODE, *node_arguments("policy", parameters)]
     programs = {
         "floor": [[f"{__package__}.echo_node", str(policy), str(sensor_rate), "--ros-args"]],
@@ -43,7 +46,7 @@ def node_timers(
     if through_driver:
         from thrust_rl_ros.ros.benchmark.unitree_probe import MODEL, UnitreeProbe  # It needs an extra.
 
-        robot = {"driver": MODEL, "interface": LOOPBACK, "robot_domain": loopback.robot_domain()}
+        robot = {"driver": MODEL, "interface": LOOPBACK, "robot_domain": loopback.robot_domain(), **_ORDINARY}
         behind = [*POLICY_NODE, *node_arguments("policy", parameters | {"driver": MODEL})]
         programs = {"policy": [policy_node], "driver": [behind, [*UNITREE_NODE, *node_arguments("unitree", robot)]]}
         probes["driver"] = UnitreeProbe
@@ -67,5 +70,7 @@ def node_timers(
                     return probe.measure(children[-1].pid, seconds, name in ("policy", "driver"), keep_waiting)
             finally:
                 probe.destroy_node()
+                if recording := settings.get("record"):  # No turn may overwrite the last one's.
+                    shutil.rmtree(str(recording), ignore_errors=True)
 
         yield {name: partial(measure, name) for name in programs}

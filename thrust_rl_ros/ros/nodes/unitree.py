@@ -17,7 +17,7 @@ from thrust_rl_ros.ros.executor import leave_to_polling, message_taker, raw_publ
 from thrust_rl_ros.ros.parameter_file import locating_parameter_errors
 from thrust_rl_ros.ros.parameters import UnitreeParameters
 from thrust_rl_ros.ros.process import spin
-from thrust_rl_ros.ros.realtime import prepare_process, settle_memory
+from thrust_rl_ros.ros.realtime import Realtime, prepare_process, settle_memory, thread_ids
 from thrust_rl_ros.ros.topics import INPUT_QOS, LATCHED_QOS, NEWEST_QOS, message_class
 from thrust_rl_ros.unitree.bridge import UPDATE_PERIOD, Bridge, BridgeSettings
 from thrust_rl_ros.unitree.model import load_model
@@ -33,6 +33,7 @@ class UnitreeNode(Node):
     """Publishes a Unitree robot's sensors and remote and, once asked to take it over, passes joint commands on."""
 
     def __init__(self) -> None:
+        bystanders = thread_ids()
         super().__init__("unitree")
         self._bridge: Bridge | None = None  # rclpy destroys even a node that failed to start.
         settings = parameters.read_once(self, UnitreeParameters)
@@ -63,6 +64,7 @@ class UnitreeNode(Node):
         steady = Clock(clock_type=ClockType.STEADY_TIME)
         self.create_timer(UPDATE_PERIOD, self._update, clock=steady)
         self.create_timer(_REPORT_PERIOD, self._publish_report, clock=steady)
+        self._realtime = Realtime(settings.realtime_priority, [], False, bystanders)
         self.get_logger().info(f"listening for a {model.name} on {network.interface}, domain {network.domain}")
 
     def destroy_node(self) -> None:
@@ -109,7 +111,7 @@ class UnitreeNode(Node):
             self._publish_joy(encode_joy(self._stamp(), *remote))
 
     def _publish_report(self) -> None:
-        self._diagnostics.publish(self._report.statuses(*self._status), {})
+        self._diagnostics.publish([*self._report.statuses(*self._status), self._realtime.status()], {})
 
 
 def run(stop_signals: list[int]) -> None:

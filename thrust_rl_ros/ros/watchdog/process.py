@@ -26,6 +26,7 @@ from thrust_rl_ros.messages.cdr import MalformedMessageError
 from thrust_rl_ros.ros.command_listener import WATCHDOG_LEASE, CommandListener
 from thrust_rl_ros.ros.executor import message_taker, raw_publisher
 from thrust_rl_ros.ros.process import ros_context
+from thrust_rl_ros.ros.realtime import chosen_priority
 from thrust_rl_ros.ros.topics import INPUT_QOS, LATCHED_QOS, NEWEST_QOS, message_class
 from thrust_rl_ros.ros.watchdog.protocol import HEARTBEAT, READY, Duty, WatchdogSetup
 from thrust_rl_ros.utils.errors import InputError
@@ -210,7 +211,7 @@ def main() -> None:
     """Run until the node has ended. A signal does not end it before that."""
     link, setup = socket.socket(fileno=int(sys.argv[1])), pickle.load(sys.stdin.buffer)
     sys.setswitchinterval(1e-4)
-    if priority := setup.parameters.realtime_priority:
+    if priority := chosen_priority(setup.parameters.realtime_priority):
         with suppress(OSError):  # The node reports a refusal. One that spins must not keep us from running.
             os.sched_setscheduler(0, os.SCHED_FIFO, os.sched_param(min(priority + 1, 99)))
     with ros_context(setup.ros_arguments) as stop_signals:
