@@ -141,11 +141,20 @@ def test_state_inside_the_module_is_carried_and_reset(tmp_path, device, kind, st
 def test_a_module_saved_after_a_run_starts_from_its_reset_in_either_precision(tmp_path):
     module, x = LstmInBuffers(), torch.ones(1, 3)
     first = module(x)[0].numpy()
-    for float32, kind in ((False, onnx.TensorProto.DOUBLE), (True, onnx.TensorProto.FLOAT)):
-        runner = imported(write(tmp_path, module), robot=None, float32=float32)
+    for precision, kind in (("float64", onnx.TensorProto.DOUBLE), (None, onnx.TensorProto.FLOAT)):
+        runner = imported(write(tmp_path, module), robot=None, precision=precision)
         assert step(runner, None, joint_velocity=[1, 1, 1]).action == pytest.approx(first, abs=1e-6)
         weights = onnx.load(tmp_path / "out.onnx").graph.initializer
         assert {each.data_type for each in weights if len(each.dims) == 2} == {kind}
+
+
+def test_a_network_that_float32_rounds_coarsely_gets_float64_unless_told_otherwise(tmp_path, monkeypatch):
+    monkeypatch.setattr("thrust_rl_ros.importers.network.conversion._FLOAT32_ACTS_THE_SAME", 1e-12)
+    for precision, kind in ((None, onnx.TensorProto.DOUBLE), ("float32", onnx.TensorProto.FLOAT)):
+        imported(write(tmp_path, LstmInBuffers()), robot=None, precision=precision)
+        assert kind in {
+            each.data_type for each in onnx.load(tmp_path / "out.onnx").graph.initializer if len(each.dims) == 2
+        }
 
 
 @torch.no_grad()

@@ -65,7 +65,15 @@ def register(subcommands: Any) -> None:
     )
     add("--ignore", action="append", default=[], metavar="KEY", help="pass over a setting that is not known")
     add("--no-check", action="store_false", dest="check", help="do not try the policy on --robot")
-    add("--float32", action="store_true", help="convert TorchScript to float32, which is faster than float64")
+    precision = parser.add_mutually_exclusive_group().add_argument
+    for name, advice in (("float32", "even if that rounds coarsely"), ("float64", "which is slower and more exact")):
+        precision(
+            f"--{name}",
+            dest="precision",
+            action="store_const",
+            const=name,
+            help=f"convert TorchScript to {name}, {advice}",
+        )
     describe = parser.add_mutually_exclusive_group().add_argument
     describe("--contract", type=expand_path, metavar="YAML", help="the contract of a bare network")
     describe("--network", type=expand_path, metavar="FILE", help="the network, in place of any that the source names")
@@ -108,7 +116,7 @@ def _run(arguments: argparse.Namespace) -> Outcome:
             network=arguments.network,
             choose=dict(arguments.choose),
             ignore=arguments.ignore,
-            float32=arguments.float32,
+            precision=arguments.precision,
             check=arguments.check,
             announce=lambda text: print(printable(text), file=sys.stderr, flush=True),
             advance=advance,

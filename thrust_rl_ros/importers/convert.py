@@ -62,7 +62,7 @@ def import_policy(
     changes: Sequence[str] = (),
     choose: Mapping[str, str] | None = None,
     ignore: Sequence[str] = (),
-    float32: bool = False,
+    precision: str | None = None,
     check: bool = False,
     state: tuple[Path, str] | None = None,
     announce: Callable[[str], None] = lambda text: None,
@@ -93,7 +93,7 @@ def import_policy(
         raise write_draft(error, options, output) from None
 
     with reader.typed.locating_errors():
-        converted = convert(files, first.spec, first.encoder, first.notes, float32, advance)
+        converted = convert(files, first.spec, first.encoder, first.notes, precision, advance)
         decision = _decision(reader, first, converted, check, lambda done, doing: advance(0.5 + 0.3 * done, doing))
         reading = decision.reading
         spec = converted.spec if reading is first else with_ports(converted.network, reading.spec, reading.notes)

@@ -19,6 +19,8 @@ from thrust_rl_ros.utils.errors import InputError, MisfitError, error_context
 from thrust_rl_ros.utils.types import Array, OnProgress
 from thrust_rl_ros.utils.validation import validate
 
+_FLOAT32_ACTS_THE_SAME = 1e-5
+
 
 @dataclass(frozen=True)
 class Converted:
@@ -38,13 +40,20 @@ class _Source:
 
 
 def convert(
-    files: SourceFiles, spec: PolicySpec, encoder: Encoder | None, notes: Notes, float32: bool, advance: OnProgress
+    files: SourceFiles,
+    spec: PolicySpec,
+    encoder: Encoder | None,
+    notes: Notes,
+    precision: str | None,
+    advance: OnProgress,
 ) -> Converted:
     """Return the best conversion that acts like its source."""
     if files.is_torchscript:
         advance(0.2, "loading torch")
         spec = spec.model_copy(update={"network": NetworkSpec()})
-    source = _with_encoder(files, spec, encoder, float32) if encoder else _source(files, _sizes(spec), notes, float32)
+    source = (
+        _with_encoder(files, spec, encoder, precision) if encoder else _source(files, _sizes(spec), notes, precision)
+    )
 
     def converted(export: Callable[[], onnx.ModelProto]) -> Converted:
         if files.is_torchscript:
@@ -56,9 +65,11 @@ def convert(
             return Converted(network, fitted, compare(network, fitted, source.stepper))
 
     result = None
-    for export in source.exports[:-1]:
+    for number, export in enumerate(source.exports[:-1]):
         with suppress(InputError):
             result = result or converted(export)
+            if precision is None and number == 0 and result.comparison.difference > _FLOAT32_ACTS_THE_SAME:
+                result = None
     result = result or converted(source.exports[-1])
     if notes.normaliser and not notes.ignores(notes.normaliser) and not normalises(result.network):
         raise InputError(
@@ -85,7 +96,7 @@ def _sizes(spec: PolicySpec) -> dict[str | None, int]:
     return {name: len(index) for name, index in observation_tables(spec).history_index.items()}
 
 
-def _source(files: SourceFiles, sizes: Mapping[str | None, int], notes: Notes, float32: bool) -> _Source:
+def _source(files: SourceFiles, sizes: Mapping[str | None, int], notes: Notes, precision: str | None) -> _Source:
     if not files.is_torchscript:
         return _Source([lambda: files.model], lambda policy: PlainNetwork(files.network).stepper(policy))
     from thrust_rl_ros.importers.network.torchscript import Script
@@ -97,13 +108,13 @@ def _source(files: SourceFiles, sizes: Mapping[str | None, int], notes: Notes, f
     def named(export: Callable[[], onnx.ModelProto]) -> Callable[[], onnx.ModelProto]:
         return error_context(file)(export)
 
-    return _Source([*map(named, script.exports(float32))], script.stepper)
+    return _Source([*map(named, script.exports(precision))], script.stepper)
 
 
-def _with_encoder(files: SourceFiles, spec: PolicySpec, encoder: Encoder, float32: bool) -> _Source:
+def _with_encoder(files: SourceFiles, spec: PolicySpec, encoder: Encoder, precision: str | None) -> _Source:
     own, place = SourceFiles(encoder.path, encoder.path), encoder.place(observation_tables(spec))
-    front = _source(own, {None: own.shape[0]}, Notes(), float32=True)
-    back = _source(files, {None: files.shape[0]}, Notes(), float32)
+    front = _source(own, {None: own.shape[0]}, Notes(), "float32")
+    back = _source(files, {None: files.shape[0]}, Notes(), precision)
     first = front.exports[0]()
 
     def stepper(policy: CompiledPolicy | None) -> Step:

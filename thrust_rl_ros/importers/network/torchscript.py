@@ -91,10 +91,10 @@ class Script:
 
         return step
 
-    def exports(self, float32: bool) -> list[Callable[[], onnx.ModelProto]]:
-        """Return the ways to convert it, the best first."""
-        # ONNX Runtime rounds otherwise than torch, and the last action's loop can magnify that sixtyfold.
-        ways = [(torch.float64, True)] * (not float32) + [(torch.float32, True)]
+    def exports(self, precision: str | None) -> list[Callable[[], onnx.ModelProto]]:
+        """Return the ways to convert it, the best first. Without a `precision`, the first is the fast one."""
+        types = {None: (torch.float32, torch.float64), "float64": (torch.float64,), "float32": ()}[precision]
+        ways = [(dtype, True) for dtype in (*types, torch.float32)]
         # The exporter alone loses state, but it can follow a branch on the input.
         ways += [(torch.float32, False)] * (not (self._kept or self._start))
         return [partial(self._export, dtype, is_recorded) for dtype, is_recorded in ways]

@@ -7,13 +7,13 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.optim.adam import adam
 
 from thrust_rl_ros.learn.distributed import ProcessGroup
-from thrust_rl_ros.utils.interrupts import uninterrupted
 
 ADAM_EPSILON = 1e-6
-# Adam's state, by the names that checkpoints give it.
-_MOMENTS = {"first": "exp_avg", "second": "exp_avg_sq", "step": "step"}
+_ADAM: dict[str, Any] = {"beta1": 0.9, "beta2": 0.999, "eps": ADAM_EPSILON, "weight_decay": 0.0}
+_ADAM |= {"amsgrad": False, "maximize": False}
 
 
 class Optimiser:
@@ -31,9 +31,9 @@ class Optimiser:
         # Machines with different maths libraries draw slightly different weights from one seed.
         self._vector.copy_(group.from_writer(self._vector.cpu))
         nn.utils.vector_to_parameters(self._vector, self._parameters)
-        with uninterrupted():  # The first Adam of a process imports torch's compiler.
-            self._adam = torch.optim.Adam([self._vector], learning_rate, eps=ADAM_EPSILON, fused=True)
-        self.reset_moments()
+        # By the names that checkpoints give them. torch's Adam class would take as long as its arithmetic.
+        self._moments = {name: torch.zeros_like(self._vector) for name in ("first", "second")}
+        self._moments["step"] = self._vector.new_zeros(())
         self._max_norm, self._group = max_norm, group
         self.learning_rate = learning_rate
         self.taken = 0
@@ -50,25 +50,23 @@ class Optimiser:
         if not math.isfinite(norm):
             self.skipped += 1
             return False
-        self._vector.grad = summed[:-1].mul_(self._max_norm / max(norm, self._max_norm) / self._group.count)
-        self._adam.param_groups[0]["lr"] = self.learning_rate
-        self._adam.step()
+        gradient = summed[:-1].mul_(self._max_norm / max(norm, self._max_norm) / self._group.count)
+        first, second, steps = self._moments.values()
+        adam([self._vector], [gradient], [first], [second], [], [steps], fused=True, lr=self.learning_rate, **_ADAM)
         self.taken += 1
         return True
 
     def reset_moments(self) -> None:
         """Start Adam's moments, and its count of steps, from zero."""
-        state = {name: torch.zeros_like(self._vector) for name in ("exp_avg", "exp_avg_sq")} | {"step": torch.zeros(())}
-        self._adam.load_state_dict(self._adam.state_dict() | {"state": {0: state}})
+        for moment in self._moments.values():
+            moment.zero_()
 
     def state(self) -> dict[str, Any]:
         """Return what a checkpoint keeps."""
-        moments = {name: self._adam.state[self._vector][key] for name, key in _MOMENTS.items()}
-        return {"moments": moments, "rate": self.learning_rate, "taken": self.taken, "skipped": self.skipped}
+        return {"moments": self._moments, "rate": self.learning_rate, "taken": self.taken, "skipped": self.skipped}
 
     def restore(self, state: dict[str, Any]) -> None:
         """Go on from `state`."""
-        # A copy in place refuses moments of another size, which Adam's own loading would take.
-        for name, moment in self.state()["moments"].items():
+        for name, moment in self._moments.items():
             moment.copy_(state["moments"][name])
         self.learning_rate, self.taken, self.skipped = state["rate"], state["taken"], state["skipped"]
