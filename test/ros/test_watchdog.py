@@ -43,7 +43,8 @@ def test_after_a_hang_no_torque_stands_and_the_node_wakes_to_a_fault(graph, monk
         finally:
             robot.node.popen.send_signal(signal.SIGCONT)
         assert values_of(graph.status("Safety", "the node hung for over 0.7 s"))["guard"] == "watchdog"
-        assert (robot.modes[-1].data, graph.ask("run").success) == ("damping", False)
+        graph.wait_for(lambda: robot.modes[-1].data == "damping")
+        assert not graph.ask("run").success
 
 
 def test_after_a_death_no_torque_stands_the_black_box_replays_and_the_next_node_is_latched(graph, monkeypatch):

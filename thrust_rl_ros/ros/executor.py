@@ -17,7 +17,7 @@ from thrust_rl_ros.messages.cdr import NANOSECONDS
 _SECONDS_BETWEEN_LOOKS = 0.05
 _SECONDS_BETWEEN_EVENT_LOOKS = 1.0
 _GRACE = 0.005  # A look that can wait this long comes right after a message, when the next is furthest off.
-_POLLED = "is_left_to_polling"
+_POLLED, _BATCHED = "is_left_to_polling", "allows_batching"
 
 
 class LeanExecutor(SingleThreadedExecutor):
@@ -30,13 +30,19 @@ class LeanExecutor(SingleThreadedExecutor):
     which it looks once a second.
     """
 
-    def __init__(self, urgent: Sequence[Any] = (), watch: Callable[[], float] = lambda: math.inf) -> None:
+    def __init__(
+        self,
+        urgent: Sequence[Any] = (),
+        watch: Callable[[], float] = lambda: math.inf,
+        is_batching: Callable[[], bool] = bool,
+    ) -> None:
         """`watch` is called after every turn, and returns the steady time by which it wants the next.
 
         It stands in for a timer that is put off again and again, which would wake the executor each time.
+        While `is_batching`, the subscriptions that allow that are not served.
         """
         super().__init__()
-        self._watch, self._next_watch = watch, 0.0
+        self._watch, self._next_watch, self._is_batching = watch, 0.0, is_batching
         self._urgent = {service.handle.pointer: service for service in urgent}
         self._is_surveyed = False
         self._next_look = self._next_event_look = 0.0
@@ -52,7 +58,7 @@ class LeanExecutor(SingleThreadedExecutor):
             self._survey()
         wait_set = self._wait_set
         wait_set.clear_entities()
-        for add, handle in self._additions:
+        for add, handle in self._unbatched if self._is_batching() else self._additions:
             add(handle)
         seconds = min(self._next_watch, self._next_look + _GRACE) - time.monotonic()
         wait_set.wait(max(0, math.ceil(min(timeout_sec, seconds) * NANOSECONDS)))
@@ -103,6 +109,8 @@ class LeanExecutor(SingleThreadedExecutor):
             *((wait_set.add_timer, each.handle) for each in self._timers.values()),
             *((wait_set.add_service, each.handle) for each in self._urgent.values()),
         ]
+        batched = [each.handle for each in subscriptions if hasattr(each, _BATCHED)]
+        self._unbatched = [(add, handle) for add, handle in self._additions if handle not in batched]
         self._is_surveyed = True
 
     def _serve_the_rest(self) -> None:
@@ -173,6 +181,11 @@ def leave_to_polling(subscription: Any) -> Any:
     """Keep a subscription's messages from waking a LeanExecutor."""
     setattr(subscription, _POLLED, True)
     return subscription
+
+
+def allow_batching(subscription: Any) -> None:
+    """Keep a subscription's messages from waking a LeanExecutor while that is batching."""
+    setattr(subscription, _BATCHED, True)
 
 
 def parameter_overrides(node: Any) -> dict[str, Any]:

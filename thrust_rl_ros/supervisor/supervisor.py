@@ -221,9 +221,9 @@ class Supervisor:
             self.is_commanding = True
         self._rest("a fault came", cause or f"a fault came: {describe(fault).partition('. ')[0]}")
 
-    def receive(self, source: Input, data: bytes) -> None:
-        """Take a serialised message."""
-        self._update_time()
+    def receive(self, source: Input, data: bytes, arrived: float = math.inf) -> None:
+        """Take a serialised message. One that has waited comes with the steady time at which it `arrived`."""
+        self._update_time(arrived)
         if not self.sync.receive(source, data):
             return
         if source is self.sync.joints:
@@ -287,8 +287,10 @@ class Supervisor:
     def _effort_is_due(self) -> bool:
         return self.driver.computes_torque and self.is_commanding and self.sync.joints.received > self._joints_followed
 
-    def _update_time(self) -> None:
+    def _update_time(self, latest: float = math.inf) -> None:
         clock, fault = self.clocks.steady(), None
+        if latest < clock:
+            clock = max(latest, self._clock)
         if self.clocks.simulated:
             simulated = self.clocks.ros() / NANOSECONDS
             # While /clock stands still, the sensors age on the steady clock.

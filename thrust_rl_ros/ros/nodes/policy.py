@@ -75,6 +75,10 @@ class PolicyNode(LifecycleNode):
         """Run the guards if they are due, and return when they next are."""
         return self._io.watch() if self._io else math.inf
 
+    def is_batching(self) -> bool:
+        """Return whether the sensors' messages are to wait in their queues."""
+        return self._io is not None and self._io.batching.is_sleeping
+
     def release(self, crash: str = "") -> None:
         """Send the safe command, and drop the policy."""
         io, self._io = self._io, None
@@ -181,7 +185,7 @@ def run(stop_signals: list[int]) -> None:
     node, crash = PolicyNode(), ""
     try:
         node.start()
-        spin(node, lambda: stop_signals, LeanExecutor([node.requests["stop"]], node.watch))
+        spin(node, lambda: stop_signals, LeanExecutor([node.requests["stop"]], node.watch, node.is_batching))
     except BaseException as error:
         crash = f"{type(error).__name__}: {one_line(error)}"
         raise

@@ -34,7 +34,8 @@ from thrust_rl_ros.messages.topics import (
     TOPIC_TYPES,
 )
 from thrust_rl_ros.ros.diagnostics import Diagnostics, Reporter, connections_status
-from thrust_rl_ros.ros.executor import LeanExecutor, message_taker, raw_publisher
+from thrust_rl_ros.ros.executor import LeanExecutor, allow_batching, message_taker, raw_publisher
+from thrust_rl_ros.ros.nodes.batching import SampleBatching
 from thrust_rl_ros.ros.nodes.oversight import Oversight
 from thrust_rl_ros.ros.realtime import Realtime
 from thrust_rl_ros.ros.topics import EVERY_QOS, INPUT_QOS, LATCHED_QOS, NEWEST_QOS, definition_of, message_class
@@ -186,12 +187,18 @@ class PolicyIo:
 
     def watch(self) -> float:
         """Run the guards if no step has done so for a while. Return the steady time at which to call again."""
+        batching = self.batching
         if (now := time.monotonic()) >= self._next_watch:
             self._next_watch = now + self._watch_period
             self._catch_up()
             self.supervisor.watch()
             self._run_deferred_work()
-        return self._next_watch
+        elif now >= batching.wake_at:
+            self._wake()
+            self._step_if_due()
+        if not batching.is_sleeping:
+            batching.plan(time.monotonic())
+        return min(self._next_watch, batching.wake_at)
 
     def save_black_box(self) -> Path:
         """Have the black box written, and return where it will be."""
@@ -251,6 +258,10 @@ class PolicyIo:
                 for handler in second.event_handlers:  # rclpy would warn that the latter is not heard.
                     handler.callback = lambda event: None
         self._takers = [(source, message_taker(subscription)) for source, subscription in self._inputs]
+        self.batching = SampleBatching(self.supervisor, self._takers)
+        for source, subscription in self._inputs:
+            if source in self._sync.sensors:
+                allow_batching(subscription)
         for topic, name in only_recorded.items():
             self._only_recorded.append(subscribe(topic, name, partial(self._record, topic)))
 
@@ -282,13 +293,27 @@ class PolicyIo:
         self._recorder.add(topic, data, self._sync.now)
 
     def _on_input(self, source: Input, data: bytes) -> None:
-        supervisor = self.supervisor
         self.oversight.notice_hang()
-        supervisor.receive(source, data)
+        if self.batching.is_sleeping:
+            self._wake()
+        self.supervisor.receive(source, data)
         self._recorder.add(source.topic, data, self._sync.now)
-        if supervisor.is_due:
+        self._step_if_due()
+
+    def _wake(self) -> bool:
+        """Take the samples that were slept through, and return whether there were any."""
+        self.oversight.notice_hang()
+        took_any = False
+        for source, data, arrived in self.batching.take():
+            self.supervisor.receive(source, data, arrived)
+            self._record(source.topic, data)
+            took_any = True
+        return took_any
+
+    def _step_if_due(self) -> None:
+        if self.supervisor.is_due:
             self._take_queued()
-            if supervisor.step():
+            if self.supervisor.step():
                 # The step has run the guards, and the next is as far off as it will ever be.
                 self._next_watch = time.monotonic() + self._watch_period
                 self._run_deferred_work()
@@ -346,7 +371,7 @@ class PolicyIo:
     def _take_queued(self) -> bool:
         """After a stall the executor hands over the oldest message first, but the policy must see the newest."""
         self.oversight.notice_hang()
-        took_any = False
+        took_any = self.batching.is_sleeping and self._wake()
         for source, take in self._takers:
             room = _QUEUE_DEPTH
             while room and (taken := take()):
