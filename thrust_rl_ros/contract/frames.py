@@ -84,7 +84,8 @@ class FrameBuilder:
                 view[...] = value
         except (TypeError, ValueError):
             raise self._misfit(name, value) from None
-        if not self._flat_signals.dot(self._flat_signals) < LARGEST_SQUARE:
+        flat = self._flat_signals
+        if not (flat.dot(flat) if self._is_one else _sum_of_squares(flat)) < LARGEST_SQUARE:
             raise self._not_finite()
         if self._orientation is not None:
             self._project(self._orientation, self._gravity)
@@ -166,6 +167,11 @@ class FrameBuilder:
         return InputError(f"{field} must be numbers of shape {self._views[name].shape}, not {value!r:.80}.")
 
 
+def _sum_of_squares(values: Array) -> Any:
+    """For many values, `dot` would wake BLAS's threads, which then spin on the cores that the physics needs."""
+    return np.einsum("i,i", values, values)
+
+
 def _project(orientation: Any, gravity: Any) -> None:
     if not np.square(orientation).sum(axis=1).min() > SMALLEST_QUATERNION_SQUARE:
         raise InputError(_NO_ORIENTATION)
@@ -187,6 +193,6 @@ def _compute(computed: ComputedTerm, inputs: dict[str, Array], memory: Array, re
             f"term '{computed.label}' failed with {type(error).__name__}: {one_line(error)}. "
             "Correct its `compute`, or its `needs`."
         ) from error
-    if not np.vdot(result, result) < LARGEST_SQUARE:
+    if not (np.vdot(result, result) if result.ndim == 1 else _sum_of_squares(result.ravel())) < LARGEST_SQUARE:
         result[...] = 0.0
         raise InputError(f"term '{computed.label}' gave a value that is not finite. Correct its `compute`.")
