@@ -10,6 +10,7 @@ import numpy as np
 from PIL import Image, ImageDraw
 from scipy.spatial import ConvexHull
 
+from thrust_rl_ros.sim.ground import Ground
 from thrust_rl_ros.sim.model import RobotModel
 from thrust_rl_ros.sim.shapes import hull_points
 from thrust_rl_ros.utils.types import Array
@@ -19,6 +20,7 @@ _SIZE = (480, 360)
 _AZIMUTH, _ELEVATION = math.radians(-55), math.radians(18)
 _GRID, _GRID_LINES = 0.25, 14
 _GROUND, _LINES, _OBSTACLE, _TEXT = (238, 240, 243), (205, 210, 216), (190, 170, 140), (20, 20, 20)
+_TONES, _LIGHT = 16, np.array([0.48, -0.36, 0.8])
 _NEAR, _FAR = np.array([125, 170, 220]), np.array([40, 70, 115])
 
 
@@ -53,7 +55,22 @@ class OutlineCamera:
         self._axes = np.array([right, np.cross(right, toward), toward])
         # A picture with its own few colours is written far sooner.
         shades = np.linspace(_FAR, _NEAR, 28).astype(int).ravel()
-        self._palette = [*_GROUND, *_LINES, *_OBSTACLE, *_TEXT, *shades.tolist()]
+        tones = np.outer(np.linspace(0.55, 1.1, _TONES), _OBSTACLE).astype(int).ravel()
+        self._palette = [*_GROUND, *_LINES, *_OBSTACLE, *_TEXT, *shades.tolist(), *tones.tolist()]
+        self._faces = {geom: self._visible_faces(geom, robot.ground) for geom in self._shapes if not moving[geom]}
+
+    def _visible_faces(self, geom: int, ground: Ground) -> list[tuple[Array, int]]:
+        """Return the triangles of a fixed shape that face the camera, each with its colour. An outline hides a step."""
+        points = self._shapes[geom] @ self._data.geom_xmat[geom].reshape(3, 3).T + self._data.geom_xpos[geom]
+        beside = points[:, :2] + 0.05 * np.sign(points[:, :2] - points[:, :2].mean(axis=0))
+        if points[:, 2].max() > (buried := np.min(ground.height(*beside.T))) + 1e-3:
+            points[:, 2] = np.maximum(points[:, 2], buried)
+        hull = ConvexHull(points := np.unique(points, axis=0), qhull_options="QJ")
+        tones = np.interp(hull.equations[:, :3] @ _LIGHT, (0.0, 1.0), (32, 31 + _TONES)).round().astype(int)
+        return [
+            (points[hull.simplices[face]], int(tones[face]))
+            for face in np.flatnonzero(hull.equations[:, :3] @ self._axes[2] > 0)
+        ]
 
     def picture(self, pose: Array, caption: str, mark: Array | None = None) -> Image.Image:
         """Return the robot at a `qpos`. `mark` (3,) is a point of the world to ring."""
@@ -80,8 +97,12 @@ class OutlineCamera:
             np.linalg.norm(data.geom_xpos - centre, axis=1) - model.geom_rbound < _SIZE[0] / self._pixels_per_metre
         )
         for geom in sorted(filter(is_near.__getitem__, self._shapes), key=lambda geom: (is_moving[geom], order[geom])):
+            if not is_moving[geom]:
+                for triangle, tone in self._faces[geom]:
+                    pen.polygon(on_screen(triangle).ravel().tolist(), tone)
+                continue
             points = on_screen(self._shapes[geom] @ data.geom_xmat[geom].reshape(3, 3).T + data.geom_xpos[geom])
-            shade = int(np.interp(depths[geom], (-0.2, 0.2), (8, 31))) if is_moving[geom] else 2
+            shade = int(np.interp(depths[geom], (-0.2, 0.2), (8, 31)))
             pen.polygon(points[ConvexHull(points, qhull_options="QJ").vertices].ravel().tolist(), shade, 4)
         if mark is not None:
             pen.ellipse([*(on_screen(mark) - 6), *(on_screen(mark) + 6)], outline=3, width=2)
