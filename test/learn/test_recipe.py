@@ -220,3 +220,11 @@ def test_any_override_is_taken_or_refused_with_a_message(key, value):
     except InputError as error:
         outcome = str(error)
     assert outcome == "dqn" or outcome.startswith(f"{CART}: ")
+
+
+def test_an_override_finds_a_term_by_its_name_and_the_weight_of_a_bare_reward():
+    changes = ["task.policy.observation.gait_phase=null", "task.policy.observation.command.scale=2"]
+    task = load_recipe("quadruped_ppo", [*changes, "task.rewards.tilt.weight=-2"]).as_stored()["task"]
+    terms = {term["term"]: term for term in task["policy"]["observation"]}
+    assert (len(terms), "gait_phase" in terms, terms["command"]["scale"]) == (6, False, 2)
+    assert task["rewards"]["tilt"] == {"weight": -2}

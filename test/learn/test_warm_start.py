@@ -248,7 +248,7 @@ def episodes(returns, terminated=False):
 
 @pytest.mark.parametrize(
     ("new", "is_better"),
-    [([1, 12, 23], True), ([0, 10, 20], False), ([9, 4, 23], False), ([-1, 9, 19], False), ([np.nan, 99, 99], False)],
+    [([2, 12, 23], True), ([0, 10, 20], False), ([9, 4, 23], False), ([-1, 9, 19], False), ([np.nan, 99, 99], False)],
 )
 def test_only_a_gain_beyond_chance_is_better(new, is_better):
     comparison = compare(episodes([0, 10, 20]), episodes(new), True)
@@ -267,3 +267,10 @@ def test_a_robot_that_earns_more_but_falls_more_is_not_better():
     assert "NOT better" in (text := verdict(compare(old, new, ends_are_failures=True), False))
     assert "fails more often" in text
     assert compare(old, new, ends_are_failures=False)["is_better"]
+
+
+@pytest.mark.parametrize(("count", "is_better"), [(2, False), (4, False), (100, True)])
+def test_three_standard_errors_prove_a_gain_only_over_many_episodes(count, is_better):
+    error = (count - 1) ** -0.5
+    new = [3 * error + each for each in (-1, 1) * (count // 2)]
+    assert compare(episodes([0] * count), episodes(new), True)["is_better"] == is_better

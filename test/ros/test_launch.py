@@ -77,7 +77,9 @@ def sim_launch(graph, exit_statuses):
     policy = write_rover_policy(graph.folder / "rover.onnx")
     arguments = {"policy": policy, "robot": ROVER, "sensor_rate": 100, "duration": 3, "use_sim_time": "true"}
     arguments["watchdog_timeout"] = 5
-    (graph.folder / "wheels.yaml").write_text(f"/**:\n ros__parameters:\n  velocity_joints: {WHEELS}")
+    (graph.folder / "wheels.yaml").write_text(
+        f"/**:\n ros__parameters:\n  velocity_joints: {WHEELS}\n  imu_roll: 3.1416"
+    )
     arguments |= {"start_mode": "run", "record": graph.folder / "my run", "params": graph.folder / "wheels.yaml"}
     return including("sim.launch.py", exit_statuses, namespace=graph.namespace, **arguments)
 

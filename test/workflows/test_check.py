@@ -356,3 +356,9 @@ def test_a_set_is_checked_policy_by_policy_and_named_values_at_their_ends(tmp_pa
     assert odd["verdict"].endswith("How it follows height, lamp is not judged.")
     assert main(["inspect", "set.yaml", "--json"]) == 0
     assert [row["check"] for row in json.loads(capsys.readouterr().out)["policies"].values()] == ["passed"] * 2
+
+
+@pytest.mark.parametrize(("wheel_speed", "drifts"), [(0, False), (2, True)])
+def test_a_robot_that_creeps_when_told_to_stand_is_pointed_out(quick, tmp_path, wheel_speed, drifts):
+    result = quick(rover(tmp_path, action={"mode": "velocity", "offset": wheel_speed}), ROVER, commands=[(0, 0, 0)])
+    assert (result.passed, "it drifts at 0.20 m/s" in " ".join(result.notes)) == (True, drifts)

@@ -95,7 +95,8 @@ def _check(arguments: argparse.Namespace, policy: Path) -> Outcome:
     if result.proposals:
         changes = [f"--set={key}={json.dumps(value)}".replace('"', "") for key, value in result.proposals.items()]
         command = ["thrust-rl", "import", str(policy), "--robot", str(arguments.robot), "-o", str(policy), *changes]
-        text += ["Its contract lacks these, and it has run with them. To add them:", f"  {shlex.join(command)}"]
+        lacking = f"The policy file lacks {', '.join(result.proposals)}."
+        text += [f"{lacking} This command adds values with which it has just run:", f"  {shlex.join(command)}"]
     return Outcome(result.to_json(), [*text, "", *verdict_of(result)], passed=result.passed)
 
 

@@ -15,6 +15,8 @@ from thrust_rl_ros.utils.interrupts import uninterrupted
 if TYPE_CHECKING:
     from thrust_rl_ros.workflows.doctor.run import Diagnosis
 
+_ONLY_LOOKED = "The sensors are heard. Before the robot moves, test their order and signs by running without --look."
+
 
 def register(subcommands: Any) -> None:
     """Add the subcommand."""
@@ -78,7 +80,9 @@ def _run(arguments: argparse.Namespace) -> Outcome:
                 found.findings.append("The motions were not finished. Run it again, with --joints for the rest.")
     text = [*(_readings(found) if arguments.look else [""]), *(f"- {finding}" for finding in found.findings)]
     text += [f"Not tested: {listed(found.untested, 12)}."] * bool(found.untested)
-    return Outcome(asdict(found), [*text, *["Nothing wrong was found."] * (not found.findings)], not found.findings)
+    if not found.findings:
+        text.append(_ONLY_LOOKED if arguments.look else "Nothing wrong was found.")
+    return Outcome(asdict(found), text, not found.findings)
 
 
 def _readings(found: "Diagnosis") -> list[str | Table]:
@@ -89,9 +93,6 @@ def _readings(found: "Diagnosis") -> list[str | Table]:
     text: list[str | Table] = [Table(("joint", "position", "velocity", "effort"), rows)] if rows else []
     text += [f"{sensor}: {rate:.0f} Hz." for sensor, rate in found.rates_hz.items()]
     if found.attitude:
-        text.append(
-            "The IMU's roll is {:.0f}, its pitch {:.0f} and its yaw {:.0f} degrees.".format(
-                *map(math.degrees, found.attitude)
-            )
-        )
+        roll, pitch, yaw = (round(math.degrees(angle)) for angle in found.attitude)
+        text.append(f"The IMU's roll is {roll}, its pitch {pitch} and its yaw {yaw} degrees.")
     return text

@@ -121,7 +121,7 @@ def _run(arguments: argparse.Namespace) -> Outcome:
             announce=lambda text: print(printable(text), file=sys.stderr, flush=True),
             advance=advance,
         )
-        advice = "with `thrust-rl check` before the robot moves."
+        advice = "with `thrust-rl check` before the robot moves: that runs for longer, and finds its margins."
         if output.suffix.lower() not in YAML_SUFFIXES:
             if lists_states(source):
                 raise InputError(f"{source} lists states, which become a set of policies. Give -o policies.yaml.")

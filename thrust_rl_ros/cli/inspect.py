@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from thrust_rl_ros.workflows.inspection import Training
 
 _BAG_SUFFIXES = (".mcap", ".db3", ".bag", ".active", ".zst", ".zstd")
+_FACTS = {"kind": "Kind of recording", "reason": "Why it was saved"}
 
 
 def register(subcommands: Any) -> None:
@@ -76,7 +77,7 @@ def _bag(arguments: argparse.Namespace) -> Outcome:
     files = f"{len(report.files)} file{'s' * (len(report.files) > 1)}"
     text: list[str | Table] = [
         f"{arguments.path}: {report.messages} messages over {report.duration_s:.2f} s, in {files} of {report.storage}.",
-        *(f"Its {key}: {report.facts[key]}" for key in ("kind", "reason") if key in report.facts),
+        *(f"{words}: {report.facts[key]}" for key, words in _FACTS.items() if key in report.facts),
         Table(("topic", "type", "count", "rate (Hz)", "gaps", "longest gap (s)", "read as"), topics),
         f"Joints: {', '.join(report.joints) or 'none'}.",
         *([f"Lost: {loss}" for loss in report.losses] or ["Nothing was lost from its files."]),
@@ -91,7 +92,7 @@ def _verdict(training: "Training", policy: Path) -> list[str]:
         return [f"It cannot train {policy}:", *(f"- {lack}" for lack in training.lacks)]
     return [
         f"It can train {policy}, with the actions of its {training.actions_from}.",
-        f"Steps: {training.steps}, of which {training.steps_with_probability} have a probability. "
+        f"Steps: {training.steps}, of which {training.steps_with_probability} were recorded with exploration. "
         f"Episodes: {training.episodes}, of which the supervisor ended {training.failures} as a failure.",
         *(f"- {count} ended because {cause}." for cause, count in training.cuts.items()),
         f"Methods: {', '.join(training.methods)}.",
@@ -128,7 +129,7 @@ def _policy(arguments: argparse.Namespace) -> Outcome:
         *([f"It follows a motion clip of {spec.motion.frames} steps."] if spec.motion else ()),
         f"For the supervisor: {_presence(spec)}.",
         f"In simulation: {_evidence(policy.simulation)}.",
-        Table(("term", "size", "scale", "clip", "ages"), terms),
+        Table(("term", "size", "scale", "clip", "frames read (0 is the newest)"), terms),
         Table(("joint", "action", "mode", "scale", "default", "kp", "kd", "max torque"), _joint_rows(spec)),
         *(f"Assumed: {assumption}" for assumption in spec.origin.assumptions),
     ]

@@ -31,6 +31,7 @@ class HeldJoints:
         if not all(self._gains) and (held := [name for name in names if name in self.names]):
             raise InputError(
                 f"{parameter}: the policy has no joint '{held[0]}'. {did_you_mean(held[0], known)} "
+                "If the policy has another name for it, import the policy with --rename. "
                 "To have it held where it is, set hold_kp and hold_kd."
             )
 

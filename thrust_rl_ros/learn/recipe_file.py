@@ -1,7 +1,7 @@
 """Finds a recipe, reads it, and applies `key=value` overrides."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -42,6 +42,9 @@ def load_recipe(source: str | os.PathLike[str], overrides: Sequence[str] = ()) -
         if given.get("teacher", "null") != "null" and data.get("algorithm") != "distillation":
             data.pop(str(data.get("algorithm")).lower(), None)
             data |= {"algorithm": "distillation"} | ({"steps": _STEPS_TO_DISTIL} if notes else {})
+        if notes and any(key.startswith("task.") for key in given.keys() - {"task.robot"}):
+            notes.append("Your overrides of the task replace what is said above.")
+        _spell_out_weights(data, given)
         data = apply_overrides(data, overrides, _PATHS)
         _locate_inputs(data, Path.cwd())
         if any(each.startswith(("task=", "task.robot")) for each in overrides):
@@ -77,6 +80,14 @@ def _derived(name: str, overrides: Sequence[str]) -> tuple[dict[str, Any], list[
 
     data, notes = walking_recipe(robot, climbs=name == _CLIMB)
     return {"name": name} | data, notes
+
+
+def _spell_out_weights(data: dict[str, Any], keys: Iterable[str]) -> None:
+    """Let an override reach the settings of a reward that is written as its weight alone."""
+    rewards = data["task"].get("rewards") if isinstance(data.get("task"), dict) else None
+    for name, weight in rewards.items() if isinstance(rewards, dict) else ():
+        if isinstance(weight, (int, float)) and any(key.startswith(f"task.rewards.{name}.") for key in keys):
+            data["task"]["rewards"][name] = {"weight": weight}
 
 
 def _plain(data: Any, key: tuple[object, ...] = ()) -> Any:

@@ -110,6 +110,8 @@ def make_simulation(given: Mapping[str, str]) -> list[Any]:
     robot = {"robot": str(shipped("models/quadruped.xml"))}
     policy = {"policy": str(shipped("models/quadruped_walk.onnx")), "fault_folder": faults}
     ours = {**given, **confined, "interface": LOOPBACK}
+    # A parameter file may describe the real IMU. The simulated one is in line with the base.
+    ours |= {angle: given[angle] or "0" for angle in ("imu_roll", "imu_pitch", "imu_yaw")}
     return [
         make_node("sim", {**ours, "publish_clock": simulated, "use_sim_time": ""}, robot, _SIM_NAMESPACE),
         *make_robot_nodes({**ours, "use_sim_time": simulated}, policy, _SIM_NAMESPACE),

@@ -127,7 +127,8 @@ class RobotModel:
         for name in names:
             if name not in self.joint_names:
                 raise InputError(
-                    f"the robot has no joint '{name}' for the policy. {did_you_mean(name, self.joint_names)}"
+                    f"the robot has no joint '{name}' for the policy. {did_you_mean(name, self.joint_names)} "
+                    "`thrust-rl import --rename` gives a policy's joints other names."
                 )
 
     def require_actuators(self, names: list[str]) -> None:

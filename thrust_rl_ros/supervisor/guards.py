@@ -1,4 +1,4 @@
-"""The conditions under which the robot must not move. docs/safety.md lists them."""
+"""The conditions under which the robot must not move. docs/reference-deploy.md lists them."""
 
 import math
 from collections.abc import Iterable, Iterator

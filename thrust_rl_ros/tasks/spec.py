@@ -1,4 +1,4 @@
-"""The `task` section of a recipe. docs/train.md explains each key."""
+"""The `task` section of a recipe. docs/reference-train.md explains each key."""
 
 from typing import Annotated, Any, Literal
 

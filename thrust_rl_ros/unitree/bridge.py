@@ -248,7 +248,7 @@ class Bridge:
         if not self.is_linked(now):
             return self._lost_link()
         if self._settings.dry_run:
-            return "this is a dry run. Start without dry_run to move"
+            return "this is a dry run, which only listens. To move, launch without dry_run"
         if cause := self._failure() or self._low_battery():
             return cause
         robot = self._reader.sender_of(self._newest) if self._others else None

@@ -67,6 +67,10 @@ def _place(container: Any, part: str) -> Any:
         return part
     if not isinstance(container, list):
         raise InputError(f"'{part}' stands under a single value, which has no keys. Give the whole value.")
+    names = [item.get("term") if isinstance(item, dict) else item for item in container]
+    if not part.isdecimal() and names.count(part) == 1:
+        return names.index(part)
     if not (part.isdecimal() and len(part) < 9 and int(part) < len(container)):
-        raise InputError(f"'{part}' stands under a list of {len(container)}. Give an index from 0, or the whole list.")
+        advice = "Give an index from 0, the name of a term that it has once, or the whole list."
+        raise InputError(f"'{part}' stands under a list of {len(container)}. {advice}")
     return int(part)

@@ -29,9 +29,10 @@ def load_plugin(kinds: str, name: str, built_in: Iterable[str] = ()) -> Any:
     providers = {point.value: point for point in entry_points(group=group, name=name)}
     if not providers:
         known = [*built_in, *installed(kinds)]
+        in_a_file = "name it as `term: FILE.py:FUNCTION`, or " * (kinds in ("rewards", "terminations"))
         raise InputError(
             f"unknown {kind} '{name}'. {did_you_mean(name, known) + ' ' if known else ''}"
-            f"If it is your own, install the package that lists it under the entry point group {group}."
+            f"If it is your own, {in_a_file}install the package that lists it under the entry point group {group}."
         )
     if len(providers) > 1:
         raise InputError(f"both {' and '.join(sorted(providers))} provide this {kind}. Uninstall one.")

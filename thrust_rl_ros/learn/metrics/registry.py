@@ -14,7 +14,7 @@ Value = float | str
 
 
 class Stream(Enum):
-    """The kinds of event. docs/monitor.md lists what each carries."""
+    """The kinds of event. docs/reference-train.md lists what each carries."""
 
     TRAINING_STEP = "Training step"
     ENVIRONMENT_STEP = "Environment step"

@@ -13,6 +13,7 @@ from thrust_rl_ros.learn.recipe import Recipe
 from thrust_rl_ros.learn.recipe_file import load_recipe
 from thrust_rl_ros.learn.runner.evaluation import FinalScore, compare, final_score
 from thrust_rl_ros.learn.runner.run_folder import RunFolder, read_checkpoint
+from thrust_rl_ros.learn.runner.trainer import torch_threads
 from thrust_rl_ros.learn.runner.training_state import mean_return
 from thrust_rl_ros.learn.runner.warm_start import read_start, with_start_defaults
 from thrust_rl_ros.learn.seeding import derive_seed
@@ -26,7 +27,7 @@ def compare_runs(first: Path, second: Path, seed: int = 0, on_progress: OnProgre
     for folder in (first, second):
         on_progress(len(scores) / 2, folder.name)
         progress = read_checkpoint(RunFolder(folder).checkpoint)["progress"]
-        with error_context(f"the policy of {folder}"):
+        with error_context(f"the policy of {folder}"), torch_threads(1):  # More would spin beside the physics.
             score, unit = _score(recipe, folder, derive_seed(seed, "comparison"))
         scores.append(score)
         figures = {"folder": str(folder), "steps": progress["steps"], "seconds": progress["seconds"]}

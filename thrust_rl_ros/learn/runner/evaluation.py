@@ -95,7 +95,14 @@ def compare(old: list[Episode], new: list[Episode], ends_are_failures: bool) -> 
         values[f"{name}_return"] = sum(episode.total_reward for episode in episodes) / len(episodes)
         values[f"{name}_terminated"] = statistics.fmean(episode.terminated for episode in episodes)
     finite = {name: value if math.isfinite(value) else None for name, value in values.items()}
-    return {"is_better": gain > _STANDARD_ERRORS * error and not fails_more, "fails_more": fails_more, **finite}
+    is_better = gain > _standard_errors_needed(len(pairs)) * error and not fails_more
+    return {"is_better": is_better, "fails_more": fails_more, **finite}
+
+
+def _standard_errors_needed(episodes: int) -> float:
+    """Few episodes give an uncertain error. This is the series of Student's t at the level of two standard errors."""
+    freedom = max(episodes - 1, 1)
+    return _STANDARD_ERRORS + 2.5 / freedom + 3.06 / freedom**2 + 2.86 / freedom**3
 
 
 def _mean_and_error(values: Sequence[float]) -> tuple[float, float]:

@@ -109,7 +109,7 @@ def _require_same(wanted: Recipe, stored: Recipe) -> None:
 
 
 def _brief(value: Any) -> str:
-    text = repr(value)
+    text = "not set" if value is None else repr(value)
     return text if len(text) <= 60 else f"{text[:57]}..."
 
 

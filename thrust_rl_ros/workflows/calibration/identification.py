@@ -57,7 +57,7 @@ def identify(
         source = "the legs and the IMU" if "linear_velocity" in chosen[0].guide else "the simulated contacts"
         notes.append(f"There is no usable odometry, so the base's velocity comes from {source}.")
     if not found.converged:
-        notes.append("The fit stopped before it had settled. Calibrate the result again to go on.")
+        notes.append("The fit stopped before it had settled. To go on, give the written model as --robot.")
     calibration = Calibration(
         "", "", estimates(posterior), confounded(posterior), errors, len(fitted), len(held_out), passed_over, notes
     )

@@ -10,7 +10,7 @@ from thrust_rl_ros.workflows.check.record import allowing
 from thrust_rl_ros.workflows.check.result import Check
 from thrust_rl_ros.workflows.check.subject import Subject
 from thrust_rl_ros.workflows.check.trial import Trial, try_once
-from thrust_rl_ros.workflows.check.verdict import distinct_warnings, verdict_on
+from thrust_rl_ros.workflows.check.verdict import distinct_warnings, drift_notes, verdict_on
 
 _SECONDS_AFTER_CLIP = 1.0
 
@@ -38,7 +38,7 @@ def judge(
         seconds=seconds,
         runs=runs,
         warnings=distinct_warnings([text for trial in trials for text in trial.warnings], subject.spec.joint_names),
-        notes=notes,
+        notes=[*notes, *drift_notes(subject, runs)],
         takes_goals=subject.takes_goal,
     )
     return result, trials

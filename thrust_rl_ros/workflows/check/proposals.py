@@ -31,8 +31,13 @@ def proposals(subject: Subject, trials: list[Trial], margins: dict[str, Margin],
         # From lying, the run also shows that the robot gets up.
         start = Conditions(start=tuple(proposed["lie"]["position"]) if "lie" in proposed else None)
         if try_once(_with(subject, proposed), "", nominal.command, seconds, start).run.outcome == "ok":
-            return proposed
+            return {key: _shortened(value) if key in ("stand", "lie") else value for key, value in proposed.items()}
     return {}
+
+
+def _shortened(pose: dict[str, list[float]]) -> dict[str, Any]:
+    """A gain that all joints share is written once."""
+    return pose | {gain: pose[gain][0] for gain in ("kp", "kd") if len(set(pose[gain])) == 1}
 
 
 def _with(subject: Subject, proposed: dict[str, Any]) -> Subject:

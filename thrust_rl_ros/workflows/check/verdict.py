@@ -1,11 +1,15 @@
 """The nominal runs in a user's words: the verdict, and what the supervisor had to say."""
 
+import math
 import re
 
 from thrust_rl_ros.contract.commands import VELOCITY_NAMES
 from thrust_rl_ros.utils.errors import listed
+from thrust_rl_ros.workflows.check.commands import velocity_in
 from thrust_rl_ros.workflows.check.result import TrialResult
 from thrust_rl_ros.workflows.check.subject import Subject
+
+_DRIFT = 0.1  # In m/s or rad/s.
 
 
 def verdict_on(subject: Subject, runs: list[TrialResult], better: str) -> str:
@@ -29,6 +33,18 @@ def verdict_on(subject: Subject, runs: list[TrialResult], better: str) -> str:
     if unjudged := [name for name in subject.command.names if name not in VELOCITY_NAMES]:
         return f"PASSED: the robot stayed up at every command. How it follows {listed(unjudged)} is not judged."
     return "PASSED: the robot stayed up and followed every command."
+
+
+def drift_notes(subject: Subject, runs: list[TrialResult]) -> list[str]:
+    """Point out a robot that passes, but does not stay in its place when it is told to."""
+    notes = []
+    for run in runs:
+        velocity = velocity_in(subject, run.command)
+        if run.outcome == "ok" and run.achieved and velocity is not None and not velocity.any():
+            speed, turn = math.hypot(*run.achieved[:2]), abs(run.achieved[2])
+            if max(speed, turn) > _DRIFT:
+                notes.append(f"When told to stand, it drifts at {speed:.2f} m/s and {turn:.2f} rad/s. Leave it room.")
+    return notes
 
 
 def distinct_warnings(warnings: list[str], joint_names: list[str]) -> list[str]:
