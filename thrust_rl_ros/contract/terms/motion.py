@@ -89,7 +89,8 @@ class AnchorOrientation(_AnchorTerm):
                 anchor = multiply(anchor, (sine * x, sine * y, sine * z, cos(half)))
             x, y, z, w = multiply(anchor, mounting) if mounting else anchor
             if not step[0]:
-                memory[0] = atan2(2 * (w * z + x * y), w * w + x * x - y * y - z * z) - first_heading
+                heading: Any = atan2(2 * (w * z + x * y), w * w + x * x - y * y - z * z)
+                memory[0] = heading - first_heading
             sine, cosine = sin(memory[0] / 2), cos(memory[0] / 2)
             # The anchor's inverse, times the turn about z.
             back = (-x * cosine - y * sine, x * sine - y * cosine, w * sine - z * cosine, w * cosine + z * sine)
