@@ -39,7 +39,7 @@ def test_each_target_is_set_against_its_own_baseline():
     assert (result["full_collections"], result["missed_deadlines"]) == (2, 4)
 
 
-@pytest.mark.parametrize(("is_overload", "targets"), [(False, [0.1, None, None, 0.6, None]), (True, [None] * 5)])
+@pytest.mark.parametrize(("is_overload", "targets"), [(False, [0.1, 1.3, None, 0.6, None]), (True, [None] * 5)])
 def test_a_sample_is_on_time_only_if_it_is_answered_within_the_period(is_overload, targets):
     rounds = {
         "floor": [run(0.3, 0.9, 0.2), run(0.3, 1.1, 0.2)],

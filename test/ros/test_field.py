@@ -47,7 +47,7 @@ def test_joy_alone_takes_the_g1_from_walking_through_the_spin_kick_and_back(grap
         pad["held"] = []
 
     def way_in(seconds):
-        start = poses[-1]
+        start = graph.wait_for(lambda: poses)[-1]
         graph.wait_for(lambda: seconds_of(poses[-1]) > seconds_of(start) + seconds)
         first, last = (each.pose.pose.position for each in (start, poses[-1]))
         return np.hypot(last.x - first.x, last.y - first.y)

@@ -10,7 +10,7 @@ from thrust_rl_ros.learn.recipe_file import load_recipe
 from thrust_rl_ros.sim.model import load_robot
 from thrust_rl_ros.sim.terrain import Curriculum, with_step
 from thrust_rl_ros.utils.errors import InputError
-from thrust_rl_ros.workflows.check.conditions import Conditions, Step
+from thrust_rl_ros.workflows.check.conditions import Conditions, StepUp
 from thrust_rl_ros.workflows.check.subject import load_subject
 from thrust_rl_ros.workflows.check.trial import try_once
 
@@ -142,7 +142,7 @@ def test_feet_that_only_pairs_join_to_the_floor_stand_on_a_step(tmp_path):
 def test_check_finds_a_step_that_the_trot_takes_and_one_that_stops_it():
     subject = load_subject(MODELS / "quadruped_walk.onnx", MODELS / "quadruped.xml")
     ahead = np.array([0.5, 0, 0])
-    low, wall = (try_once(subject, "", ahead, 4, Conditions(step=Step(height, 0.3))).run for height in (0.02, 0.4))
+    low, wall = (try_once(subject, "", ahead, 4, Conditions(step=StepUp(height, 0.3))).run for height in (0.02, 0.4))
     assert (low.outcome, wall.outcome) == ("ok", "stuck")
 
 
@@ -150,7 +150,7 @@ def test_check_finds_a_step_that_the_trot_takes_and_one_that_stops_it():
 def test_check_gives_a_policy_the_scan_that_training_gave_it(tmp_path):
     trainer = run_trainer(short("quadruped_ppo", *SCAN, "steps=96"), tmp_path)
     subject = load_subject(trainer.folder.policy, MODELS / "quadruped.xml")
-    frame = try_once(subject, "", None, 0.1, Conditions(step=Step(0.1, 0.3))).frames[0]
+    frame = try_once(subject, "", None, 0.1, Conditions(step=StepUp(0.1, 0.3))).frames[0]
     assert frame == pytest.approx([0.015, 0.015, -0.085] * 2, abs=0.005)
 
 

@@ -65,7 +65,8 @@ def matching(pattern: object, names: Sequence[str]) -> list[str]:
         hint = " " + did_you_mean(str(pattern), names)
         raise InputError(
             f"'{pattern!s:.80}' matches none of the joints {listed(names)}. "
-            f"It must match a whole name, as .*_knee does.{hint if hint.startswith(' Did') else ''}"
+            "It must match a whole name, as .*_knee does."
+            + (hint if hint.startswith(" Did") else " In an import, --rename gives a source's joints other names.")
         )
     return matches
 

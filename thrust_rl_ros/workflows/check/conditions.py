@@ -31,7 +31,7 @@ class Push:
 
 
 @dataclass(frozen=True)
-class Step:
+class StepUp:
     """A step up, across the robot's way. Its edge lies `gap` ahead of the robot's furthest part (m)."""
 
     height: float
@@ -46,7 +46,7 @@ class Conditions:
     """
 
     delay: float = 0.0
-    step: Step | None = None
+    step: StepUp | None = None
     friction: float | None = None
     payload: float = 0.0
     noise: Noise = field(default_factory=Noise)
@@ -88,7 +88,7 @@ def touches_obstacle(robot: SimulatedRobot) -> bool:
     return bool((model.geom_type[others] != mujoco.mjtGeom.mjGEOM_PLANE.value).any())
 
 
-def has_climbed(robot: SimulatedRobot, step: Step, start: Array) -> bool:
+def has_climbed(robot: SimulatedRobot, step: StepUp, start: Array) -> bool:
     """Return whether the ground under every part of the robot is that of the step. `start` is where it began."""
     places = robot.data.xpos[robot.model.body_rootid == robot.robot.base]
     ground = robot.robot.ground

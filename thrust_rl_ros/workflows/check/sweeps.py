@@ -8,7 +8,7 @@ import numpy as np
 
 from thrust_rl_ros.sim.model import RobotModel
 from thrust_rl_ros.sim.robot import Noise
-from thrust_rl_ros.workflows.check.conditions import Conditions, Push, Step
+from thrust_rl_ros.workflows.check.conditions import Conditions, Push, StepUp
 from thrust_rl_ros.workflows.check.result import Margin, SweepPoint, TrialResult
 
 TYPICAL_NOISE = Noise(0.005, 0.25, 0.01, 0.05, 0.05)
@@ -98,7 +98,7 @@ def step_sweep() -> Sweep:
         "m",
         0.0,
         [round(height, 2) for height in _STEP_HEIGHTS],
-        lambda height: [Conditions(step=Step(height, gap)) for gap in _STEP_GAPS],
+        lambda height: [Conditions(step=StepUp(height, gap)) for gap in _STEP_GAPS],
         f"one step up across its way, at {len(_STEP_GAPS)} distances; all its legs must end on top",
         judges_command=False,
     )
