@@ -2,6 +2,7 @@
 
 import os
 import resource
+import signal
 import threading
 import time
 
@@ -16,7 +17,9 @@ from support.recordings import messages_of, replay
 from support.rigs import ANNOUNCEMENTS, RecordedRig
 from thrust_rl_ros import write_policy
 from thrust_rl_ros.bags.write import recorder as recorder_module
+from thrust_rl_ros.bags.write.bag_process import BagProcess
 from thrust_rl_ros.bags.write.recorder import Recorder
+from thrust_rl_ros.bags.write.segment import Segment
 from thrust_rl_ros.bags.write.spool import read_spool
 from thrust_rl_ros.bags.write.writer import McapWriter, Topic, recorded_name
 from thrust_rl_ros.messages.encode import encode_string
@@ -120,9 +123,9 @@ def test_the_ring_is_bounded_in_bytes_too(tmp_path, monkeypatch):
 
 def test_a_full_disk_is_a_warning_that_leaves_no_broken_black_box(tmp_path):
     limits, noise = resource.getrlimit(resource.RLIMIT_FSIZE), np.random.default_rng(0)
-    recorder = open_recorder(tmp_path / "boxes", tmp_path / "run.mcap")
     resource.setrlimit(resource.RLIMIT_FSIZE, (500_000, limits[1]))
     try:
+        recorder = open_recorder(tmp_path / "boxes", tmp_path / "run.mcap")
         talk(recorder, 20, lambda: noise.bytes(5000).hex())
         recorder.save()
         recorder.close()
@@ -135,20 +138,41 @@ def test_a_full_disk_is_a_warning_that_leaves_no_broken_black_box(tmp_path):
     assert (tmp_path / "run.mcap").stat().st_size > 100_000
 
 
-def test_a_disk_that_hangs_holds_nothing_up_and_fills_no_memory(tmp_path, monkeypatch):
-    disk_is_back, add = threading.Event(), McapWriter.add
-    monkeypatch.setattr(McapWriter, "add", lambda *arguments: (disk_is_back.wait(20), add(*arguments)))
+def test_a_disk_that_hangs_holds_nothing_up_and_fills_no_memory(tmp_path):
     recorder = open_recorder(tmp_path, tmp_path / "run.mcap")
+    writer = recorder._bag.process
+    writer.send_signal(signal.SIGSTOP)
     talk(recorder, 100)
     paths = [recorder.save() for _ in range(2)]
     with pytest.raises(InputError, match="still being written"):
         recorder.save()
     paths += [recorder.save_fault("", "tilt") for _ in range(3)]
-    disk_is_back.set()
+    writer.send_signal(signal.SIGCONT)
     recorder.close()
     assert (paths.pop(), recorder.status().message.count("the disk is too slow")) == (None, 2)
     assert len(messages_of(tmp_path / "run.mcap")["/policy/mode"]) < 350
     assert [len(messages_of(path)["/policy/mode"]) > 300 for path in paths] == [True] * 4
+
+
+def test_a_writer_that_dies_is_a_warning_and_the_black_box_goes_on(tmp_path):
+    recorder = open_recorder(tmp_path, tmp_path / "run.mcap")
+    recorder._bag.process.kill()
+    talk(recorder, 5)
+    path = recorder.save()
+    recorder.close()
+    assert "run.mcap ended early: the process that writes" in recorder.status().message
+    assert len(messages_of(path)["/policy/mode"]) >= 50
+
+
+def test_the_writer_outlasts_a_signal_to_stop_and_finishes_the_bag_of_a_node_that_dies(tmp_path):
+    bag, segment = BagProcess(tmp_path / "run", [TOPICS["~/mode"]], {}), Segment(0, [])
+    segment.add(0, 1, encode_string("run"))
+    bag.process.terminate()
+    bag.add(segment, is_hurried=False)
+    bag.process.stdout.close()
+    bag.process.stdin.close()
+    assert bag.process.wait(10) == 0
+    assert [message.data for message in messages_of(tmp_path / "run")["/policy/mode"]] == ["run"]
 
 
 def test_closing_makes_no_more_pauses_and_says_if_it_gives_up(tmp_path, monkeypatch):
@@ -161,7 +185,8 @@ def test_closing_makes_no_more_pauses_and_says_if_it_gives_up(tmp_path, monkeypa
     recorder.close()
     assert "a recording was still unwritten" in recorder.status().message
     monkeypatch.setattr(recorder_module, "_SECONDS_TO_CLOSE", 10)
-    monkeypatch.setattr(recorder_module, "_PAUSE", 60)
+    monkeypatch.setattr(recorder_module, "PAUSE", 60)
+    monkeypatch.setattr("thrust_rl_ros.bags.write.segment.PAUSE", 60)
     disk_is_back.set()
     recorder.close()
     assert len(messages_of(path)["/policy/mode"]) >= 250

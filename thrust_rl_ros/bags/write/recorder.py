@@ -10,10 +10,11 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
+from thrust_rl_ros.bags.write.bag_process import BagProcess
 from thrust_rl_ros.bags.write.black_box import ON_REQUEST, BlackBoxes
-from thrust_rl_ros.bags.write.segment import Segment
+from thrust_rl_ros.bags.write.segment import PAUSE, Segment, paced
 from thrust_rl_ros.bags.write.spool import Spool
-from thrust_rl_ros.bags.write.writer import GrowingBag, Topic
+from thrust_rl_ros.bags.write.writer import Topic
 from thrust_rl_ros.messages.cdr import NANOSECONDS
 from thrust_rl_ros.utils.errors import InputError, one_line
 from thrust_rl_ros.utils.files import MIB
@@ -26,8 +27,6 @@ _SEGMENT_SECONDS = 1.0
 _MOST_JOBS = 30
 _MOST_SAVES = 2
 _SECONDS_TO_CLOSE = 10.0
-_MESSAGES_BETWEEN_PAUSES = 100
-_PAUSE = 1e-3  # The control thread needs the interpreter too, and DDS a core.
 
 
 class Recorder:
@@ -55,7 +54,7 @@ class Recorder:
         )
         self._latched = {index: b"" for index, topic in enumerate(boxes.topics) if topic.is_latched}
         self._offset, self._time = time_offset, 0
-        self._bag = GrowingBag(whole_run, boxes.topics, {"kind": "run", **boxes.facts}) if whole_run else None
+        self._bag = BagProcess(whole_run, boxes.topics, {"kind": "run", **boxes.facts}) if whole_run else None
         self.spool = Spool()
         self._open = Segment(-1, [])
         self._unfiled: list[tuple[int, bytes, float]] = []
@@ -161,20 +160,12 @@ class Recorder:
     def _put_away(self, segment: Segment) -> None:
         if bag := self._bag:
             with self._stopping_on_failure(bag):
-                for message in self._paced(segment):
-                    bag.writer.add(*message)
-                bag.sync()
+                bag.add(segment, is_hurried=self._is_closing)
         segment.pack(self._pause_unless_behind)
-
-    def _paced(self, segment: Segment) -> Iterator[tuple[int, int, bytes]]:
-        for count, message in enumerate(segment.messages(), 1):
-            yield message
-            if count % _MESSAGES_BETWEEN_PAUSES == 0 and not self._is_closing:
-                time.sleep(_PAUSE)
 
     def _pause_unless_behind(self) -> None:
         if self._jobs.empty():
-            time.sleep(_PAUSE)
+            time.sleep(PAUSE)
 
     def _close_bag(self) -> None:
         if bag := self._bag:
@@ -182,19 +173,17 @@ class Recorder:
                 bag.close()
 
     @contextlib.contextmanager
-    def _stopping_on_failure(self, bag: GrowingBag) -> Iterator[None]:
+    def _stopping_on_failure(self, bag: BagProcess) -> Iterator[None]:
         try:
             yield
         except (OSError, InputError) as error:
             cause = getattr(error, "strerror", None) or one_line(error)
             self._problems["run"] = f"the recording {bag.path} ended early: {cause}. Make room, and start a new one"
             self._bag = None
-            with contextlib.suppress(OSError):
-                bag.close(is_whole=False)
 
     def _write_black_box(self, path: Path, segments: list[Segment], has_lead_in: bool, reason: str) -> None:
         try:
-            self.boxes.write(path, segments, has_lead_in, reason, self._paced)
+            self.boxes.write(path, segments, has_lead_in, reason, partial(paced, is_hurried=lambda: self._is_closing))
             self.last_saved, self._problems["black box"] = str(path), ""
         except InputError as error:
             self._problems["black box"] = f"a black box was lost: {one_line(error)}"

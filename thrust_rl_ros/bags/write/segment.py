@@ -2,6 +2,7 @@
 
 import io
 import struct
+import time
 from collections.abc import Callable, Iterator
 from itertools import islice
 
@@ -10,6 +11,8 @@ import zstandard
 _HEADER = struct.Struct("<HqI")  # The topic, the time and the length.
 _OPENING = struct.Struct("<qI")  # When the segment began, and the number of messages in its prelude.
 BYTES_BETWEEN_PAUSES = 64 * 1024
+_MESSAGES_BETWEEN_PAUSES = 100
+PAUSE = 1e-3  # The control thread needs the interpreter too, and DDS a core.
 
 
 class Segment:
@@ -74,6 +77,14 @@ class Segment:
         for message in messages:
             segment.add(*message)
         return segment
+
+
+def paced(segment: Segment, is_hurried: Callable[[], bool] = bool) -> Iterator[tuple[int, int, bytes]]:
+    """Yield a segment's messages, with pauses in between unless it `is_hurried`."""
+    for count, message in enumerate(segment.messages(), 1):
+        yield message
+        if count % _MESSAGES_BETWEEN_PAUSES == 0 and not is_hurried():
+            time.sleep(PAUSE)
 
 
 def _messages(data: bytes | bytearray, offset: int, end: int) -> Iterator[tuple[int, int, bytes]]:

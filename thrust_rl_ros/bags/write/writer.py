@@ -102,11 +102,9 @@ class GrowingBag:
         self._stream.flush()
         os.fsync(self._stream.fileno())
 
-    def close(self, is_whole: bool = True) -> None:
-        """Finish the bag or, after a failed write, leave it as it is."""
+    def close(self) -> None:
+        """Finish the bag."""
         with self._stream:
-            if not is_whole:
-                return
             self.writer.finish()
             self.sync()
         if self._file != self.path:
