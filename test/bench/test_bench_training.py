@@ -7,7 +7,7 @@ import sys
 import pytest
 import torch
 
-from thrust_rl_ros.bench.training import cartpole, learner, task
+from thrust_rl_ros.bench.training import cartpole, learner, task, trot
 from thrust_rl_ros.bench.training.own_trainer import sized_for
 from thrust_rl_ros.cli.main import main
 from thrust_rl_ros.learn.recipe_file import load_recipe
@@ -59,7 +59,7 @@ def test_both_sides_of_dqn_take_the_same_steps_with_the_same_networks(bench):
 
 
 def test_both_learners_take_the_same_steps_with_the_same_networks(bench, monkeypatch):
-    monkeypatch.setattr(learner, "_NETWORKS", [[16, 8]])
+    monkeypatch.setattr(learner, "_TARGETS", {"16-8": 1.0})
     threads = torch.get_num_threads()
     status, text, _ = bench("learner", "--json", *ONCE)
     size = size_of(45, 16, 8, 12) + 12 + size_of(45, 16, 8, 1)
@@ -125,3 +125,16 @@ def test_a_missing_baseline_gives_the_command_that_installs_it(bench, name, ours
         monkeypatch.setitem(sys.modules, module, None)
     status, text, errors = bench(name)
     assert (status, text, errors.count("\n"), "'thrust_rl_ros[bench]'" in errors) == (2, "", 1, True)
+
+
+@pytest.mark.parametrize(("ours", "ratio"), [({150: 10, 161: 30, 170: 50}, 0.3), ({150: 10, 159: 30}, None)])
+def test_the_trot_is_timed_until_it_first_has_the_baselines_best_return(ours, ratio):
+    assert trot.time_to_the_same_return({100: 20, 160: 100}, ours)["ratio"] == ratio
+
+
+@pytest.mark.usefixtures("no_pictures")
+def test_the_trot_benchmark_trains_both_sides(capsys, monkeypatch):
+    monkeypatch.setattr(trot, "_VALIDATION", "validation={times: 2, episodes: 2, test_episodes: 1}")
+    assert main(["bench", "trot", "--scale", "0.002", "--json"]) == 0
+    result = json.loads(capsys.readouterr().out)
+    assert (result["baseline_seconds"] > 0, result["our_return"] > 0, len(result["curves"])) == (True, True, 2)

@@ -18,7 +18,7 @@ from thrust_rl_ros.bench.training.race import Race, TimedTurn, run_races
 from thrust_rl_ros.learn.recipe import Recipe
 from thrust_rl_ros.learn.recipe_file import load_recipe
 
-_TARGETS = {"ppo": 3.0, "dqn": 2.0}
+_TARGETS = {"ppo": 2.5, "dqn": 2.0}
 _ACTIVATIONS = {"tanh": nn.Tanh, "relu": nn.ReLU, "elu": nn.ELU}
 # Stable-Baselines3's DQN has none of these, so ours goes without.
 _PLAIN_DQN = ["dqn.double=false", "dqn.prioritised=false", "dqn.hold_steps=1", "dqn.huber_delta=1"]

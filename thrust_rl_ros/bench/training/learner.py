@@ -19,8 +19,7 @@ from thrust_rl_ros.bench.training.race import Race, TimedTurn, run_races
 from thrust_rl_ros.learn.recipe import Recipe
 from thrust_rl_ros.learn.recipe_file import recipe_from
 
-_TARGET = 1.15
-_NETWORKS = ([128, 128], [128, 128, 128], [512, 256, 128])
+_TARGETS = {"128-128": 1.5, "128-128-128": 1.2, "512-256-128": 1.2}
 _ENVIRONMENTS = 256
 # rsl-rl-lib's defaults, but for a constant rate: the two adapt it in different ways.
 _PPO = {
@@ -38,15 +37,16 @@ _PPO = {
 def bench_learner(steps: int, rounds: int, seed: int, on_progress: Callable[[float], None]) -> dict[str, Any]:
     """Race with each network."""
     races = {}
-    for hidden in _NETWORKS:
+    for name in _TARGETS:
+        hidden = list(map(int, name.split("-")))
         values = {"algorithm": "ppo", "environment": NOISE_ID, "steps": 1, "num_envs": _ENVIRONMENTS, "seed": seed}
         recipe = sized_for(
             recipe_from(values | {"ppo": _PPO, "network": {"hidden": hidden, "activation": "elu"}}), steps
         )
-        races["-".join(map(str, hidden))] = Race(partial(time_trainer, recipe), partial(_time_rsl_rl, recipe))
+        races[name] = Race(partial(time_trainer, recipe), partial(_time_rsl_rl, recipe))
     return {
         "baseline": f"rsl-rl-lib {version('rsl-rl-lib')}",
-        "target": _TARGET,
+        "target": _TARGETS,
         "settings": run_races(races, rounds, on_progress),
     }
 

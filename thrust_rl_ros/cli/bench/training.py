@@ -1,4 +1,4 @@
-"""`thrust-rl bench ppo`, `dqn`, `learner`, `task` and `warp`: how fast training is, beside baselines."""
+"""`thrust-rl bench ppo`, `dqn`, `learner`, `task`, `warp` and `trot`: how fast training is, beside baselines."""
 
 import argparse
 from collections.abc import Callable
@@ -35,6 +35,11 @@ def register(benchmarks: Any) -> None:
             parser.add_argument("--robots", type=count, default=4096, metavar="N", help="how many; default: 4096")
             advice = "where Warp runs; default: a GPU if there is one"
             parser.add_argument("--device", choices=("auto", "cuda", "cpu"), default="auto", help=advice)
+    summary = "time the shipped trot's training beside its settings of 0.1.0"
+    parser = add_subcommand(benchmarks, "trot", summary, "bench trot --seed 10", _run_trot)
+    parser.add_argument("--seed", type=seed, default=0, metavar="N", help="the seed of both sides; default: 0")
+    advice = "the share of each side's steps to train for; default: 1"
+    parser.add_argument("--scale", type=float, default=1.0, metavar="SHARE", help=advice)
 
 
 def _benchmark(name: str) -> Callable[[int, int, int, Callable[[float], None]], dict[str, Any]]:
@@ -61,7 +66,8 @@ def _run(name: str, arguments: argparse.Namespace) -> Outcome:
     for setting, each in result["settings"].items():
         speeds = round(each["baseline_per_second"]), round(each["ours_per_second"])
         spread = f"{each['ratio_min']:.2f} to {each['ratio_max']:.2f}"
-        rows.append((setting, *speeds, f"{each['ratio']:.2f}", spread, result["target"]))
+        target = result["target"][setting] if isinstance(result["target"], dict) else result["target"]
+        rows.append((setting, *speeds, f"{each['ratio']:.2f}", spread, target))
         ours, theirs = (_in_words(each["work"][side]) for side in ("ours", "baseline"))
         fault = f"the ratio is void, since the sides' work differs. Ours: {ours}. The baseline's: {theirs}"
         notes.append(f"{setting}: {f'both sides have {ours}' if each['same_work'] else fault}.")
@@ -100,6 +106,23 @@ def _run_warp(arguments: argparse.Namespace) -> Outcome:
         + ("." if is_same else ", so the ratio is void."),
     ]
     return Outcome(result, text, passed=is_same)
+
+
+def _run_trot(arguments: argparse.Namespace) -> Outcome:
+    with uninterrupted():
+        from thrust_rl_ros.bench.training.trot import bench_trot
+
+    if not 0 < arguments.scale <= 1:
+        raise InputError("give a --scale above 0, and of at most 1.")
+    with progress("training", 1) as advance:
+        result = bench_trot(arguments.seed, arguments.scale, advance)
+    ours = f"The recipe did not get there: its best is {result['our_return']:.1f}."
+    if result["ratio"] is not None:
+        ours = f"The recipe got there after {result['our_seconds']:.0f} s, which is {result['ratio']:.2f} of that time."
+    baseline = (
+        f"reached their best validation return of {result['return']:.1f} after {result['baseline_seconds']:.0f} s"
+    )
+    return Outcome(result, [f"The settings of 0.1.0 {baseline}.", f"{ours} The target is {result['target']}."])
 
 
 def _in_words(work: dict[str, int]) -> str:
