@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from thrust_rl_ros.bench.humanoid import CONTROL_DT, write_humanoid
+from thrust_rl_ros.bench.latency import Load
 from thrust_rl_ros.ros.benchmark.probe import VoidRunError
 from thrust_rl_ros.ros.benchmark.session import node_timers
 from thrust_rl_ros.ros.process import child_process
 from thrust_rl_ros.ros.realtime import chosen_priority
 
-SENSOR_RATE = 500.0
 # It multiplies arrays that fit no cache, for as long as it is left.
 _WORK = ("timeit", "-n", str(10**12), "-s", "import numpy; values = numpy.ones(4_000_000)", "values *= 1")
 
@@ -29,7 +29,7 @@ def bench_busy(seconds: float, workers: int | None, is_ordinary: bool, seed: int
         for _ in range(workers):
             stack.enter_context(child_process(_WORK))
         settings = {"black_box": folder, "device": "cpu", "realtime_priority": 0 if is_ordinary else -1}
-        measure = stack.enter_context(node_timers(policy, SENSOR_RATE, settings, seconds, seed))["policy"]
+        measure = stack.enter_context(node_timers(policy, Load().sensor_rate, settings, seconds, seed))["policy"]
         # The probe stands for a robot, which no load on this computer would slow.
         with suppress(OSError):
             os.sched_setscheduler(0, os.SCHED_FIFO | os.SCHED_RESET_ON_FORK, os.sched_param(chosen_priority(-1)))

@@ -74,9 +74,9 @@ class _Commentary:
             score = self._trainer.registry.values.get("validation_return", float("nan"))
             best = " (best)" if run.best_step == run.steps and not self._trainer.recipe.bag_share else ""
             error = self._trainer.registry.values.get("validation_tracking_error")
-            task = self._trainer.factory.task
-            best += f", error {error:.3f} {task.error_unit}" if task and error is not None else ""
-            print(f"step {run.steps}: validation return {score:.1f}{best}", file=sys.stderr)
+            unit = self._trainer.factory.error_unit
+            tracking = f", error {error:.3f} {unit}" if unit and error is not None else ""
+            print(f"step {run.steps}: validation return {score:.1f}{best}{tracking}", file=sys.stderr)
 
 
 @contextmanager

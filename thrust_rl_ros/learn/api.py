@@ -43,7 +43,7 @@ def result_of(trainer: Trainer) -> dict[str, Any]:
         "policy": None if progress["best_step"] is None else str(trainer.folder.policy),
         "candidate": str(trainer.folder.candidate) if trainer.folder.candidate.exists() else None,
         "animation": str(trainer.folder.animation) if trainer.folder.animation.exists() else None,
-        "test_error_unit": trainer.factory.task.error_unit or None if trainer.factory.task else None,
+        "test_error_unit": trainer.factory.error_unit or None,
         "test_episodes": trainer.recipe.validation.test_episodes,
         "skipped_updates": trainer.run.learner.optimiser.skipped,
         "device": trainer.group.device.type,
@@ -68,8 +68,8 @@ def summary_of(trainer: Trainer) -> str:
         f"On {recipe.validation.test_episodes} other{' simulated' * bool(recipe.bags)} episodes, "
         f"policy.onnx has a mean return {score}, and {progress.test_terminated:.1%} ended before the time limit."
     )
-    if progress.test_error is not None and trainer.factory.task:
-        text += f" Its mean error from a command is {progress.test_error:.3f} {trainer.factory.task.error_unit}."
+    if progress.test_error is not None:
+        text += f" Its mean error from a command is {progress.test_error:.3f} {trainer.factory.error_unit}."
     if trainer.folder.animation.exists():
         text += f" {trainer.folder.animation} shows it."
     compared = progress.comparison and verdict(progress.comparison, recipe.bag_share > 0)

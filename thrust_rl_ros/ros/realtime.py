@@ -31,16 +31,13 @@ def chosen_priority(asked: int) -> int:
         return asked
     # The watchdog needs one more.
     within_limit = min(resource.getrlimit(resource.RLIMIT_RTPRIO)[0] - 1, _USUAL_PRIORITY)
+    return next((each for each in (_USUAL_PRIORITY, within_limit) if each > 0 and _is_allowed(each + 1)), 0)
+
+
+def _is_allowed(priority: int) -> bool:
+    """Try it on a thread that then ends."""
     with ThreadPoolExecutor(1) as scratch:
-        for priority in (_USUAL_PRIORITY, within_limit):
-            if (
-                priority > 0
-                and not scratch.submit(
-                    os.sched_setscheduler, 0, os.SCHED_FIFO, os.sched_param(priority + 1)
-                ).exception()
-            ):
-                return priority
-    return 0
+        return not scratch.submit(os.sched_setscheduler, 0, os.SCHED_FIFO, os.sched_param(priority)).exception()
 
 
 class Realtime:

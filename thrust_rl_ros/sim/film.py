@@ -44,7 +44,7 @@ class OutlineCamera:
         is_shown = is_solid | (model.body_rootid[model.geom_bodyid] == robot.base if robot.base else True)
         shapes = {geom: hull_points(model, geom) for geom in np.flatnonzero(is_shown).tolist()}
         self._shapes = {geom: points for geom, points in shapes.items() if points is not None}
-        moving = model.body_weldid[model.geom_bodyid] > 0
+        self._is_moving = moving = model.body_weldid[model.geom_bodyid] > 0
         reach = np.linalg.norm(self._data.geom_xpos - self._data.subtree_com[self._root], axis=1) + model.geom_rbound
         own = moving & (model.body_rootid[model.geom_bodyid] == self._root if robot.base else True)
         self._pixels_per_metre = 0.38 * _SIZE[1] / reach[own].max(initial=0.1)
@@ -90,7 +90,7 @@ class OutlineCamera:
         for offset, (along, across) in product(offsets, (np.eye(3)[:2], np.eye(3)[1::-1])):
             pen.line(on_screen(origin + offset * across + np.outer(offsets[[0, -1]], along)).ravel().tolist(), 1)
         depths = (data.geom_xpos - centre) @ self._axes[2] * self._pixels_per_metre / _SIZE[1]
-        is_moving = model.body_weldid[model.geom_bodyid] > 0
+        is_moving = self._is_moving
         # The ground's shapes lie on one another.
         order = np.where(is_moving, depths, data.geom_xpos[:, 2])
         is_near = (

@@ -162,5 +162,5 @@ def _find(kind: str, name: str) -> Callable[..., Array]:
     built_in = functions_in(_MODULES[kind])
     if name in built_in and name not in installed(kind):  # A user's own name keeps its meaning.
         return built_in[name]
-    function: Callable[..., Array] = load_plugin(kind, name, built_in)
+    function: Callable[..., Array] = load_plugin(kind, name, built_in, "name it as `term: FILE.py:FUNCTION`")
     return function

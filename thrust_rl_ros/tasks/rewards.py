@@ -57,9 +57,8 @@ def gait_clearance(
 ) -> Array:
     """Like `gait_height`, over the highest ground near each foot. It is their mean, and 1/2 at an error of `width`."""
     error = (foot_height - height * swing - ground_rise * np.minimum(2 * swing, 1.0)) / width
-    nearness: Array = np.mean(
-        1 / (1 + error * error), axis=1
-    )  # It falls slowly, so a foot that is far off still learns.
+    # It falls slowly, so a foot that is far off still learns.
+    nearness: Array = np.mean(1 / (1 + error * error), axis=1)
     return nearness
 
 

@@ -20,19 +20,20 @@ def _names(kinds: str, search_path: tuple[str, ...]) -> set[str]:
     return entry_points(group=f"thrust_rl_ros.{kinds}").names
 
 
-def load_plugin(kinds: str, name: str, built_in: Iterable[str] = ()) -> Any:
+def load_plugin(kinds: str, name: str, built_in: Iterable[str] = (), other_way: str = "") -> Any:
     """Return what is listed under `name` in the entry point group thrust_rl_ros.`kinds`.
 
-    Only entry points are looked up: a policy file must not be able to name a module to import.
+    Only entry points are looked up: a policy file must not be able to name a module to import. `other_way` is
+    advice on what else would provide it.
     """
     group, kind = f"thrust_rl_ros.{kinds}", kinds.removesuffix("s")
     providers = {point.value: point for point in entry_points(group=group, name=name)}
     if not providers:
         known = [*built_in, *installed(kinds)]
-        in_a_file = "name it as `term: FILE.py:FUNCTION`, or " * (kinds in ("rewards", "terminations"))
+        advice = f"{other_way}, or install" if other_way else "install"
         raise InputError(
             f"unknown {kind} '{name}'. {did_you_mean(name, known) + ' ' if known else ''}"
-            f"If it is your own, {in_a_file}install the package that lists it under the entry point group {group}."
+            f"If it is your own, {advice} the package that lists it under the entry point group {group}."
         )
     if len(providers) > 1:
         raise InputError(f"both {' and '.join(sorted(providers))} provide this {kind}. Uninstall one.")

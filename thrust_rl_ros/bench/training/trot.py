@@ -41,16 +41,14 @@ def time_to_the_same_return(baseline: dict[float, float], ours: dict[float, floa
 
 def _best_returns(recipe: Recipe, on_progress: Callable[[float], None]) -> dict[float, float]:
     """Return when each best validation came, in seconds of rollouts and updates."""
-    seconds_by_step, curve = dict[int, float](), dict[float, float]()
+    curve: dict[float, float] = {}
     with tempfile.TemporaryDirectory() as folder, open_trainer(recipe, Path(folder)) as trainer:
         progress = trainer.run.progress
 
         def note() -> None:
-            seconds_by_step[progress.steps] = progress.seconds
-            if progress.best_step is not None and progress.validation_return is not None:
-                curve.setdefault(progress.validation_return, seconds_by_step[progress.best_step])
+            if progress.validation_return is not None:  # It is called after each validation, too.
+                curve.setdefault(progress.validation_return, progress.seconds)
             on_progress(min(progress.steps / recipe.steps, 1.0))
 
         trainer.train(note)
-        note()
     return curve

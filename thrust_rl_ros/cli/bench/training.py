@@ -65,9 +65,8 @@ def _run(name: str, arguments: argparse.Namespace) -> Outcome:
     rows, notes = [], []
     for setting, each in result["settings"].items():
         speeds = round(each["baseline_per_second"]), round(each["ours_per_second"])
-        spread = f"{each['ratio_min']:.2f} to {each['ratio_max']:.2f}"
         target = result["target"][setting] if isinstance(result["target"], dict) else result["target"]
-        rows.append((setting, *speeds, f"{each['ratio']:.2f}", spread, target))
+        rows.append((setting, *speeds, *_ratio_and_spread(each), target))
         ours, theirs = (_in_words(each["work"][side]) for side in ("ours", "baseline"))
         fault = f"the ratio is void, since the sides' work differs. Ours: {ours}. The baseline's: {theirs}"
         notes.append(f"{setting}: {f'both sides have {ours}' if each['same_work'] else fault}.")
@@ -92,12 +91,7 @@ def _run_warp(arguments: argparse.Namespace) -> Outcome:
             arguments.robots, arguments.steps, arguments.rounds, arguments.seed, arguments.device, advance
         )
     speeds = (round(result[f"{side}_per_second"]) for side in ("baseline", "ours", "cpu_backend"))
-    row = (
-        *speeds,
-        f"{result['ratio']:.2f}",
-        f"{result['ratio_min']:.2f} to {result['ratio_max']:.2f}",
-        result["target"],
-    )
+    row = (*speeds, *_ratio_and_spread(result), result["target"])
     is_same = result["largest_difference"] < _SAME_POSE
     text: list[str | Table] = [
         f"Steps a second of {result['robots']} robots, with Warp on the {result['device']}. Medians over the rounds.",
@@ -123,6 +117,10 @@ def _run_trot(arguments: argparse.Namespace) -> Outcome:
         f"reached their best validation return of {result['return']:.1f} after {result['baseline_seconds']:.0f} s"
     )
     return Outcome(result, [f"The settings of 0.1.0 {baseline}.", f"{ours} The target is {result['target']}."])
+
+
+def _ratio_and_spread(figures: dict[str, Any]) -> tuple[str, str]:
+    return f"{figures['ratio']:.2f}", f"{figures['ratio_min']:.2f} to {figures['ratio_max']:.2f}"
 
 
 def _in_words(work: dict[str, int]) -> str:

@@ -91,6 +91,11 @@ class EnvFactory:
         return len(self.tables.history_index[None])
 
     @property
+    def error_unit(self) -> str:
+        """That of the tracking error, or nothing if there is no command to follow."""
+        return self.task.error_unit if self.task else ""
+
+    @property
     def is_robot(self) -> bool:
         """Whether the policy drives joints."""
         return bool(self.tables.spec.joint_names)

@@ -52,10 +52,10 @@ def built_in_metrics(of_algorithm: list[Metric], factory: EnvFactory) -> list[Me
             Metric(f"{prefix}terminated", ends, itemgetter("terminated"), "Share that ended before the time limit."),
             Metric(f"{prefix}ending", ends, _ending, "How the last episode ended.", text=True),
         ]
-        if factory.task and factory.task.error_unit:
+        if factory.error_unit:
             description = "How far the robot is from each command in its last second."
             metrics.append(
-                Metric(f"{prefix}tracking_error", steps, _tracking_error, description, factory.task.error_unit, "lower")
+                Metric(f"{prefix}tracking_error", steps, _tracking_error, description, factory.error_unit, "lower")
             )
     if factory.task and factory.task.terrain:
         description = "The robots' mean level of terrain, from 0."

@@ -55,4 +55,4 @@ def _score(recipe: Recipe, folder: Path, seed: int) -> tuple[FinalScore, str]:
     with closing(HostEnv(factory, 1, torch.device("cpu"), seed)) as probe:
         policy = read_start(recipe, factory, probe.observations.shape[1]).policy
     score = final_score(policy, factory, recipe.validation.test_episodes, seed, lambda: None)
-    return score, factory.task.error_unit if factory.task else ""
+    return score, factory.error_unit

@@ -302,8 +302,7 @@ class Trainer:
     def _animate(self, error: float | None) -> None:
         from thrust_rl_ros.learn.runner.animation import animation  # Only a robot's run has MuJoCo.
 
-        unit = self.factory.task.error_unit if self.factory.task else ""
-        title = self.recipe.name + ("" if error is None else f": mean error {error:.3f} {unit}")
+        title = self.recipe.name + ("" if error is None else f": mean error {error:.3f} {self.factory.error_unit}")
         seed = derive_seed(self.recipe.seed, "animation")
         write_atomically(self.folder.animation, animation(self.run.best, self.factory, seed, title))
 
