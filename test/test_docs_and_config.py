@@ -21,7 +21,6 @@ from thrust_rl_ros.supervisor.parameters import GUARDS, PolicyParameters
 from thrust_rl_ros.tasks import rewards, terminations
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", ROOT / "models" / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-MANUAL = "\n".join(page.read_text() for page in ROOT.glob("docs/*.md"))
 CODE_BLOCK = re.compile(r"^ *```(\w*)\n(.*?)^ *```", re.DOTALL | re.MULTILINE)
 # The reference leaves a benchmark's length, rounds, seeds and jobs to its --help.
 LEFT_TO_BENCH_HELP = {
@@ -125,10 +124,11 @@ def test_the_training_examples_run(page, heading, tmp_path, monkeypatch):
 
 def test_every_recipe_key_reward_and_metric_is_documented_as_it_is():
     sections = (recipe.Recipe, recipe.Network, recipe.PpoSettings, recipe.DqnSettings, recipe.Validation, recipe.Alarms)
-    tables = [doc_tables.keys_of(section) for section in (*sections, recipe.BcSettings, recipe.DistillationSettings)]
-    tables += [doc_tables.keys_of(recipe.FromBags, without=BagSettings.model_fields), doc_tables.metrics()]
-    tables += [doc_tables.functions_of(rewards, "reward"), doc_tables.functions_of(terminations, "termination")]
-    assert [table for table in tables if table not in MANUAL] == []
+    keys = [doc_tables.keys_of(section) for section in (*sections, recipe.BcSettings, recipe.DistillationSettings)]
+    keys += [doc_tables.keys_of(recipe.FromBags, without=BagSettings.model_fields)]
+    functions = [doc_tables.functions_of(rewards, "reward"), doc_tables.functions_of(terminations, "termination")]
+    for page, tables in (("reference.md", keys), ("reference-train.md", [*functions, doc_tables.metrics()])):
+        assert [table for table in tables if table not in (ROOT / "docs" / page).read_text()] == []
 
 
 def test_the_example_recipe_is_complete(tmp_path):
@@ -186,7 +186,7 @@ def test_every_subcommand_and_flag_is_in_the_reference(capsys):
 
 
 def test_every_guard_is_documented():
-    assert [guard for guard in GUARDS if f"`{guard}`" not in MANUAL] == []
+    assert [guard for guard in GUARDS if f"`{guard}`" not in (ROOT / "docs" / "safety.md").read_text()] == []
 
 
 def test_each_message_in_the_troubleshooting_table_is_in_the_source():
