@@ -160,7 +160,9 @@ def test_a_full_disk_is_a_warning_and_control_goes_on(graph):
     Driver(graph)
     node = plain_node(graph, record=graph.folder / "run", black_box=graph.folder / "boxes")
     graph.wait_for(lambda: len(commands) > 100)
-    psutil.Process(node.popen.pid).rlimit(psutil.RLIMIT_FSIZE, (8000, 8000))
+    parent = psutil.Process(node.popen.pid)
+    for process in (parent, *parent.children()):  # A child writes the recording.
+        process.rlimit(psutil.RLIMIT_FSIZE, (8000, 8000))
     assert graph.ask("save_black_box").success
     assert graph.status("Recorder", "a black box was lost").level == DiagnosticStatus.WARN
     graph.status("Recorder", "ended early")

@@ -59,7 +59,9 @@ def test_after_a_death_no_torque_stands_the_black_box_replays_and_the_next_node_
     steps, largest_error = replay(messages_of(box), WALK)
     assert (steps > 50, largest_error) == (True, 0)
     robot.settings["start_mode"] = "run"
+    heard = len(robot.modes)
     robot.start_node("the last node ended while the robot moved")
+    graph.wait_for(lambda: len(robot.modes) > heard)  # The status may overtake the mode.
     assert robot.modes[-1].data == "damping"
 
 
