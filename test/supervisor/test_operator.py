@@ -155,13 +155,24 @@ def test_with_a_timeout_the_hardware_stop_must_be_heard(tmp_path):
     assert modes == ["passive", "run", "damping"]
 
 
+def test_a_reply_leaves_out_a_pose_that_the_robot_has_reached(tmp_path):
+    rig = Rig(small_policy(tmp_path, lie={"position": 1, "kp": 9, "kd": 1}))
+    rig.run(0.1, position=wobble(1))
+    assert rig.supervisor.ask("stand", "one") == "the robot moves to its stand pose"
+    rig.run(4, position=wobble())
+    assert [rig.supervisor.ask(goal, "one") for goal in ("stand", "run")] == [
+        "the robot keeps its pose",
+        "the policy runs",
+    ]
+
+
 def test_a_reply_says_what_will_follow_and_each_change_who_asked(tmp_path):
     rig = Rig(small_policy(tmp_path, lie={"position": 1, "kp": 9, "kd": 1}))
     rig.run(0.1, position=wobble(1))
     assert rig.supervisor.ask("run", "one") == "the robot moves to its stand pose, then the policy runs"
     rig.run(2.5, position=wobble())
     assert rig.supervisor.ask("lie", "another") == (
-        "the policy brings the robot to a halt, then the robot moves to its stand pose, then it is lowered, "
+        "the policy brings the robot to a halt, then the robot moves to its stand pose, then it lies down, "
         "then it is passive"
     )
     rig.run(6, position=wobble())

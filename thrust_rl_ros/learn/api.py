@@ -63,14 +63,14 @@ def summary_of(trainer: Trainer) -> str:
     kept = f"{trainer.run.learner.kept_policy}, from step {progress.best_step}"
     if progress.is_no_better:
         kept = f"the start, and the new policy is {trainer.folder.candidate}"
-    text = (
-        f"Trained for {progress.steps} steps. {trainer.folder.policy} is {kept}. "
+    lines = [
+        f"Trained for {progress.steps} steps. {trainer.folder.policy} is {kept}.",
         f"On {recipe.validation.test_episodes} other{' simulated' * bool(recipe.bags)} episodes, "
-        f"policy.onnx has a mean return {score}, and {progress.test_terminated:.1%} ended before the time limit."
-    )
+        f"policy.onnx has a mean return {score}, and {progress.test_terminated:.1%} ended before the time limit.",
+    ]
     if progress.test_error is not None:
-        text += f" Its mean error from a command is {progress.test_error:.3f} {trainer.factory.error_unit}."
+        lines.append(f"Its mean error from a command is {progress.test_error:.3f} {trainer.factory.error_unit}.")
     if trainer.folder.animation.exists():
-        text += f" {trainer.folder.animation} shows it."
+        lines.append(f"{trainer.folder.animation} shows it.")
     compared = progress.comparison and verdict(progress.comparison, recipe.bag_share > 0)
-    return " ".join(part for part in (text, compared, trainer.run.safeguards.warning) if part)
+    return "\n".join(line for line in (*lines, compared, trainer.run.safeguards.warning) if line)

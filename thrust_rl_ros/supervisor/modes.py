@@ -124,18 +124,21 @@ class ModeMachine:
         """Let no pose take over until a policy that is yet to come has had its time to halt the robot."""
         self._not_before = max(self._not_before, now + self._parameters.settle_seconds)
 
-    def outlook(self, policy: str) -> list[str]:
+    def outlook(self, policy: str, now: float) -> list[str]:
         """Return what will happen, in words and in order. `policy` is the name to give that."""
         words = {
             Mode.STAND: "the robot moves to its stand pose",
-            Mode.LIE: "it is lowered",
+            Mode.LIE: "it lies down",
             Mode.PASSIVE: "it is passive",
         }
         of_policy = {Mode.RUN: f"{policy} runs", Mode.STAND: f"{policy} keeps the robot up where it is"}
-        steps = [(of_policy if phase.by_policy else words)[phase.mode] for phase in (self.phase, *self._next)]
+        phases = [self.phase, *self._next]
+        if not self.phase.by_policy and self.has_arrived(now):
+            del phases[0]
+        steps = [(of_policy if phase.by_policy else words)[phase.mode] for phase in phases]
         if self.phase.by_policy and self._next:
             steps[0] = f"{policy} brings the robot to a halt"
-        return list(dict.fromkeys(steps))
+        return list(dict.fromkeys(steps)) or ["the robot keeps its pose"]
 
     def hand_to_policy(self) -> None:
         """Let the policy take over at once from a pose that does not keep the robot up, unless it is to lie down."""

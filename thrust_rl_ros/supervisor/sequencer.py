@@ -71,10 +71,10 @@ class PolicySequencer:
         helpers = [name for name, entry in self._entries.items() if entry.when and fault.guard == "tilt"]
         return f", or ask for {helpers[0]}" if helpers else ""
 
-    def outlook(self, modes: ModeMachine) -> str:
+    def outlook(self, modes: ModeMachine, now: float) -> str:
         """Return in words what will happen to a robot that moves."""
         *passing, last = (slot.name for slot in self.ahead())
-        plan = modes.outlook("the policy" if self._is_one_file else last)
+        plan = modes.outlook("the policy" if self._is_one_file else last, now)
         ending = [f"{name} runs to its end" for name in passing]
         steps = [*ending, *plan] if modes.phase.by_policy else [*plan[:-1], *ending, plan[-1]]
         if self.waiting and self._awaits_halt(self.waiting):

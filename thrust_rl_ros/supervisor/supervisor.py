@@ -335,7 +335,7 @@ class Supervisor:
         self._request(request, cause)
         if self.handover and self.handover.is_awaited:
             return f"the driver takes the robot over, and then the mode is {self._start_mode.value}"
-        return self.sequencer.outlook(self._modes) if self.is_moving else "the robot is passive already"
+        return self.sequencer.outlook(self._modes, self.sync.now) if self.is_moving else "the robot is passive already"
 
     def _request(self, request: str, cause: str) -> None:
         """A policy's name is a request to run that policy."""

@@ -212,7 +212,7 @@ def run(stop_signals: list[int]) -> None:
     node = SimNode()
     try:
         spin(node, lambda: stop_signals or node.is_finished)
-        outcome = "fell" if node.robot.fell else "stayed up"
+        outcome = "fell or lay down" if node.robot.fell else "stayed up"
         node.get_logger().info(f"went {node.robot.distance():.2f} m in {node.seconds_run:.1f} s and {outcome}")
     finally:
         node.destroy_node()
