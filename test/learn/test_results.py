@@ -37,7 +37,7 @@ def test_a_run_ends_with_its_error_and_an_animation_that_moves(runs):
     idle, trot = runs
     assert idle.run.progress.test_error == pytest.approx(0.8, abs=0.03)
     assert result_of(trot)["test_error"] < 0.12
-    assert f"{trot.run.progress.test_error:.3f} m/s" in summary_of(trot)
+    assert f"{trot.run.progress.test_error:.3f} m/s" in " ".join(summary_of(trot))
     with Image.open(result_of(trot)["animation"]) as film:
         first = np.array(film.convert("L"))
         film.seek(film.n_frames - 1)

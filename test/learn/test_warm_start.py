@@ -75,7 +75,7 @@ def test_the_new_policy_is_as_guarded_as_the_old_unless_the_recipe_says_otherwis
 
     new, trainer = spec_of("looser", *common, "task.policy.limits={velocity: 50, action: 3}")
     assert (new.limits.velocity, new.limits.torque) == ([50], [20])
-    assert "has the recipe's limits.velocity, and not the start's" in summary_of(trainer)
+    assert "has the recipe's limits.velocity, and not the start's" in " ".join(summary_of(trainer))
     assert "Safeguards" in [status.name for status in trainer.problems()]
 
 
@@ -98,7 +98,7 @@ def test_only_the_critic_learns_during_the_warm_up(slider, tmp_path):
     at_first = trainer.run.start.policy(SEEN)[0]
     assert [torch.equal(each, at_first) for each in outputs[:6]] == [True] * 4 + [False] * 2
     assert explained[0] < 0.1 < explained[3]
-    assert "The new policy is better" in summary_of(trainer)
+    assert "The new policy is better" in " ".join(summary_of(trainer))
 
 
 def test_dqn_starts_with_both_of_its_networks(slider, tmp_path):

@@ -57,7 +57,7 @@ def _run(arguments: argparse.Namespace) -> Outcome:
             trainer.train(_Commentary(trainer))
     finished = trainer.run.progress.finished
     passed = finished and not trainer.run.progress.is_no_better
-    return Outcome(result_of(trainer), [summary_of(trainer)], passed, signals[0] if signals and not finished else 0)
+    return Outcome(result_of(trainer), summary_of(trainer), passed, signals[0] if signals and not finished else 0)
 
 
 class _Commentary:

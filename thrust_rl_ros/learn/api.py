@@ -51,11 +51,11 @@ def result_of(trainer: Trainer) -> dict[str, Any]:
     }
 
 
-def summary_of(trainer: Trainer) -> str:
-    """Return the same in words."""
+def summary_of(trainer: Trainer) -> list[str]:
+    """Return the same in lines of words."""
     progress = trainer.run.progress
     if not progress.finished:
-        return f"Stopped at step {progress.steps}, with a checkpoint. The same command goes on from there."
+        return [f"Stopped at step {progress.steps}, with a checkpoint. The same command goes on from there."]
     score = "that is not finite"
     if progress.test_return is not None:
         score = f"of {progress.test_return:.1f} (deviation {progress.test_return_std:.1f})"
@@ -73,4 +73,4 @@ def summary_of(trainer: Trainer) -> str:
     if trainer.folder.animation.exists():
         lines.append(f"{trainer.folder.animation} shows it.")
     compared = progress.comparison and verdict(progress.comparison, recipe.bag_share > 0)
-    return "\n".join(line for line in (*lines, compared, trainer.run.safeguards.warning) if line)
+    return [line for line in (*lines, compared, trainer.run.safeguards.warning) if line]

@@ -84,7 +84,7 @@ class TrainerNode(Node):
             finally:
                 trainer.requests.stop.set()
         self._training.result()
-        self.get_logger().info(summary_of(trainer))
+        self.get_logger().info(" ".join(summary_of(trainer)))
 
     async def _pause(self, request: Trigger.Request, response: Trigger.Response) -> Trigger.Response:
         requests = self._trainer.requests
