@@ -1,18 +1,19 @@
-# A trot for models/quadruped.xml, from joint encoders and an IMU. It made models/quadruped_walk.onnx.
+# A trot for models/quadruped.xml, from joint encoders and an IMU.
 version: 1
 algorithm: ppo
-steps: 6000000
+steps: 4000000
 num_envs: 256
 threads: 2
 network: {hidden: [128, 128], activation: elu}
 ppo:
   rollout_steps: 24
-  batch_size: 1536
+  batch_size: 512
   epochs: 3
-  learning_rate: 1e-3
+  learning_rate: 8e-4
   schedule: linear
-  discount: 0.98
-  entropy_weight: 0.003
+  discount: 0.97
+  gae_lambda: 0.85
+  clip: 0.15
   initial_std: 0.6
   mirror: true
 validation: {times: 6, episodes: 128, test_episodes: 1024}
