@@ -7,6 +7,7 @@
   <maintainer email="maintainers@thrust-rl-ros.invalid">thrust_rl_ros maintainers</maintainer>
   <license>Apache-2.0</license>
 
+  <exec_depend>ament_index_python</exec_depend>
   <exec_depend>diagnostic_msgs</exec_depend>
   <exec_depend>geometry_msgs</exec_depend>
   <exec_depend>launch</exec_depend>
@@ -29,7 +30,6 @@
   <exec_depend>python3-venv</exec_depend>
   <exec_depend>python3-yaml</exec_depend>
 
-  <test_depend>ament_index_python</test_depend>
   <test_depend>launch_pytest</test_depend>
   <test_depend>lifecycle_msgs</test_depend>
   <test_depend>python3-pytest</test_depend>

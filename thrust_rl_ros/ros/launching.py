@@ -12,6 +12,7 @@ from itertools import count, pairwise
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+from ament_index_python import get_package_prefix
 from launch.actions import DeclareLaunchArgument, LogInfo, Shutdown, TimerAction
 from launch_ros.actions import Node
 from launch_ros.parameter_descriptions import ParameterValue
@@ -159,8 +160,7 @@ def make_node(
         key: ParameterValue(value, value_type=str) if isinstance(value, str) else value for key, value in values.items()
     }
     return Node(
-        package="thrust_rl_ros",
-        executable=f"{name}_node",
+        executable=_executable(f"{name}_node"),
         name=name,
         namespace=given["namespace"] or namespace or None,
         parameters=[parameters],
@@ -169,6 +169,15 @@ def make_node(
         on_exit=on_exit,
         **particular,
     )
+
+
+def _executable(name: str) -> str:
+    """launch_ros looks only where colcon puts a program, and pip puts it in bin/."""
+    prefix = Path(get_package_prefix("thrust_rl_ros"))
+    for folder in ("lib/thrust_rl_ros", "bin"):
+        if (path := prefix / folder / name).is_file():
+            return str(path)
+    raise InputError(f"{name} is missing from {prefix}. Install the package again.")
 
 
 def _values(name: str, given: Mapping[str, str], namespace: str) -> dict[str, Any]:
