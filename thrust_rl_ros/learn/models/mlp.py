@@ -33,7 +33,7 @@ class Mlp(Model):
         if inputs.ndim > 2:
             # A layer's output would be a view, for which autograd copies the gradient of an activation in place.
             outputs, _ = self.forward(inputs.flatten(0, -2))
-            return outputs.unflatten(0, inputs.shape[:-1]), None
+            return torch.unflatten(outputs, 0, inputs.shape[:-1]), None
         values, activate = inputs, _ACTIVATIONS[self.activation]
         for weight, bias in self.layers[:-1]:
             values = activate(functional.linear(values, weight, bias))
